@@ -1,0 +1,80 @@
+// Package launch is the frame between the GPU runtime and the code that turns
+// ops into kernel launches.
+//
+// An op is lowered once for each size bucket. A bucket fixes an upper bound for
+// each of the program's dimensions, and so the choice of kernel and its grid;
+// the kernel reads the true sizes through a [Count] and skips the rest.
+package launch
+
+import "github.com/heddle/heddle/tensor"
+
+// A Pointer is an address on the device.
+type Pointer uint64
+
+// Add returns the address that lies the given number of bytes further on.
+func (p Pointer) Add(bytes int) Pointer { return p + Pointer(bytes) }
+
+// A Count is a size that a kernel learns as it runs: Count in port.cuh.
+type Count struct {
+	Dimension Pointer // to an int32, or 0 when the size is fixed
+	Factor    int64
+}
+
+// Fixed returns the Count that is always n.
+func Fixed(n int) Count { return Count{Factor: int64(n)} }
+
+// Times returns n times c.
+func (c Count) Times(n int) Count { return Count{c.Dimension, c.Factor * int64(n)} }
+
+// A Tensor is a value as one bucket sees it.
+type Tensor struct {
+	Data    Pointer // aligned to 16 bytes at least
+	Type    tensor.Type
+	Shape   tensor.Shape // the leading axis is the bucket's bound
+	Leading Count        // the true size of the leading axis, or 1 for a scalar
+}
+
+// A Target describes the device, or the share of one, that kernels will run on.
+type Target struct {
+	Arch            int // GPU_ARCH of the code that is loaded, which may be older than the card
+	Wave            int
+	Multiprocessors int
+	SharedBytes     int // the most shared memory that one block may have
+}
+
+// A Grid counts blocks along x, y and z. An omitted y or z counts as 1, and a
+// launch whose x is 0 is dropped.
+type Grid [3]int
+
+// A Launch is one run of a kernel.
+type Launch struct {
+	Module  string // the source's path in the kernel tree, without ".cu"
+	Kernel  string
+	Grid    Grid
+	Threads int // in a block
+	Shared  int // bytes behind dynamic_shared
+	Cluster int // blocks along x in a cluster, from Arch 90 on; 0 for none
+
+	// Params is a struct of numbers, Pointers, Counts and arrays of them, laid
+	// out as the kernel's own. Go and C++ pad such structs alike.
+	Params any
+
+	// Bytes is the least that a full bucket reads and writes, for the profile.
+	Bytes int64
+
+	// Product, if set, is the same work as a call of the vendor's BLAS, which
+	// takes the launch's place when it is installed and proves faster.
+	Product *Product
+}
+
+// A Product is C = A × B for each of Batch sets of dense, row-major F32
+// matrices, where C is M by N and the inner size is K.
+type Product struct {
+	A, B, C          Pointer
+	M, N, K, Batch   int
+	TransposeB       bool // B is stored N by K
+	StrideA, StrideB int  // elements from one matrix to the next; 0 shares one
+}
+
+// Blocks returns the number of blocks that cover n items at perBlock each.
+func Blocks(n, perBlock int) int { return (n + perBlock - 1) / perBlock }
