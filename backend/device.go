@@ -1,0 +1,107 @@
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/heddle/heddle/tensor"
+)
+
+// A Device is a processor with its memory. It owns its workers and its memory
+// budget, which everything that runs on it shares.
+//
+// Its methods may be called concurrently, and it must be comparable with ==.
+type Device interface {
+	// Info describes the device as it is now.
+	Info() Info
+
+	// Supports reports whether the device can compute a node. It must refuse
+	// an op that it does not know, since later versions add ops.
+	Supports(n *Node) bool
+
+	// Plan says what a program of supported nodes needs. It allocates no device
+	// memory and reads no weight.
+	Plan(p *Program) (Plan, error)
+
+	// Alloc returns a buffer of zeros. A lack of memory is a [*MemoryError].
+	Alloc(size int64, kind MemoryKind) (Buffer, error)
+
+	// Load streams a weight into a buffer, in a layout that Plan has named.
+	// The buffer then serves every program that asks for that source and layout.
+	Load(ctx context.Context, src tensor.Source, layout Layout) (Buffer, error)
+
+	// Compile binds a program to a buffer for each value of [Program.Bound], made
+	// as Plan asked, and reserves all else that a run needs. The caller keeps
+	// the buffers open until it has closed the executable.
+	Compile(p *Program, buffers map[*Value]Buffer) (Executable, error)
+
+	// Close releases the device. Whatever still uses it fails from then on with
+	// [ErrClosed], and can itself be closed safely.
+	Close() error
+}
+
+// ErrClosed is wrapped by the error from using something after its Close.
+var ErrClosed = errors.New("already closed")
+
+// Info describes a device.
+type Info struct {
+	Name        string   // as one would ask for it, such as "cpu" or "cuda:0"
+	Description string   // the hardware
+	Features    []string // what the backend makes use of, such as "avx2" or "sm_90a"
+	Processors  int      // worker threads, or a GPU's multiprocessors
+	Memory      int64    // bytes in all, within any limit on this process
+	FreeMemory  int64    // bytes that could be allocated now
+}
+
+// A Plan is what a program needs of a device.
+type Plan struct {
+	Storage map[*Value]Storage // for each value of [Program.Bound]
+	Scratch int64              // bytes that each executable reserves besides
+}
+
+// Storage says how a value is kept. Inputs, outputs and states are in row-major
+// order, except for a cache, which only the device interprets.
+type Storage struct {
+	Bytes  int64
+	Kind   MemoryKind // for [Device.Alloc]
+	Layout Layout     // for [Device.Load]
+}
+
+// A Layout is a device's own name for an arrangement of a weight's bytes.
+// The empty one is the source's.
+type Layout string
+
+// MemoryKind says who can address a buffer.
+type MemoryKind uint8
+
+const (
+	// Local memory is the device's own, and the fastest for it.
+	Local MemoryKind = iota
+	// Coherent memory is addressed by both the host and the device.
+	Coherent
+)
+
+// A Buffer is a device's memory. ReadAt and WriteAt return when the copy is
+// complete, and must not be used on a buffer while a run is using it.
+type Buffer interface {
+	io.ReaderAt
+	io.WriterAt
+
+	// Bytes returns the memory itself if the host can address it, and otherwise
+	// nil. The slice is valid until the buffer is closed.
+	Bytes() []byte
+
+	Close() error
+}
+
+// A MemoryError reports an allocation that did not fit. The device stays usable.
+type MemoryError struct {
+	Device       string
+	Needed, Free int64 // bytes
+}
+
+func (e *MemoryError) Error() string {
+	return fmt.Sprintf("%s is out of memory: %d bytes are needed and %d are free", e.Device, e.Needed, e.Free)
+}

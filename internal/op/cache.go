@@ -1,0 +1,112 @@
+package op
+
+import (
+	"github.com/x448/float16"
+
+	"github.com/heddle/heddle/tensor"
+)
+
+// PageSize is the number of tokens in a page of a cache.
+const PageSize = 32
+
+// MaxHalf is the greatest finite F16, at which writes to a cache saturate.
+const MaxHalf = 65504
+
+// NewCache returns a paged cache of keys and values: an F16 state
+// [pages, PageSize, 2, kvHeads, size], keys first.
+//
+// That shape is only the reference's. A backend orders the elements of a page
+// as it likes, and may pad them, as long as the pages divide its buffer evenly.
+// A slot that a token does not see may hold any bits.
+func NewCache(pages, kvHeads, size int) *Value {
+	v := &Value{Type: tensor.F16, Shape: tensor.Shape{pages, PageSize, 2, kvHeads, size}}
+	v.State = v
+	return v
+}
+
+// needPaging checks a cache and the three I32 operands that place a batch in it:
+// each token's sequence and position, and the table [sequences, pages] of each
+// sequence's pages. It returns the cache's heads and their size.
+func needPaging(tokens, cache *Value, paging []*Value) (kvHeads, size int) {
+	needType(tensor.F32, tokens)
+	needRank(3, tokens)
+	need(cache.State != nil && cache.Type == tensor.F16, "%v is not a cache", cache)
+	needShape(paging[0], tensor.I32, tokens.Dim, tokens.Shape[0])
+	needShape(paging[1], tensor.I32, tokens.Dim, tokens.Shape[0])
+	needType(tensor.I32, paging[2])
+	needRank(2, paging[2])
+	return cache.Shape[3], cache.Shape[4]
+}
+
+// slot returns the key and the value of a KV head at a position of a sequence.
+func (a Array) slot(table Array, sequence, position float64, head int) (key, value []float64) {
+	pages := table.row(checkIndex(sequence, table.Shape[0]))
+	p := checkIndex(position, len(pages)*PageSize)
+	slot := checkIndex(pages[p/PageSize], a.Shape[0])*PageSize + p%PageSize
+	kvHeads := a.Shape[3]
+	return a.row(2*slot*kvHeads + head), a.row((2*slot+1)*kvHeads + head)
+}
+
+// CacheWrite puts a batch into a cache and gives the cache's next version. Its
+// operands are the cache, keys and values [tokens, kvHeads, size], sequences,
+// positions and the page table. No two tokens may have the same slot.
+type CacheWrite struct{}
+
+func (CacheWrite) infer(in []*Value) []*Value {
+	cache, k := in[0], in[1]
+	kvHeads, size := needPaging(k, cache, in[3:])
+	needShape(k, tensor.F32, k.Dim, k.Shape[0], kvHeads, size)
+	needShape(in[2], tensor.F32, k.Dim, k.Shape...)
+	return nextVersion(cache)
+}
+
+func (CacheWrite) eval(in, out []Array) {
+	copy(out[0].Data, in[0].Data)
+	kvHeads := in[1].Shape[1]
+	half := func(x float64) float64 {
+		return float64(float16.Fromfloat32(float32(min(max(x, -MaxHalf), MaxHalf))).Float32())
+	}
+	for r := range in[1].rows() {
+		key, value := out[0].slot(in[5], in[3].Data[r/kvHeads], in[4].Data[r/kvHeads], r%kvHeads)
+		for i := range key {
+			key[i], value[i] = half(in[1].row(r)[i]), half(in[2].row(r)[i])
+		}
+	}
+}
+
+// PagedAttention is causal [Attention] over a cache. Its operands are queries
+// [tokens, heads, size], the cache, sequences, positions and the page table.
+// A token sees its sequence up to its own position, and only the entries of
+// the table that it sees need be valid.
+//
+// Tokens may come in any order, but a run of one sequence at consecutive
+// positions is the case to make fast.
+type PagedAttention struct {
+	Scale  float32
+	Window int // if not 0, how many positions a token sees, its own included
+}
+
+func (o PagedAttention) infer(in []*Value) []*Value {
+	kvHeads, size := needPaging(in[0], in[1], in[2:])
+	needHeads(in[0], kvHeads, size)
+	needRange("the window", 0, o.Window)
+	return like(in[0])
+}
+
+func (o PagedAttention) eval(in, out []Array) {
+	q, cache, table := in[0], in[1], in[4]
+	heads, kvHeads := q.Shape[1], cache.Shape[3]
+	for r := range q.rows() {
+		sequence, first := in[2].Data[r/heads], 0
+		last := checkIndex(in[3].Data[r/heads], table.Shape[1]*PageSize)
+		if o.Window > 0 {
+			first = max(last+1-o.Window, 0)
+		}
+		var mix mixture
+		for p := first; p <= last; p++ {
+			key, value := cache.slot(table, sequence, float64(p), r%heads/(heads/kvHeads))
+			mix.add(float64(o.Scale)*dot(q.row(r), key), value)
+		}
+		mix.sum(out[0].row(r))
+	}
+}

@@ -1,0 +1,174 @@
+package op
+
+import (
+	"math"
+
+	"github.com/heddle/heddle/tensor"
+)
+
+// Map applies a function to each element, with NumPy's broadcasting.
+type Map struct{ Func Func }
+
+// Func is a function of one, two or three elements.
+// NaN propagates as in PyTorch, through Min, Max and ReLU too, and I32 arithmetic wraps.
+type Func uint8
+
+// The functions. The zero value, Identity, stands for "no activation" in fused ops.
+const (
+	Identity Func = iota
+	Add
+	Sub
+	Mul
+	Div
+	Pow
+	Min
+	Max
+	Equal // the comparisons give I32 ones and zeros
+	NotEqual
+	Less
+	LessEqual
+	Where // operands: an I32 condition, the result where it is not 0, the result elsewhere
+	Neg
+	Abs
+	Exp
+	Log
+	Sqrt
+	Sin
+	Cos
+	Tanh
+	Sigmoid
+	ReLU
+	SiLU
+	GELU     // with erf
+	GELUTanh // GPT-2's approximation
+	Softplus
+	ToF32
+	ToI32 // truncates and saturates; NaN gives 0
+	NumFuncs
+)
+
+// A typing says which types a function takes and gives.
+type typing uint8
+
+const (
+	floats     typing = iota // F32 to F32
+	numbers                  // F32 to F32, or I32 to I32
+	comparison               // either to I32
+	selection
+	widening
+	narrowing
+)
+
+type definition struct {
+	name   string
+	arity  int
+	typing typing
+	apply  func(a, b, c float64) float64
+}
+
+func unary(name string, t typing, f func(x float64) float64) definition {
+	return definition{name, 1, t, func(x, _, _ float64) float64 { return f(x) }}
+}
+
+func binary(name string, t typing, f func(a, b float64) float64) definition {
+	return definition{name, 2, t, func(a, b, _ float64) float64 { return f(a, b) }}
+}
+
+func compare(name string, f func(a, b float64) bool) definition {
+	return binary(name, comparison, func(a, b float64) float64 { return choose(f(a, b), 1, 0) })
+}
+
+func choose(condition bool, yes, no float64) float64 {
+	if condition {
+		return yes
+	}
+	return no
+}
+
+func identity(x float64) float64 { return x }
+func sigmoid(x float64) float64  { return 1 / (1 + math.Exp(-x)) }
+
+var definitions = [NumFuncs]definition{
+	Identity:  unary("Identity", numbers, identity),
+	Add:       binary("Add", numbers, func(a, b float64) float64 { return a + b }),
+	Sub:       binary("Sub", numbers, func(a, b float64) float64 { return a - b }),
+	Mul:       binary("Mul", numbers, func(a, b float64) float64 { return a * b }),
+	Div:       binary("Div", floats, func(a, b float64) float64 { return a / b }),
+	Pow:       binary("Pow", floats, math.Pow),
+	Min:       binary("Min", numbers, func(a, b float64) float64 { return min(a, b) }),
+	Max:       binary("Max", numbers, func(a, b float64) float64 { return max(a, b) }),
+	Equal:     compare("Equal", func(a, b float64) bool { return a == b }),
+	NotEqual:  compare("NotEqual", func(a, b float64) bool { return a != b }),
+	Less:      compare("Less", func(a, b float64) bool { return a < b }),
+	LessEqual: compare("LessEqual", func(a, b float64) bool { return a <= b }),
+	Where:     {"Where", 3, selection, func(c, a, b float64) float64 { return choose(c != 0, a, b) }},
+	Neg:       unary("Neg", numbers, func(x float64) float64 { return -x }),
+	Abs:       unary("Abs", numbers, math.Abs),
+	Exp:       unary("Exp", floats, math.Exp),
+	Log:       unary("Log", floats, math.Log),
+	Sqrt:      unary("Sqrt", floats, math.Sqrt),
+	Sin:       unary("Sin", floats, math.Sin),
+	Cos:       unary("Cos", floats, math.Cos),
+	Tanh:      unary("Tanh", floats, math.Tanh),
+	Sigmoid:   unary("Sigmoid", floats, sigmoid),
+	ReLU:      unary("ReLU", floats, func(x float64) float64 { return max(x, 0) }),
+	SiLU:      unary("SiLU", floats, func(x float64) float64 { return x * sigmoid(x) }),
+	GELU:      unary("GELU", floats, func(x float64) float64 { return x / 2 * math.Erfc(-x/math.Sqrt2) }),
+	GELUTanh: unary("GELUTanh", floats, func(x float64) float64 {
+		return x * sigmoid(2*math.Sqrt(2/math.Pi)*(x+0.044715*x*x*x))
+	}),
+	Softplus: unary("Softplus", floats, func(x float64) float64 {
+		return max(x, 0) + math.Log1p(math.Exp(-math.Abs(x)))
+	}),
+	ToF32: unary("ToF32", widening, identity),
+	ToI32: unary("ToI32", narrowing, func(x float64) float64 {
+		return choose(math.IsNaN(x), 0, min(max(x, math.MinInt32), math.MaxInt32))
+	}),
+}
+
+func (f Func) String() string { return definitions[f].name }
+
+// Arity returns the number of operands.
+func (f Func) Arity() int { return definitions[f].arity }
+
+func (o Map) String() string { return o.Func.String() }
+
+func (o Map) infer(in []*Value) []*Value {
+	t := in[len(in)-1].Type
+	needComputed(in[len(in)-1])
+	switch definitions[o.Func].typing {
+	case floats:
+		needType(tensor.F32, in...)
+	case numbers:
+		needType(t, in...)
+	case comparison:
+		needType(t, in...)
+		t = tensor.I32
+	case selection:
+		needType(tensor.I32, in[0])
+		needType(t, in[1])
+	case widening:
+		needType(tensor.I32, in...)
+		t = tensor.F32
+	case narrowing:
+		needType(tensor.F32, in...)
+		t = tensor.I32
+	}
+	dim, shape := broadcast(0, in...)
+	return result(t, dim, shape...)
+}
+
+func (o Map) eval(in, out []Array) {
+	apply := definitions[o.Func].apply
+	if o.Func == Mul && out[0].Type == tensor.I32 {
+		// The full product does not fit a float64's significand.
+		apply = func(a, b, _ float64) float64 { return float64(int32(a) * int32(b)) }
+	}
+	for i, index := range indices(out[0].Shape) {
+		var x [3]float64
+		for j, operand := range in {
+			x[j] = *operand.at(index...)
+		}
+		out[0].Data[i] = apply(x[0], x[1], x[2])
+	}
+}

@@ -1,0 +1,98 @@
+// Package op defines what a program is made of. Each op is a plain struct with
+// its shape rule and its float64 reference beside it; the reference is the
+// op's meaning, and every backend is tested against it.
+//
+// Computed values are F32 or I32, in row-major order, and no fixed axis is
+// empty. Only the weight of a [Linear] and the table of a [Gather] keep the type
+// that they have in their file.
+package op
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+)
+
+// An Op says what a node computes. A backend switches on its concrete type.
+type Op any
+
+// primitive is implemented by the ops of this package, as opposed to the fused
+// ops of a backend. Both methods report failure through need and checkIndex.
+type primitive interface {
+	infer(in []*Value) []*Value
+	eval(in, out []Array)
+}
+
+// ErrIndex is wrapped by the error of a run that met an index out of range.
+var ErrIndex = errors.New("index out of range")
+
+// Name returns a short name for o, such as "Linear" or "Add".
+func Name(o Op) string {
+	if s, ok := o.(fmt.Stringer); ok {
+		return s.String()
+	}
+	return reflect.Indirect(reflect.ValueOf(o)).Type().Name()
+}
+
+// NewNode applies o's shape rule and returns the node with its new outputs.
+// An error shows the type and shape of every operand.
+func NewNode(o Op, in ...*Value) (*Node, error) {
+	n := &Node{Op: o, In: in}
+	err := catch(func() { n.Out = o.(primitive).infer(in) })
+	for _, v := range n.Out {
+		if err == nil {
+			err = v.Validate()
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%v: %w", n, err)
+	}
+	return n, nil
+}
+
+// A Node applies an op to values.
+type Node struct {
+	Op      Op
+	In, Out []*Value
+}
+
+// String gives the op and its operands, as in "Add(F32[2 3], F32[3])".
+func (n *Node) String() string {
+	operands := make([]string, len(n.In))
+	for i, v := range n.In {
+		operands[i] = v.String()
+	}
+	return Name(n.Op) + "(" + strings.Join(operands, ", ") + ")"
+}
+
+// failure unwinds a shape rule or a reference, so that both read as their
+// definitions do. It never leaves this package.
+type failure struct{ error }
+
+func catch(f func()) (err error) {
+	defer func() {
+		switch r := recover().(type) {
+		case nil:
+		case failure:
+			err = r.error
+		default:
+			panic(r)
+		}
+	}()
+	f()
+	return nil
+}
+
+func need(holds bool, format string, args ...any) {
+	if !holds {
+		panic(failure{fmt.Errorf(format, args...)})
+	}
+}
+
+func checkIndex(index float64, size int) int {
+	if index < 0 || index >= float64(size) {
+		panic(failure{fmt.Errorf("%w: %d is not in [0, %d)", ErrIndex, int(index), size)})
+	}
+	return int(index)
+}

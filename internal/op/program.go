@@ -1,0 +1,103 @@
+package op
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/heddle/heddle/tensor"
+)
+
+// A Program is the work of one device.
+//
+// Its inputs, outputs, weights and states are distinct values, and each lives in
+// a buffer of its own. Every other value belongs to the backend, which may lay
+// it out as it likes or never store it.
+type Program struct {
+	Dims    []*Dim
+	Inputs  []*Value
+	Outputs []*Value // each is computed by a node, and may feed later nodes
+	Weights []*Value // each is one operand of one node; several may share a Source
+	States  []*Value // the first version of each
+	Nodes   []*Node  // in an order that respects values and the versions of states
+}
+
+// Bound returns the values that live in buffers.
+func (p *Program) Bound() []*Value {
+	return slices.Concat(p.Inputs, p.Outputs, p.Weights, p.States)
+}
+
+// A Dim is a size that is chosen for each run, from 0 to Max.
+type Dim struct {
+	Index int // into a program's Dims and a run's counts
+	Max   int
+}
+
+// A Value is an operand or a result.
+type Value struct {
+	Type   tensor.Type
+	Shape  tensor.Shape  // with a varying axis at its maximum
+	Dim    *Dim          // set if the leading axis varies; rows past the count hold nothing
+	Source tensor.Source // set for a weight
+	State  *Value        // set for each version of a state: the first, whose memory all share
+}
+
+// MaxRank is the most axes that a value may have.
+const MaxRank = 6
+
+// Validate reports a shape that no backend has to handle.
+func (v *Value) Validate() error {
+	if _, err := v.Type.Size(v.Shape); err != nil {
+		return err
+	}
+	if len(v.Shape) > MaxRank {
+		return fmt.Errorf("shape %v has more than %d axes", v.Shape, MaxRank)
+	}
+	if v.Shape.Elements() == 0 {
+		return errors.New("only a varying axis may be empty, but the shape is " + fmt.Sprint(v.Shape))
+	}
+	return nil
+}
+
+// Bytes returns the size of v at its largest, in row-major order.
+func (v *Value) Bytes() int64 {
+	return int64(v.Shape.Elements() / v.Type.BlockSize() * v.Type.BlockBytes())
+}
+
+// Size returns the size of an axis in a run with the given counts.
+func (v *Value) Size(axis int, counts []int) int {
+	if axis == 0 && v.Dim != nil {
+		return counts[v.Dim.Index]
+	}
+	return v.Shape[axis]
+}
+
+// Elements returns the number of elements in a run with the given counts.
+func (v *Value) Elements(counts []int) int {
+	if v.Dim == nil {
+		return v.Shape.Elements()
+	}
+	return counts[v.Dim.Index] * v.Shape[1:].Elements()
+}
+
+// Rows returns the product of all axes but the last, in a run with the given counts.
+func (v *Value) Rows(counts []int) int { return v.Elements(counts) / v.Shape.RowLength() }
+
+// ShapeAt returns the shape in a run with the given counts.
+func (v *Value) ShapeAt(counts []int) tensor.Shape {
+	shape := slices.Clone(v.Shape)
+	if v.Dim != nil {
+		shape[0] = counts[v.Dim.Index]
+	}
+	return shape
+}
+
+// String gives the type and shape, as in "F32[≤64 784]".
+func (v *Value) String() string {
+	shape := fmt.Sprint([]int(v.Shape))
+	if v.Dim != nil {
+		shape = strings.Replace(shape, "[", "[≤", 1)
+	}
+	return v.Type.String() + shape
+}
