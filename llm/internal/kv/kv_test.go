@@ -1,0 +1,88 @@
+package kv
+
+import (
+	"slices"
+	"testing"
+)
+
+func pagesOf(values ...int32) (tokens []int32) {
+	for _, v := range values {
+		tokens = append(tokens, slices.Repeat([]int32{v}, PageSize)...)
+	}
+	return tokens
+}
+
+// compute takes a new sequence through the tokens, and returns how many were cached.
+func compute(t *testing.T, p *Pool, tokens []int32) (*Sequence, int) {
+	t.Helper()
+	s := p.NewSequence(len(tokens))
+	reused, ok := s.Begin(tokens, len(tokens))
+	if !ok {
+		t.Fatalf("no room for %d tokens", len(tokens))
+	}
+	s.Share(tokens)
+	return s, reused
+}
+
+func TestAPageIsSharedOnlyAfterTheSamePrefix(t *testing.T) {
+	p := NewPool(8)
+	compute(t, p, pagesOf(1, 2, 3))
+	if _, reused := compute(t, p, pagesOf(1, 2, 4)); reused != 2*PageSize {
+		t.Errorf("reused %d tokens of a common prefix", reused)
+	}
+	if _, reused := compute(t, p, pagesOf(2, 3)); reused != 0 {
+		t.Errorf("reused %d tokens from other positions", reused)
+	}
+	if p.Used() != 6 {
+		t.Errorf("%d pages in use, want 6", p.Used())
+	}
+}
+
+func TestTwinsMergeIntoOnePage(t *testing.T) {
+	p, tokens := NewPool(4), pagesOf(1, 2)
+	a, b := p.NewSequence(64), p.NewSequence(64)
+	a.Begin(tokens, 64)
+	b.Begin(tokens, 64)
+	a.Share(tokens)
+	b.Share(tokens)
+	if p.Used() != 2 || !slices.Equal(a.Table(), b.Table()) {
+		t.Errorf("tables %v and %v use %d pages", a.Table(), b.Table(), p.Used())
+	}
+}
+
+func TestEvictionTakesTheTailFirst(t *testing.T) {
+	p := NewPool(3)
+	for _, turn := range []struct {
+		tokens []int32
+		reused int
+	}{{pagesOf(1, 2, 3), 0}, {pagesOf(9), 0}, {pagesOf(1, 2, 3), 2 * PageSize}} {
+		s, reused := compute(t, p, turn.tokens)
+		if s.Release(); reused != turn.reused {
+			t.Errorf("reused %d tokens, want %d", reused, turn.reused)
+		}
+	}
+}
+
+func TestARefusalChangesNothing(t *testing.T) {
+	p := NewPool(3)
+	held, _ := compute(t, p, pagesOf(1, 2))
+	s := p.NewSequence(128)
+	if _, ok := s.Begin(pagesOf(1, 2), 128); ok || held.Grow(128) || len(s.Table()) != 0 || p.Used() != 2 {
+		t.Errorf("ok %v, table %v, %d pages in use", ok, s.Table(), p.Used())
+	}
+}
+
+func TestChurnAllocatesNothing(t *testing.T) {
+	p, tokens := NewPool(16), pagesOf(0, 1, 2)
+	s := p.NewSequence(len(tokens))
+	if n := testing.AllocsPerRun(1, func() {
+		for range 10000 {
+			tokens[0]++
+			s.Begin(tokens, len(tokens))
+			s.Share(tokens)
+			s.Release()
+		}
+	}); n != 0 {
+		t.Errorf("%v allocations", n)
+	}
+}
