@@ -1,0 +1,133 @@
+package gguf
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"github.com/heddle/heddle/tensor"
+)
+
+// A Tensor is a named tensor. One that comes from a [File] reads from that file
+// on demand, and stays equal to itself, so it is loaded onto a device only once.
+type Tensor struct {
+	Name string
+	tensor.Source
+}
+
+// A File is an open GGUF file, with all its shards. It is safe for concurrent reading.
+type File struct {
+	Version  int
+	Metadata *Metadata // of the first shard
+	Tensors  []Tensor  // in the file's order
+
+	byName  map[string]Tensor
+	closers []io.Closer
+}
+
+// Open opens the file at a path. Any shard of a split file opens the whole.
+func Open(path string) (*File, error) {
+	return open(func(name string) (fs.File, error) { return os.Open(name) }, path)
+}
+
+// OpenFS is like [Open] in a file system, such as an embed.FS. A file that does
+// not implement [io.ReaderAt] is read into memory.
+func OpenFS(fsys fs.FS, name string) (*File, error) { return open(fsys.Open, name) }
+
+// NewFile reads a file that is not split from r, which Close leaves open.
+func NewFile(r io.ReaderAt, size int64) (*File, error) {
+	h, err := readHeader(r, size, newBudget())
+	if err != nil {
+		return nil, err
+	}
+	split, err := readSplit(h.metadata)
+	if err != nil {
+		return nil, err
+	}
+	if split.count > 1 {
+		return nil, fmt.Errorf("this is shard %d of %d; open it by name, so that the others can be found", split.index+1, split.count)
+	}
+	f := new(File)
+	if err := f.join(h); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// Tensor returns the tensor with the given name.
+func (f *File) Tensor(name string) (t Tensor, ok bool) {
+	t, ok = f.byName[name]
+	return t, ok
+}
+
+// Close closes the files that were opened. Their tensors can no longer be read.
+func (f *File) Close() error {
+	var errs []error
+	for _, c := range f.closers {
+		errs = append(errs, c.Close())
+	}
+	f.closers = nil
+	return errors.Join(errs...)
+}
+
+func open(openFile func(string) (fs.File, error), name string) (*File, error) {
+	f, left := new(File), newBudget()
+	shards, err := readShards(name, func(name string) (*header, error) {
+		file, err := openFile(name)
+		if err != nil {
+			return nil, err
+		}
+		f.closers = append(f.closers, file)
+		h, err := readFile(file, left)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		return h, nil
+	})
+	if err == nil {
+		if err = f.join(shards...); err == nil {
+			return f, nil
+		}
+		err = fmt.Errorf("%s: %w", name, err)
+	}
+	f.Close()
+	return nil, err
+}
+
+func readFile(file fs.File, left *budget) (*header, error) {
+	info, err := file.Stat()
+	switch {
+	case err != nil:
+		return nil, err
+	case info.IsDir():
+		return nil, errors.New("not a GGUF file: it is a folder")
+	case !info.Mode().IsRegular():
+		return nil, errors.New("not a regular file")
+	}
+	if r, ok := file.(io.ReaderAt); ok {
+		return readHeader(r, info.Size(), left)
+	}
+	data, err := io.ReadAll(file)
+	if err != nil {
+		return nil, err
+	}
+	return readHeader(bytes.NewReader(data), int64(len(data)), left)
+}
+
+func (f *File) join(shards ...*header) error {
+	f.Version, f.Metadata = shards[0].version, shards[0].metadata
+	f.byName = make(map[string]Tensor)
+	for _, h := range shards {
+		for _, t := range h.tensors {
+			if _, ok := f.byName[t.Name]; ok {
+				return fmt.Errorf("tensor %.100q appears twice", t.Name)
+			}
+			f.byName[t.Name] = t
+		}
+		f.Tensors = append(f.Tensors, h.tensors...)
+	}
+	return nil
+}
