@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 )
 
@@ -64,6 +65,11 @@ func (n *Node) String() string {
 		operands[i] = v.String()
 	}
 	return Name(n.Op) + "(" + strings.Join(operands, ", ") + ")"
+}
+
+// Writes reports whether the node gives a new version of the state.
+func (n *Node) Writes(state *Value) bool {
+	return slices.ContainsFunc(n.Out, func(v *Value) bool { return v.State == state })
 }
 
 // failure unwinds a shape rule or a reference, so that both read as their
