@@ -1,0 +1,13 @@
+module github.com/heddle/heddle/backend/cpu/internal/_asm
+
+go 1.26.0
+
+replace github.com/heddle/heddle => ../../../..
+
+require github.com/mmcloughlin/avo v0.6.0
+
+require (
+	golang.org/x/mod v0.44.0 // indirect
+	golang.org/x/sync v0.25.0 // indirect
+	golang.org/x/tools v0.54.0 // indirect
+)

@@ -1,0 +1,58 @@
+// Package guard gives kernel tests slices with an inaccessible page on either
+// side, so that assembly that strays out of bounds faults at once.
+package guard
+
+import (
+	"errors"
+	"os"
+	"testing"
+	"unsafe"
+
+	"github.com/heddle/heddle/backend/cpu/internal/host"
+	"github.com/heddle/heddle/internal/view"
+)
+
+// Make returns n zero elements that end where a guard page begins. They are
+// freed when the test ends.
+func Make[E any](t testing.TB, n int) []E {
+	t.Helper()
+	pages, size := fenced[E](t, n)
+	return view.As[E](pages[len(pages)-size:])
+}
+
+// MakeAtStart is like Make, but the elements begin where a guard page ends.
+func MakeAtStart[E any](t testing.TB, n int) []E {
+	t.Helper()
+	pages, size := fenced[E](t, n)
+	return view.As[E](pages[:size])
+}
+
+// Copy returns a copy of s from Make.
+func Copy[E any](t testing.TB, s []E) []E {
+	t.Helper()
+	c := Make[E](t, len(s))
+	copy(c, s)
+	return c
+}
+
+// fenced returns whole pages between two guard pages, and the size of n elements.
+func fenced[E any](t testing.TB, n int) (pages []byte, size int) {
+	t.Helper()
+	var e E
+	size = n * int(unsafe.Sizeof(e))
+	page := os.Getpagesize()
+	usable := (size + page - 1) / page * page
+	all, err := host.Map(usable + 2*page)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if err := host.Unmap(all); err != nil {
+			t.Error(err)
+		}
+	})
+	if err := errors.Join(forbid(all[:page]), forbid(all[page+usable:])); err != nil {
+		t.Fatal(err)
+	}
+	return all[page : page+usable], size
+}

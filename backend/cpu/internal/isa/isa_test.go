@@ -1,0 +1,24 @@
+package isa
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestChoose(t *testing.T) {
+	best := slices.Max(Available())
+	for name, want := range map[string]Level{"": best, "generic": Generic, "AVX2": min(best, AVX2), "avx512": best} {
+		t.Setenv("HEDDLE_CPU", name)
+		if got, err := Choose(); got != want || err != nil {
+			t.Errorf("HEDDLE_CPU=%s: got %v, %v; want %v", name, got, err, want)
+		}
+	}
+}
+
+func TestChooseRefusesUnknownName(t *testing.T) {
+	t.Setenv("HEDDLE_CPU", "sse9")
+	if _, err := Choose(); err == nil || !strings.Contains(err.Error(), `"sse9"`) {
+		t.Errorf("got %v, want an error that names the value", err)
+	}
+}

@@ -1,0 +1,48 @@
+// Package matrix is the seam between the steps that use a weight [out, in] and
+// the kernels for its type.
+//
+// A loaded weight is a series of panels, each of which interleaves a few rows
+// so that a vector's lane is an output and nothing is summed across lanes.
+package matrix
+
+// TileWidth is the most outputs that one call of Multiply computes.
+const TileWidth = 64
+
+// A TileRow holds one token's outputs.
+type TileRow = [TileWidth]float32
+
+// Geometry gives the sizes that kernels work in.
+type Geometry struct {
+	PanelRows  int // a divisor of TileWidth
+	PanelBytes int
+
+	// Input names the form in which Prepare leaves tokens. Kernels for one
+	// length of row that give the same name can share a prepared input.
+	Input      string
+	TokenGroup int // tokens that the prepared input interleaves
+	GroupBytes int // of one such group, even if it is the last and not full
+
+	TileTokens   int // the most for one Multiply: a multiple of TokenGroup
+	ScratchBytes int // for one Multiply
+}
+
+// Kernels work on weights of one type and one length of row. They have no
+// state, and only Packer allocates.
+type Kernels interface {
+	Geometry() Geometry
+
+	// Packer returns a function, for one goroutine's use, that fills a zeroed
+	// panel from up to PanelRows rows as a file stores them.
+	Packer() func(panel, rows []byte)
+
+	// Row decodes one of a panel's rows.
+	Row(dst []float32, panel []byte, row int)
+
+	// Prepare puts x into a group of the input, as its token'th member.
+	Prepare(group []byte, token int, x []float32)
+
+	// Multiply sets out[t][j] to the product of token t of groups and row j of
+	// panels, which are at most TileWidth rows in all. It may leave anything in
+	// the rest of out[t]. The bits of a result depend only on that token and row.
+	Multiply(out []TileRow, panels, groups, scratch []byte)
+}

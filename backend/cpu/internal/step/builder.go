@@ -1,0 +1,60 @@
+package step
+
+import (
+	"unsafe"
+
+	"github.com/heddle/heddle/backend/cpu/internal/isa"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/internal/view"
+)
+
+// Alignment is that of every value and every piece of scratch: a cache line.
+const Alignment = 64
+
+// A Builder collects the steps of one node.
+//
+// A node is lowered twice. The first time only measures its scratch, and every
+// slice is nil, so lowering keeps slices for its steps and does not touch them.
+// No result shares memory with an operand, except a state with its next version.
+type Builder struct {
+	ISA     isa.Level
+	Workers int
+
+	Memory func(*op.Value) []byte // nil when measuring
+	Arena  []byte                 // where scratch comes from
+
+	Steps []Step
+	Used  int // bytes of scratch
+}
+
+// Add appends a step.
+func (b *Builder) Add(s Step) { b.Steps = append(b.Steps, s) }
+
+// Value returns the memory of v, at its largest.
+func Value[E any](b *Builder, v *op.Value) []E {
+	if b.Memory == nil {
+		return nil
+	}
+	return view.As[E](b.Memory(v))
+}
+
+// Scratch returns n elements of arbitrary bits. They keep what is written to
+// them until the node's last step ends; the next node uses the same memory.
+func Scratch[E any](b *Builder, n int) []E {
+	var e E
+	start, size := b.Used, n*int(unsafe.Sizeof(e))
+	b.Used += Ceil(size, Alignment) * Alignment
+	if b.Memory == nil {
+		return nil
+	}
+	return view.As[E](b.Arena[start : start+size])
+}
+
+// WorkerScratch returns a [Scratch] of n elements for each worker.
+func WorkerScratch[E any](b *Builder, n int) [][]E {
+	each := make([][]E, b.Workers)
+	for i := range each {
+		each[i] = Scratch[E](b, n)
+	}
+	return each
+}
