@@ -1,9 +1,14 @@
 package launch
 
+import "github.com/heddle/heddle/internal/op"
+
 // A Builder collects the launches of one op. Lowering runs first to measure,
 // with addresses that are aligned but lead nowhere, so it must have no other effect.
 type Builder interface {
 	Target() Target
+
+	// Tensor locates an operand or a result of the op.
+	Tensor(*op.Value) Tensor
 
 	// Launch adds a launch, which sees all that earlier ones wrote once it has
 	// called await_inputs.
@@ -15,7 +20,12 @@ type Builder interface {
 	// Counters returns n words that are zero, and that the op must leave at zero.
 	Counters(n int) Pointer
 
-	// Constant returns a copy of data on the device.
+	// Once returns memory that lasts the whole run, for a table that several ops
+	// share. The first call with a key calls fill, whose launches complete before
+	// the next begins: the table may be read before await_inputs.
+	Once(key any, bytes int, fill func(memory Pointer)) Pointer
+
+	// Constant returns a copy of data on the device, the same one for equal data.
 	Constant(data []byte) Pointer
 
 	// Fault returns a Fault of port.cuh. A run in which it is raised ends with err.
