@@ -1,0 +1,206 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/heddle/heddle/backend/cpu/internal/_asm/simd"
+	"github.com/heddle/heddle/backend/cpu/internal/packed"
+)
+
+const (
+	// halves is the number of vectors in a plane. With two, each broadcast of an
+	// activation feeds two multipliers, and loads do not limit the loop.
+	halves = 2
+
+	chunkQuads = packed.Chunk / packed.Quad
+	cacheLine  = 64
+
+	// prefetchBytes is how far ahead packed weights are asked for: beyond the
+	// page boundaries at which the hardware's prefetcher stops.
+	prefetchBytes = 2048
+)
+
+// vector returns one half of the plane with the given index from base.
+func (g generator) vector(base Mem, plane, half int) Mem {
+	return base.Offset(plane*g.PlaneBytes() + half*g.Target.Bytes())
+}
+
+// The planes of an expanded block.
+const dPlane, dMinPlane = 0, 1
+
+func (g generator) scalePlane(group int) int {
+	if g.HasMin {
+		return dMinPlane + 1 + group
+	}
+	return dPlane + 1 + group
+}
+
+func (g generator) minPlane(pair int) int { return g.scalePlane(g.Groups()) + pair }
+
+// A weightReader walks along a panel, packed or expanded. Within a block its
+// pointer moves from chunk to chunk.
+type weightReader struct {
+	generator
+	at       Mem
+	expanded bool
+	lowMask  reg.VecVirtual // of a code's bits, where packed codes need one
+}
+
+func (g generator) packedReader(at Mem) weightReader {
+	r := weightReader{generator: g, at: at}
+	if g.Bits < 8 {
+		r.lowMask = g.Load(g.Const(g.Codes[0][0].Mask))
+	}
+	return r
+}
+
+func (r weightReader) headerBytes() int {
+	if r.expanded {
+		return r.ExpandedPlanes() * r.PlaneBytes()
+	}
+	return r.ChunksAt()
+}
+
+// skip moves past bytes that have been read.
+func (r weightReader) skip(bytes int) {
+	for at := 0; at < bytes && !r.expanded; at += cacheLine {
+		PREFETCHT0(r.at.Offset(prefetchBytes + at))
+	}
+	simd.Advance(r.at, bytes)
+}
+
+func (r weightReader) skipHeader() { r.skip(r.headerBytes()) }
+
+func (r weightReader) skipChunk() {
+	if r.expanded {
+		r.skip(chunkQuads * r.PlaneBytes())
+	} else {
+		r.skip(r.ChunkBytes())
+	}
+}
+
+// codes returns half a plane of the current chunk's codes, a byte each.
+func (r weightReader) codes(quad, half int) reg.VecVirtual {
+	if r.expanded {
+		return r.Load(r.vector(r.at, quad, half))
+	}
+	return r.fields(r.at, r.Codes[quad], half)
+}
+
+// fields puts a quad together from its pieces. Shifts carry bits from one byte
+// into the next, where the mask removes them.
+func (r weightReader) fields(planes Mem, pieces []packed.Piece, half int) (quad reg.VecVirtual) {
+	for _, p := range pieces {
+		v := r.Load(r.vector(planes, p.Plane, half))
+		if p.Shift > 0 {
+			VPSRLD(U8(p.Shift), v, v)
+		} else if p.Shift < 0 {
+			VPSLLD(U8(-p.Shift), v, v)
+		}
+		switch {
+		case p.Mask == 0xffffffff:
+		case p.Mask == r.Codes[0][0].Mask:
+			r.And(r.lowMask, v, v)
+		default:
+			r.And(r.Const(p.Mask), v, v)
+		}
+		if quad == nil {
+			quad = v
+		} else {
+			r.Or(v, quad, quad)
+		}
+	}
+	return quad
+}
+
+// expandHeader widens the header of the packed block at the reader to lanes.
+func (r weightReader) expandHeader(dst Mem) {
+	for half := range halves {
+		r.expandHalves(r.vector(dst, dPlane, half), r.at, half)
+		if r.HasMin {
+			r.expandHalves(r.vector(dst, dMinPlane, half), r.at.Offset(r.DMinAt()), half)
+		}
+		for q, pieces := range r.Scales {
+			quad := r.fields(r.at.Offset(r.ScalesAt()), pieces, half)
+			for i := range packed.Quad {
+				if field := packed.Quad*q + i; field < r.Groups() {
+					VMOVUPS(r.scale(quad, i), r.vector(dst, r.scalePlane(field), half))
+				} else if i%2 == 0 {
+					pair := r.shuffle(quad, i, zeroByte, i+1, zeroByte)
+					VMOVUPS(pair, r.vector(dst, r.minPlane((field-r.Groups())/2), half))
+				}
+			}
+		}
+	}
+}
+
+func (r weightReader) expandHalves(dst, src Mem, half int) {
+	v := r.Vec()
+	VCVTPH2PS(src.Offset(half*2*r.Lanes), v)
+	VMOVUPS(v, dst)
+}
+
+// scale widens byte i of each lane to what a run's sum is multiplied by: an I16
+// in each half of the lane for pairs, and otherwise an F32.
+func (g generator) scale(quad reg.VecVirtual, i int) reg.VecVirtual {
+	if g.Pairs && g.ScaleBits < 8 {
+		return g.shuffle(quad, i, zeroByte, i, zeroByte)
+	}
+	v := g.shuffle(quad, zeroByte, i, zeroByte, i)
+	if g.Pairs {
+		VPSRAW(U8(8), v, v)
+	} else {
+		VPSRAD(U8(24), v, v)
+		VCVTDQ2PS(v, v)
+	}
+	return v
+}
+
+// zeroByte makes VPSHUFB write a zero.
+const zeroByte = 0x80
+
+// shuffle returns v with the given choice of bytes within each lane.
+func (g generator) shuffle(v reg.VecVirtual, picks ...int) reg.VecVirtual {
+	var pattern [4]uint32 // the lanes of 128 bits
+	for lane := range pattern {
+		for i, pick := range picks {
+			pattern[lane] |= uint32(pick+packed.Quad*lane) << (8 * i)
+		}
+	}
+	out := g.Vec()
+	VPSHUFB(g.Const(pattern[:]...), v, out)
+	return out
+}
+
+// eachChunk emits body for the chunks of a block.
+func (g generator) eachChunk(body func()) {
+	if g.Size() == packed.Chunk {
+		body()
+		return
+	}
+	count := GP64()
+	MOVQ(I32(g.Size()/packed.Chunk), count)
+	simd.Repeat(count, "chunk", body)
+}
+
+func (g generator) expand() {
+	g.begin("expand", "func(dst, panel *byte, blocks int)", "widens packed blocks, for many tokens to use.")
+	dst, w := simd.Pointer("dst"), g.packedReader(simd.Pointer("panel"))
+	simd.Repeat(Load(Param("blocks"), GP64()), "block", func() {
+		w.expandHeader(dst)
+		w.skipHeader()
+		simd.Advance(dst, g.ExpandedPlanes()*g.PlaneBytes())
+		g.eachChunk(func() {
+			for quad := range chunkQuads {
+				for half := range halves {
+					VMOVUPS(w.codes(quad, half), g.vector(dst, quad, half))
+				}
+			}
+			w.skipChunk()
+			simd.Advance(dst, chunkQuads*g.PlaneBytes())
+		})
+	})
+	g.Return()
+}

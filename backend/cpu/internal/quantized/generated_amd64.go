@@ -1,0 +1,29 @@
+package quantized
+
+import (
+	"github.com/heddle/heddle/backend/cpu/internal/isa"
+	"github.com/heddle/heddle/tensor"
+)
+
+var generated = map[isa.Level]map[tensor.Type]assembly{
+	isa.AVX2: {
+		tensor.Q8_0: {quantizeQ8_0AVX2, multiplyQ8_0AVX2, expandQ8_0AVX2, multiplyExpandedQ8_0AVX2},
+		tensor.Q4_0: {quantizeQ4_0AVX2, multiplyQ4_0AVX2, expandQ4_0AVX2, multiplyExpandedQ4_0AVX2},
+		tensor.Q4_1: {quantizeQ4_1AVX2, multiplyQ4_1AVX2, expandQ4_1AVX2, multiplyExpandedQ4_1AVX2},
+		tensor.Q5_0: {quantizeQ5_0AVX2, multiplyQ5_0AVX2, expandQ5_0AVX2, multiplyExpandedQ5_0AVX2},
+		tensor.Q5_1: {quantizeQ5_1AVX2, multiplyQ5_1AVX2, expandQ5_1AVX2, multiplyExpandedQ5_1AVX2},
+		tensor.Q4_K: {quantizeQ4_KAVX2, multiplyQ4_KAVX2, expandQ4_KAVX2, multiplyExpandedQ4_KAVX2},
+		tensor.Q5_K: {quantizeQ5_KAVX2, multiplyQ5_KAVX2, expandQ5_KAVX2, multiplyExpandedQ5_KAVX2},
+		tensor.Q6_K: {quantizeQ6_KAVX2, multiplyQ6_KAVX2, expandQ6_KAVX2, multiplyExpandedQ6_KAVX2},
+	},
+	isa.AVX512: {
+		tensor.Q8_0: {quantizeQ8_0AVX512, multiplyQ8_0AVX512, expandQ8_0AVX512, multiplyExpandedQ8_0AVX512},
+		tensor.Q4_0: {quantizeQ4_0AVX512, multiplyQ4_0AVX512, expandQ4_0AVX512, multiplyExpandedQ4_0AVX512},
+		tensor.Q4_1: {quantizeQ4_1AVX512, multiplyQ4_1AVX512, expandQ4_1AVX512, multiplyExpandedQ4_1AVX512},
+		tensor.Q5_0: {quantizeQ5_0AVX512, multiplyQ5_0AVX512, expandQ5_0AVX512, multiplyExpandedQ5_0AVX512},
+		tensor.Q5_1: {quantizeQ5_1AVX512, multiplyQ5_1AVX512, expandQ5_1AVX512, multiplyExpandedQ5_1AVX512},
+		tensor.Q4_K: {quantizeQ4_KAVX512, multiplyQ4_KAVX512, expandQ4_KAVX512, multiplyExpandedQ4_KAVX512},
+		tensor.Q5_K: {quantizeQ5_KAVX512, multiplyQ5_KAVX512, expandQ5_KAVX512, multiplyExpandedQ5_KAVX512},
+		tensor.Q6_K: {quantizeQ6_KAVX512, multiplyQ6_KAVX512, expandQ6_KAVX512, multiplyExpandedQ6_KAVX512},
+	},
+}
