@@ -24,13 +24,16 @@ func NewCache(pages, kvHeads, size int) *Value {
 	return v
 }
 
+// IsCache reports whether v is a version of a cache.
+func IsCache(v *Value) bool { return v.State != nil && v.Type == tensor.F16 }
+
 // needPaging checks a cache and the three I32 operands that place a batch in it:
 // each token's sequence and position, and the table [sequences, pages] of each
 // sequence's pages. It returns the cache's heads and their size.
 func needPaging(tokens, cache *Value, paging []*Value) (kvHeads, size int) {
 	needType(tensor.F32, tokens)
 	needRank(3, tokens)
-	need(cache.State != nil && cache.Type == tensor.F16, "%v is not a cache", cache)
+	need(IsCache(cache), "%v is not a cache", cache)
 	needShape(paging[0], tensor.I32, tokens.Dim, tokens.Shape[0])
 	needShape(paging[1], tensor.I32, tokens.Dim, tokens.Shape[0])
 	needType(tensor.I32, paging[2])

@@ -1,0 +1,125 @@
+package graph
+
+import (
+	"fmt"
+
+	"github.com/heddle/heddle/graph/internal/derive"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
+)
+
+func (x Value) each(f op.Func, others ...Value) Value { return x.apply(op.Map{Func: f}, others...) }
+
+// Add returns x + y. Like every element-wise operation it broadcasts as NumPy
+// does, and its operands must have one type. I32 arithmetic wraps.
+func (x Value) Add(y Value) Value { return x.each(op.Add, y) }
+
+// Sub returns x - y.
+func (x Value) Sub(y Value) Value { return x.each(op.Sub, y) }
+
+// Mul returns x × y.
+func (x Value) Mul(y Value) Value { return x.each(op.Mul, y) }
+
+// Div returns x / y, for F32.
+func (x Value) Div(y Value) Value { return x.each(op.Div, y) }
+
+// Pow returns x to the power of y, for F32.
+func (x Value) Pow(y Value) Value { return x.each(op.Pow, y) }
+
+// Scale returns x × factor.
+func (x Value) Scale(factor float32) Value { return x.Mul(x.g.Scalar(factor)) }
+
+// Minimum returns the lesser of x and y, or NaN if either is.
+func (x Value) Minimum(y Value) Value { return x.each(op.Min, y) }
+
+// Maximum returns the greater of x and y, or NaN if either is.
+func (x Value) Maximum(y Value) Value { return x.each(op.Max, y) }
+
+// Clamp limits an F32 value to the range from low to high.
+func (x Value) Clamp(low, high float32) Value {
+	return x.Maximum(x.g.Scalar(low)).Minimum(x.g.Scalar(high))
+}
+
+// Equal returns I32 ones where x = y, and zeros elsewhere.
+func (x Value) Equal(y Value) Value { return x.each(op.Equal, y) }
+
+// NotEqual returns I32 ones where x ≠ y.
+func (x Value) NotEqual(y Value) Value { return x.each(op.NotEqual, y) }
+
+// Less returns I32 ones where x < y.
+func (x Value) Less(y Value) Value { return x.each(op.Less, y) }
+
+// LessEqual returns I32 ones where x ≤ y.
+func (x Value) LessEqual(y Value) Value { return x.each(op.LessEqual, y) }
+
+// Greater returns I32 ones where x > y.
+func (x Value) Greater(y Value) Value { return y.Less(x) }
+
+// GreaterEqual returns I32 ones where x ≥ y.
+func (x Value) GreaterEqual(y Value) Value { return y.LessEqual(x) }
+
+// Where returns yes where the I32 x is not zero, and no elsewhere.
+func (x Value) Where(yes, no Value) Value { return x.each(op.Where, yes, no) }
+
+// Cast converts to F32 or I32. Conversion to I32 drops the fraction and
+// saturates, and NaN becomes 0.
+func (x Value) Cast(t tensor.Type) Value {
+	switch {
+	case t != tensor.F32 && t != tensor.I32:
+		return x.g.fail(fmt.Errorf("Cast(%v): a computed value is F32 or I32, not %v", x, t))
+	case t == x.Type():
+		return x
+	case x.Type() == tensor.I32:
+		return x.each(op.ToF32)
+	case t == tensor.F32 && x.isWeight():
+		return x.g.Weight(derive.Widen(x.v.Source))
+	}
+	return x.each(op.ToI32)
+}
+
+// Neg returns -x.
+func (x Value) Neg() Value { return x.each(op.Neg) }
+
+// Abs returns |x|.
+func (x Value) Abs() Value { return x.each(op.Abs) }
+
+// Exp returns eˣ.
+func (x Value) Exp() Value { return x.each(op.Exp) }
+
+// Log returns the natural logarithm.
+func (x Value) Log() Value { return x.each(op.Log) }
+
+// Sqrt returns the square root.
+func (x Value) Sqrt() Value { return x.each(op.Sqrt) }
+
+// Sin returns the sine of x radians.
+func (x Value) Sin() Value { return x.each(op.Sin) }
+
+// Cos returns the cosine of x radians.
+func (x Value) Cos() Value { return x.each(op.Cos) }
+
+// Tanh returns the hyperbolic tangent.
+func (x Value) Tanh() Value { return x.each(op.Tanh) }
+
+// Sigmoid returns 1 / (1 + e⁻ˣ).
+func (x Value) Sigmoid() Value { return x.each(op.Sigmoid) }
+
+// ReLU returns the greater of x and 0.
+func (x Value) ReLU() Value { return x.each(op.ReLU) }
+
+// LeakyReLU returns x where it is positive, and slope × x elsewhere.
+func (x Value) LeakyReLU(slope float32) Value {
+	return x.Greater(x.g.Scalar(0)).Where(x, x.Scale(slope))
+}
+
+// SiLU returns x × Sigmoid(x), which is also called swish.
+func (x Value) SiLU() Value { return x.each(op.SiLU) }
+
+// GELU returns x times the normal distribution's probability below x.
+func (x Value) GELU() Value { return x.each(op.GELU) }
+
+// GELUTanh returns the approximation of GELU that GPT-2 and Gemma were trained with.
+func (x Value) GELUTanh() Value { return x.each(op.GELUTanh) }
+
+// Softplus returns log(1 + eˣ).
+func (x Value) Softplus() Value { return x.each(op.Softplus) }

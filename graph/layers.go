@@ -1,0 +1,58 @@
+package graph
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/heddle/heddle/internal/op"
+)
+
+// Linear multiplies the rows of x [..., in] by the matrix w [out, in], and gives
+// [..., out]. A quantized weight is used as it is stored. A bias, an activation
+// and a residual that follow it run in the same kernel.
+func (x Value) Linear(w Value) Value {
+	if w.rank() == 2 && !w.isWeight() {
+		return x.MatMul(w.Transpose())
+	}
+	return x.apply(op.Linear{}, w)
+}
+
+// MatMul multiplies the matrices x [..., m, k] and y [..., k, n], and broadcasts
+// the axes before them.
+func (x Value) MatMul(y Value) Value {
+	if y.isWeight() && y.rank() == 2 && x.rank() >= 2 && x.Size(-1) == y.Size(0) {
+		return x.Linear(y.Transpose())
+	}
+	return x.apply(op.MatMul{}, y)
+}
+
+// RMSNorm divides each row by its root mean square, and multiplies it by the vector scale.
+func (x Value) RMSNorm(scale Value, epsilon float32) Value {
+	return x.apply(op.RMSNorm{Epsilon: epsilon}, scale)
+}
+
+// LayerNorm gives each row a mean of 0 and a variance of 1, then applies the
+// vectors scale and shift.
+func (x Value) LayerNorm(scale, shift Value, epsilon float32) Value {
+	return x.apply(op.LayerNorm{Epsilon: epsilon}, scale, shift)
+}
+
+// GroupNorm normalizes each group of channels in x [batch, channels, ...], then
+// applies a scale and a shift for each channel.
+func (x Value) GroupNorm(groups int, scale, shift Value, epsilon float32) Value {
+	return x.apply(op.GroupNorm{Groups: groups, Epsilon: epsilon}, scale, shift)
+}
+
+// BatchNorm normalizes x [batch, channels, ...] by each channel's mean and
+// variance from training, then applies its scale and shift.
+func (x Value) BatchNorm(mean, variance, scale, shift Value, epsilon float32) Value {
+	for _, v := range []Value{mean, variance, scale, shift} {
+		if v.rank() != 1 || v.Size(0) != x.Size(1) {
+			return x.g.fail(fmt.Errorf("BatchNorm(%v, %v): there must be one element for each channel", x, v))
+		}
+	}
+	perChannel := append([]int{-1}, slices.Repeat([]int{1}, x.rank()-2)...)
+	scale = scale.Div(variance.Add(x.g.Scalar(epsilon)).Sqrt())
+	shift = shift.Sub(mean.Mul(scale))
+	return x.Mul(scale.Reshape(perChannel...)).Add(shift.Reshape(perChannel...))
+}
