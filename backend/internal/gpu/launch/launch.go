@@ -59,8 +59,9 @@ type Launch struct {
 	// out as the kernel's own. Go and C++ pad such structs alike.
 	Params any
 
-	// Bytes is the least that a full bucket reads and writes, for the profile.
-	Bytes int64
+	// For the profile: the least that a full bucket reads and writes, and its
+	// arithmetic, where a multiply-add is two.
+	Bytes, Operations int64
 
 	// Product, if set, is the same work as a call of the vendor's BLAS, which
 	// takes the launch's place when it is installed and proves faster.

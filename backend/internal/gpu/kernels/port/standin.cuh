@@ -3,6 +3,7 @@
 #pragma once
 #include <math.h>
 #include <string.h>
+#include <time.h>
 
 #include "standin_abi.cuh"
 
@@ -79,6 +80,12 @@ template <class T> inline T* dynamic_shared() { return static_cast<T*>(standin::
 
 inline void await_inputs() { standin::self->block->awaited = true; }
 inline void release_next() {}
+
+inline u64 nanoseconds() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * 1'000'000'000ull + now.tv_nsec;
+}
 
 inline void __syncthreads() { standin::meet_block(false); }
 inline int __syncthreads_or(bool vote) { return standin::meet_block(vote) != 0; }

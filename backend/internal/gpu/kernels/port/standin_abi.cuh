@@ -1,6 +1,7 @@
 // What the stand-in driver and the modules that it loads know of each other.
 #pragma once
 
+#pragma GCC visibility push(default)
 namespace standin {
 
 struct Index { unsigned x, y, z; };
@@ -47,3 +48,4 @@ void await_copies(int pending);
 [[noreturn]] void trap(const char* why);
 
 }  // namespace standin
+#pragma GCC visibility pop

@@ -1,0 +1,206 @@
+package gpu
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/internal/gpu/driver"
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/internal/view"
+)
+
+// A replay is a bucket's captured graph.
+type replay struct {
+	*schedule
+	graph driver.Graph
+}
+
+// Compile implements [backend.Device]. It captures a graph for each bucket of
+// the program's ladder, so every run has one that it can use.
+func (d *Device) Compile(p *backend.Program, buffers map[*backend.Value]backend.Buffer) (backend.Executable, error) {
+	l, err := d.layOut(p)
+	if err != nil {
+		return nil, d.named(err)
+	}
+	e := &executable{
+		device:    d,
+		layout:    l,
+		buffers:   map[*op.Value]*buffer{},
+		constants: map[string]*buffer{},
+		replays:   map[string]*replay{},
+		next:      make([]int, 0, len(p.Dims)),
+		bucket:    make(bucket, len(p.Dims)),
+		done:      make(chan error, 1),
+	}
+	for v, want := range l.storage() {
+		if e.buffers[v], err = d.own(buffers[v], want.Bytes); err != nil {
+			return nil, d.named(fmt.Errorf("the buffer for %v %w", v, err))
+		}
+	}
+	err = d.do(e.reserve)
+	// A call for each, so that other programs' runs start in between.
+	for _, rung := range ladder(p.Dims) {
+		if err == nil {
+			err = d.do(func() error {
+				r, err := e.capture(rung, true)
+				e.rungs = append(e.rungs, r)
+				return err
+			})
+		}
+	}
+	if err != nil {
+		e.Close()
+		return nil, err
+	}
+	return e, nil
+}
+
+// own returns a buffer of this device that has at least the given size.
+func (d *Device) own(given backend.Buffer, size int64) (*buffer, error) {
+	b, ok := given.(*buffer)
+	switch {
+	case !ok || b.device != d:
+		return nil, errors.New("is missing, or belongs to another device")
+	case b.closed.Load():
+		return nil, fmt.Errorf("is %w", backend.ErrClosed)
+	case b.size < size:
+		return nil, fmt.Errorf("has %d bytes, but needs %d", b.size, size)
+	}
+	return b, nil
+}
+
+func (e *executable) reserve() (err error) {
+	d, l := e.device, e.layout
+	d.executables[e] = true
+	if e.memory, err = d.alloc(l.size, backend.Local); err != nil {
+		return err
+	}
+	if l.room.counters > 0 {
+		if err := d.clear(e.block().Add(int(l.counters)), l.room.counters); err != nil {
+			return err
+		}
+	}
+	if e.words, err = d.allocZeros(l.countBytes()+l.room.faults, backend.Coherent); err != nil {
+		return err
+	}
+	e.counts = view.As[int32](e.words.host[:l.countBytes()])
+	e.raised = view.As[uint32](e.words.host[l.countBytes():e.words.size])
+	e.ended, err = d.context.NewEvent(!d.thread.polls)
+	return err
+}
+
+// capture makes a bucket's graph. With race set, it may time kernels to choose between them.
+func (e *executable) capture(b bucket, race bool) (*replay, error) {
+	if e.closed {
+		return nil, backend.ErrClosed
+	}
+	d := e.device
+	s, err := e.layout.lower(d.target, b, e)
+	if err != nil {
+		return nil, err
+	}
+	if e.layout.room.union(s.room) != e.layout.room {
+		return nil, errors.New("the bucket needs more memory than was reserved")
+	}
+	fetch := e.fetch(b)
+	if err := e.chooseBLAS(b, fetch, s.steps, race); err != nil {
+		return nil, err
+	}
+	s.steps = append(fetch, s.steps...)
+	r := &replay{schedule: s}
+	if r.graph, err = d.capture(s.steps); err != nil {
+		return nil, err
+	}
+	e.graphs = append(e.graphs, r.graph)
+	e.replays[string(b)] = r
+	return r, nil
+}
+
+// mirror is Mirror in runtime/run.cu, whose constants follow.
+type mirror struct {
+	host, device launch.Pointer
+	chunks       int64
+}
+
+const fetchThreads, maxMirrors = 256, 16
+
+// fetch returns the steps that copy the counts and the coherent inputs to the device.
+func (e *executable) fetch(b bucket) []step {
+	l := e.layout
+	var mirrors []mirror
+	add := func(host *buffer, offset, bytes int64) {
+		mirrors = append(mirrors, mirror{host.address, e.block().Add(int(offset)), roundUp(bytes, chunkBytes) / chunkBytes})
+	}
+	if len(b) > 0 {
+		add(e.words, l.counts, l.countBytes())
+	}
+	for _, v := range l.program.Inputs {
+		if e.mirrored(v) {
+			bytes := v.Bytes()
+			if v.Dim != nil {
+				bytes = bytes / int64(v.Dim.Max) * int64(b.bound(v.Dim))
+			}
+			add(e.buffers[v], l.mirrors[v], bytes)
+		}
+	}
+	r := recorder{op: "Fetch"}
+	for group := range slices.Chunk(mirrors, maxMirrors) {
+		var params [maxMirrors]mirror
+		longest, total := int64(0), int64(0)
+		for i, m := range group {
+			params[i], longest, total = m, max(longest, m.chunks), total+m.chunks
+		}
+		r.Launch(launch.Launch{
+			Module: runtimeModule, Kernel: "fetch", Params: params, Bytes: 2 * total * chunkBytes,
+			Grid: launch.Grid{launch.Blocks(int(longest), fetchThreads), len(group)}, Threads: fetchThreads,
+		})
+	}
+	return r.steps
+}
+
+func (e *executable) mirrored(v *op.Value) bool {
+	_, hasMirror := e.layout.mirrors[v]
+	return hasMirror && e.buffers[v].host != nil
+}
+
+// An executable gives the real addresses.
+
+func (e *executable) block() launch.Pointer { return e.memory.address }
+
+func (e *executable) faultWords() launch.Pointer {
+	return e.words.address.Add(int(e.layout.countBytes()))
+}
+
+func (e *executable) bound(v *op.Value) launch.Pointer {
+	if e.mirrored(v) {
+		return e.block().Add(int(e.layout.mirrors[v]))
+	}
+	return e.buffers[v].address
+}
+
+func (e *executable) constant(data []byte) (launch.Pointer, error) {
+	if b := e.constants[string(data)]; b != nil {
+		return b.address, nil
+	}
+	d, size := e.device, int64(len(data))
+	staged, err := d.alloc(size, backend.Coherent)
+	if err != nil {
+		return 0, err
+	}
+	defer staged.release()
+	b, err := d.alloc(size, backend.Local)
+	if err != nil {
+		return 0, err
+	}
+	copy(staged.host, data)
+	if err := cmp.Or(d.transfers.Upload(b.address, staged.host[:max(size, 1)]), d.transfers.Wait()); err != nil {
+		b.release()
+		return 0, err
+	}
+	e.constants[string(data)] = b
+	return b.address, nil
+}

@@ -1,0 +1,95 @@
+package driver
+
+import (
+	"unsafe"
+
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+)
+
+// A Context is a card that is bound to the calling OS thread. It and all that
+// it makes may be used from that thread alone.
+//
+// The methods that give something back return no error. They fail only in a
+// broken context, whose resources go when it does.
+type Context struct {
+	driver *Driver
+	card   Card
+	broken error
+
+	// args holds the arguments of the calls that a run makes, which would
+	// otherwise be allocated.
+	args [2]uintptr
+}
+
+// Bind makes a card's primary context current on this thread, which must be
+// locked to its goroutine. That context is shared with any other user of the
+// card in the process.
+func (d *Driver) Bind(card Card) (*Context, error) {
+	var handle uintptr
+	if err := d.call(&d.ContextRetain, uintptr(unsafe.Pointer(&handle)), card.handle); err != nil {
+		return nil, err
+	}
+	c := &Context{driver: d, card: card}
+	if err := d.call(&d.ContextSet, handle); err != nil {
+		c.Release()
+		return nil, err
+	}
+	return c, nil
+}
+
+// Release undoes Bind.
+func (c *Context) Release() {
+	c.driver.ContextSet.call(0)
+	c.driver.ContextRelease.call(c.card.handle)
+}
+
+// Broken returns the first error after which the context could not go on, or nil.
+func (c *Context) Broken() error { return c.broken }
+
+//go:uintptrescapes
+func (c *Context) call(f *function, args ...uintptr) error { return c.check(f, f.call(args...)) }
+
+func (c *Context) check(f *function, code Code) error {
+	err := c.driver.check(f, code)
+	if code.sticky() && c.broken == nil {
+		c.broken = err
+	}
+	return err
+}
+
+// MemoryInfo returns the bytes that are free, and the bytes in all. A context on
+// a MIG instance reports the instance's.
+func (c *Context) MemoryInfo() (free, total int64, err error) {
+	err = c.call(&c.driver.MemoryInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
+	return free, total, err
+}
+
+// Alloc returns device memory of arbitrary content, aligned to 256 bytes.
+func (c *Context) Alloc(size int64) (address launch.Pointer, err error) {
+	err = c.call(&c.driver.Alloc, uintptr(unsafe.Pointer(&address)), uintptr(size))
+	return address, err
+}
+
+// Free waits for the card and undoes Alloc.
+func (c *Context) Free(address launch.Pointer) { _ = c.call(&c.driver.Free, uintptr(address)) }
+
+// Pinned is host memory that the card can address.
+type Pinned []byte
+
+// Pointer returns the card's address of p. Addressing is unified in a 64-bit process.
+func (p Pinned) Pointer() launch.Pointer {
+	return launch.Pointer(uintptr(unsafe.Pointer(unsafe.SliceData(p))))
+}
+
+// AllocPinned returns pinned memory of arbitrary content.
+func (c *Context) AllocPinned(size int64) (Pinned, error) {
+	const portable, mapped = 1, 2
+	var first *byte
+	if err := c.call(&c.driver.AllocHost, uintptr(unsafe.Pointer(&first)), uintptr(size), portable|mapped); err != nil {
+		return nil, err
+	}
+	return unsafe.Slice(first, size), nil
+}
+
+// FreePinned waits for the card and undoes AllocPinned.
+func (c *Context) FreePinned(p Pinned) { _ = c.call(&c.driver.FreeHost, uintptr(p.Pointer())) }

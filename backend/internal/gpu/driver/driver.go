@@ -1,0 +1,176 @@
+// Package driver calls a GPU's driver through a table of its functions, which
+// it finds at run time. Nothing is linked, so a program starts without one.
+package driver
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"unsafe"
+
+	"github.com/ebitengine/purego"
+)
+
+// A Driver is a loaded and initialized driver library. Each field's tag gives
+// the function's symbol.
+type Driver struct {
+	Init        function `cuda:"cuInit"`
+	GetVersion  function `cuda:"cuDriverGetVersion"`
+	ErrorString function `cuda:"cuGetErrorString"`
+
+	DeviceCount     function `cuda:"cuDeviceGetCount"`
+	DeviceGet       function `cuda:"cuDeviceGet"`
+	DeviceName      function `cuda:"cuDeviceGetName"`
+	DeviceAttribute function `cuda:"cuDeviceGetAttribute"`
+	ContextRetain   function `cuda:"cuDevicePrimaryCtxRetain"`
+	ContextRelease  function `cuda:"cuDevicePrimaryCtxRelease_v2"`
+	ContextSet      function `cuda:"cuCtxSetCurrent"`
+
+	MemoryInfo function `cuda:"cuMemGetInfo_v2"`
+	Alloc      function `cuda:"cuMemAlloc_v2"`
+	Free       function `cuda:"cuMemFree_v2"`
+	AllocHost  function `cuda:"cuMemHostAlloc"`
+	FreeHost   function `cuda:"cuMemFreeHost"`
+	Upload     function `cuda:"cuMemcpyHtoDAsync_v2"`
+	Download   function `cuda:"cuMemcpyDtoHAsync_v2"`
+	Fill       function `cuda:"cuMemsetD8Async"`
+
+	StreamCreate  function `cuda:"cuStreamCreate"`
+	StreamDestroy function `cuda:"cuStreamDestroy_v2"`
+	StreamWait    function `cuda:"cuStreamSynchronize"`
+	EventCreate   function `cuda:"cuEventCreate"`
+	EventDestroy  function `cuda:"cuEventDestroy_v2"`
+	EventRecord   function `cuda:"cuEventRecord"`
+	EventQuery    function `cuda:"cuEventQuery"`
+	EventWait     function `cuda:"cuEventSynchronize"`
+
+	ModuleLoad         function `cuda:"cuModuleLoadData"`
+	ModuleUnload       function `cuda:"cuModuleUnload"`
+	KernelGet          function `cuda:"cuModuleGetFunction"`
+	KernelAttribute    function `cuda:"cuFuncGetAttribute"`
+	KernelSetAttribute function `cuda:"cuFuncSetAttribute"`
+	Occupancy          function `cuda:"cuOccupancyMaxActiveBlocksPerMultiprocessor"`
+	Launch             function `cuda:"cuLaunchKernelEx"`
+
+	CaptureBegin     function `cuda:"cuStreamBeginCapture_v2"`
+	CaptureEnd       function `cuda:"cuStreamEndCapture"`
+	CaptureDestroy   function `cuda:"cuGraphDestroy"`
+	GraphInstantiate function `cuda:"cuGraphInstantiateWithFlags"`
+	GraphUpload      function `cuda:"cuGraphUpload"`
+	GraphLaunch      function `cuda:"cuGraphLaunch"`
+	GraphDestroy     function `cuda:"cuGraphExecDestroy"`
+
+	Version Version
+}
+
+// A Version is a version of CUDA, as 1000 × major + 10 × minor.
+type Version int
+
+func (v Version) String() string { return fmt.Sprintf("%d.%d", v/1000, v%1000/10) }
+
+// minVersion is the first whose drivers load code from the CUDA 12 compiler.
+const minVersion Version = 12000
+
+// Load loads and initializes a driver. The library stays loaded for good, since
+// a driver starts threads that nothing can stop.
+func Load(name string) (*Driver, error) {
+	library, err := OpenLibrary(name)
+	if err != nil {
+		return nil, fmt.Errorf("no NVIDIA driver is installed: %w", err)
+	}
+	d := new(Driver)
+	missing := bind(d, library)
+	// An old driver lacks functions too, but its age is the better explanation.
+	if d.GetVersion.address != 0 {
+		var version int32
+		d.GetVersion.call(uintptr(unsafe.Pointer(&version)))
+		if d.Version = Version(version); d.Version < minVersion {
+			return nil, fmt.Errorf("the NVIDIA driver is too old: it supports CUDA %v, and %v (driver 525) is needed", d.Version, minVersion)
+		}
+	}
+	if missing != nil {
+		return nil, fmt.Errorf("%s is not a complete NVIDIA driver: %w", name, missing)
+	}
+	err = d.call(&d.Init, 0)
+	if Is(err, NoDevice) {
+		return nil, fmt.Errorf("no NVIDIA card is visible to this process: %w", err)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the NVIDIA driver does not start: %w", err)
+	}
+	return d, nil
+}
+
+type function struct {
+	name    string
+	address uintptr
+}
+
+// bind fills in the tagged fields of a table, and returns an error for the first that is missing.
+func bind(table any, library uintptr) (missing error) {
+	for field, value := range reflect.ValueOf(table).Elem().Fields() {
+		if name, ok := field.Tag.Lookup("cuda"); ok {
+			address, err := findSymbol(library, name)
+			if err != nil && missing == nil {
+				missing = fmt.Errorf("it lacks %s", name)
+			}
+			*value.Addr().Interface().(*function) = function{name, address}
+		}
+	}
+	return missing
+}
+
+//go:uintptrescapes
+func (f *function) call(args ...uintptr) Code {
+	result, _, _ := purego.SyscallN(f.address, args...)
+	return Code(result)
+}
+
+//go:uintptrescapes
+func (d *Driver) call(f *function, args ...uintptr) error {
+	return d.check(f, f.call(args...))
+}
+
+func (d *Driver) check(f *function, code Code) error {
+	if code == 0 {
+		return nil
+	}
+	var text *byte
+	d.ErrorString.call(uintptr(code), uintptr(unsafe.Pointer(&text)))
+	return &Error{f.name, code, goString(text)}
+}
+
+// A Code is a driver's result.
+type Code int32
+
+// The results that are handled in a way of their own.
+const (
+	OutOfMemory Code = 2
+	NoDevice    Code = 100
+	notReady    Code = 600
+)
+
+// sticky reports whether the result leaves the context unusable: a kernel's
+// exception, a watchdog's timeout, or a failure of the hardware.
+func (c Code) sticky() bool {
+	switch c {
+	case 214, 220, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 999:
+		return true
+	}
+	return false
+}
+
+// An Error is a call that failed.
+type Error struct {
+	Call string
+	Code Code
+	Text string
+}
+
+func (e *Error) Error() string { return fmt.Sprintf("%s: %s (code %d)", e.Call, e.Text, e.Code) }
+
+// Is reports whether err is or wraps an [*Error] with the given code.
+func Is(err error, code Code) bool {
+	e, ok := errors.AsType[*Error](err)
+	return ok && e.Code == code
+}

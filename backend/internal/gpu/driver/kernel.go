@@ -1,0 +1,131 @@
+package driver
+
+import (
+	"cmp"
+	"reflect"
+	"runtime"
+	"unsafe"
+
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+)
+
+// A Module is compiled code on the card.
+type Module uintptr
+
+// LoadModule loads a cubin, or compiles and loads PTX.
+func (c *Context) LoadModule(image []byte) (module Module, err error) {
+	image = append(image, 0) // PTX is a C string
+	err = c.call(&c.driver.ModuleLoad, uintptr(unsafe.Pointer(&module)), uintptr(unsafe.Pointer(&image[0])))
+	return module, err
+}
+
+// UnloadModule undoes LoadModule.
+func (c *Context) UnloadModule(m Module) { _ = c.call(&c.driver.ModuleUnload, uintptr(m)) }
+
+// A Kernel is an entry point of a module.
+type Kernel struct {
+	Registers int // for each thread
+
+	handle uintptr
+}
+
+// The values of CUfunction_attribute that are read or set.
+const (
+	kernelStaticShared  = 1
+	kernelRegisters     = 4
+	kernelDynamicShared = 8
+	kernelCarveout      = 9
+)
+
+// Kernel finds a kernel and lets it have all the shared memory that there is.
+// Every kernel prefers the same split between that and the first-level cache,
+// because a multiprocessor must drain before it changes the split, which would
+// keep one kernel from starting beside another.
+func (c *Context) Kernel(m Module, name string) (Kernel, error) {
+	d, symbol := c.driver, []byte(name+"\x00")
+	var handle uintptr
+	if err := c.call(&d.KernelGet, uintptr(unsafe.Pointer(&handle)), uintptr(m), uintptr(unsafe.Pointer(&symbol[0]))); err != nil {
+		return Kernel{}, err
+	}
+	var static, registers int32
+	err := cmp.Or(
+		c.call(&d.KernelAttribute, uintptr(unsafe.Pointer(&static)), kernelStaticShared, handle),
+		c.call(&d.KernelAttribute, uintptr(unsafe.Pointer(&registers)), kernelRegisters, handle),
+	)
+	if err != nil {
+		return Kernel{}, err
+	}
+	const allShared = 100 // percent
+	return Kernel{int(registers), handle}, cmp.Or(
+		c.call(&d.KernelSetAttribute, handle, kernelDynamicShared, uintptr(c.card.SharedBytes-int(static))),
+		c.call(&d.KernelSetAttribute, handle, kernelCarveout, allShared),
+	)
+}
+
+// Occupancy returns the share of a multiprocessor's threads that a launch can fill.
+func (c *Context) Occupancy(k Kernel, l *launch.Launch) (float64, error) {
+	var blocks int32
+	err := c.call(&c.driver.Occupancy, uintptr(unsafe.Pointer(&blocks)), k.handle, uintptr(l.Threads), uintptr(l.Shared))
+	return float64(int(blocks)*l.Threads) / float64(c.card.ResidentThreads), err
+}
+
+// launchConfig is CUlaunchConfig.
+type launchConfig struct {
+	grid, block    [3]uint32
+	sharedBytes    uint32
+	stream         uintptr
+	attributes     *launchAttribute
+	attributeCount uint32
+}
+
+// launchAttribute is CUlaunchAttribute.
+type launchAttribute struct {
+	id, _ uint32
+	value [16]uint32
+}
+
+// The values of CUlaunchAttributeID that are set.
+const (
+	launchCluster = 4
+	launchEarly   = 6
+)
+
+// parameterBuffer is the list that passes a kernel's parameters as one buffer.
+type parameterBuffer struct {
+	bufferKey uintptr
+	buffer    unsafe.Pointer
+	sizeKey   uintptr
+	size      *uintptr
+	_         uintptr // ends the list
+}
+
+// Launch runs a kernel. An early one may start before the previous kernel has
+// ended: this is programmatic dependent launch.
+func (s *Stream) Launch(k Kernel, l *launch.Launch, early bool) error {
+	var attributes []launchAttribute
+	if l.Cluster > 1 {
+		attributes = append(attributes, launchAttribute{id: launchCluster, value: [16]uint32{uint32(l.Cluster), 1, 1}})
+	}
+	if early {
+		attributes = append(attributes, launchAttribute{id: launchEarly, value: [16]uint32{1}})
+	}
+	config := launchConfig{
+		grid:           [3]uint32{uint32(l.Grid[0]), uint32(max(l.Grid[1], 1)), uint32(max(l.Grid[2], 1))},
+		block:          [3]uint32{uint32(l.Threads), 1, 1},
+		sharedBytes:    uint32(l.Shared),
+		stream:         s.handle,
+		attributes:     unsafe.SliceData(attributes),
+		attributeCount: uint32(len(attributes)),
+	}
+	given := reflect.Indirect(reflect.ValueOf(l.Params))
+	params := reflect.New(given.Type())
+	params.Elem().Set(given)
+	extra := parameterBuffer{bufferKey: 1, buffer: params.UnsafePointer(), sizeKey: 2, size: new(given.Type().Size())}
+
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	pinner.Pin(extra.buffer)
+	pinner.Pin(extra.size)
+	pinner.Pin(config.attributes)
+	return s.call(&s.driver.Launch, uintptr(unsafe.Pointer(&config)), k.handle, 0, uintptr(unsafe.Pointer(&extra)))
+}

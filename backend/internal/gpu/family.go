@@ -1,0 +1,47 @@
+package gpu
+
+import (
+	"errors"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
+)
+
+// families holds every kernel. The first to support a node gets it.
+var families = []launch.Family{}
+
+// packingOf returns the layout of a weight that keeps its file type.
+func packingOf(t tensor.Type, shape tensor.Shape) launch.Packing {
+	return launch.Packing{}
+}
+
+func familyOf(n *op.Node) *launch.Family {
+	for i := range families {
+		if families[i].Supports(n) {
+			return &families[i]
+		}
+	}
+	return nil
+}
+
+// Supports implements [backend.Device].
+func (d *Device) Supports(n *backend.Node) bool { return familyOf(n) != nil }
+
+func fused(p *op.Program) []*op.Node {
+	var rules []fuse.Rule
+	for _, f := range families {
+		rules = append(rules, f.Rules...)
+	}
+	return fuse.Apply(p, rules...)
+}
+
+func lowerNode(b launch.Builder, n *op.Node) error {
+	f := familyOf(n)
+	if f == nil {
+		return errors.New("no GPU kernel computes it")
+	}
+	return f.Lower(b, n)
+}

@@ -1,0 +1,159 @@
+package gpu
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/internal/op"
+)
+
+// A schedule is a program as one bucket runs it.
+type schedule struct {
+	steps  []step
+	faults []error // by the index of their word
+	room   room
+}
+
+// addresses says where a program's memory is.
+type addresses interface {
+	block() launch.Pointer
+	faultWords() launch.Pointer
+	bound(*op.Value) launch.Pointer
+	constant(data []byte) (launch.Pointer, error)
+}
+
+// measuring gives addresses that lead nowhere, to learn what a program needs.
+type measuring struct {
+	constants map[string]bool
+	bytes     int64
+}
+
+const nowhere launch.Pointer = 1 << 40
+
+func (*measuring) block() launch.Pointer          { return nowhere }
+func (*measuring) faultWords() launch.Pointer     { return nowhere }
+func (*measuring) bound(*op.Value) launch.Pointer { return 2 * nowhere }
+
+func (m *measuring) constant(data []byte) (launch.Pointer, error) {
+	if !m.constants[string(data)] {
+		m.constants[string(data)] = true
+		m.bytes += roundUp(int64(len(data)), alignment)
+	}
+	return 3 * nowhere, nil
+}
+
+// lower returns the launches of the program's ops in a bucket.
+func (l *layout) lower(target launch.Target, bucket bucket, at addresses) (*schedule, error) {
+	b := &builder{recorder: recorder{target: target}, layout: l, bucket: bucket, at: at, tables: map[any]launch.Pointer{}}
+	for _, n := range l.arena.Steps {
+		b.op, b.scratch, b.counters = op.Name(n.Op), 0, 0
+		b.fail(lowerNode(b, n))
+		if b.err != nil {
+			return nil, fmt.Errorf("%v: %w", n, b.err)
+		}
+		b.room = b.room.union(room{scratch: b.scratch, counters: b.counters})
+	}
+	return &schedule{b.steps, b.faults, b.room}, nil
+}
+
+// A recorder collects launches. It is all of a builder that repacking needs.
+type recorder struct {
+	target launch.Target
+	op     string
+	steps  []step
+	early  bool // whether the next launch may be
+	err    error
+}
+
+func (r *recorder) Target() launch.Target { return r.target }
+
+// The most blocks along each axis of a grid.
+const maxGridX, maxGridYZ = 1<<31 - 1, 1<<16 - 1
+
+func (r *recorder) Launch(l launch.Launch) {
+	if l.Grid[0] > maxGridX || max(l.Grid[1], l.Grid[2]) > maxGridYZ {
+		r.fail(fmt.Errorf("kernel %s would need a grid of %v blocks, which is too large", l.Kernel, l.Grid))
+	}
+	if l.Grid[0] > 0 {
+		r.steps = append(r.steps, step{Launch: l, op: r.op, early: r.early})
+		r.early = true
+	}
+}
+
+func (r *recorder) fail(err error) {
+	if r.err == nil {
+		r.err = err
+	}
+}
+
+// A builder is the [launch.Builder] of a bucket.
+type builder struct {
+	recorder
+	layout *layout
+	bucket bucket
+	at     addresses
+
+	scratch, counters int64 // what the current op has taken
+	room              room
+	tables            map[any]launch.Pointer
+	faults            []error
+}
+
+func (b *builder) Tensor(v *op.Value) launch.Tensor {
+	t := launch.Tensor{Type: v.Type, Shape: slices.Clone(v.Shape), Leading: launch.Fixed(1)}
+	if place := b.layout.arena.Of(v); place.Bound != nil {
+		t.Data = b.at.bound(place.Bound)
+	} else {
+		t.Data = b.inBlock(place.Offset)
+	}
+	if v.Dim != nil {
+		t.Shape[0] = b.bucket.bound(v.Dim)
+		t.Leading.Dimension = b.inBlock(b.layout.counts).Add(v.Dim.Index * wordBytes)
+	} else if len(v.Shape) > 0 {
+		t.Leading = launch.Fixed(v.Shape[0])
+	}
+	return t
+}
+
+func (b *builder) Scratch(bytes int) launch.Pointer {
+	return b.take(b.layout.scratch, &b.scratch, bytes)
+}
+
+// Counters gives every op the same words, since each leaves them as it found them.
+func (b *builder) Counters(n int) launch.Pointer {
+	return b.take(b.layout.counters, &b.counters, n*wordBytes)
+}
+
+func (b *builder) Once(key any, bytes int, fill func(launch.Pointer)) launch.Pointer {
+	table, filled := b.tables[key]
+	if !filled {
+		table = b.take(b.layout.tables, &b.room.tables, bytes)
+		b.tables[key] = table
+		fill(table)
+		b.early = false
+	}
+	return table
+}
+
+func (b *builder) Constant(data []byte) launch.Pointer {
+	address, err := b.at.constant(data)
+	b.fail(err)
+	return address
+}
+
+func (b *builder) Fault(err error) launch.Pointer {
+	word := b.at.faultWords().Add(len(b.faults) * wordBytes)
+	b.faults = append(b.faults, fmt.Errorf("%s: %w", b.op, err))
+	b.room.faults += wordBytes
+	return word
+}
+
+// take returns the next bytes of the region that begins at start.
+func (b *builder) take(start int64, used *int64, bytes int) launch.Pointer {
+	address := b.inBlock(start + *used)
+	*used += roundUp(int64(bytes), alignment)
+	return address
+}
+
+func (b *builder) inBlock(offset int64) launch.Pointer { return b.at.block().Add(int(offset)) }

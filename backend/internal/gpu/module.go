@@ -1,0 +1,89 @@
+package gpu
+
+import (
+	"fmt"
+
+	"github.com/heddle/heddle/backend/internal/gpu/driver"
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+)
+
+// runtimeModule holds the runtime's own kernels.
+const runtimeModule = "runtime/run"
+
+type module struct {
+	handle  driver.Module
+	kernels map[string]driver.Kernel
+}
+
+// kernel finds a launch's kernel, and loads its module on first use.
+func (d *Device) kernel(l *launch.Launch) (driver.Kernel, error) {
+	m := d.modules[l.Module]
+	if m == nil {
+		image, err := d.config.Image(l.Module)
+		if err != nil {
+			return driver.Kernel{}, err
+		}
+		handle, err := d.context.LoadModule(image)
+		if err != nil {
+			return driver.Kernel{}, err
+		}
+		m = &module{handle, map[string]driver.Kernel{}}
+		d.modules[l.Module] = m
+	}
+	if k, ok := m.kernels[l.Kernel]; ok {
+		return k, nil
+	}
+	k, err := d.context.Kernel(m.handle, l.Kernel)
+	if err == nil {
+		m.kernels[l.Kernel] = k
+	}
+	return k, err
+}
+
+// A step is a launch with its place in a run.
+type step struct {
+	launch.Launch
+	op    string // what it is part of
+	early bool   // it may start before the previous step has ended
+	blas  bool   // the library does its Product
+}
+
+// prepare loads the kernels of steps, which is better done outside a capture.
+func (d *Device) prepare(steps []step) error {
+	for i := range steps {
+		if _, err := d.kernel(&steps[i].Launch); err != nil {
+			return steps[i].failed(err)
+		}
+	}
+	return nil
+}
+
+// enqueue puts steps on a stream.
+func (d *Device) enqueue(stream *driver.Stream, steps []step) error {
+	for i := range steps {
+		s := &steps[i]
+		k, err := d.kernel(&s.Launch)
+		if s.blas {
+			err = d.blas.library.Product(s.Product)
+		} else if err == nil {
+			// The library's kernels know nothing of early starts.
+			err = stream.Launch(k, &s.Launch, d.config.Overlap && s.early && i > 0 && !steps[i-1].blas)
+		}
+		if err != nil {
+			return s.failed(err)
+		}
+	}
+	return nil
+}
+
+// capture returns steps as a graph for the stream that runs use.
+func (d *Device) capture(steps []step) (driver.Graph, error) {
+	if err := d.prepare(steps); err != nil {
+		return 0, err
+	}
+	return d.work.Capture(func() error { return d.enqueue(d.work, steps) })
+}
+
+func (s *step) failed(err error) error {
+	return fmt.Errorf("kernel %s of %s: %w", s.Kernel, s.Module, err)
+}

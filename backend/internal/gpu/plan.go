@@ -1,0 +1,123 @@
+package gpu
+
+import (
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/internal/plan"
+	"github.com/heddle/heddle/internal/op"
+)
+
+const (
+	// An input up to this size is coherent, and the run itself fetches it. A
+	// larger one is better brought by the copy engine.
+	maxCoherentInput = 1 << 20
+
+	// An output up to this size is coherent, unless a kernel reads it. Kernels
+	// write across the bus in small pieces, which is slow for more.
+	maxCoherentOutput = 16 << 10
+
+	// wordBytes is the size of a count, a counter and a fault.
+	wordBytes = 4
+)
+
+// A layout is a program after fusion, with a place for all that it needs.
+//
+// An executable's memory on the device is one block: the arena of intermediate
+// values, then the mirrors of the counts and inputs, then the room that ops ask
+// for. Its block of pinned memory holds the counts, and then the faults.
+type layout struct {
+	program *op.Program
+	arena   *plan.Memory
+	counts  int64               // the offset of their mirror
+	mirrors map[*op.Value]int64 // offsets, for the inputs that may be coherent
+	room    room
+
+	scratch, tables, counters, size int64 // offsets, and the end
+	constants                       int64 // bytes, which are allocated apart
+}
+
+// room is what the ops of a bucket ask of a [launch.Builder], in bytes.
+type room struct {
+	scratch, counters int64 // the most for any one op
+	tables, faults    int64 // the sum over all
+}
+
+func (r room) union(s room) room {
+	return room{max(r.scratch, s.scratch), max(r.counters, s.counters), max(r.tables, s.tables), max(r.faults, s.faults)}
+}
+
+func (d *Device) layOut(p *op.Program) (*layout, error) {
+	l := &layout{
+		program: p,
+		arena:   plan.New(p, fused(p), plan.Options{Align: alignment}),
+		mirrors: map[*op.Value]int64{},
+	}
+	l.size = l.arena.Size
+	l.counts = l.append(l.countBytes())
+	for _, v := range p.Inputs {
+		if v.Bytes() <= maxCoherentInput {
+			l.mirrors[v] = l.append(v.Bytes())
+		}
+	}
+	needs := &measuring{constants: map[string]bool{}}
+	for _, rung := range ladder(p.Dims) {
+		s, err := l.lower(d.target, rung, needs)
+		if err != nil {
+			return nil, err
+		}
+		l.room = l.room.union(s.room)
+	}
+	l.scratch, l.tables, l.counters = l.append(l.room.scratch), l.append(l.room.tables), l.append(l.room.counters)
+	l.constants = needs.bytes
+	return l, nil
+}
+
+// append makes the device's block longer, and returns the offset of the new part.
+func (l *layout) append(bytes int64) (offset int64) {
+	offset = l.size
+	l.size += roundUp(bytes, alignment)
+	return offset
+}
+
+func (l *layout) countBytes() int64 { return roundUp(int64(len(l.program.Dims))*wordBytes, chunkBytes) }
+
+// Plan implements [backend.Device].
+func (d *Device) Plan(p *backend.Program) (backend.Plan, error) {
+	l, err := d.layOut(p)
+	if err != nil {
+		return backend.Plan{}, d.named(err)
+	}
+	return backend.Plan{Storage: l.storage(), Scratch: l.size + l.constants}, nil
+}
+
+// storage says how each bound value is kept.
+func (l *layout) storage() map[*op.Value]backend.Storage {
+	p := l.program
+	read := map[*op.Value]bool{}
+	for _, n := range l.arena.Steps {
+		for _, v := range n.In {
+			read[l.arena.Of(v).Bound] = true
+		}
+	}
+	storage := map[*op.Value]backend.Storage{}
+	for _, v := range p.Bound() {
+		storage[v] = backend.Storage{Bytes: v.Bytes()}
+	}
+	for v := range l.mirrors {
+		storage[v] = backend.Storage{Bytes: v.Bytes(), Kind: backend.Coherent}
+	}
+	for _, v := range p.Outputs {
+		if v.Bytes() <= maxCoherentOutput && !read[v] {
+			storage[v] = backend.Storage{Bytes: v.Bytes(), Kind: backend.Coherent}
+		}
+	}
+	for _, n := range p.Nodes {
+		for i, v := range n.In {
+			if op.KeepsFileType(n.Op, i, v) {
+				if packing := packingOf(v.Type, v.Shape); packing.Name != "" {
+					storage[v] = backend.Storage{Bytes: packing.Bytes, Layout: backend.Layout(packing.Name)}
+				}
+			}
+		}
+	}
+	return storage
+}

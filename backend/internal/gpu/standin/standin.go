@@ -1,0 +1,161 @@
+// Package standin runs the GPU backend without a GPU, for tests. It builds a
+// library that exports the driver's functions and runs the real kernel sources
+// on the CPU, with a fiber for each thread.
+//
+// It catches wrong results, reads of memory that nothing wrote, most missing
+// barriers, misaligned accesses and those past a buffer's end. It says nothing
+// of memory ordering, races between blocks, inline PTX, Hopper's instructions
+// or speed.
+package standin
+
+import (
+	"cmp"
+	"fmt"
+	"runtime"
+	"sync"
+	"testing"
+
+	"github.com/ebitengine/purego"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/internal/gpu"
+	"github.com/heddle/heddle/backend/internal/gpu/driver"
+	"github.com/heddle/heddle/internal/testenv"
+)
+
+// Options describes a card. Zero values give a small, ordinary one.
+type Options struct {
+	Memory          int64
+	Multiprocessors int
+
+	// Overlap makes the runtime ask for early launches, as it does of Hopper.
+	Overlap bool
+
+	// BLAS installs a stand-in cuBLAS, and ForceBLAS also has it serve every product.
+	BLAS, ForceBLAS bool
+}
+
+// A Card is one of the stand-in's. Each test makes its own.
+type Card struct {
+	index   int
+	options Options
+	library *library
+}
+
+// Counts is what a card holds now, and what it has done so far.
+type Counts struct {
+	DeviceBytes, HostBytes int64
+	Handles                int64 // contexts, streams, events, modules and graphs
+
+	Launches, EarlyLaunches, Replays, Products, Calls int64
+}
+
+// Open returns a device on a new card, and closes it when the test ends.
+func Open(t testing.TB) backend.Device {
+	t.Helper()
+	return NewCard(t, Options{}).Open(t)
+}
+
+// NewCard adds a card. The test fails if anything on it is leaked.
+func NewCard(t testing.TB, o Options) *Card {
+	t.Helper()
+	requireCompiler(t)
+	l, err := load()
+	if err != nil {
+		t.Fatal(err)
+	}
+	arch := 80
+	if o.Overlap {
+		arch = 90
+	}
+	c := &Card{int(l.addCard(cmp.Or(o.Memory, 8<<30), int32(arch), int32(cmp.Or(o.Multiprocessors, 4)))), o, l}
+	t.Cleanup(func() {
+		if n := c.Counts(); !t.Failed() && (n.DeviceBytes != 0 || n.HostBytes != 0 || n.Handles != 0) {
+			t.Errorf("leaked: %+v", n)
+		}
+	})
+	return c
+}
+
+// Open returns a device on the card, and closes it when the test ends.
+func (c *Card) Open(t testing.TB) backend.Device {
+	t.Helper()
+	d, err := c.TryOpen()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { d.Close() })
+	return d
+}
+
+// TryOpen returns a device that the caller must close.
+func (c *Card) TryOpen() (backend.Device, error) {
+	cuda, err := driver.Load(c.library.path)
+	if err != nil {
+		return nil, err
+	}
+	card, err := cuda.Card(c.index)
+	if err != nil {
+		return nil, err
+	}
+	config := gpu.Config{
+		Name: fmt.Sprintf("standin:%d", c.index), Driver: cuda, Card: card,
+		Arch: 80, Image: image, Overlap: c.options.Overlap, ForceBLAS: c.options.ForceBLAS,
+	}
+	if c.options.BLAS || c.options.ForceBLAS {
+		config.BLAS = []string{c.library.path}
+	}
+	d, err := gpu.Open(config)
+	if err != nil {
+		return nil, err
+	}
+	return d, nil
+}
+
+// Counts returns the card's counts.
+func (c *Card) Counts() Counts {
+	n := new(Counts)
+	c.library.counts(int32(c.index), n)
+	return *n
+}
+
+// IllegalAddress is the result that breaks a card for good.
+const IllegalAddress driver.Code = 700
+
+// Plant makes one call of a driver function fail, after sparing some. An empty
+// name stands for any function that uses the card.
+func (c *Card) Plant(function string, spare int, result driver.Code) {
+	c.library.plantFault(int32(c.index), function, int32(spare), int32(result))
+}
+
+// library is the loaded stand-in, with its controls.
+type library struct {
+	path       string
+	addCard    func(memory int64, arch, multiprocessors int32) int32
+	plantFault func(card int32, function string, spare, result int32)
+	counts     func(card int32, counts *Counts)
+}
+
+var load = sync.OnceValues(func() (*library, error) {
+	path, err := buildDriver()
+	if err != nil {
+		return nil, err
+	}
+	handle, err := driver.OpenLibrary(path)
+	if err != nil {
+		return nil, err
+	}
+	l := &library{path: path}
+	purego.RegisterLibFunc(&l.addCard, handle, "standinAddCard")
+	purego.RegisterLibFunc(&l.plantFault, handle, "standinPlantFault")
+	purego.RegisterLibFunc(&l.counts, handle, "standinCounts")
+	return l, nil
+})
+
+func requireCompiler(t testing.TB) {
+	t.Helper()
+	if runtime.GOOS != "linux" || runtime.GOARCH != "amd64" {
+		t.Skip("the stand-in driver runs on linux/amd64")
+	}
+	testenv.Tool(t, compiler)
+}

@@ -1,0 +1,136 @@
+package gpu
+
+import (
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/heddle/heddle/backend"
+)
+
+// Waking a thread takes tens of microseconds, a tenth of a small model's step.
+// So, where there are processors to spare, both ends of a hand-over poll for a
+// while before they sleep.
+const (
+	// minPollingProcs leaves as many processors to the host program as poll.
+	minPollingProcs = 4
+
+	// linger is how long the device's thread polls after its last work: longer
+	// than a caller takes between two steps.
+	linger = 500 * time.Microsecond
+
+	// A caller polls for callPatience during a driver call, and for runPatience
+	// during a run. After the latter, waking costs about 1%.
+	callPatience = 50 * time.Microsecond
+	runPatience  = 5 * time.Millisecond
+)
+
+// A job is done on a device's thread.
+type job interface {
+	// begin does the job, or hands it to the card and returns true.
+	begin() (pending bool)
+
+	// finished reports whether the card has done a pending job, waiting for that if asked to.
+	finished(wait bool) bool
+}
+
+// A thread is the OS thread that drives one device.
+type thread struct {
+	polls bool
+	jobs  chan job
+
+	mu      sync.RWMutex // held to send on jobs, and exclusively to close it
+	stopped bool
+
+	pending []job // oldest first; only the thread itself uses it
+}
+
+// queueLength is how many jobs can be posted before the sender has to wait.
+const queueLength = 64
+
+func startThread() *thread {
+	t := &thread{polls: runtime.GOMAXPROCS(0) >= minPollingProcs, jobs: make(chan job, queueLength)}
+	go t.serve()
+	return t
+}
+
+func (t *thread) serve() {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	for {
+		for len(t.pending) > 0 && len(t.jobs) == 0 {
+			t.retire(!t.polls)
+		}
+		j := receive(t, t.jobs, linger)
+		if j == nil {
+			return
+		}
+		if j.begin() {
+			t.pending = append(t.pending, j)
+		} else if len(t.pending) > 0 {
+			t.retire(false)
+		}
+	}
+}
+
+// retire drops the oldest pending job if it has finished.
+func (t *thread) retire(wait bool) {
+	if t.pending[0].finished(wait) {
+		t.pending = append(t.pending[:0], t.pending[1:]...)
+	}
+}
+
+// drain, called on the thread, waits for every pending job.
+func (t *thread) drain() {
+	for len(t.pending) > 0 {
+		t.retire(true)
+	}
+}
+
+// post queues a job, unless the thread has stopped.
+func (t *thread) post(j job) error {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if t.stopped {
+		return backend.ErrClosed
+	}
+	t.jobs <- j
+	return nil
+}
+
+// stop ends the thread after the jobs that are queued.
+func (t *thread) stop() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.stopped {
+		t.stopped = true
+		close(t.jobs)
+	}
+}
+
+// call is the job of running a function.
+type call struct {
+	f      func() error
+	result chan error
+}
+
+func (c *call) begin() bool        { c.result <- c.f(); return false }
+func (c *call) finished(bool) bool { return true }
+
+// do runs f on the thread and returns its result.
+func (t *thread) do(f func() error) error {
+	c := &call{f, make(chan error, 1)}
+	if err := t.post(c); err != nil {
+		return err
+	}
+	return receive(t, c.result, callPatience)
+}
+
+// receive is <-c, but first polls for the given time if the thread does.
+func receive[T any](t *thread, c <-chan T, patience time.Duration) T {
+	if t.polls {
+		for start := time.Now(); len(c) == 0 && time.Since(start) < patience; {
+		}
+	}
+	return <-c
+}
