@@ -1,0 +1,129 @@
+package cuda
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"runtime"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/cuda/internal/code"
+	"github.com/heddle/heddle/backend/internal/gpu"
+	"github.com/heddle/heddle/backend/internal/gpu/driver"
+)
+
+// Options configures a device. The zero value opens the first card.
+type Options struct {
+	// Index chooses among the cards that CUDA_VISIBLE_DEVICES leaves visible.
+	Index int
+
+	// PTX has the driver compile the portable kernels, even for a card that has
+	// its own. Setting CUDA_FORCE_PTX_JIT=1 in the environment does the same.
+	PTX bool
+
+	// NoBLAS keeps cuBLAS from being loaded. It is chosen by timing it, so with
+	// it the last bits of a result can differ from one process to the next.
+	NoBLAS bool
+
+	// Logger, if set, is told whether cuBLAS was found and when it fails.
+	Logger *slog.Logger
+}
+
+const (
+	// overlapVersion is the first whose graphs keep programmatic dependent launches.
+	overlapVersion driver.Version = 12030
+
+	// ptxVersion is the first that reads the PTX of [code.Compiler].
+	ptxVersion driver.Version = 12080
+)
+
+// Count returns the number of cards, or an error that says why there is none.
+func Count() (int, error) {
+	cuda, err := load()
+	if err != nil {
+		return 0, err
+	}
+	return cuda.Cards()
+}
+
+// Open opens a card; o may be nil. An error says why the card cannot be had:
+// there is no driver, the driver or the card is too old, or there is no such card.
+//
+// The device's executables implement [backend.Profiler].
+func Open(o *Options) (backend.Device, error) {
+	if o == nil {
+		o = new(Options)
+	}
+	name := fmt.Sprintf("cuda:%d", o.Index)
+	config, err := configure(o)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
+	}
+	config.Name = name
+	device, err := gpu.Open(config)
+	if err != nil {
+		return nil, err
+	}
+	return device, nil
+}
+
+func load() (*driver.Driver, error) {
+	if runtime.GOOS != "linux" && runtime.GOOS != "windows" {
+		return nil, fmt.Errorf("there is no NVIDIA driver for %s", runtime.GOOS)
+	}
+	return driver.Load(driver.CUDALibrary)
+}
+
+func configure(o *Options) (config gpu.Config, err error) {
+	cuda, err := load()
+	if err != nil {
+		return config, err
+	}
+	card, err := cuda.Card(o.Index)
+	if err != nil {
+		return config, err
+	}
+	// Under this variable cuBLAS would take minutes to compile all of itself.
+	noCubins := os.Getenv("CUDA_FORCE_PTX_JIT") == "1"
+	target, err := chooseTarget(card, cuda.Version, o.PTX || noCubins)
+	if err != nil {
+		return config, err
+	}
+	files := code.Embedded()
+	if folder := os.Getenv("HEDDLE_CUDA_KERNELS"); folder != "" {
+		files = os.DirFS(folder)
+	}
+	config = gpu.Config{
+		Driver:   cuda,
+		Card:     card,
+		Features: []string{target.Name, "cuda-" + cuda.Version.String()},
+		Arch:     target.Arch,
+		Overlap:  target.Arch >= 90 && cuda.Version >= overlapVersion,
+		Logger:   o.Logger,
+		Image: func(module string) ([]byte, error) {
+			image, _, err := target.Read(files, module)
+			return image, err
+		},
+	}
+	if config.Overlap {
+		config.Features = append(config.Features, "dependent-launch")
+	}
+	if !o.NoBLAS && !noCubins {
+		config.BLAS = driver.CUBLASLibraries
+	}
+	return config, nil
+}
+
+func chooseTarget(card driver.Card, version driver.Version, forcePTX bool) (code.Target, error) {
+	target := code.For(card.Arch)
+	if forcePTX {
+		target = code.PTX
+	}
+	switch {
+	case card.Arch < code.PTX.Arch:
+		return target, fmt.Errorf("the %s is too old: its compute capability is %d.%d, and 7.5 is needed", card.Name, card.Arch/10, card.Arch%10)
+	case target == code.PTX && version < ptxVersion:
+		return target, fmt.Errorf("the NVIDIA driver is too old to compile kernels for the %s: it supports CUDA %v, and %v (driver 570) is needed", card.Name, version, ptxVersion)
+	}
+	return target, nil
+}

@@ -1,0 +1,155 @@
+// Generate compiles the GPU kernels with nvcc. It builds only the modules whose
+// source has changed, and keeps what it builds in the user's cache.
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/heddle/heddle/backend/cuda/internal/code"
+	"github.com/heddle/heddle/backend/internal/gpu/kernels"
+)
+
+func main() {
+	log.SetFlags(0)
+	out := flag.String("o", "", "the `folder` to fill")
+	only := flag.String("targets", "", "a `list` such as sm_90a,compute_75 (default all)")
+	flag.Parse()
+	if *out == "" || flag.NArg() > 0 {
+		flag.Usage()
+		os.Exit(2)
+	}
+	targets, err := chooseTargets(*only)
+	if err == nil {
+		err = generate(*out, targets)
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func chooseTargets(list string) (targets []code.Target, err error) {
+	if list == "" {
+		return code.Targets, nil
+	}
+	for name := range strings.SplitSeq(list, ",") {
+		i := slices.IndexFunc(code.Targets, func(t code.Target) bool { return t.Name == name })
+		if i < 0 {
+			return nil, fmt.Errorf("unknown target %q", name)
+		}
+		targets = append(targets, code.Targets[i])
+	}
+	return targets, nil
+}
+
+func generate(out string, targets []code.Target) error {
+	modules := kernels.Sources().Modules()
+	failures := make([]error, len(targets)*len(modules))
+	processors := make(chan struct{}, runtime.GOMAXPROCS(0))
+	var builds sync.WaitGroup
+	for i, target := range targets {
+		if err := removeOrphans(out, target, modules); err != nil {
+			return err
+		}
+		for j, module := range modules {
+			processors <- struct{}{}
+			builds.Go(func() {
+				failures[i*len(modules)+j] = update(out, target, module)
+				<-processors
+			})
+		}
+	}
+	builds.Wait()
+	return errors.Join(failures...)
+}
+
+// removeOrphans deletes the files of modules that no longer exist.
+func removeOrphans(out string, target code.Target, modules []string) error {
+	files, err := fs.Glob(os.DirFS(out), target.File("*"))
+	for _, file := range files {
+		if !slices.ContainsFunc(modules, func(module string) bool { return target.File(module) == file }) {
+			err = errors.Join(err, os.Remove(filepath.Join(out, file)))
+		}
+	}
+	return err
+}
+
+// update makes one file current.
+func update(out string, target code.Target, module string) error {
+	unit, hash, err := target.Source(module)
+	if err != nil {
+		return err
+	}
+	if _, built, err := target.Read(os.DirFS(out), module); err == nil && built == hash {
+		return nil
+	}
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return err
+	}
+	cache = filepath.Join(cache, "heddle-kernels", hash)
+	image, _, err := target.Read(os.DirFS(cache), module)
+	if err != nil {
+		if image, err = compile(unit, target, module); err != nil {
+			return fmt.Errorf("%s for %s: %w", module, target.Name, err)
+		}
+	}
+	packed := code.Pack(image, hash)
+	return errors.Join(write(cache, target.File(module), packed), write(out, target.File(module), packed))
+}
+
+func write(folder, file string, data []byte) error {
+	path := filepath.Join(folder, file)
+	return cmp.Or(os.MkdirAll(filepath.Dir(path), 0o777), os.WriteFile(path, data, 0o666))
+}
+
+func compile(unit kernels.Unit, target code.Target, module string) ([]byte, error) {
+	nvcc, err := findCompiler()
+	if err != nil {
+		return nil, err
+	}
+	workshop, err := os.MkdirTemp("", "heddle-nvcc")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(workshop)
+	if err := unit.Write(workshop); err != nil {
+		return nil, err
+	}
+	// conda-forge's nvcc does not know where its own headers are.
+	headers := filepath.Join(filepath.Dir(nvcc), "..", "targets", "x86_64-linux", "include")
+	command := exec.Command(nvcc, append(target.Flags(), "-I.", "-I"+headers, "-o", "image", module+".cu")...)
+	command.Dir = workshop
+	start := time.Now()
+	messages, err := command.CombinedOutput()
+	if err != nil {
+		return nil, fmt.Errorf("%w\n%s", err, messages)
+	}
+	log.Printf("%s%-10s %-28s %.1f s", messages, target.Name, module, time.Since(start).Seconds())
+	return os.ReadFile(filepath.Join(workshop, "image"))
+}
+
+var findCompiler = sync.OnceValues(func() (string, error) {
+	nvcc, err := exec.LookPath(cmp.Or(os.Getenv("NVCC"), "nvcc"))
+	if err != nil {
+		return "", fmt.Errorf("%w: put nvcc %s on PATH, or name it in $NVCC", err, code.Compiler)
+	}
+	version, err := exec.Command(nvcc, "--version").Output()
+	if err != nil || !bytes.Contains(version, []byte("release "+code.Compiler+",")) {
+		return "", fmt.Errorf("%s is not release %s of nvcc", nvcc, code.Compiler)
+	}
+	return filepath.Abs(nvcc)
+})
