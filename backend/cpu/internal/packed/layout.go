@@ -36,7 +36,8 @@ const (
 	// Quad is the number of bytes in a lane.
 	Quad = 4
 	// Chunk is the number of codes that are packed together.
-	Chunk = 32
+	Chunk      = 32
+	ChunkQuads = Chunk / Quad
 	// MaxCode is the greatest magnitude of a quantized activation.
 	MaxCode = 127
 )
@@ -75,9 +76,9 @@ const (
 
 // New returns the layout of a type for an instruction set.
 func New(f *block.Format, level isa.Level) *Layout {
-	l := &Layout{Format: f, Rows: 16, TokenGroup: 4, Run: f.Group / Quad, Codes: split(f.Bits, Chunk/Quad)}
+	l := &Layout{Format: f, Rows: 16, TokenGroup: 4, Run: f.Group / Quad, Codes: split(f.Bits, ChunkQuads)}
 	if l.Grouped() {
-		l.Scales = split(f.ScaleBits, l.scaleFields()/Quad)
+		l.Scales = split(f.ScaleBits, l.ScaleQuads())
 	}
 	switch level {
 	case isa.AVX2:
@@ -99,7 +100,8 @@ func (l *Layout) Grouped() bool { return l.ScaleBits > 0 }
 // Groups returns the number of groups in a block.
 func (l *Layout) Groups() int { return l.Size() / l.Group }
 
-func (l *Layout) scaleFields() int { return l.Groups() * l.factors() }
+// ScaleQuads returns the quads that a row's scales and minimums fill, if any.
+func (l *Layout) ScaleQuads() int { return l.Groups() * l.factors() / Quad }
 
 // factors counts the terms of a weight: a scaled code, and perhaps a minimum.
 func (l *Layout) factors() int {

@@ -1,34 +1,30 @@
 package packed
 
-import (
-	"encoding/binary"
-	"math/bits"
-)
+// A Split says how quads of narrow fields share fewer planes of whole bytes.
+// The first quads each take the low bits of a plane, and the others fill the
+// bits left above them, in order.
+type Split []Piece
 
-// A Split says how quads of narrow fields share fewer planes of whole bytes: it
-// lists the pieces of each quad. The first quads each take the low bits of a
-// plane, and the others fill the bits left above them, in order.
-type Split [][]Piece
-
-// A Piece is a run of bits, at the same place in all four bytes of a quad.
+// A Piece is a run of a field's bits, at the same place in all four bytes of a quad.
 type Piece struct {
-	Plane int
-	Shift int    // down, from the plane's bits to the field's; may be negative
-	Mask  uint32 // of the field's bits
+	Quad, Plane uint8
+	Shift       uint8  // up, from the field's bits to the plane's
+	Mask        uint32 // of the field's bits
 }
 
-func split(bits, quads int) Split {
-	mask := func(from, width int) uint32 { return 0x01010101 * (1<<width - 1) << from }
-	s := make(Split, quads)
+func split(bits, quads int) (s Split) {
+	add := func(quad, plane, shift, from, width int) {
+		s = append(s, Piece{uint8(quad), uint8(plane), uint8(shift), 0x01010101 * (1<<width - 1) << from})
+	}
 	planes := bits * quads / 8
-	for q := range planes {
-		s[q] = []Piece{{Plane: q, Mask: mask(0, bits)}}
+	for quad := range planes {
+		add(quad, quad, 0, 0, bits)
 	}
 	plane, used := 0, bits
-	for q := planes; q < quads; q++ {
+	for quad := planes; quad < quads; quad++ {
 		for placed := 0; placed < bits; {
 			width := min(bits-placed, 8-used)
-			s[q] = append(s[q], Piece{plane, used - placed, mask(placed, width)})
+			add(quad, plane, used-placed, placed, width)
 			placed, used = placed+width, used+width
 			if used == 8 {
 				plane, used = plane+1, bits
@@ -38,24 +34,17 @@ func split(bits, quads int) Split {
 	return s
 }
 
-// put adds one row's fields to zeroed planes that lie stride bytes apart.
-func (s Split) put(planes []byte, stride int, fields []byte) {
-	for q, pieces := range s {
-		quad := binary.LittleEndian.Uint32(fields[Quad*q:])
-		for _, p := range pieces {
-			at := planes[p.Plane*stride:]
-			binary.LittleEndian.PutUint32(at, binary.LittleEndian.Uint32(at)|bits.RotateLeft32(quad&p.Mask, p.Shift))
-		}
+// put adds one row's fields to zeroed planes, whose quads lie stride apart.
+func (s Split) put(planes []uint32, stride int, fields []uint32) {
+	for _, p := range s {
+		planes[int(p.Plane)*stride] |= fields[p.Quad] & p.Mask << (p.Shift % 8)
 	}
 }
 
 // get is the inverse of put.
-func (s Split) get(fields, planes []byte, stride int) {
-	for q, pieces := range s {
-		var quad uint32
-		for _, p := range pieces {
-			quad |= bits.RotateLeft32(binary.LittleEndian.Uint32(planes[p.Plane*stride:]), -p.Shift) & p.Mask
-		}
-		binary.LittleEndian.PutUint32(fields[Quad*q:], quad)
+func (s Split) get(fields, planes []uint32, stride int) {
+	clear(fields)
+	for _, p := range s {
+		fields[p.Quad] |= planes[int(p.Plane)*stride] >> (p.Shift % 8) & p.Mask
 	}
 }

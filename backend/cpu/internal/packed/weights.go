@@ -11,30 +11,47 @@ import (
 	"github.com/heddle/heddle/internal/view"
 )
 
-// The most that a block has of each.
+// The most quads that a row has in a block: of codes, and of scales and minimums.
 const (
-	maxSize   = 256
-	maxFields = 16
+	codeQuads  = 256 / Quad
+	fieldQuads = 16 / Quad
 )
 
-// PutRow writes one row into a panel in which it is still zero.
-func (l *Layout) PutRow(panel []byte, row int, p *block.Planes) {
-	groups, chunks, stride := l.Groups(), l.Size()/Chunk, l.PlaneBytes()
-	blockBytes, scalesAt, chunksAt := l.BlockBytes(), l.ScalesAt()+Quad*row, l.ChunksAt()+Quad*row
-	for b, d := range p.D {
-		dst := panel[b*blockBytes:][:blockBytes]
-		binary.LittleEndian.PutUint16(dst[2*row:], d.Bits())
-		if l.HasMin {
-			binary.LittleEndian.PutUint16(dst[l.DMinAt()+2*row:], p.DMin[b].Bits())
+// PutHeaders writes all but the codes of some rows into a zeroed panel, from
+// the given row on. p holds the rows one after another.
+func (l *Layout) PutHeaders(panel []byte, first, rows int, p *block.Planes) {
+	blockBytes, dMinAt, scalesAt := l.BlockBytes(), l.DMinAt()/2, l.ScalesAt()/Quad
+	blocks, perBlock := len(panel)/blockBytes, l.Groups()/Quad
+	scales, mins := view.As[uint32](view.Bytes(p.Scales)), view.As[uint32](view.Bytes(p.Mins))
+	for b := range blocks {
+		halves, quads := view.As[float16.Float16](panel[b*blockBytes:]), view.As[uint32](panel[b*blockBytes:])
+		for row, i := first, b; row < first+rows; row, i = row+1, i+blocks {
+			halves[row] = p.D[i]
+			if l.HasMin {
+				halves[dMinAt+row] = p.DMin[i]
+			}
+			if l.Grouped() {
+				fields := scales[i*perBlock:]
+				if l.HasMin {
+					fields = []uint32{fields[0], fields[1], mins[i*perBlock], mins[i*perBlock+1]}
+				}
+				l.Scales.put(quads[scalesAt+row:], l.Rows, fields)
+			}
 		}
-		if l.Grouped() {
-			var fields [maxFields]int8
-			copy(fields[:groups], p.Scales[b*groups:])
-			copy(fields[groups:], p.Mins[b*groups:])
-			l.Scales.put(dst[scalesAt:], stride, view.Bytes(fields[:]))
-		}
-		for c := range chunks {
-			l.Codes.put(dst[chunksAt+c*l.Bits*stride:], stride, p.Codes[(b*chunks+c)*Chunk:])
+	}
+}
+
+// PutCodes writes the rest of those rows.
+func (l *Layout) PutCodes(panel []byte, first, rows int, p *block.Planes) {
+	codes, chunks := view.As[uint32](p.Codes), l.Size()/Chunk
+	blockBytes, chunksAt, chunkQuads := l.BlockBytes(), l.ChunksAt(), l.ChunkBytes()/Quad
+	for row := first; row < first+rows; row++ {
+		for at := 0; at < len(panel); at += blockBytes {
+			planes := view.As[uint32](panel[at+chunksAt:])
+			for c := range chunks {
+				l.Codes.put(planes[c*chunkQuads+row:], l.Rows, codes)
+				codes = codes[ChunkQuads:]
+			}
 		}
 	}
 }
@@ -42,24 +59,29 @@ func (l *Layout) PutRow(panel []byte, row int, p *block.Planes) {
 // A rowBlock is one row's part of a panel's block.
 type rowBlock struct {
 	d, dMin float32
-	fields  [maxFields]int8 // the groups' scales, and then any minimums
-	codes   [maxSize]uint8
+	fields  [fieldQuads]uint32
+	quads   [codeQuads]uint32
 }
 
+// field returns a group's scale or, counting on from those, its minimum.
+func (w *rowBlock) field(i int) int8 { return int8(view.Bytes(w.fields[:])[i]) }
+
+func (w *rowBlock) codes() []byte { return view.Bytes(w.quads[:]) }
+
 func (l *Layout) getBlock(dst *rowBlock, src []byte, row int) {
-	half := func(at int) float32 { return float16.Frombits(binary.LittleEndian.Uint16(src[at+2*row:])).Float32() }
-	dst.d = half(0)
+	halves, quads := view.As[float16.Float16](src), view.As[uint32](src)
+	dst.d = halves[row].Float32()
 	if l.HasMin {
-		dst.dMin = half(l.DMinAt())
+		dst.dMin = halves[l.DMinAt()/2+row].Float32()
 	}
 	if l.Grouped() {
-		l.Scales.get(view.Bytes(dst.fields[:]), src[l.ScalesAt()+Quad*row:], l.PlaneBytes())
+		l.Scales.get(dst.fields[:], quads[l.ScalesAt()/Quad+row:], l.Rows)
 	} else {
-		dst.fields[0], dst.fields[1] = 1, -1
+		dst.fields[0] = 0xff_01 // a scale of 1 and a minimum of −1
 	}
-	chunks := src[l.ChunksAt()+Quad*row:]
+	chunks := quads[l.ChunksAt()/Quad+row:]
 	for c := range l.Size() / Chunk {
-		l.Codes.get(dst.codes[c*Chunk:], chunks[c*l.ChunkBytes():], l.PlaneBytes())
+		l.Codes.get(dst.quads[c*ChunkQuads:][:ChunkQuads], chunks[c*l.Bits*l.Rows:], l.Rows)
 	}
 }
 
@@ -70,12 +92,12 @@ func (l *Layout) Row(dst []float32, panel []byte, row int) {
 	for b := range len(dst) / size {
 		l.getBlock(&w, panel[b*l.BlockBytes():], row)
 		for g := range groups {
-			scale, minimum := w.d*float32(w.fields[g]), float32(0)
+			scale, minimum := w.d*float32(w.field(g)), float32(0)
 			if l.HasMin {
-				minimum = w.dMin * float32(w.fields[groups+g])
+				minimum = w.dMin * float32(w.field(groups+g))
 			}
 			out := dst[b*size+g*l.Group:][:l.Group]
-			for i, code := range w.codes[g*l.Group:][:len(out)] {
+			for i, code := range w.codes()[g*l.Group:][:len(out)] {
 				out[i] = scale*float32(int(code)-l.Zero) - minimum
 			}
 		}
@@ -94,10 +116,10 @@ func (l *Layout) Multiply(out []matrix.TileRow, first int, panel, group []byte) 
 				x := group[(b*l.TokenGroup+t)*tokenBytes:][:tokenBytes]
 				var scaled, minimums int
 				for g := range groups {
-					products, sum := dot(w.codes[g*l.Group:][:l.Group], x[g*l.Group:])
-					scaled += int(w.fields[g]) * (products - l.Zero*sum)
+					products, sum := dot(w.codes()[g*l.Group:][:l.Group], x[g*l.Group:])
+					scaled += int(w.field(g)) * (products - l.Zero*sum)
 					if l.HasMin {
-						minimums += int(w.fields[groups+g]) * sum
+						minimums += int(w.field(groups+g)) * sum
 					}
 				}
 				scale := math.Float32frombits(binary.LittleEndian.Uint32(x[l.ScaleAt():]))

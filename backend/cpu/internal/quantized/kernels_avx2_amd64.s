@@ -2,6 +2,72 @@
 
 #include "textflag.h"
 
+// func putCodesQ8_0AVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ8_0AVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block1:
+	ADDQ       $+32, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 64(AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y6, 192(AX)
+	VMOVDQU    Y7, 256(AX)
+	VMOVDQU    Y3, 320(AX)
+	VMOVDQU    Y8, 384(AX)
+	VMOVDQU    Y0, 448(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+512, AX
+	DECQ       DX
+	JNZ        block1
+	VZEROUPPER
+	RET
+
 // func quantizeQ8_0AVX2(dst *byte, x *float32, blocks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ8_0AVX2(SB), $0-24
@@ -10,7 +76,7 @@ TEXT ·quantizeQ8_0AVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block1:
+block2:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -100,7 +166,7 @@ block1:
 	ADDQ       $+128, CX
 	ADDQ       $+208, AX
 	DECQ       DX
-	JNZ        block1
+	JNZ        block2
 	VZEROUPPER
 	RET
 
@@ -165,7 +231,7 @@ TEXT ·multiplyQ8_0AVX2(SB), $352-40
 	CMPQ DI, $+1
 	JA   over1
 
-block2:
+block3:
 	VCVTPH2PS    (AX), Y0
 	VMOVUPS      Y0, (BX)
 	VCVTPH2PS    16(AX), Y0
@@ -272,7 +338,7 @@ block2:
 	VMOVUPS      Y0, 32(CX)
 	ADDQ         $+208, DX
 	DECQ         SI
-	JNZ          block2
+	JNZ          block3
 	VZEROUPPER
 	RET
 
@@ -280,7 +346,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block3:
+block4:
 	VCVTPH2PS    (AX), Y0
 	VMOVUPS      Y0, (BX)
 	VCVTPH2PS    16(AX), Y0
@@ -454,12 +520,12 @@ block3:
 	VMOVUPS      Y0, 288(CX)
 	ADDQ         $+208, DX
 	DECQ         SI
-	JNZ          block3
+	JNZ          block4
 	VZEROUPPER
 	RET
 
 over2:
-block4:
+block5:
 	VCVTPH2PS    (AX), Y0
 	VMOVUPS      Y0, (BX)
 	VCVTPH2PS    16(AX), Y0
@@ -791,7 +857,7 @@ block4:
 	VMOVUPS      Y1, 800(CX)
 	ADDQ         $+208, DX
 	DECQ         SI
-	JNZ          block4
+	JNZ          block5
 	VZEROUPPER
 	RET
 
@@ -808,7 +874,7 @@ TEXT ·expandQ8_0AVX2(SB), $0-24
 	MOVQ panel+8(FP), CX
 	MOVQ blocks+16(FP), DX
 
-block5:
+block6:
 	VCVTPH2PS  (CX), Y0
 	VMOVUPS    Y0, (AX)
 	VCVTPH2PS  16(CX), Y0
@@ -859,7 +925,7 @@ block5:
 	ADDQ       $+512, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block5
+	JNZ        block6
 	VZEROUPPER
 	RET
 
@@ -873,7 +939,7 @@ TEXT ·multiplyExpandedQ8_0AVX2(SB), $352-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block6:
+block7:
 	LEAQ         (AX), DI
 	ADDQ         $+64, AX
 	VMOVUPS      (AX), Y0
@@ -1193,9 +1259,89 @@ block6:
 	VMOVUPS      Y1, 800(CX)
 	ADDQ         $+208, DX
 	DECQ         SI
-	JNZ          block6
+	JNZ          block7
 	VZEROUPPER
 	RET
+
+// func putCodesQ4_0AVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ4_0AVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block8:
+	ADDQ       $+32, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y7, Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y6, Y6
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 64(AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y6, 192(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+256, AX
+	DECQ       DX
+	JNZ        block8
+	VZEROUPPER
+	RET
+
+DATA lanes8_0f0f0f0f<>+0(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA lanes8_0f0f0f0f<>+8(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA lanes8_0f0f0f0f<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA lanes8_0f0f0f0f<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
+GLOBL lanes8_0f0f0f0f<>(SB), RODATA|NOPTR, $32
 
 // func quantizeQ4_0AVX2(dst *byte, x *float32, blocks int)
 // Requires: AVX, AVX2
@@ -1205,7 +1351,7 @@ TEXT ·quantizeQ4_0AVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block7:
+block9:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -1253,7 +1399,7 @@ block7:
 	ADDQ       $+128, CX
 	ADDQ       $+160, AX
 	DECQ       DX
-	JNZ        block7
+	JNZ        block9
 	VZEROUPPER
 	RET
 
@@ -1277,7 +1423,7 @@ TEXT ·multiplyQ4_0AVX2(SB), $352-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block8:
+block10:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, (BX)
 	VCVTPH2PS    16(AX), Y1
@@ -1386,7 +1532,7 @@ block8:
 	VMOVUPS      Y2, 32(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block8
+	JNZ          block10
 	VZEROUPPER
 	RET
 
@@ -1394,7 +1540,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block9:
+block11:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, (BX)
 	VCVTPH2PS    16(AX), Y1
@@ -1555,12 +1701,12 @@ block9:
 	VMOVUPS      Y2, 288(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block9
+	JNZ          block11
 	VZEROUPPER
 	RET
 
 over2:
-block10:
+block12:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, (BX)
 	VCVTPH2PS    16(AX), Y1
@@ -1825,15 +1971,9 @@ block10:
 	VMOVUPS      Y2, 800(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block10
+	JNZ          block12
 	VZEROUPPER
 	RET
-
-DATA lanes8_0f0f0f0f<>+0(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA lanes8_0f0f0f0f<>+8(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA lanes8_0f0f0f0f<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA lanes8_0f0f0f0f<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
-GLOBL lanes8_0f0f0f0f<>(SB), RODATA|NOPTR, $32
 
 // func expandQ4_0AVX2(dst *byte, panel *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
@@ -1843,7 +1983,7 @@ TEXT ·expandQ4_0AVX2(SB), $0-24
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block11:
+block13:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  16(CX), Y1
@@ -1914,7 +2054,7 @@ block11:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block11
+	JNZ        block13
 	VZEROUPPER
 	RET
 
@@ -1928,7 +2068,7 @@ TEXT ·multiplyExpandedQ4_0AVX2(SB), $352-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), BX
 
-block12:
+block14:
 	LEAQ         (AX), SI
 	ADDQ         $+64, AX
 	VMOVUPS      (AX), Y0
@@ -2161,7 +2301,81 @@ block12:
 	VMOVUPS      Y1, 800(CX)
 	ADDQ         $+160, DX
 	DECQ         BX
-	JNZ          block12
+	JNZ          block14
+	VZEROUPPER
+	RET
+
+// func putCodesQ4_1AVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ4_1AVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block15:
+	ADDQ       $+64, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y7, Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y6, Y6
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 64(AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y6, 192(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+256, AX
+	DECQ       DX
+	JNZ        block15
 	VZEROUPPER
 	RET
 
@@ -2173,7 +2387,7 @@ TEXT ·quantizeQ4_1AVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block13:
+block16:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -2222,7 +2436,7 @@ block13:
 	ADDQ       $+128, CX
 	ADDQ       $+160, AX
 	DECQ       DX
-	JNZ        block13
+	JNZ        block16
 	VZEROUPPER
 	RET
 
@@ -2240,7 +2454,7 @@ TEXT ·multiplyQ4_1AVX2(SB), $416-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block14:
+block17:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, (BX)
 	VCVTPH2PS    32(AX), Y1
@@ -2353,7 +2567,7 @@ block14:
 	VMOVUPS      Y2, 32(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block14
+	JNZ          block17
 	VZEROUPPER
 	RET
 
@@ -2361,7 +2575,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block15:
+block18:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, (BX)
 	VCVTPH2PS    32(AX), Y1
@@ -2526,12 +2740,12 @@ block15:
 	VMOVUPS      Y2, 288(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block15
+	JNZ          block18
 	VZEROUPPER
 	RET
 
 over2:
-block16:
+block19:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, (BX)
 	VCVTPH2PS    32(AX), Y1
@@ -2800,7 +3014,7 @@ block16:
 	VMOVUPS      Y2, 800(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block16
+	JNZ          block19
 	VZEROUPPER
 	RET
 
@@ -2812,7 +3026,7 @@ TEXT ·expandQ4_1AVX2(SB), $0-24
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block17:
+block20:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -2887,7 +3101,7 @@ block17:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block17
+	JNZ        block20
 	VZEROUPPER
 	RET
 
@@ -2901,7 +3115,7 @@ TEXT ·multiplyExpandedQ4_1AVX2(SB), $416-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), BX
 
-block18:
+block21:
 	LEAQ         (AX), SI
 	ADDQ         $+128, AX
 	VMOVUPS      (AX), Y0
@@ -3134,9 +3348,129 @@ block18:
 	VMOVUPS      Y1, 800(CX)
 	ADDQ         $+160, DX
 	DECQ         BX
-	JNZ          block18
+	JNZ          block21
 	VZEROUPPER
 	RET
+
+// func putCodesQ5_0AVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ5_0AVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block22:
+	ADDQ       $+32, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
+	VPSLLD     $0x05, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
+	VPSLLD     $0x07, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
+	VPSLLD     $0x01, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
+	VPSLLD     $0x03, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 64(AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y6, 192(AX)
+	VMOVDQU    Y7, 256(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+320, AX
+	DECQ       DX
+	JNZ        block22
+	VZEROUPPER
+	RET
+
+DATA lanes8_07070707<>+0(SB)/8, $0x0707070707070707
+DATA lanes8_07070707<>+8(SB)/8, $0x0707070707070707
+DATA lanes8_07070707<>+16(SB)/8, $0x0707070707070707
+DATA lanes8_07070707<>+24(SB)/8, $0x0707070707070707
+GLOBL lanes8_07070707<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_18181818<>+0(SB)/8, $0x1818181818181818
+DATA lanes8_18181818<>+8(SB)/8, $0x1818181818181818
+DATA lanes8_18181818<>+16(SB)/8, $0x1818181818181818
+DATA lanes8_18181818<>+24(SB)/8, $0x1818181818181818
+GLOBL lanes8_18181818<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_0e0e0e0e<>+0(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA lanes8_0e0e0e0e<>+8(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA lanes8_0e0e0e0e<>+16(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA lanes8_0e0e0e0e<>+24(SB)/8, $0x0e0e0e0e0e0e0e0e
+GLOBL lanes8_0e0e0e0e<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_10101010<>+0(SB)/8, $0x1010101010101010
+DATA lanes8_10101010<>+8(SB)/8, $0x1010101010101010
+DATA lanes8_10101010<>+16(SB)/8, $0x1010101010101010
+DATA lanes8_10101010<>+24(SB)/8, $0x1010101010101010
+GLOBL lanes8_10101010<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_03030303<>+0(SB)/8, $0x0303030303030303
+DATA lanes8_03030303<>+8(SB)/8, $0x0303030303030303
+DATA lanes8_03030303<>+16(SB)/8, $0x0303030303030303
+DATA lanes8_03030303<>+24(SB)/8, $0x0303030303030303
+GLOBL lanes8_03030303<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_1c1c1c1c<>+0(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA lanes8_1c1c1c1c<>+8(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA lanes8_1c1c1c1c<>+16(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA lanes8_1c1c1c1c<>+24(SB)/8, $0x1c1c1c1c1c1c1c1c
+GLOBL lanes8_1c1c1c1c<>(SB), RODATA|NOPTR, $32
 
 // func quantizeQ5_0AVX2(dst *byte, x *float32, blocks int)
 // Requires: AVX, AVX2
@@ -3146,7 +3480,7 @@ TEXT ·quantizeQ5_0AVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block19:
+block23:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -3194,7 +3528,7 @@ block19:
 	ADDQ       $+128, CX
 	ADDQ       $+160, AX
 	DECQ       DX
-	JNZ        block19
+	JNZ        block23
 	VZEROUPPER
 	RET
 
@@ -3218,7 +3552,7 @@ TEXT ·multiplyQ5_0AVX2(SB), $352-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block20:
+block24:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, (BX)
 	VCVTPH2PS    16(AX), Y1
@@ -3358,7 +3692,7 @@ block20:
 	VMOVUPS      Y2, 32(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block20
+	JNZ          block24
 	VZEROUPPER
 	RET
 
@@ -3366,7 +3700,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block21:
+block25:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, (BX)
 	VCVTPH2PS    16(AX), Y1
@@ -3558,12 +3892,12 @@ block21:
 	VMOVUPS      Y2, 288(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block21
+	JNZ          block25
 	VZEROUPPER
 	RET
 
 over2:
-block22:
+block26:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, (BX)
 	VCVTPH2PS    16(AX), Y1
@@ -3859,7 +4193,7 @@ block22:
 	VMOVUPS      Y2, 800(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block22
+	JNZ          block26
 	VZEROUPPER
 	RET
 
@@ -3869,42 +4203,6 @@ DATA lanes8_1f1f1f1f<>+16(SB)/8, $0x1f1f1f1f1f1f1f1f
 DATA lanes8_1f1f1f1f<>+24(SB)/8, $0x1f1f1f1f1f1f1f1f
 GLOBL lanes8_1f1f1f1f<>(SB), RODATA|NOPTR, $32
 
-DATA lanes8_07070707<>+0(SB)/8, $0x0707070707070707
-DATA lanes8_07070707<>+8(SB)/8, $0x0707070707070707
-DATA lanes8_07070707<>+16(SB)/8, $0x0707070707070707
-DATA lanes8_07070707<>+24(SB)/8, $0x0707070707070707
-GLOBL lanes8_07070707<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_18181818<>+0(SB)/8, $0x1818181818181818
-DATA lanes8_18181818<>+8(SB)/8, $0x1818181818181818
-DATA lanes8_18181818<>+16(SB)/8, $0x1818181818181818
-DATA lanes8_18181818<>+24(SB)/8, $0x1818181818181818
-GLOBL lanes8_18181818<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_0e0e0e0e<>+0(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA lanes8_0e0e0e0e<>+8(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA lanes8_0e0e0e0e<>+16(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA lanes8_0e0e0e0e<>+24(SB)/8, $0x0e0e0e0e0e0e0e0e
-GLOBL lanes8_0e0e0e0e<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_10101010<>+0(SB)/8, $0x1010101010101010
-DATA lanes8_10101010<>+8(SB)/8, $0x1010101010101010
-DATA lanes8_10101010<>+16(SB)/8, $0x1010101010101010
-DATA lanes8_10101010<>+24(SB)/8, $0x1010101010101010
-GLOBL lanes8_10101010<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_03030303<>+0(SB)/8, $0x0303030303030303
-DATA lanes8_03030303<>+8(SB)/8, $0x0303030303030303
-DATA lanes8_03030303<>+16(SB)/8, $0x0303030303030303
-DATA lanes8_03030303<>+24(SB)/8, $0x0303030303030303
-GLOBL lanes8_03030303<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_1c1c1c1c<>+0(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA lanes8_1c1c1c1c<>+8(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA lanes8_1c1c1c1c<>+16(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA lanes8_1c1c1c1c<>+24(SB)/8, $0x1c1c1c1c1c1c1c1c
-GLOBL lanes8_1c1c1c1c<>(SB), RODATA|NOPTR, $32
-
 // func expandQ5_0AVX2(dst *byte, panel *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·expandQ5_0AVX2(SB), $0-24
@@ -3913,7 +4211,7 @@ TEXT ·expandQ5_0AVX2(SB), $0-24
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block23:
+block27:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  16(CX), Y1
@@ -4015,7 +4313,7 @@ block23:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block23
+	JNZ        block27
 	VZEROUPPER
 	RET
 
@@ -4029,7 +4327,7 @@ TEXT ·multiplyExpandedQ5_0AVX2(SB), $352-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), BX
 
-block24:
+block28:
 	LEAQ         (AX), SI
 	ADDQ         $+64, AX
 	VMOVUPS      (AX), Y0
@@ -4262,7 +4560,91 @@ block24:
 	VMOVUPS      Y1, 800(CX)
 	ADDQ         $+160, DX
 	DECQ         BX
-	JNZ          block24
+	JNZ          block28
+	VZEROUPPER
+	RET
+
+// func putCodesQ5_1AVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ5_1AVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block29:
+	ADDQ       $+64, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
+	VPSLLD     $0x05, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
+	VPSLLD     $0x07, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
+	VPSLLD     $0x01, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
+	VPSLLD     $0x03, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 64(AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y6, 192(AX)
+	VMOVDQU    Y7, 256(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+320, AX
+	DECQ       DX
+	JNZ        block29
 	VZEROUPPER
 	RET
 
@@ -4274,7 +4656,7 @@ TEXT ·quantizeQ5_1AVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block25:
+block30:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -4323,7 +4705,7 @@ block25:
 	ADDQ       $+128, CX
 	ADDQ       $+160, AX
 	DECQ       DX
-	JNZ        block25
+	JNZ        block30
 	VZEROUPPER
 	RET
 
@@ -4341,7 +4723,7 @@ TEXT ·multiplyQ5_1AVX2(SB), $416-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block26:
+block31:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, (BX)
 	VCVTPH2PS    32(AX), Y1
@@ -4488,7 +4870,7 @@ block26:
 	VMOVUPS      Y1, 32(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block26
+	JNZ          block31
 	VZEROUPPER
 	RET
 
@@ -4496,7 +4878,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block27:
+block32:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, (BX)
 	VCVTPH2PS    32(AX), Y1
@@ -4697,12 +5079,12 @@ block27:
 	VMOVUPS      Y1, 288(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block27
+	JNZ          block32
 	VZEROUPPER
 	RET
 
 over2:
-block28:
+block33:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, (BX)
 	VCVTPH2PS    32(AX), Y1
@@ -5019,7 +5401,7 @@ block28:
 	VMOVUPS      Y2, 800(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block28
+	JNZ          block33
 	VZEROUPPER
 	RET
 
@@ -5031,7 +5413,7 @@ TEXT ·expandQ5_1AVX2(SB), $0-24
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block29:
+block34:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -5137,7 +5519,7 @@ block29:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block29
+	JNZ        block34
 	VZEROUPPER
 	RET
 
@@ -5151,7 +5533,7 @@ TEXT ·multiplyExpandedQ5_1AVX2(SB), $416-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block30:
+block35:
 	LEAQ         (AX), DI
 	ADDQ         $+128, AX
 	VMOVUPS      (AX), Y0
@@ -5401,7 +5783,86 @@ block30:
 	VMOVUPS      Y1, 800(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block30
+	JNZ          block35
+	VZEROUPPER
+	RET
+
+// func putCodesQ4_KAVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ4_KAVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block36:
+	ADDQ $+256, AX
+	MOVQ $+8, SI
+
+chunk37:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y7, Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y6, Y6
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 64(AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y6, 192(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+256, AX
+	DECQ       SI
+	JNZ        chunk37
+	DECQ       DX
+	JNZ        block36
 	VZEROUPPER
 	RET
 
@@ -5413,7 +5874,7 @@ TEXT ·quantizeQ4_KAVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block31:
+block38:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -5685,7 +6146,7 @@ block31:
 	ADDQ       $+1024, CX
 	ADDQ       $+1104, AX
 	DECQ       DX
-	JNZ        block31
+	JNZ        block38
 	VZEROUPPER
 	RET
 
@@ -5703,7 +6164,7 @@ TEXT ·multiplyQ4_KAVX2(SB), $1184-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block32:
+block39:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, (BX)
 	VCVTPH2PS  32(AX), Y1
@@ -5806,7 +6267,7 @@ block32:
 	LEAQ       128(BX), R8
 	MOVQ       $+8, R9
 
-chunk33:
+chunk40:
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
 	VMOVUPS      32(AX), Y4
@@ -5899,7 +6360,7 @@ chunk33:
 	ADDQ         $+32, DI
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk33
+	JNZ          chunk40
 	VMOVUPS      (BX), Y3
 	VMOVUPS      32(BX), Y4
 	VCVTDQ2PS    Y1, Y1
@@ -5935,7 +6396,7 @@ chunk33:
 	VMOVUPS      Y2, 32(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block32
+	JNZ          block39
 	VZEROUPPER
 	RET
 
@@ -5943,7 +6404,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block34:
+block41:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, (BX)
 	VCVTPH2PS  32(AX), Y1
@@ -6048,7 +6509,7 @@ block34:
 	LEAQ       128(BX), R8
 	MOVQ       $+8, R9
 
-chunk35:
+chunk42:
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVUPS      32(AX), Y6
@@ -6183,7 +6644,7 @@ chunk35:
 	ADDQ         $+32, DI
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk35
+	JNZ          chunk42
 	VMOVUPS      (BX), Y5
 	VMOVUPS      32(BX), Y6
 	VCVTDQ2PS    Y1, Y1
@@ -6250,12 +6711,12 @@ chunk35:
 	VMOVUPS      Y2, 288(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block34
+	JNZ          block41
 	VZEROUPPER
 	RET
 
 over2:
-block36:
+block43:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, (BX)
 	VCVTPH2PS  32(AX), Y1
@@ -6364,7 +6825,7 @@ block36:
 	LEAQ       128(BX), R8
 	MOVQ       $+8, R9
 
-chunk37:
+chunk44:
 	VMOVUPS      (AX), Y1
 	VPAND        Y0, Y1, Y1
 	VMOVUPS      32(AX), Y2
@@ -6591,7 +7052,7 @@ chunk37:
 	ADDQ         $+32, DI
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk37
+	JNZ          chunk44
 	VMOVUPS      (BX), Y1
 	VMOVUPS      32(BX), Y2
 	VCVTDQ2PS    896(BX), Y3
@@ -6720,7 +7181,7 @@ chunk37:
 	VMOVUPS      Y1, 800(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block36
+	JNZ          block43
 	VZEROUPPER
 	RET
 
@@ -6786,7 +7247,7 @@ TEXT ·expandQ4_KAVX2(SB), $0-24
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block38:
+block45:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -6885,7 +7346,7 @@ block38:
 	ADDQ       $+896, AX
 	MOVQ       $+8, BX
 
-chunk39:
+chunk46:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -6949,9 +7410,9 @@ chunk39:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk39
+	JNZ        chunk46
 	DECQ       DX
-	JNZ        block38
+	JNZ        block45
 	VZEROUPPER
 	RET
 
@@ -6965,7 +7426,7 @@ TEXT ·multiplyExpandedQ4_KAVX2(SB), $1184-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block40:
+block47:
 	LEAQ    (AX), DI
 	ADDQ    $+896, AX
 	VXORPS  Y0, Y0, Y0
@@ -6981,7 +7442,7 @@ block40:
 	LEAQ    128(DI), R9
 	MOVQ    $+8, R10
 
-chunk41:
+chunk48:
 	VMOVUPS      (AX), Y0
 	VMOVUPS      32(AX), Y1
 	VBROADCASTSS (R8), Y2
@@ -7180,7 +7641,7 @@ chunk41:
 	ADDQ         $+32, R8
 	ADDQ         $+64, R9
 	DECQ         R10
-	JNZ          chunk41
+	JNZ          chunk48
 	VMOVUPS      (DI), Y0
 	VMOVUPS      32(DI), Y1
 	VCVTDQ2PS    896(BX), Y2
@@ -7309,7 +7770,96 @@ chunk41:
 	VMOVUPS      Y0, 800(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block40
+	JNZ          block47
+	VZEROUPPER
+	RET
+
+// func putCodesQ5_KAVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ5_KAVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block49:
+	ADDQ $+256, AX
+	MOVQ $+8, SI
+
+chunk50:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
+	VPSLLD     $0x05, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
+	VPSLLD     $0x07, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
+	VPSLLD     $0x01, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
+	VPSLLD     $0x03, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 64(AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y6, 192(AX)
+	VMOVDQU    Y7, 256(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+320, AX
+	DECQ       SI
+	JNZ        chunk50
+	DECQ       DX
+	JNZ        block49
 	VZEROUPPER
 	RET
 
@@ -7321,7 +7871,7 @@ TEXT ·quantizeQ5_KAVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block42:
+block51:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -7593,7 +8143,7 @@ block42:
 	ADDQ       $+1024, CX
 	ADDQ       $+1104, AX
 	DECQ       DX
-	JNZ        block42
+	JNZ        block51
 	VZEROUPPER
 	RET
 
@@ -7611,7 +8161,7 @@ TEXT ·multiplyQ5_KAVX2(SB), $1184-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block43:
+block52:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, (BX)
 	VCVTPH2PS  32(AX), Y1
@@ -7714,7 +8264,7 @@ block43:
 	LEAQ       128(BX), R8
 	MOVQ       $+8, R9
 
-chunk44:
+chunk53:
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
 	VMOVUPS      32(AX), Y4
@@ -7842,7 +8392,7 @@ chunk44:
 	ADDQ         $+32, DI
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk44
+	JNZ          chunk53
 	VMOVUPS      (BX), Y3
 	VMOVUPS      32(BX), Y4
 	VCVTDQ2PS    Y1, Y1
@@ -7878,7 +8428,7 @@ chunk44:
 	VMOVUPS      Y2, 32(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block43
+	JNZ          block52
 	VZEROUPPER
 	RET
 
@@ -7886,7 +8436,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block45:
+block54:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, (BX)
 	VCVTPH2PS  32(AX), Y1
@@ -7991,7 +8541,7 @@ block45:
 	LEAQ       128(BX), R8
 	MOVQ       $+8, R9
 
-chunk46:
+chunk55:
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVUPS      32(AX), Y6
@@ -8163,7 +8713,7 @@ chunk46:
 	ADDQ         $+32, DI
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk46
+	JNZ          chunk55
 	VMOVUPS      (BX), Y5
 	VMOVUPS      32(BX), Y6
 	VCVTDQ2PS    Y1, Y1
@@ -8230,12 +8780,12 @@ chunk46:
 	VMOVUPS      Y2, 288(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block45
+	JNZ          block54
 	VZEROUPPER
 	RET
 
 over2:
-block47:
+block56:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, (BX)
 	VCVTPH2PS  32(AX), Y1
@@ -8344,7 +8894,7 @@ block47:
 	LEAQ       128(BX), R8
 	MOVQ       $+8, R9
 
-chunk48:
+chunk57:
 	VMOVUPS      (AX), Y1
 	VPAND        Y0, Y1, Y1
 	VMOVUPS      32(AX), Y2
@@ -8620,7 +9170,7 @@ chunk48:
 	ADDQ         $+32, DI
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk48
+	JNZ          chunk57
 	VMOVUPS      (BX), Y1
 	VMOVUPS      32(BX), Y2
 	VCVTDQ2PS    896(BX), Y3
@@ -8749,7 +9299,7 @@ chunk48:
 	VMOVUPS      Y1, 800(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block47
+	JNZ          block56
 	VZEROUPPER
 	RET
 
@@ -8761,7 +9311,7 @@ TEXT ·expandQ5_KAVX2(SB), $0-24
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block49:
+block58:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -8860,7 +9410,7 @@ block49:
 	ADDQ       $+896, AX
 	MOVQ       $+8, BX
 
-chunk50:
+chunk59:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -8955,9 +9505,9 @@ chunk50:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk50
+	JNZ        chunk59
 	DECQ       DX
-	JNZ        block49
+	JNZ        block58
 	VZEROUPPER
 	RET
 
@@ -8971,7 +9521,7 @@ TEXT ·multiplyExpandedQ5_KAVX2(SB), $1184-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block51:
+block60:
 	LEAQ    (AX), DI
 	ADDQ    $+896, AX
 	VXORPS  Y0, Y0, Y0
@@ -8987,7 +9537,7 @@ block51:
 	LEAQ    128(DI), R9
 	MOVQ    $+8, R10
 
-chunk52:
+chunk61:
 	VMOVUPS      (AX), Y0
 	VMOVUPS      32(AX), Y1
 	VBROADCASTSS (R8), Y2
@@ -9204,7 +9754,7 @@ chunk52:
 	ADDQ         $+32, R8
 	ADDQ         $+64, R9
 	DECQ         R10
-	JNZ          chunk52
+	JNZ          chunk61
 	VMOVUPS      (DI), Y0
 	VMOVUPS      32(DI), Y1
 	VCVTDQ2PS    896(BX), Y2
@@ -9333,7 +9883,94 @@ chunk52:
 	VMOVUPS      Y0, 800(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block51
+	JNZ          block60
+	VZEROUPPER
+	RET
+
+// func putCodesQ6_KAVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ6_KAVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block62:
+	ADDQ $+288, AX
+	MOVQ $+8, SI
+
+chunk63:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_03030303<>+0(SB), Y8, Y4
+	VPSLLD     $0x06, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y8, Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y1, Y1
+	VPAND      lanes8_30303030<>+0(SB), Y8, Y4
+	VPSLLD     $0x02, Y4, Y4
+	VPOR       Y4, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y4
+	VPSLLD     $0x06, Y4, Y4
+	VPOR       Y4, Y6, Y6
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y0, Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y7, Y7
+	VPAND      lanes8_30303030<>+0(SB), Y0, Y0
+	VPSLLD     $0x02, Y0, Y0
+	VPOR       Y0, Y3, Y3
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 64(AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y6, 192(AX)
+	VMOVDQU    Y7, 256(AX)
+	VMOVDQU    Y3, 320(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+384, AX
+	DECQ       SI
+	JNZ        chunk63
+	DECQ       DX
+	JNZ        block62
 	VZEROUPPER
 	RET
 
@@ -9345,7 +9982,7 @@ TEXT ·quantizeQ6_KAVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block53:
+block64:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -9617,7 +10254,7 @@ block53:
 	ADDQ       $+1024, CX
 	ADDQ       $+1296, AX
 	DECQ       DX
-	JNZ        block53
+	JNZ        block64
 	VZEROUPPER
 	RET
 
@@ -9647,7 +10284,7 @@ TEXT ·multiplyQ6_KAVX2(SB), $1376-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block54:
+block65:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, (BX)
 	VMOVUPS    32(AX), Y1
@@ -9770,7 +10407,7 @@ block54:
 	LEAQ       260(DX), R9
 	MOVQ       $+8, R10
 
-chunk55:
+chunk66:
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
 	VMOVUPS      32(AX), Y4
@@ -9904,7 +10541,7 @@ chunk55:
 	ADDQ         $+128, R8
 	ADDQ         $+8, R9
 	DECQ         R10
-	JNZ          chunk55
+	JNZ          chunk66
 	VMOVUPS      (BX), Y3
 	VMOVUPS      32(BX), Y4
 	VCVTDQ2PS    Y1, Y1
@@ -9918,7 +10555,7 @@ chunk55:
 	VMOVUPS      Y2, 32(CX)
 	ADDQ         $+1296, DX
 	DECQ         SI
-	JNZ          block54
+	JNZ          block65
 	VZEROUPPER
 	RET
 
@@ -9926,7 +10563,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block56:
+block67:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, (BX)
 	VMOVUPS    32(AX), Y1
@@ -10051,7 +10688,7 @@ block56:
 	LEAQ       260(DX), R9
 	MOVQ       $+8, R10
 
-chunk57:
+chunk68:
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVUPS      32(AX), Y6
@@ -10235,7 +10872,7 @@ chunk57:
 	ADDQ         $+128, R8
 	ADDQ         $+8, R9
 	DECQ         R10
-	JNZ          chunk57
+	JNZ          chunk68
 	VMOVUPS      (BX), Y5
 	VMOVUPS      32(BX), Y6
 	VCVTDQ2PS    Y1, Y1
@@ -10258,12 +10895,12 @@ chunk57:
 	VMOVUPS      Y2, 288(CX)
 	ADDQ         $+1296, DX
 	DECQ         SI
-	JNZ          block56
+	JNZ          block67
 	VZEROUPPER
 	RET
 
 over2:
-block58:
+block69:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, (BX)
 	VMOVUPS    32(AX), Y1
@@ -10392,7 +11029,7 @@ block58:
 	LEAQ       260(DX), R9
 	MOVQ       $+8, R10
 
-chunk59:
+chunk70:
 	VMOVUPS      (AX), Y1
 	VPAND        Y0, Y1, Y1
 	VMOVUPS      32(AX), Y2
@@ -10692,7 +11329,7 @@ chunk59:
 	ADDQ         $+128, R8
 	ADDQ         $+8, R9
 	DECQ         R10
-	JNZ          chunk59
+	JNZ          chunk70
 	VMOVUPS      (BX), Y1
 	VMOVUPS      32(BX), Y2
 	VCVTDQ2PS    1088(BX), Y3
@@ -10733,7 +11370,7 @@ chunk59:
 	VMOVUPS      Y1, 800(CX)
 	ADDQ         $+1296, DX
 	DECQ         SI
-	JNZ          block58
+	JNZ          block69
 	VZEROUPPER
 	RET
 
@@ -10769,7 +11406,7 @@ TEXT ·expandQ6_KAVX2(SB), $0-24
 	VMOVUPS lanes8_3f3f3f3f<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block60:
+block71:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VMOVUPS    32(CX), Y1
@@ -10887,7 +11524,7 @@ block60:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk61:
+chunk72:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -10981,9 +11618,9 @@ chunk61:
 	ADDQ       $+384, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk61
+	JNZ        chunk72
 	DECQ       DX
-	JNZ        block60
+	JNZ        block71
 	VZEROUPPER
 	RET
 
@@ -10997,7 +11634,7 @@ TEXT ·multiplyExpandedQ6_KAVX2(SB), $1376-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block62:
+block73:
 	LEAQ    (AX), DI
 	ADDQ    $+1088, AX
 	VXORPS  Y0, Y0, Y0
@@ -11014,7 +11651,7 @@ block62:
 	LEAQ    260(DX), R10
 	MOVQ    $+8, R11
 
-chunk63:
+chunk74:
 	VMOVUPS      (AX), Y0
 	VMOVUPS      32(AX), Y1
 	VBROADCASTSS (R8), Y2
@@ -11256,7 +11893,7 @@ chunk63:
 	ADDQ         $+128, R9
 	ADDQ         $+8, R10
 	DECQ         R11
-	JNZ          chunk63
+	JNZ          chunk74
 	VMOVUPS      (DI), Y0
 	VMOVUPS      32(DI), Y1
 	VCVTDQ2PS    1088(BX), Y2
@@ -11297,6 +11934,6 @@ chunk63:
 	VMOVUPS      Y0, 800(CX)
 	ADDQ         $+1296, DX
 	DECQ         SI
-	JNZ          block62
+	JNZ          block73
 	VZEROUPPER
 	RET

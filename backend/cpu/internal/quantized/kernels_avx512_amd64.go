@@ -2,6 +2,11 @@
 
 package quantized
 
+// putCodesQ8_0AVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ8_0AVX512(panel *byte, codes *byte, blocks int)
+
 // quantizeQ8_0AVX512 quantizes one token of a group.
 //
 //go:noescape
@@ -21,6 +26,11 @@ func expandQ8_0AVX512(dst *byte, panel *byte, blocks int)
 //
 //go:noescape
 func multiplyExpandedQ8_0AVX512(out *float32, panel *byte, group *byte, blocks int)
+
+// putCodesQ4_0AVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ4_0AVX512(panel *byte, codes *byte, blocks int)
 
 // quantizeQ4_0AVX512 quantizes one token of a group.
 //
@@ -42,6 +52,11 @@ func expandQ4_0AVX512(dst *byte, panel *byte, blocks int)
 //go:noescape
 func multiplyExpandedQ4_0AVX512(out *float32, panel *byte, group *byte, blocks int)
 
+// putCodesQ4_1AVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ4_1AVX512(panel *byte, codes *byte, blocks int)
+
 // quantizeQ4_1AVX512 quantizes one token of a group.
 //
 //go:noescape
@@ -61,6 +76,11 @@ func expandQ4_1AVX512(dst *byte, panel *byte, blocks int)
 //
 //go:noescape
 func multiplyExpandedQ4_1AVX512(out *float32, panel *byte, group *byte, blocks int)
+
+// putCodesQ5_0AVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ5_0AVX512(panel *byte, codes *byte, blocks int)
 
 // quantizeQ5_0AVX512 quantizes one token of a group.
 //
@@ -82,6 +102,11 @@ func expandQ5_0AVX512(dst *byte, panel *byte, blocks int)
 //go:noescape
 func multiplyExpandedQ5_0AVX512(out *float32, panel *byte, group *byte, blocks int)
 
+// putCodesQ5_1AVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ5_1AVX512(panel *byte, codes *byte, blocks int)
+
 // quantizeQ5_1AVX512 quantizes one token of a group.
 //
 //go:noescape
@@ -101,6 +126,11 @@ func expandQ5_1AVX512(dst *byte, panel *byte, blocks int)
 //
 //go:noescape
 func multiplyExpandedQ5_1AVX512(out *float32, panel *byte, group *byte, blocks int)
+
+// putCodesQ4_KAVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ4_KAVX512(panel *byte, codes *byte, blocks int)
 
 // quantizeQ4_KAVX512 quantizes one token of a group.
 //
@@ -122,6 +152,11 @@ func expandQ4_KAVX512(dst *byte, panel *byte, blocks int)
 //go:noescape
 func multiplyExpandedQ4_KAVX512(out *float32, panel *byte, group *byte, blocks int)
 
+// putCodesQ5_KAVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ5_KAVX512(panel *byte, codes *byte, blocks int)
+
 // quantizeQ5_KAVX512 quantizes one token of a group.
 //
 //go:noescape
@@ -141,6 +176,11 @@ func expandQ5_KAVX512(dst *byte, panel *byte, blocks int)
 //
 //go:noescape
 func multiplyExpandedQ5_KAVX512(out *float32, panel *byte, group *byte, blocks int)
+
+// putCodesQ6_KAVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ6_KAVX512(panel *byte, codes *byte, blocks int)
 
 // quantizeQ6_KAVX512 quantizes one token of a group.
 //

@@ -2,6 +2,72 @@
 
 #include "textflag.h"
 
+// func putCodesQ8_0AVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ8_0AVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block1:
+	ADDQ       $+64, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 128(AX)
+	VMOVDQU    Y2, 256(AX)
+	VMOVDQU    Y6, 384(AX)
+	VMOVDQU    Y7, 512(AX)
+	VMOVDQU    Y3, 640(AX)
+	VMOVDQU    Y8, 768(AX)
+	VMOVDQU    Y0, 896(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+1024, AX
+	DECQ       DX
+	JNZ        block1
+	VZEROUPPER
+	RET
+
 // func quantizeQ8_0AVX512(dst *byte, x *float32, blocks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ8_0AVX512(SB), $0-24
@@ -10,7 +76,7 @@ TEXT ·quantizeQ8_0AVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block1:
+block2:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -58,7 +124,7 @@ block1:
 	ADDQ       $+128, CX
 	ADDQ       $+320, AX
 	DECQ       DX
-	JNZ        block1
+	JNZ        block2
 	VZEROUPPER
 	RET
 
@@ -111,7 +177,7 @@ TEXT ·multiplyQ8_0AVX512(SB), $1216-40
 	CMPQ DI, $+1
 	JA   over1
 
-block2:
+block3:
 	VCVTPH2PS    (AX), Z0
 	VMOVUPS      Z0, (BX)
 	VCVTPH2PS    32(AX), Z0
@@ -191,7 +257,7 @@ block2:
 	VMOVUPS      Z0, 64(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block2
+	JNZ          block3
 	VZEROUPPER
 	RET
 
@@ -199,7 +265,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block3:
+block4:
 	VCVTPH2PS    (AX), Z0
 	VMOVUPS      Z0, (BX)
 	VCVTPH2PS    32(AX), Z0
@@ -315,7 +381,7 @@ block3:
 	VMOVUPS      Z0, 320(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block3
+	JNZ          block4
 	VZEROUPPER
 	RET
 
@@ -323,7 +389,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block4:
+block5:
 	VCVTPH2PS    (AX), Z0
 	VMOVUPS      Z0, (BX)
 	VCVTPH2PS    32(AX), Z0
@@ -511,12 +577,12 @@ block4:
 	VMOVUPS      Z0, 832(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block4
+	JNZ          block5
 	VZEROUPPER
 	RET
 
 over4:
-block5:
+block6:
 	VCVTPH2PS    (AX), Z0
 	VMOVUPS      Z0, (BX)
 	VCVTPH2PS    32(AX), Z0
@@ -848,7 +914,7 @@ block5:
 	VMOVUPS      Z0, 1856(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block5
+	JNZ          block6
 	VZEROUPPER
 	RET
 
@@ -859,7 +925,7 @@ TEXT ·expandQ8_0AVX512(SB), $0-24
 	MOVQ panel+8(FP), CX
 	MOVQ blocks+16(FP), DX
 
-block6:
+block7:
 	VCVTPH2PS  (CX), Z0
 	VMOVUPS    Z0, (AX)
 	VCVTPH2PS  32(CX), Z0
@@ -918,7 +984,7 @@ block6:
 	ADDQ       $+1024, CX
 	ADDQ       $+1024, AX
 	DECQ       DX
-	JNZ        block6
+	JNZ        block7
 	VZEROUPPER
 	RET
 
@@ -932,7 +998,7 @@ TEXT ·multiplyExpandedQ8_0AVX512(SB), $1216-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), BX
 
-block7:
+block8:
 	LEAQ         (AX), SI
 	ADDQ         $+128, AX
 	VMOVUPS      (AX), Z0
@@ -1244,9 +1310,89 @@ block7:
 	VMOVUPS      Z0, 1856(CX)
 	ADDQ         $+320, DX
 	DECQ         BX
-	JNZ          block7
+	JNZ          block8
 	VZEROUPPER
 	RET
+
+// func putCodesQ4_0AVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ4_0AVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block9:
+	ADDQ       $+64, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y7, Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y6, Y6
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 128(AX)
+	VMOVDQU    Y2, 256(AX)
+	VMOVDQU    Y6, 384(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+512, AX
+	DECQ       DX
+	JNZ        block9
+	VZEROUPPER
+	RET
+
+DATA lanes8_0f0f0f0f<>+0(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA lanes8_0f0f0f0f<>+8(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA lanes8_0f0f0f0f<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA lanes8_0f0f0f0f<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
+GLOBL lanes8_0f0f0f0f<>(SB), RODATA|NOPTR, $32
 
 // func quantizeQ4_0AVX512(dst *byte, x *float32, blocks int)
 // Requires: AVX, AVX2
@@ -1256,7 +1402,7 @@ TEXT ·quantizeQ4_0AVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block8:
+block10:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -1304,7 +1450,7 @@ block8:
 	ADDQ       $+128, CX
 	ADDQ       $+320, AX
 	DECQ       DX
-	JNZ        block8
+	JNZ        block10
 	VZEROUPPER
 	RET
 
@@ -1328,7 +1474,7 @@ TEXT ·multiplyQ4_0AVX512(SB), $1216-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block9:
+block11:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    32(AX), Z1
@@ -1424,7 +1570,7 @@ block9:
 	VMOVUPS      Z1, 64(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block9
+	JNZ          block11
 	VZEROUPPER
 	RET
 
@@ -1432,7 +1578,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block10:
+block12:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    32(AX), Z1
@@ -1564,7 +1710,7 @@ block10:
 	VMOVUPS      Z1, 320(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block10
+	JNZ          block12
 	VZEROUPPER
 	RET
 
@@ -1572,7 +1718,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block11:
+block13:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    32(AX), Z1
@@ -1776,12 +1922,12 @@ block11:
 	VMOVUPS      Z1, 832(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block11
+	JNZ          block13
 	VZEROUPPER
 	RET
 
 over4:
-block12:
+block14:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    32(AX), Z1
@@ -2129,7 +2275,7 @@ block12:
 	VMOVUPS      Z1, 1856(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block12
+	JNZ          block14
 	VZEROUPPER
 	RET
 
@@ -2151,7 +2297,7 @@ TEXT ·expandQ4_0AVX512(SB), $0-24
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ    blocks+16(FP), DX
 
-block13:
+block15:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  32(CX), Z1
@@ -2226,7 +2372,7 @@ block13:
 	ADDQ       $+512, CX
 	ADDQ       $+1024, AX
 	DECQ       DX
-	JNZ        block13
+	JNZ        block15
 	VZEROUPPER
 	RET
 
@@ -2240,7 +2386,7 @@ TEXT ·multiplyExpandedQ4_0AVX512(SB), $1216-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), BX
 
-block14:
+block16:
 	LEAQ         (AX), SI
 	ADDQ         $+128, AX
 	VMOVUPS      (AX), Z0
@@ -2552,7 +2698,81 @@ block14:
 	VMOVUPS      Z0, 1856(CX)
 	ADDQ         $+320, DX
 	DECQ         BX
-	JNZ          block14
+	JNZ          block16
+	VZEROUPPER
+	RET
+
+// func putCodesQ4_1AVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ4_1AVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block17:
+	ADDQ       $+128, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y7, Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y6, Y6
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 128(AX)
+	VMOVDQU    Y2, 256(AX)
+	VMOVDQU    Y6, 384(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+512, AX
+	DECQ       DX
+	JNZ        block17
 	VZEROUPPER
 	RET
 
@@ -2564,7 +2784,7 @@ TEXT ·quantizeQ4_1AVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block15:
+block18:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -2613,7 +2833,7 @@ block15:
 	ADDQ       $+128, CX
 	ADDQ       $+320, AX
 	DECQ       DX
-	JNZ        block15
+	JNZ        block18
 	VZEROUPPER
 	RET
 
@@ -2637,7 +2857,7 @@ TEXT ·multiplyQ4_1AVX512(SB), $1344-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block16:
+block19:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    64(AX), Z1
@@ -2740,7 +2960,7 @@ block16:
 	VMOVUPS      Z1, 64(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block16
+	JNZ          block19
 	VZEROUPPER
 	RET
 
@@ -2748,7 +2968,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block17:
+block20:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    64(AX), Z1
@@ -2889,7 +3109,7 @@ block17:
 	VMOVUPS      Z1, 320(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block17
+	JNZ          block20
 	VZEROUPPER
 	RET
 
@@ -2897,7 +3117,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block18:
+block21:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    64(AX), Z1
@@ -3114,12 +3334,12 @@ block18:
 	VMOVUPS      Z1, 832(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block18
+	JNZ          block21
 	VZEROUPPER
 	RET
 
 over4:
-block19:
+block22:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    64(AX), Z1
@@ -3488,7 +3708,7 @@ block19:
 	VMOVUPS      Z1, 1856(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block19
+	JNZ          block22
 	VZEROUPPER
 	RET
 
@@ -3500,7 +3720,7 @@ TEXT ·expandQ4_1AVX512(SB), $0-24
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ    blocks+16(FP), DX
 
-block20:
+block23:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  64(CX), Z1
@@ -3580,7 +3800,7 @@ block20:
 	ADDQ       $+512, CX
 	ADDQ       $+1024, AX
 	DECQ       DX
-	JNZ        block20
+	JNZ        block23
 	VZEROUPPER
 	RET
 
@@ -3594,7 +3814,7 @@ TEXT ·multiplyExpandedQ4_1AVX512(SB), $1344-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), BX
 
-block21:
+block24:
 	LEAQ         (AX), SI
 	ADDQ         $+256, AX
 	VMOVUPS      (AX), Z0
@@ -3922,9 +4142,129 @@ block21:
 	VMOVUPS      Z0, 1856(CX)
 	ADDQ         $+320, DX
 	DECQ         BX
-	JNZ          block21
+	JNZ          block24
 	VZEROUPPER
 	RET
+
+// func putCodesQ5_0AVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ5_0AVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block25:
+	ADDQ       $+64, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
+	VPSLLD     $0x05, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
+	VPSLLD     $0x07, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
+	VPSLLD     $0x01, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
+	VPSLLD     $0x03, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 128(AX)
+	VMOVDQU    Y2, 256(AX)
+	VMOVDQU    Y6, 384(AX)
+	VMOVDQU    Y7, 512(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+640, AX
+	DECQ       DX
+	JNZ        block25
+	VZEROUPPER
+	RET
+
+DATA lanes8_07070707<>+0(SB)/8, $0x0707070707070707
+DATA lanes8_07070707<>+8(SB)/8, $0x0707070707070707
+DATA lanes8_07070707<>+16(SB)/8, $0x0707070707070707
+DATA lanes8_07070707<>+24(SB)/8, $0x0707070707070707
+GLOBL lanes8_07070707<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_18181818<>+0(SB)/8, $0x1818181818181818
+DATA lanes8_18181818<>+8(SB)/8, $0x1818181818181818
+DATA lanes8_18181818<>+16(SB)/8, $0x1818181818181818
+DATA lanes8_18181818<>+24(SB)/8, $0x1818181818181818
+GLOBL lanes8_18181818<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_0e0e0e0e<>+0(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA lanes8_0e0e0e0e<>+8(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA lanes8_0e0e0e0e<>+16(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA lanes8_0e0e0e0e<>+24(SB)/8, $0x0e0e0e0e0e0e0e0e
+GLOBL lanes8_0e0e0e0e<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_10101010<>+0(SB)/8, $0x1010101010101010
+DATA lanes8_10101010<>+8(SB)/8, $0x1010101010101010
+DATA lanes8_10101010<>+16(SB)/8, $0x1010101010101010
+DATA lanes8_10101010<>+24(SB)/8, $0x1010101010101010
+GLOBL lanes8_10101010<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_03030303<>+0(SB)/8, $0x0303030303030303
+DATA lanes8_03030303<>+8(SB)/8, $0x0303030303030303
+DATA lanes8_03030303<>+16(SB)/8, $0x0303030303030303
+DATA lanes8_03030303<>+24(SB)/8, $0x0303030303030303
+GLOBL lanes8_03030303<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_1c1c1c1c<>+0(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA lanes8_1c1c1c1c<>+8(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA lanes8_1c1c1c1c<>+16(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA lanes8_1c1c1c1c<>+24(SB)/8, $0x1c1c1c1c1c1c1c1c
+GLOBL lanes8_1c1c1c1c<>(SB), RODATA|NOPTR, $32
 
 // func quantizeQ5_0AVX512(dst *byte, x *float32, blocks int)
 // Requires: AVX, AVX2
@@ -3934,7 +4274,7 @@ TEXT ·quantizeQ5_0AVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block22:
+block26:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -3982,7 +4322,7 @@ block22:
 	ADDQ       $+128, CX
 	ADDQ       $+320, AX
 	DECQ       DX
-	JNZ        block22
+	JNZ        block26
 	VZEROUPPER
 	RET
 
@@ -4006,7 +4346,7 @@ TEXT ·multiplyQ5_0AVX512(SB), $1216-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block23:
+block27:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    32(AX), Z1
@@ -4134,7 +4474,7 @@ block23:
 	VMOVUPS      Z1, 64(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block23
+	JNZ          block27
 	VZEROUPPER
 	RET
 
@@ -4142,7 +4482,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block24:
+block28:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    32(AX), Z1
@@ -4306,7 +4646,7 @@ block24:
 	VMOVUPS      Z1, 320(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block24
+	JNZ          block28
 	VZEROUPPER
 	RET
 
@@ -4314,7 +4654,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block25:
+block29:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    32(AX), Z1
@@ -4550,12 +4890,12 @@ block25:
 	VMOVUPS      Z1, 832(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block25
+	JNZ          block29
 	VZEROUPPER
 	RET
 
 over4:
-block26:
+block30:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    32(AX), Z1
@@ -4935,7 +5275,7 @@ block26:
 	VMOVUPS      Z1, 1856(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block26
+	JNZ          block30
 	VZEROUPPER
 	RET
 
@@ -5027,7 +5367,7 @@ TEXT ·expandQ5_0AVX512(SB), $0-24
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
 	MOVQ    blocks+16(FP), DX
 
-block27:
+block31:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  32(CX), Z1
@@ -5134,7 +5474,7 @@ block27:
 	ADDQ       $+640, CX
 	ADDQ       $+1024, AX
 	DECQ       DX
-	JNZ        block27
+	JNZ        block31
 	VZEROUPPER
 	RET
 
@@ -5148,7 +5488,7 @@ TEXT ·multiplyExpandedQ5_0AVX512(SB), $1216-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), BX
 
-block28:
+block32:
 	LEAQ         (AX), SI
 	ADDQ         $+128, AX
 	VMOVUPS      (AX), Z0
@@ -5460,7 +5800,91 @@ block28:
 	VMOVUPS      Z0, 1856(CX)
 	ADDQ         $+320, DX
 	DECQ         BX
-	JNZ          block28
+	JNZ          block32
+	VZEROUPPER
+	RET
+
+// func putCodesQ5_1AVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ5_1AVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block33:
+	ADDQ       $+128, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
+	VPSLLD     $0x05, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
+	VPSLLD     $0x07, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
+	VPSLLD     $0x01, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
+	VPSLLD     $0x03, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 128(AX)
+	VMOVDQU    Y2, 256(AX)
+	VMOVDQU    Y6, 384(AX)
+	VMOVDQU    Y7, 512(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+640, AX
+	DECQ       DX
+	JNZ        block33
 	VZEROUPPER
 	RET
 
@@ -5472,7 +5896,7 @@ TEXT ·quantizeQ5_1AVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block29:
+block34:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -5521,7 +5945,7 @@ block29:
 	ADDQ       $+128, CX
 	ADDQ       $+320, AX
 	DECQ       DX
-	JNZ        block29
+	JNZ        block34
 	VZEROUPPER
 	RET
 
@@ -5539,7 +5963,7 @@ TEXT ·multiplyQ5_1AVX512(SB), $1344-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block30:
+block35:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    64(AX), Z1
@@ -5674,7 +6098,7 @@ block30:
 	VMOVUPS      Z1, 64(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block30
+	JNZ          block35
 	VZEROUPPER
 	RET
 
@@ -5682,7 +6106,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block31:
+block36:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    64(AX), Z1
@@ -5855,7 +6279,7 @@ block31:
 	VMOVUPS      Z1, 320(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block31
+	JNZ          block36
 	VZEROUPPER
 	RET
 
@@ -5863,7 +6287,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block32:
+block37:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    64(AX), Z1
@@ -6112,12 +6536,12 @@ block32:
 	VMOVUPS      Z1, 832(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block32
+	JNZ          block37
 	VZEROUPPER
 	RET
 
 over4:
-block33:
+block38:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, (BX)
 	VCVTPH2PS    64(AX), Z1
@@ -6518,7 +6942,7 @@ block33:
 	VMOVUPS      Z1, 1856(CX)
 	ADDQ         $+320, DX
 	DECQ         SI
-	JNZ          block33
+	JNZ          block38
 	VZEROUPPER
 	RET
 
@@ -6530,7 +6954,7 @@ TEXT ·expandQ5_1AVX512(SB), $0-24
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
 	MOVQ    blocks+16(FP), DX
 
-block34:
+block39:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  64(CX), Z1
@@ -6642,7 +7066,7 @@ block34:
 	ADDQ       $+640, CX
 	ADDQ       $+1024, AX
 	DECQ       DX
-	JNZ        block34
+	JNZ        block39
 	VZEROUPPER
 	RET
 
@@ -6656,7 +7080,7 @@ TEXT ·multiplyExpandedQ5_1AVX512(SB), $1344-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), BX
 
-block35:
+block40:
 	LEAQ         (AX), SI
 	ADDQ         $+256, AX
 	VMOVUPS      (AX), Z0
@@ -6984,7 +7408,86 @@ block35:
 	VMOVUPS      Z0, 1856(CX)
 	ADDQ         $+320, DX
 	DECQ         BX
-	JNZ          block35
+	JNZ          block40
+	VZEROUPPER
+	RET
+
+// func putCodesQ4_KAVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ4_KAVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block41:
+	ADDQ $+512, AX
+	MOVQ $+8, SI
+
+chunk42:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y7, Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y6, Y6
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 128(AX)
+	VMOVDQU    Y2, 256(AX)
+	VMOVDQU    Y6, 384(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+512, AX
+	DECQ       SI
+	JNZ        chunk42
+	DECQ       DX
+	JNZ        block41
 	VZEROUPPER
 	RET
 
@@ -6996,7 +7499,7 @@ TEXT ·quantizeQ4_KAVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block36:
+block43:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -7268,7 +7771,7 @@ block36:
 	ADDQ       $+1024, CX
 	ADDQ       $+2208, AX
 	DECQ       DX
-	JNZ        block36
+	JNZ        block43
 	VZEROUPPER
 	RET
 
@@ -7286,7 +7789,7 @@ TEXT ·multiplyQ4_KAVX512(SB), $2880-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block37:
+block44:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, (BX)
 	VCVTPH2PS  64(AX), Z1
@@ -7425,7 +7928,7 @@ block37:
 	LEAQ       256(BX), R8
 	MOVQ       $+8, R9
 
-chunk38:
+chunk45:
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
 	VMOVUPS      64(AX), Z4
@@ -7510,7 +8013,7 @@ chunk38:
 	ADDQ         $+32, DI
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk38
+	JNZ          chunk45
 	VMOVUPS      (BX), Z3
 	VMOVUPS      64(BX), Z4
 	VMULPS       Z1, Z3, Z1
@@ -7538,7 +8041,7 @@ chunk38:
 	VMOVUPS      Z2, 64(CX)
 	ADDQ         $+2208, DX
 	DECQ         SI
-	JNZ          block37
+	JNZ          block44
 	VZEROUPPER
 	RET
 
@@ -7546,7 +8049,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block39:
+block46:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, (BX)
 	VCVTPH2PS  64(AX), Z1
@@ -7687,7 +8190,7 @@ block39:
 	LEAQ       256(BX), R8
 	MOVQ       $+8, R9
 
-chunk40:
+chunk47:
 	VMOVUPS      (AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VMOVUPS      64(AX), Z6
@@ -7802,7 +8305,7 @@ chunk40:
 	ADDQ         $+32, DI
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk40
+	JNZ          chunk47
 	VMOVUPS      (BX), Z5
 	VMOVUPS      64(BX), Z6
 	VMULPS       Z1, Z5, Z1
@@ -7853,7 +8356,7 @@ chunk40:
 	VMOVUPS      Z2, 320(CX)
 	ADDQ         $+2208, DX
 	DECQ         SI
-	JNZ          block39
+	JNZ          block46
 	VZEROUPPER
 	RET
 
@@ -7861,7 +8364,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block41:
+block48:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, (BX)
 	VCVTPH2PS  64(AX), Z1
@@ -8006,7 +8509,7 @@ block41:
 	LEAQ       256(BX), R8
 	MOVQ       $+8, R9
 
-chunk42:
+chunk49:
 	VMOVUPS      (AX), Z9
 	VPANDD       Z0, Z9, Z9
 	VMOVUPS      64(AX), Z10
@@ -8181,7 +8684,7 @@ chunk42:
 	ADDQ         $+32, DI
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk42
+	JNZ          chunk49
 	VMOVUPS      (BX), Z9
 	VMOVUPS      64(BX), Z10
 	VMULPS       Z1, Z9, Z1
@@ -8278,12 +8781,12 @@ chunk42:
 	VMOVUPS      Z2, 832(CX)
 	ADDQ         $+2208, DX
 	DECQ         SI
-	JNZ          block41
+	JNZ          block48
 	VZEROUPPER
 	RET
 
 over4:
-block43:
+block50:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, (BX)
 	VCVTPH2PS  64(AX), Z1
@@ -8436,7 +8939,7 @@ block43:
 	LEAQ       256(BX), R8
 	MOVQ       $+8, R9
 
-chunk44:
+chunk51:
 	VMOVUPS      (AX), Z1
 	VPANDD       Z0, Z1, Z1
 	VMOVUPS      64(AX), Z2
@@ -8747,7 +9250,7 @@ chunk44:
 	ADDQ         $+32, DI
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk44
+	JNZ          chunk51
 	VMOVUPS      (BX), Z1
 	VMOVUPS      64(BX), Z2
 	VMULPS       1792(BX), Z1, Z3
@@ -8936,7 +9439,7 @@ chunk44:
 	VMOVUPS      Z2, 1856(CX)
 	ADDQ         $+2208, DX
 	DECQ         SI
-	JNZ          block43
+	JNZ          block50
 	VZEROUPPER
 	RET
 
@@ -9038,7 +9541,7 @@ TEXT ·expandQ4_KAVX512(SB), $0-24
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ    blocks+16(FP), DX
 
-block45:
+block52:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  64(CX), Z1
@@ -9173,7 +9676,7 @@ block45:
 	ADDQ       $+1792, AX
 	MOVQ       $+8, BX
 
-chunk46:
+chunk53:
 	VMOVUPS    (CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, (AX)
@@ -9241,9 +9744,9 @@ chunk46:
 	ADDQ       $+512, CX
 	ADDQ       $+1024, AX
 	DECQ       BX
-	JNZ        chunk46
+	JNZ        chunk53
 	DECQ       DX
-	JNZ        block45
+	JNZ        block52
 	VZEROUPPER
 	RET
 
@@ -9257,7 +9760,7 @@ TEXT ·multiplyExpandedQ4_KAVX512(SB), $2880-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), SI
 
-block47:
+block54:
 	LEAQ    (AX), DI
 	ADDQ    $+1792, AX
 	VXORPS  Z0, Z0, Z0
@@ -9281,7 +9784,7 @@ block47:
 	LEAQ    256(DI), R9
 	MOVQ    $+8, R10
 
-chunk48:
+chunk55:
 	VMOVUPS      (AX), Z0
 	VMOVUPS      64(AX), Z1
 	VBROADCASTSS (R8), Z2
@@ -9560,7 +10063,7 @@ chunk48:
 	ADDQ         $+32, R8
 	ADDQ         $+128, R9
 	DECQ         R10
-	JNZ          chunk48
+	JNZ          chunk55
 	VMOVUPS      (DI), Z0
 	VMOVUPS      64(DI), Z1
 	VMULPS       1792(BX), Z0, Z2
@@ -9749,7 +10252,96 @@ chunk48:
 	VMOVUPS      Z1, 1856(CX)
 	ADDQ         $+2208, DX
 	DECQ         SI
-	JNZ          block47
+	JNZ          block54
+	VZEROUPPER
+	RET
+
+// func putCodesQ5_KAVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ5_KAVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block56:
+	ADDQ $+512, AX
+	MOVQ $+8, SI
+
+chunk57:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
+	VPSLLD     $0x05, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
+	VPSLLD     $0x07, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
+	VPSLLD     $0x01, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
+	VPSLLD     $0x03, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 128(AX)
+	VMOVDQU    Y2, 256(AX)
+	VMOVDQU    Y6, 384(AX)
+	VMOVDQU    Y7, 512(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+640, AX
+	DECQ       SI
+	JNZ        chunk57
+	DECQ       DX
+	JNZ        block56
 	VZEROUPPER
 	RET
 
@@ -9761,7 +10353,7 @@ TEXT ·quantizeQ5_KAVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block49:
+block58:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -10033,7 +10625,7 @@ block49:
 	ADDQ       $+1024, CX
 	ADDQ       $+2208, AX
 	DECQ       DX
-	JNZ        block49
+	JNZ        block58
 	VZEROUPPER
 	RET
 
@@ -10051,7 +10643,7 @@ TEXT ·multiplyQ5_KAVX512(SB), $2880-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block50:
+block59:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, (BX)
 	VCVTPH2PS  64(AX), Z1
@@ -10190,7 +10782,7 @@ block50:
 	LEAQ       256(BX), R8
 	MOVQ       $+8, R9
 
-chunk51:
+chunk60:
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
 	VMOVUPS      64(AX), Z4
@@ -10307,7 +10899,7 @@ chunk51:
 	ADDQ         $+32, DI
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk51
+	JNZ          chunk60
 	VMOVUPS      (BX), Z3
 	VMOVUPS      64(BX), Z4
 	VMULPS       Z1, Z3, Z1
@@ -10335,7 +10927,7 @@ chunk51:
 	VMOVUPS      Z2, 64(CX)
 	ADDQ         $+2208, DX
 	DECQ         SI
-	JNZ          block50
+	JNZ          block59
 	VZEROUPPER
 	RET
 
@@ -10343,7 +10935,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block52:
+block61:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, (BX)
 	VCVTPH2PS  64(AX), Z1
@@ -10484,7 +11076,7 @@ block52:
 	LEAQ       256(BX), R8
 	MOVQ       $+8, R9
 
-chunk53:
+chunk62:
 	VMOVUPS      (AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VMOVUPS      64(AX), Z6
@@ -10631,7 +11223,7 @@ chunk53:
 	ADDQ         $+32, DI
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk53
+	JNZ          chunk62
 	VMOVUPS      (BX), Z5
 	VMOVUPS      64(BX), Z6
 	VMULPS       Z1, Z5, Z1
@@ -10682,7 +11274,7 @@ chunk53:
 	VMOVUPS      Z2, 320(CX)
 	ADDQ         $+2208, DX
 	DECQ         SI
-	JNZ          block52
+	JNZ          block61
 	VZEROUPPER
 	RET
 
@@ -10690,7 +11282,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block54:
+block63:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, (BX)
 	VCVTPH2PS  64(AX), Z1
@@ -10835,7 +11427,7 @@ block54:
 	LEAQ       256(BX), R8
 	MOVQ       $+8, R9
 
-chunk55:
+chunk64:
 	VMOVUPS      (AX), Z9
 	VPANDD       Z0, Z9, Z9
 	VMOVUPS      64(AX), Z10
@@ -11042,7 +11634,7 @@ chunk55:
 	ADDQ         $+32, DI
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk55
+	JNZ          chunk64
 	VMOVUPS      (BX), Z9
 	VMOVUPS      64(BX), Z10
 	VMULPS       Z1, Z9, Z1
@@ -11139,12 +11731,12 @@ chunk55:
 	VMOVUPS      Z2, 832(CX)
 	ADDQ         $+2208, DX
 	DECQ         SI
-	JNZ          block54
+	JNZ          block63
 	VZEROUPPER
 	RET
 
 over4:
-block56:
+block65:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, (BX)
 	VCVTPH2PS  64(AX), Z1
@@ -11297,7 +11889,7 @@ block56:
 	LEAQ       256(BX), R8
 	MOVQ       $+8, R9
 
-chunk57:
+chunk66:
 	VMOVUPS      (AX), Z1
 	VPANDD       Z0, Z1, Z1
 	VMOVUPS      64(AX), Z2
@@ -11640,7 +12232,7 @@ chunk57:
 	ADDQ         $+32, DI
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk57
+	JNZ          chunk66
 	VMOVUPS      (BX), Z1
 	VMOVUPS      64(BX), Z2
 	VMULPS       1792(BX), Z1, Z3
@@ -11829,7 +12421,7 @@ chunk57:
 	VMOVUPS      Z2, 1856(CX)
 	ADDQ         $+2208, DX
 	DECQ         SI
-	JNZ          block56
+	JNZ          block65
 	VZEROUPPER
 	RET
 
@@ -11841,7 +12433,7 @@ TEXT ·expandQ5_KAVX512(SB), $0-24
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
 	MOVQ    blocks+16(FP), DX
 
-block58:
+block67:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  64(CX), Z1
@@ -11976,7 +12568,7 @@ block58:
 	ADDQ       $+1792, AX
 	MOVQ       $+8, BX
 
-chunk59:
+chunk68:
 	VMOVUPS    (CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, (AX)
@@ -12076,9 +12668,9 @@ chunk59:
 	ADDQ       $+640, CX
 	ADDQ       $+1024, AX
 	DECQ       BX
-	JNZ        chunk59
+	JNZ        chunk68
 	DECQ       DX
-	JNZ        block58
+	JNZ        block67
 	VZEROUPPER
 	RET
 
@@ -12092,7 +12684,7 @@ TEXT ·multiplyExpandedQ5_KAVX512(SB), $2880-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), SI
 
-block60:
+block69:
 	LEAQ    (AX), DI
 	ADDQ    $+1792, AX
 	VXORPS  Z0, Z0, Z0
@@ -12116,7 +12708,7 @@ block60:
 	LEAQ    256(DI), R9
 	MOVQ    $+8, R10
 
-chunk61:
+chunk70:
 	VMOVUPS      (AX), Z0
 	VMOVUPS      64(AX), Z1
 	VBROADCASTSS (R8), Z2
@@ -12395,7 +12987,7 @@ chunk61:
 	ADDQ         $+32, R8
 	ADDQ         $+128, R9
 	DECQ         R10
-	JNZ          chunk61
+	JNZ          chunk70
 	VMOVUPS      (DI), Z0
 	VMOVUPS      64(DI), Z1
 	VMULPS       1792(BX), Z0, Z2
@@ -12584,9 +13176,108 @@ chunk61:
 	VMOVUPS      Z1, 1856(CX)
 	ADDQ         $+2208, DX
 	DECQ         SI
-	JNZ          block60
+	JNZ          block69
 	VZEROUPPER
 	RET
+
+// func putCodesQ6_KAVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ6_KAVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block71:
+	ADDQ $+576, AX
+	MOVQ $+8, SI
+
+chunk72:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_03030303<>+0(SB), Y8, Y4
+	VPSLLD     $0x06, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y8, Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y1, Y1
+	VPAND      lanes8_30303030<>+0(SB), Y8, Y4
+	VPSLLD     $0x02, Y4, Y4
+	VPOR       Y4, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y4
+	VPSLLD     $0x06, Y4, Y4
+	VPOR       Y4, Y6, Y6
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y0, Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y7, Y7
+	VPAND      lanes8_30303030<>+0(SB), Y0, Y0
+	VPSLLD     $0x02, Y0, Y0
+	VPOR       Y0, Y3, Y3
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 128(AX)
+	VMOVDQU    Y2, 256(AX)
+	VMOVDQU    Y6, 384(AX)
+	VMOVDQU    Y7, 512(AX)
+	VMOVDQU    Y3, 640(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+768, AX
+	DECQ       SI
+	JNZ        chunk72
+	DECQ       DX
+	JNZ        block71
+	VZEROUPPER
+	RET
+
+DATA lanes8_0c0c0c0c<>+0(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA lanes8_0c0c0c0c<>+8(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA lanes8_0c0c0c0c<>+16(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA lanes8_0c0c0c0c<>+24(SB)/8, $0x0c0c0c0c0c0c0c0c
+GLOBL lanes8_0c0c0c0c<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_30303030<>+0(SB)/8, $0x3030303030303030
+DATA lanes8_30303030<>+8(SB)/8, $0x3030303030303030
+DATA lanes8_30303030<>+16(SB)/8, $0x3030303030303030
+DATA lanes8_30303030<>+24(SB)/8, $0x3030303030303030
+GLOBL lanes8_30303030<>(SB), RODATA|NOPTR, $32
 
 // func quantizeQ6_KAVX512(dst *byte, x *float32, blocks int)
 // Requires: AVX, AVX2
@@ -12596,7 +13287,7 @@ TEXT ·quantizeQ6_KAVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block62:
+block73:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -12868,7 +13559,7 @@ block62:
 	ADDQ       $+1024, CX
 	ADDQ       $+2592, AX
 	DECQ       DX
-	JNZ        block62
+	JNZ        block73
 	VZEROUPPER
 	RET
 
@@ -12898,7 +13589,7 @@ TEXT ·multiplyQ6_KAVX512(SB), $3264-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block63:
+block74:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, (BX)
 	VMOVUPS    64(AX), Z1
@@ -13057,7 +13748,7 @@ block63:
 	LEAQ       260(DX), R9
 	MOVQ       $+8, R10
 
-chunk64:
+chunk75:
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
 	VMOVUPS      64(AX), Z4
@@ -13185,7 +13876,7 @@ chunk64:
 	ADDQ         $+256, R8
 	ADDQ         $+8, R9
 	DECQ         R10
-	JNZ          chunk64
+	JNZ          chunk75
 	VMOVUPS      (BX), Z3
 	VMOVUPS      64(BX), Z4
 	VMULPS       Z1, Z3, Z1
@@ -13197,7 +13888,7 @@ chunk64:
 	VMOVUPS      Z2, 64(CX)
 	ADDQ         $+2592, DX
 	DECQ         SI
-	JNZ          block63
+	JNZ          block74
 	VZEROUPPER
 	RET
 
@@ -13205,7 +13896,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block65:
+block76:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, (BX)
 	VMOVUPS    64(AX), Z1
@@ -13366,7 +14057,7 @@ block65:
 	LEAQ       260(DX), R9
 	MOVQ       $+8, R10
 
-chunk66:
+chunk77:
 	VMOVUPS      (AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VMOVUPS      64(AX), Z6
@@ -13532,7 +14223,7 @@ chunk66:
 	ADDQ         $+256, R8
 	ADDQ         $+8, R9
 	DECQ         R10
-	JNZ          chunk66
+	JNZ          chunk77
 	VMOVUPS      (BX), Z5
 	VMOVUPS      64(BX), Z6
 	VMULPS       Z1, Z5, Z1
@@ -13551,7 +14242,7 @@ chunk66:
 	VMOVUPS      Z2, 320(CX)
 	ADDQ         $+2592, DX
 	DECQ         SI
-	JNZ          block65
+	JNZ          block76
 	VZEROUPPER
 	RET
 
@@ -13559,7 +14250,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block67:
+block78:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, (BX)
 	VMOVUPS    64(AX), Z1
@@ -13724,7 +14415,7 @@ block67:
 	LEAQ       260(DX), R9
 	MOVQ       $+8, R10
 
-chunk68:
+chunk79:
 	VMOVUPS      (AX), Z9
 	VPANDD       Z0, Z9, Z9
 	VMOVUPS      64(AX), Z10
@@ -13966,7 +14657,7 @@ chunk68:
 	ADDQ         $+256, R8
 	ADDQ         $+8, R9
 	DECQ         R10
-	JNZ          chunk68
+	JNZ          chunk79
 	VMOVUPS      (BX), Z9
 	VMOVUPS      64(BX), Z10
 	VMULPS       Z1, Z9, Z1
@@ -13999,12 +14690,12 @@ chunk68:
 	VMOVUPS      Z2, 832(CX)
 	ADDQ         $+2592, DX
 	DECQ         SI
-	JNZ          block67
+	JNZ          block78
 	VZEROUPPER
 	RET
 
 over4:
-block69:
+block80:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, (BX)
 	VMOVUPS    64(AX), Z1
@@ -14177,7 +14868,7 @@ block69:
 	LEAQ       260(DX), R9
 	MOVQ       $+8, R10
 
-chunk70:
+chunk81:
 	VMOVUPS      (AX), Z1
 	VPANDD       Z0, Z1, Z1
 	VMOVUPS      64(AX), Z2
@@ -14603,7 +15294,7 @@ chunk70:
 	ADDQ         $+256, R8
 	ADDQ         $+8, R9
 	DECQ         R10
-	JNZ          chunk70
+	JNZ          chunk81
 	VMOVUPS      (BX), Z1
 	VMOVUPS      64(BX), Z2
 	VMULPS       2176(BX), Z1, Z3
@@ -14664,7 +15355,7 @@ chunk70:
 	VMOVUPS      Z2, 1856(CX)
 	ADDQ         $+2592, DX
 	DECQ         SI
-	JNZ          block69
+	JNZ          block80
 	VZEROUPPER
 	RET
 
@@ -14676,7 +15367,7 @@ TEXT ·expandQ6_KAVX512(SB), $0-24
 	VMOVUPS lanes16_3f3f3f3f<>+0(SB), Z0
 	MOVQ    blocks+16(FP), DX
 
-block71:
+block82:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VMOVUPS    64(CX), Z1
@@ -14830,7 +15521,7 @@ block71:
 	ADDQ       $+2176, AX
 	MOVQ       $+8, BX
 
-chunk72:
+chunk83:
 	VMOVUPS    (CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, (AX)
@@ -14930,9 +15621,9 @@ chunk72:
 	ADDQ       $+768, CX
 	ADDQ       $+1024, AX
 	DECQ       BX
-	JNZ        chunk72
+	JNZ        chunk83
 	DECQ       DX
-	JNZ        block71
+	JNZ        block82
 	VZEROUPPER
 	RET
 
@@ -14946,7 +15637,7 @@ TEXT ·multiplyExpandedQ6_KAVX512(SB), $3264-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), SI
 
-block73:
+block84:
 	LEAQ    (AX), DI
 	ADDQ    $+2176, AX
 	VXORPS  Z0, Z0, Z0
@@ -14971,7 +15662,7 @@ block73:
 	LEAQ    260(DX), R10
 	MOVQ    $+8, R11
 
-chunk74:
+chunk85:
 	VMOVUPS      (AX), Z0
 	VMOVUPS      64(AX), Z1
 	VBROADCASTSS (R8), Z2
@@ -15333,7 +16024,7 @@ chunk74:
 	ADDQ         $+256, R9
 	ADDQ         $+8, R10
 	DECQ         R11
-	JNZ          chunk74
+	JNZ          chunk85
 	VMOVUPS      (DI), Z0
 	VMOVUPS      64(DI), Z1
 	VMULPS       2176(BX), Z0, Z2
@@ -15394,6 +16085,6 @@ chunk74:
 	VMOVUPS      Z1, 1856(CX)
 	ADDQ         $+2592, DX
 	DECQ         SI
-	JNZ          block73
+	JNZ          block84
 	VZEROUPPER
 	RET

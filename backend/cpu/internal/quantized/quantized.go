@@ -27,8 +27,12 @@ var (
 	expandTokens = 8
 )
 
+// packRows is the number of rows that the assembly packs at once.
+const packRows = 8
+
 // assembly holds the generated kernels for one type and instruction set.
 type assembly struct {
+	putCodes         func(panel, codes *byte, blocks int)
 	quantize         func(dst *byte, x *float32, blocks int)
 	multiply         func(out *float32, panel, group *byte, blocks, tokens int)
 	expand           func(dst, panel *byte, blocks int)
@@ -62,12 +66,17 @@ func (p *portable) Geometry() matrix.Geometry {
 	}
 }
 
-func (p *portable) Packer() func(panel, rows []byte) {
-	planes, rowBytes := p.NewPlanes(p.blocks*p.Size()), p.blocks*p.Bytes()
+func (p *portable) Packer() func(panel, rows []byte) { return p.packer(p.PutCodes) }
+
+func (p *portable) packer(putCodes func(panel []byte, first, rows int, planes *block.Planes)) func(panel, rows []byte) {
+	planes, rowBytes := p.NewPlanes(packRows*p.blocks*p.Size()), p.blocks*p.Bytes()
 	return func(panel, rows []byte) {
-		for row := range len(rows) / rowBytes {
-			p.Unpack(planes, rows[row*rowBytes:][:rowBytes])
-			p.PutRow(panel, row, planes)
+		for first := 0; len(rows) > 0; first += packRows {
+			n := min(packRows, len(rows)/rowBytes)
+			p.Unpack(planes, rows[:n*rowBytes])
+			p.PutHeaders(panel, first, n, planes)
+			putCodes(panel, first, n, planes)
+			rows = rows[n*rowBytes:]
 		}
 	}
 }
@@ -98,6 +107,16 @@ func (k *tuned) Geometry() matrix.Geometry {
 	g := k.portable.Geometry()
 	g.TileTokens, g.ScratchBytes = tileTokens, k.strip*k.ExpandedBytes()
 	return g
+}
+
+func (k *tuned) Packer() func(panel, rows []byte) {
+	return k.packer(func(panel []byte, first, rows int, planes *block.Planes) {
+		if rows == packRows {
+			k.putCodes(&panel[:k.panelBytes][packed.Quad*first], &planes.Codes[0], k.blocks)
+		} else {
+			k.PutCodes(panel, first, rows, planes)
+		}
+	})
 }
 
 func (k *tuned) Prepare(group []byte, token int, x []float32) {

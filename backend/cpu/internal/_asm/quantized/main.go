@@ -20,6 +20,7 @@ func main() {
 	simd.Run(func(t simd.Target) {
 		for _, f := range block.Formats {
 			g := generator{t, packed.New(f, levels[t])}
+			g.putCodes()
 			g.quantize()
 			g.multiply()
 			g.expand()

@@ -100,7 +100,7 @@ func (t tile) groupedBlock(header Mem) sums[Op] {
 		biases = copyOf(t.x.Offset(t.BiasesAt()))
 	}
 	t.eachChunk(func() {
-		for quad := 0; quad < chunkQuads; quad += t.Run {
+		for quad := 0; quad < packed.ChunkQuads; quad += t.Run {
 			run := t.run(codes, biases, quad)
 			for half := range halves {
 				scale := t.Load(t.vector(scales, quad*packed.Quad/t.Group, half))
@@ -113,7 +113,7 @@ func (t tile) groupedBlock(header Mem) sums[Op] {
 		simd.Advance(codes, packed.Chunk)
 		simd.Advance(scales, packed.Chunk/t.Group*t.PlaneBytes())
 		if t.Layout.Zero != 0 {
-			simd.Advance(biases, 4*chunkQuads/t.Run)
+			simd.Advance(biases, 4*packed.ChunkQuads/t.Run)
 		}
 	})
 	return total
@@ -122,7 +122,7 @@ func (t tile) groupedBlock(header Mem) sums[Op] {
 // simpleBlock returns the I32 sums of a block that is one chunk, with no scale.
 func (t tile) simpleBlock() sums[Op] {
 	total := t.blockSums()
-	for quad := 0; quad < chunkQuads; quad += t.Run {
+	for quad := 0; quad < packed.ChunkQuads; quad += t.Run {
 		run := t.run(t.x, t.x.Offset(t.BiasesAt()), quad)
 		var ones reg.VecVirtual
 		if t.Pairs {
@@ -136,7 +136,7 @@ func (t tile) simpleBlock() sums[Op] {
 				if quad > 0 {
 					VPADDD(total[token][half], sum, sum)
 				}
-				if quad+t.Run < chunkQuads && IsMem(total[token][half]) {
+				if quad+t.Run < packed.ChunkQuads && IsMem(total[token][half]) {
 					VMOVUPS(sum, total[token][half])
 				} else {
 					total[token][half] = sum

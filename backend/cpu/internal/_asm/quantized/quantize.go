@@ -9,7 +9,7 @@ import (
 	"github.com/heddle/heddle/backend/cpu/internal/packed"
 )
 
-// A chunk of codes fills 256 bits, so the quantizer has that width on every target.
+// A chunk of codes fills 256 bits, so packing and quantizing have that width on every target.
 var ymm = simd.AVX2
 
 // quantize emits the twin of packed.Layout.Quantize.
@@ -32,7 +32,7 @@ func (g generator) quantize() {
 			if g.HasMin {
 				g.putSum(dst.Offset(g.SumsAt()+2*chunk), pairs)
 			} else {
-				g.putBiases(dst.Offset(g.BiasesAt()+4*chunk*chunkQuads/g.Run), pairs)
+				g.putBiases(dst.Offset(g.BiasesAt()+4*chunk*packed.ChunkQuads/g.Run), pairs)
 			}
 		}
 		simd.Advance(x, 4*g.Size())
@@ -102,7 +102,7 @@ func addRuns(pairs reg.VecVirtual, quads int) {
 }
 
 func (g generator) putSum(dst Mem, pairs reg.VecVirtual) {
-	addRuns(pairs, chunkQuads)
+	addRuns(pairs, packed.ChunkQuads)
 	VPMADDWD(ymm.Const(0x00010001), pairs, pairs)
 	if g.Grouped() {
 		VPEXTRW(U8(0), pairs.AsX(), dst)
@@ -121,7 +121,7 @@ func (g generator) putBiases(dst Mem, pairs reg.VecVirtual) {
 		VPMADDWD(minusZero, pairs, pairs)
 	}
 	var firsts []uint32
-	for quad := 0; quad < chunkQuads; quad += g.Run {
+	for quad := 0; quad < packed.ChunkQuads; quad += g.Run {
 		firsts = append(firsts, uint32(quad))
 	}
 	if len(firsts) > 1 {

@@ -14,8 +14,7 @@ const (
 	// activation feeds two multipliers, and loads do not limit the loop.
 	halves = 2
 
-	chunkQuads = packed.Chunk / packed.Quad
-	cacheLine  = 64
+	cacheLine = 64
 
 	// prefetchBytes is how far ahead packed weights are asked for: beyond the
 	// page boundaries at which the hardware's prefetcher stops.
@@ -51,7 +50,7 @@ type weightReader struct {
 func (g generator) packedReader(at Mem) weightReader {
 	r := weightReader{generator: g, at: at}
 	if g.Bits < 8 {
-		r.lowMask = g.Load(g.Const(g.Codes[0][0].Mask))
+		r.lowMask = g.Load(g.Const(g.Codes[0].Mask))
 	}
 	return r
 }
@@ -75,7 +74,7 @@ func (r weightReader) skipHeader() { r.skip(r.headerBytes()) }
 
 func (r weightReader) skipChunk() {
 	if r.expanded {
-		r.skip(chunkQuads * r.PlaneBytes())
+		r.skip(packed.ChunkQuads * r.PlaneBytes())
 	} else {
 		r.skip(r.ChunkBytes())
 	}
@@ -86,22 +85,23 @@ func (r weightReader) codes(quad, half int) reg.VecVirtual {
 	if r.expanded {
 		return r.Load(r.vector(r.at, quad, half))
 	}
-	return r.fields(r.at, r.Codes[quad], half)
+	return r.fields(r.at, r.Codes, quad, half)
 }
 
 // fields puts a quad together from its pieces. Shifts carry bits from one byte
 // into the next, where the mask removes them.
-func (r weightReader) fields(planes Mem, pieces []packed.Piece, half int) (quad reg.VecVirtual) {
-	for _, p := range pieces {
-		v := r.Load(r.vector(planes, p.Plane, half))
+func (r weightReader) fields(planes Mem, s packed.Split, index, half int) (quad reg.VecVirtual) {
+	for _, p := range s {
+		if int(p.Quad) != index {
+			continue
+		}
+		v := r.Load(r.vector(planes, int(p.Plane), half))
 		if p.Shift > 0 {
 			VPSRLD(U8(p.Shift), v, v)
-		} else if p.Shift < 0 {
-			VPSLLD(U8(-p.Shift), v, v)
 		}
 		switch {
 		case p.Mask == 0xffffffff:
-		case p.Mask == r.Codes[0][0].Mask:
+		case p.Mask == r.Codes[0].Mask:
 			r.And(r.lowMask, v, v)
 		default:
 			r.And(r.Const(p.Mask), v, v)
@@ -122,8 +122,8 @@ func (r weightReader) expandHeader(dst Mem) {
 		if r.HasMin {
 			r.expandHalves(r.vector(dst, dMinPlane, half), r.at.Offset(r.DMinAt()), half)
 		}
-		for q, pieces := range r.Scales {
-			quad := r.fields(r.at.Offset(r.ScalesAt()), pieces, half)
+		for q := range r.ScaleQuads() {
+			quad := r.fields(r.at.Offset(r.ScalesAt()), r.Scales, q, half)
 			for i := range packed.Quad {
 				if field := packed.Quad*q + i; field < r.Groups() {
 					VMOVUPS(r.scale(quad, i), r.vector(dst, r.scalePlane(field), half))
@@ -193,13 +193,13 @@ func (g generator) expand() {
 		w.skipHeader()
 		simd.Advance(dst, g.ExpandedPlanes()*g.PlaneBytes())
 		g.eachChunk(func() {
-			for quad := range chunkQuads {
+			for quad := range packed.ChunkQuads {
 				for half := range halves {
 					VMOVUPS(w.codes(quad, half), g.vector(dst, quad, half))
 				}
 			}
 			w.skipChunk()
-			simd.Advance(dst, chunkQuads*g.PlaneBytes())
+			simd.Advance(dst, packed.ChunkQuads*g.PlaneBytes())
 		})
 	})
 	g.Return()
