@@ -25,6 +25,12 @@ type primitive interface {
 	eval(in, out []Array)
 }
 
+// IsPrimitive reports whether o is one of this package's ops.
+func IsPrimitive(o Op) bool {
+	_, ok := o.(primitive)
+	return ok
+}
+
 // ErrIndex is wrapped by the error of a run that met an index out of range.
 var ErrIndex = errors.New("index out of range")
 

@@ -1,0 +1,137 @@
+package backendtest
+
+import (
+	"slices"
+
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
+)
+
+// A chunk is some more tokens of a sequence.
+type chunk struct{ sequence, tokens int }
+
+// A schedule lists the chunks of each run.
+type schedule [][]chunk
+
+var (
+	shortSchedule = schedule{
+		{{0, 1}}, {{1, 33}, {0, 2}}, {}, {{1, 1}}, {{0, 1}, {2, 70}, {1, 1}}, {{2, 1}, {0, 1}, {1, 1}},
+		{{0, 3}, {1, 2}, {0, 4}, {1, 27}},
+	}
+	longSchedule = schedule{{{0, 300}}, {{0, 257}, {1, 1}}, {{0, 1}}, {{1, 1}, {0, 1}}, {{0, 9}}}
+)
+
+// manyStreams prefills 40 sequences of different lengths and then decodes them.
+func manyStreams() schedule {
+	runs := make(schedule, 3)
+	for i := range 40 {
+		runs[0], runs[1] = append(runs[0], chunk{i, 1 + i*i%37}), append(runs[1], chunk{39 - i, 1})
+	}
+	runs[2] = runs[1][:8]
+	return runs
+}
+
+// A paging is the inputs that play a schedule.
+type paging struct {
+	tokens *op.Dim
+	pages  int
+	inputs []*op.Value // sequences, positions and the table
+}
+
+// paging scatters the sequences over the pages. The table has -1 wherever a
+// sequence has not yet reached.
+func (b *builder) paging(runs schedule) paging {
+	var lengths []int
+	var sequences, positions [][]float64
+	var reached [][]int
+	for _, chunks := range runs {
+		var s, p []float64
+		for _, c := range chunks {
+			lengths = append(lengths, make([]int, max(c.sequence+1-len(lengths), 0))...)
+			for range c.tokens {
+				s, p = append(s, float64(c.sequence)), append(p, float64(lengths[c.sequence]))
+				lengths[c.sequence]++
+			}
+		}
+		sequences, positions, reached = append(sequences, s), append(positions, p), append(reached, slices.Clone(lengths))
+		b.runs = append(b.runs, []int{len(s), len(lengths)})
+	}
+
+	width := slices.Max(lengths)/op.PageSize + 1
+	order := b.Perm(width * len(lengths))
+	tokens := b.dim(slices.MaxFunc(b.runs, slices.Compare)[0])
+	return paging{tokens, len(order), []*op.Value{
+		b.input(tensor.I32, func(run int, a op.Array) { copy(a.Data, sequences[run]) }, tokens),
+		b.input(tensor.I32, func(run int, a op.Array) { copy(a.Data, positions[run]) }, tokens),
+		b.input(tensor.I32, func(run int, a op.Array) {
+			for i := range a.Data {
+				if a.Data[i] = -1; i%width*op.PageSize < reached[run][i/width] {
+					a.Data[i] = float64(order[i])
+				}
+			}
+		}, b.dim(len(lengths)), width),
+	}}
+}
+
+// attend writes keys and values to a new cache, and attends over it.
+func (b *builder) attend(p paging, o op.PagedAttention, q, k, v *op.Value) *op.Value {
+	cache := b.state(op.NewCache(p.pages, k.Shape[1], k.Shape[2]))
+	cache = b.do(op.CacheWrite{}, append([]*op.Value{cache, k, v}, p.inputs...)...)
+	return b.do(o, append([]*op.Value{q, cache}, p.inputs...)...)
+}
+
+func (b *builder) attendRandomly(runs schedule, h headShape, window int) paging {
+	b.tolerance, b.typical = halfTolerance, 0
+	p := b.paging(runs)
+	k, v := b.floats(p.tokens, h.kvHeads, h.size), b.floats(p.tokens, h.kvHeads, h.size)
+	b.attend(p, op.PagedAttention{Scale: h.scale(), Window: window}, b.floats(p.tokens, h.heads, h.size), k, v)
+	return p
+}
+
+func (s *suite) paging() {
+	for _, h := range []headShape{{8, 4, 8}, {3, 3, 21}, {9, 3, 64}, {7, 1, 64}, {2, 2, 80}, {8, 2, 128}, {2, 1, 256}, {20, 1, 32}} {
+		s.add(label("PagedAttention", "short", h), func(b *builder) { b.attendRandomly(shortSchedule, h, 0) })
+	}
+	for _, h := range []headShape{{8, 2, 64}, {4, 1, 128}, {1, 1, 256}} {
+		s.addIf(true, label("PagedAttention", "long", h), func(b *builder) { b.attendRandomly(longSchedule, h, 0) })
+	}
+	s.addIf(true, "PagedAttention/streams", func(b *builder) { b.attendRandomly(manyStreams(), headShape{8, 2, 64}, 0) })
+	for _, window := range []int{1, 5, 32, 45} {
+		s.add(label("PagedAttention", "window", window), func(b *builder) { b.attendRandomly(shortSchedule, headShape{4, 2, 64}, window) })
+	}
+	s.addIf(true, "PagedAttention/window/200", func(b *builder) { b.attendRandomly(longSchedule, headShape{2, 1, 64}, 200) })
+
+	constant := func(b *builder, p paging, x float64) *op.Value {
+		return b.input(tensor.F32, each(b.among(x)), p.tokens, 1, 16)
+	}
+	s.addIf(true, "PagedAttention/equal-scores", func(b *builder) {
+		b.tolerance = halfTolerance
+		p := b.paging(schedule{{{0, 4095}}, {{0, 1}}})
+		b.attend(p, op.PagedAttention{Scale: 1}, constant(b, p, 1), constant(b, p, 1), constant(b, p, 100))
+	})
+	s.add("PagedAttention/range", func(b *builder) {
+		// Queries pass the range of F16, and values saturate in the cache.
+		b.tolerance, b.typical = halfTolerance, op.MaxHalf
+		p := b.paging(shortSchedule)
+		q := b.input(tensor.F32, each(func() float64 { return 1e6 * b.NormFloat64() }), p.tokens, 2, 64)
+		v := b.input(tensor.F32, each(b.among(1e9, -1e9, 70000, 5)), p.tokens, 1, 64)
+		b.attend(p, op.PagedAttention{Scale: 1e-7}, q, b.floats(p.tokens, 1, 64), v)
+	})
+
+	for i, name := range []string{"sequence", "position", "page"} {
+		s.add(label("PagedAttention", "out-of-range", name), func(b *builder) {
+			// The first runs are spoiled. The last writes their slots afresh.
+			spoilers := []float64{-1, 1 << 20, 1<<31 - 1}
+			p := b.attendRandomly(schedule{{{0, 3}}}, headShape{2, 1, 64}, 0)
+			b.runs = slices.Repeat(b.runs, len(spoilers)+1)
+			for _, v := range p.inputs {
+				right := b.fills[v]
+				b.fills[v] = func(run int, a op.Array) {
+					if right(0, a); v == p.inputs[i] && run < len(spoilers) {
+						a.Data[0] = spoilers[run]
+					}
+				}
+			}
+		})
+	}
+}

@@ -1,0 +1,137 @@
+// Package refdevice is a device that runs the float64 reference. Tests use it as
+// an oracle, and to stand for a device with memory of its own.
+package refdevice
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"sync/atomic"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/internal/view"
+	"github.com/heddle/heddle/quant"
+	"github.com/heddle/heddle/tensor"
+)
+
+// Device hides its buffers from the host, as a discrete card does.
+type Device struct {
+	Name    string
+	Refuses func(*op.Node) bool        // optional
+	Spoil   func(*op.Value, []float64) // optional: changes an output before it is stored
+	Buffers atomic.Int64               // how many are open
+}
+
+const memory = 1 << 32
+
+func (d *Device) Info() backend.Info {
+	return backend.Info{Name: d.Name, Memory: memory, FreeMemory: memory}
+}
+
+func (d *Device) Close() error { return nil }
+
+func (d *Device) Supports(n *op.Node) bool {
+	return op.IsPrimitive(n.Op) && (d.Refuses == nil || !d.Refuses(n))
+}
+
+func (d *Device) Plan(p *op.Program) (backend.Plan, error) {
+	plan := backend.Plan{Storage: map[*op.Value]backend.Storage{}}
+	for _, v := range p.Bound() {
+		plan.Storage[v] = backend.Storage{Bytes: v.Bytes()}
+	}
+	return plan, nil
+}
+
+func (d *Device) Alloc(size int64, _ backend.MemoryKind) (backend.Buffer, error) {
+	if size > memory {
+		return nil, &backend.MemoryError{Device: d.Name, Needed: size, Free: memory}
+	}
+	d.Buffers.Add(1)
+	return &buffer{device: d, data: make([]byte, size)}, nil
+}
+
+func (d *Device) Load(_ context.Context, src tensor.Source, _ backend.Layout) (backend.Buffer, error) {
+	t, err := tensor.Read(src)
+	if err != nil {
+		return nil, err
+	}
+	d.Buffers.Add(1)
+	return &buffer{device: d, data: t.Bytes()}, nil
+}
+
+func (d *Device) Compile(p *op.Program, buffers map[*op.Value]backend.Buffer) (backend.Executable, error) {
+	return &executable{d, p, buffers}, nil
+}
+
+type executable struct {
+	device  *Device
+	program *op.Program
+	buffers map[*op.Value]backend.Buffer
+}
+
+func (e *executable) Start(_ context.Context, counts []int, _ ...backend.Event) error {
+	values := map[*op.Value]op.Array{}
+	for _, v := range slices.Concat(e.program.Inputs, e.program.States) {
+		src, err := tensor.NewSource(v.Type, v.ShapeAt(counts), e.buffers[v], 0)
+		if err == nil {
+			values[v], err = op.ReadArray(src)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if err := op.Interpret(e.program, counts, values); err != nil {
+		return err
+	}
+	for _, v := range slices.Concat(e.program.Outputs, e.program.States) {
+		if e.device.Spoil != nil {
+			e.device.Spoil(v, values[v].Data)
+		}
+		t, err := values[v].Tensor()
+		if err != nil {
+			return err
+		}
+		data := e.buffers[v].(*buffer).data
+		if !op.IsCache(v) {
+			copy(data, t.Bytes())
+		} else if err := quant.Quantize(tensor.F16, data, view.As[float32](t.Bytes())); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (*executable) Wait() error  { return nil }
+func (*executable) Close() error { return nil }
+
+type buffer struct {
+	device *Device
+	data   []byte
+}
+
+func (b *buffer) ReadAt(p []byte, offset int64) (int, error) {
+	if offset < 0 || offset+int64(len(p)) > int64(len(b.data)) {
+		return 0, io.ErrUnexpectedEOF
+	}
+	return copy(p, b.data[offset:]), nil
+}
+
+func (b *buffer) WriteAt(p []byte, offset int64) (int, error) {
+	if offset < 0 || offset+int64(len(p)) > int64(len(b.data)) {
+		return 0, io.ErrShortWrite
+	}
+	return copy(b.data[offset:], p), nil
+}
+
+func (b *buffer) Bytes() []byte { return nil }
+
+func (b *buffer) Close() error {
+	if b.data == nil {
+		return errors.New("a buffer was closed twice")
+	}
+	b.data = nil
+	b.device.Buffers.Add(-1)
+	return nil
+}
