@@ -70,6 +70,13 @@ template <class T> DEVICE T load_fresh(const T* address) { return __ldcg(address
 
 DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
+// Like prefetch_l2, for a range that is aligned to 16 bytes. Only cards that overlap kernels act on it.
+DEVICE void prefetch_l2(const void* address, u32 bytes) {
+#if GPU_ARCH >= 90
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+#endif
+}
+
 // Two to the power x, within two units in the last place.
 DEVICE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

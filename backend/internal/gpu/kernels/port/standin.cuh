@@ -169,7 +169,7 @@ inline i32 dot_u8_i8(u32 a, u32 b, i32 sum) {
 template <class T> inline T __ldg(const T* address) { return *address; }
 template <class T> inline T load_fresh(const T* address) { return *address; }
 inline uint4 load_streaming(const uint4* address) { return *address; }
-inline void prefetch_l2(const void*) {}
+inline void prefetch_l2(const void*, u32 = 0) {}
 
 inline float to_float(f16 x) { return __builtin_bit_cast(_Float16, x.bits); }
 inline f16 to_f16(float x) { return {__builtin_bit_cast(u16, _Float16(x))}; }

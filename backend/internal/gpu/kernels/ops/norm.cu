@@ -1,0 +1,64 @@
+// Normalizations. A block takes a row at a time, and finds it in the cache on
+// each pass after the first.
+#include "ops/block.cuh"
+#include "ops/indexing.cuh"
+
+struct NormParams {
+  const float* x;
+  const float* scale;
+  const float* shift;  // null for RMSNorm, which keeps the mean as well
+  float* out;
+  Count rows;
+  u32 length;
+  u32 groups;    // consecutive rows that have scales of their own
+  Divisor area;  // consecutive elements that share a scale
+  float epsilon;
+};
+
+template <class Term>
+DEVICE float row_sum(const float* x, u32 length, Term term) {
+  float sum = 0;
+#pragma unroll 4
+  for (u32 i = threadIdx.x; i < length; i += blockDim.x) sum += term(x[i]);
+  return block_sum(sum);
+}
+
+KERNEL(normalize, NormParams, MAX_THREADS) {
+  begin_kernel();
+  const u32 rows = p.rows.get();
+  for (u32 row = blockIdx.x; row < rows; row += gridDim.x) {
+    const float* x = p.x + row * p.length;
+    const float mean = p.shift ? row_sum(x, p.length, [](float v) { return v; }) / p.length : 0;
+    const float variance = row_sum(x, p.length, [&](float v) { return (v - mean) * (v - mean); }) / p.length;
+    const float factor = rsqrtf(variance + p.epsilon);
+    const u32 first_channel = row % p.groups * p.area.quotient(p.length);
+#pragma unroll 4
+    for (u32 i = threadIdx.x; i < p.length; i += blockDim.x) {
+      const u32 channel = first_channel + p.area.quotient(i);
+      p.out[row * p.length + i] = (x[i] - mean) * factor * p.scale[channel] + (p.shift ? p.shift[channel] : 0);
+    }
+  }
+}
+
+struct SoftmaxParams {
+  const float* x;
+  float* out;
+  Count rows;
+  u32 length;
+};
+
+KERNEL(softmax, SoftmaxParams, MAX_THREADS) {
+  begin_kernel();
+  const u32 rows = p.rows.get();
+  for (u32 row = blockIdx.x; row < rows; row += gridDim.x) {
+    const float* x = p.x + row * p.length;
+    float greatest = -INF;
+#pragma unroll 4
+    for (u32 i = threadIdx.x; i < p.length; i += blockDim.x) greatest = fmaxf(greatest, x[i]);
+    greatest = block_max(greatest);
+    const auto weight = [&](float v) { return expf(v - greatest); };
+    const float share = 1 / row_sum(x, p.length, weight);
+#pragma unroll 4
+    for (u32 i = threadIdx.x; i < p.length; i += blockDim.x) p.out[row * p.length + i] = weight(x[i]) * share;
+  }
+}

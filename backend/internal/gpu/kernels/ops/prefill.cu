@@ -1,0 +1,175 @@
+// Flash attention over the paged cache. A block takes one Tile for one Squad: 128
+// rows, each a token and a head, and 16 of them on each wave.
+//
+// The queries stay in registers. Panels of keys and of values pass through shared
+// memory, two of each, while the loop overlaps three things: the copies of later
+// panels, the product of this panel's weights and values, and the softmax of the
+// next panel's scores. At a size of 128 on Hopper, a thread holds 32 registers of
+// queries, 64 of scores, 32 of weights and 64 of sums.
+#include "ops/panel.cuh"
+#include "ops/schedule.cuh"
+
+constexpr int THREADS = 256;
+static_assert(THREADS == PAGE_TOKENS * PANEL_CHUNKS, "the block copies a strip of a page at a time");
+
+template <int Size>
+struct Prefiller {
+  // As many as the registers allow, or before Hopper as Turing's shared memory does.
+  static constexpr int KEYS = Size > 128 ? 32 : GPU_ARCH >= 90 ? 128 : 64;
+  using Keys = Panel<KEYS, Size>;
+
+  const FlashParams& p;
+  const Squad squad;
+  const Tile tile;
+  const int begin = max(tile.position + 1 - p.window, 0), end = tile.position + tile.count;
+  const int origin = begin / PAGE_TOKENS * PAGE_TOKENS;
+  const int t = lane_index() % 4;
+
+  // A thread has a share in two rows, which the index h picks.
+  u32 queries[Size / 16][4], weights[KEYS / 16][4];
+  float scores[KEYS / 8][4], sums[Size / 8][4] = {};
+  float unit[2], greatest[2] = {NO_SCORE, NO_SCORE}, total[2] = {}, fade[2];
+
+  struct Row { int token, head; };
+
+  DEVICE Row row(int h) const {
+    const int r = 16 * wave_index() + lane_index() / 4 + 8 * h;
+    return {r / p.squad_size, r % p.squad_size};
+  }
+
+  DEVICE bool has(Row r, int column) const { return r.token < tile.count && r.head < squad.heads && column < p.cache.size; }
+  DEVICE u32 offset(Row r) const { return p.row(tile.token + r.token, squad.first_head + r.head) + 2 * t; }
+  DEVICE Keys& panel(Cache::Side side, int index) const { return dynamic_shared<Keys>()[2 * side + index % 2]; }
+
+  // Slots that no token of the tile sees may hold anything, so they become zeros.
+  DEVICE void copy(Cache::Side side, int index) const {
+    const int key = threadIdx.x / PANEL_CHUNKS, column = threadIdx.x % PANEL_CHUNKS * 8, first = origin + index * KEYS + key;
+    const auto seen = [&](int page) { return begin <= first + page * PAGE_TOKENS && first + page * PAGE_TOKENS < end; };
+    i32 entries[KEYS / PAGE_TOKENS];
+#pragma unroll
+    for (int page = 0; page < KEYS / PAGE_TOKENS; page++)
+      entries[page] = seen(page) ? p.paging.entry(tile.sequence, first + page * PAGE_TOKENS) : 0;
+#pragma unroll
+    for (int page = 0; page < KEYS / PAGE_TOKENS; page++) {
+      const f16* from = p.cache.row(side, p.paging.slot(entries[page], key), squad.kv_head);
+#pragma unroll
+      for (int c = column; c < column + Size; c += PANEL_STRIP)
+        copy_async(panel(side, index).at(page * PAGE_TOKENS + key, c), from + c, seen(page) && c < p.cache.size);
+    }
+  }
+
+  DEVICE void load_queries() {
+    float2 x[2][Size / 8];
+#pragma unroll
+    for (int h = 0; h < 2; h++)
+#pragma unroll
+      for (int c = 0; c < Size / 8; c++)
+        x[h][c] = has(row(h), 8 * c) ? *reinterpret_cast<const float2*>(p.queries + offset(row(h)) + 8 * c) : float2{};
+#pragma unroll
+    for (int h = 0; h < 2; h++) {
+      float largest = 0;
+#pragma unroll
+      for (float2 pair : x[h]) largest = fmaxf(largest, fmaxf(fabsf(pair.x), fabsf(pair.y)));
+      unit[h] = query_unit(wave_max<4>(largest) * fabsf(p.scale));
+      const float factor = __fdividef(p.scale, unit[h]);
+#pragma unroll
+      for (int c = 0; c < Size / 8; c++) queries[c / 2][c % 2 * 2 + h] = pack_f16(x[h][c].x * factor, x[h][c].y * factor);
+    }
+  }
+
+  // Only panels on the diagonal or at the window's edge have keys that some rows do not see.
+  DEVICE void hide(int index) {
+    const int first = origin + index * KEYS;
+    if (first + KEYS - 1 <= tile.position && first >= end - p.window) return;
+#pragma unroll
+    for (int h = 0; h < 2; h++) {
+      const int age = tile.position + row(h).token - first - 2 * t;
+#pragma unroll
+      for (int i = 0; i < KEYS / 4; i++)
+        if (u32(age - (i / 2 * 8 + i % 2)) >= u32(p.window)) scores[i / 2][2 * h + i % 2] = -INF;
+    }
+  }
+
+  // Turns the scores into weights in place, and works out how the earlier ones fade.
+  DEVICE void soften(int index) {
+    hide(index);
+#pragma unroll
+    for (int h = 0; h < 2; h++) {
+      float raised = greatest[h], sum = 0;
+#pragma unroll
+      for (auto& s : scores) raised = fmaxf(raised, fmaxf(s[2 * h], s[2 * h + 1]));
+      raised = wave_max<4>(raised);
+#pragma unroll
+      for (auto& s : scores) {
+        s[2 * h] = fast_exp2((s[2 * h] - raised) * unit[h]);
+        s[2 * h + 1] = fast_exp2((s[2 * h + 1] - raised) * unit[h]);
+        sum += s[2 * h] + s[2 * h + 1];
+      }
+      fade[h] = fast_exp2((greatest[h] - raised) * unit[h]);
+      greatest[h] = raised;
+      total[h] = total[h] * fade[h] + sum;
+    }
+  }
+
+  DEVICE void round_weights() {
+#pragma unroll
+    for (int i = 0; i < KEYS / 4; i++) weights[i / 4][i % 4] = pack_f16(scores[i / 2][i % 2 * 2], scores[i / 2][i % 2 * 2 + 1]);
+  }
+
+  DEVICE void store() const {
+#pragma unroll
+    for (int h = 0; h < 2; h++) {
+      const float share = __fdividef(1, wave_sum<4>(total[h]));
+#pragma unroll
+      for (int c = 0; c < Size / 8; c++)
+        if (has(row(h), 8 * c))
+          *reinterpret_cast<float2*>(p.out + offset(row(h)) + 8 * c) = make_float2(sums[c][2 * h] * share, sums[c][2 * h + 1] * share);
+    }
+  }
+
+  DEVICE void run() {
+    const int last = (end - 1 - origin) / KEYS;
+    await_inputs();
+    copy(Cache::KEYS, 0);
+    copy(Cache::KEYS, 1);
+    copy(Cache::VALUES, 0);
+    load_queries();
+    await_panels();
+    start_scores(scores, queries, panel(Cache::KEYS, 0));
+    await_product<0>(scores);
+    soften(0);
+    round_weights();
+    for (int index = 0; index < last; index++) {
+      await_panels();
+      start_scores(scores, queries, panel(Cache::KEYS, index + 1));
+      copy(Cache::KEYS, index + 2);
+      copy(Cache::VALUES, index + 1);
+      start_mixing(sums, weights, panel(Cache::VALUES, index));
+      await_product<1>(scores);
+      soften(index + 1);
+      await_product<0>(sums);
+#pragma unroll
+      for (int i = 0; i < Size / 2; i++) sums[i / 4][i % 4] *= fade[i % 4 / 2];
+      round_weights();
+    }
+    await_panels();
+    start_mixing(sums, weights, panel(Cache::VALUES, last));
+    await_product<0>(sums);
+    store();
+  }
+};
+
+template <int Size>
+DEVICE void prefill(const FlashParams& p) {
+  release_next();
+  const int tiles = p.schedule.sizes->tiles;
+  for (int i = blockIdx.y; i < tiles; i += gridDim.y) {
+    Prefiller<Size>{p, p.squad(), p.schedule.tiles[i]}.run();
+    __syncthreads();
+  }
+  if (blockIdx.y == 0) await_inputs();
+}
+
+KERNEL(prefill_64, FlashParams, THREADS, 1) { prefill<64>(p); }
+KERNEL(prefill_128, FlashParams, THREADS, 1) { prefill<128>(p); }
+KERNEL(prefill_256, FlashParams, THREADS, 1) { prefill<256>(p); }

@@ -1,0 +1,140 @@
+package ops
+
+import (
+	"fmt"
+
+	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/internal/op"
+)
+
+// A Cache is one layer's keys and values: Cache in cache.cuh.
+type Cache struct {
+	Data        launch.Pointer
+	Heads, Size int32
+}
+
+// NewCache locates any version of a cache.
+func NewCache(b launch.Builder, cache *op.Value) Cache {
+	return Cache{address(b, cache), int32(cache.Shape[3]), int32(cache.Shape[4])}
+}
+
+var errPaging = fmt.Errorf("a token's sequence, position or page: %w", op.ErrIndex)
+
+// A batch names the values that place tokens in caches of some number of pages.
+// Layers with equal batches share the tables that are made from them.
+type batch struct {
+	sequences, positions, table *op.Value
+	pages                       int
+}
+
+type paging struct {
+	Sequences, Positions, Table launch.Pointer
+	Tokens, SequenceCount       launch.Count
+	TableWidth, PageCount       int32
+	Fault                       launch.Pointer
+}
+
+func (t batch) paging(b launch.Builder) paging {
+	positions, table := b.Tensor(t.positions), b.Tensor(t.table)
+	return paging{
+		address(b, t.sequences), positions.Data, table.Data, positions.Leading, table.Leading,
+		int32(table.Shape[1]), int32(t.pages), b.Fault(errPaging),
+	}
+}
+
+type slotParams struct {
+	Paging paging
+	Slots  launch.Pointer
+}
+
+// Slots returns each token's int32 slot in the cache. It may be read before await_inputs.
+func Slots(b launch.Builder, cache, sequences, positions, table *op.Value) launch.Pointer {
+	t, tokens := batch{sequences, positions, table, cache.Shape[0]}, b.Tensor(positions).Shape[0]
+	return b.Once(t, tokens*wordBytes, func(slots launch.Pointer) {
+		b.Launch(spreading(b, "heads", "find_slots", tokens, slotParams{t.paging(b), slots}))
+	})
+}
+
+type turnParams struct {
+	Positions, Frequencies, Turns launch.Pointer
+	Tokens                        launch.Count
+	Pairs                         divisor
+	Scale                         float32
+}
+
+// Turns returns the float2 [tokens][pairs] that rotate, in cache.cuh, takes.
+// It may be read before await_inputs.
+func Turns(b launch.Builder, rope op.RoPE, positions, frequencies *op.Value) launch.Pointer {
+	key := struct {
+		positions   *op.Value
+		frequencies any
+		scale       float32
+	}{positions, frequencies, rope.Scale}
+	if frequencies.Source != nil {
+		key.frequencies = frequencies.Source // each layer has a value of its own
+	}
+	at, pairs := b.Tensor(positions), frequencies.Shape[0]
+	return b.Once(key, at.Shape[0]*pairs*2*wordBytes, func(turns launch.Pointer) {
+		b.Launch(spreading(b, "heads", "find_turns", at.Shape[0]*pairs,
+			turnParams{at.Data, address(b, frequencies), turns, at.Leading, newDivisor(pairs), rope.Scale}))
+	})
+}
+
+type heads struct {
+	X, Norm launch.Pointer
+	Count   uint32
+	Epsilon float32
+}
+
+func newHeads(b launch.Builder, x launch.Pointer, count int, norm *fuse.Norm) heads {
+	if norm == nil {
+		return heads{X: x, Count: uint32(count)}
+	}
+	return heads{x, address(b, norm.Scale), uint32(count), norm.Epsilon}
+}
+
+type placeParams struct {
+	Queries, Keys, Values heads
+	Out, Turns, Slots     launch.Pointer
+	Cache                 Cache
+	Tokens                launch.Count
+	AllHeads              divisor
+	Size, Pairs           uint32
+	Halves                int32
+}
+
+// FinishQKV does what follows the projections and their biases, which are F32 in
+// q, k and v: the heads' norms, the rotation and the write to the cache. It leaves
+// the queries in f.Queries, where q may point too. Without a Cache it does only
+// the queries, and without Queries only the cache.
+func FinishQKV(b launch.Builder, f fuse.QKV, q, k, v launch.Pointer) {
+	positions := b.Tensor(f.Positions)
+	p := placeParams{Tokens: positions.Leading}
+	if f.Queries != nil {
+		p.Queries, p.Out = newHeads(b, q, f.Queries.Shape[1], f.QNorm), address(b, f.Queries)
+		p.Size = uint32(f.Queries.Shape[2])
+	}
+	if f.Cache != nil {
+		p.Cache, p.Slots = NewCache(b, f.Cache), Slots(b, f.Cache, f.Sequences, f.Positions, f.Table)
+		p.Keys, p.Values = newHeads(b, k, int(p.Cache.Heads), f.KNorm), newHeads(b, v, int(p.Cache.Heads), nil)
+		p.Size = uint32(p.Cache.Size)
+	}
+	if r := f.Rotation; r != nil {
+		p.Turns, p.Pairs, p.Halves = Turns(b, r.RoPE, f.Positions, r.Frequencies), uint32(r.Frequencies.Shape[0]), flag(r.Halves)
+	}
+	tokens, queries, cached := positions.Shape[0], int(p.Queries.Count), int(p.Keys.Count+p.Values.Count)
+	p.AllHeads = newDivisor(queries + cached)
+	place := spreading(b, "heads", "place_heads", tokens*(queries+cached)*b.Target().Wave, p)
+	place.Bytes = int64(tokens) * int64(p.Size) * int64(queries*2*wordBytes+cached*(wordBytes+halfBytes))
+	b.Launch(place)
+}
+
+func (l lowering) rope(o op.RoPE) {
+	f := fuse.QKV{Queries: l.Out[0], Positions: l.In[1], Rotation: &fuse.Rotation{RoPE: o, Frequencies: l.In[2]}}
+	FinishQKV(l, f, l.in(0), 0, 0)
+}
+
+func (l lowering) cacheWrite() {
+	FinishQKV(l, fuse.QKV{Cache: l.In[0], Sequences: l.In[3], Positions: l.In[4], Table: l.In[5]}, 0, l.in(1), l.in(2))
+}

@@ -1,0 +1,44 @@
+package ops
+
+import (
+	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/tensor"
+)
+
+const (
+	maxChainSteps = 8
+	chainTile     = 4 * blockThreads // elements that a block takes at a time
+)
+
+type chainStep struct {
+	Func, Integer int32
+	Args          [3]int32
+}
+
+type chainParams struct {
+	Inputs                [walkOperands]launch.Pointer
+	Out                   launch.Pointer
+	Elements              launch.Count
+	Walk                  walk
+	InputCount, StepCount int32
+	Steps                 [maxChainSteps]chainStep
+}
+
+func (l lowering) chain(c fuse.Chain) {
+	elements := l.elements(c.Output)
+	sizes, strides := c.Walk()
+	p := chainParams{
+		Out: address(l, c.Output), Elements: elements.Count, Walk: newWalk(sizes, strides...),
+		InputCount: int32(len(c.Inputs)), StepCount: int32(len(c.Steps)),
+	}
+	for i, v := range c.Inputs {
+		p.Inputs[i] = address(l, v)
+	}
+	for i, s := range c.Steps {
+		p.Steps[i] = chainStep{int32(s.Func), flag(s.Type == tensor.I32), [3]int32{int32(s.Args[0]), int32(s.Args[1]), int32(s.Args[2])}}
+	}
+	k := looping(l, "chain", "chain", launch.Blocks(elements.bound, chainTile), blockThreads, p)
+	k.Shared = (len(c.Inputs) + len(c.Steps)) * chainTile * wordBytes
+	l.launchMain(k)
+}

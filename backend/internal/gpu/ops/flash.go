@@ -1,0 +1,124 @@
+package ops
+
+import (
+	"cmp"
+	"math"
+	"strconv"
+
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/internal/op"
+)
+
+// Sizes that the kernels fix: see schedule.cuh, decode.cu and prefill.cu.
+const (
+	maxSquad   = 8
+	tileRows   = 128
+	leastTile  = 4
+	tileBytes  = 16
+	pieceBytes = 32
+
+	leastFlashSize, maxFlashSize = 64, 256
+)
+
+const (
+	// A batch of up to this many tokens is decoded token by token even if it is a
+	// prompt, which spares every decoding step an idle launch in each layer.
+	maxUntiledTokens = 32
+
+	// Merging a token's pieces takes about as long as a block does over this many keys.
+	maxWholeKeys = 384
+
+	// One step on each of a block's waves.
+	leastPieceKeys = 128
+
+	// A grid has blocks for this many decoded tokens, and for this many tiles
+	// more than one prompt needs. Beyond that, blocks take several in turn.
+	maxDecodeBlocks = 128
+	spareTiles      = 8
+)
+
+type schedule struct{ Sizes, Tiles, Pieces launch.Pointer }
+
+// A division is everything that a schedule depends on.
+type division struct {
+	batch
+	window      int32
+	tileTokens  int // or 0 for no tiles
+	pieceBudget int
+}
+
+type scheduleParams struct {
+	Paging                                                paging
+	Schedule                                              schedule
+	RunOf, RunStarts                                      launch.Pointer
+	Window, TileTokens, PieceBudget, WholeKeys, LeastKeys int32
+}
+
+func (l lowering) schedule(d division, tokens int) schedule {
+	const sizesBytes = 16
+	piecesStart := sizesBytes + tokens/leastTile*tileBytes
+	within := func(memory launch.Pointer) schedule {
+		return schedule{memory, memory.Add(sizesBytes), memory.Add(piecesStart)}
+	}
+	return within(l.Once(d, piecesStart+(tokens+d.pieceBudget)*pieceBytes, func(memory launch.Pointer) {
+		l.Launch(looping(l, "schedule", "make_schedule", 1, l.threadsFor(tokens), scheduleParams{
+			d.paging(l), within(memory), l.Scratch(tokens * wordBytes), l.Scratch((tokens + 1) * wordBytes),
+			d.window, int32(d.tileTokens), int32(d.pieceBudget), maxWholeKeys, leastPieceKeys,
+		}))
+	}))
+}
+
+type flashParams struct {
+	Queries, Out, Partials, Arrivals launch.Pointer
+	Cache                            Cache
+	Paging                           paging
+	Schedule                         schedule
+	Heads, Group, SquadSize, Squads  int32
+	Window                           int32
+	Scale                            float32
+}
+
+func (l lowering) pagedAttention(o op.PagedAttention) {
+	cache, tokens, heads := NewCache(l, l.In[1]), l.axis(l.In[0], 0).bound, l.In[0].Shape[1]
+	d := division{batch: batch{l.In[2], l.In[3], l.In[4], l.In[1].Shape[0]}, window: int32(cmp.Or(o.Window, math.MaxInt32))}
+	if cache.Size*halfBytes%16 != 0 || cache.Size > maxFlashSize {
+		l.exactPagedAttention(d.batch, d.window, o.Scale)
+		return
+	}
+
+	size := max(ceilPowerOfTwo(int(cache.Size)), leastFlashSize)
+	group := heads / int(cache.Heads)
+	squads := launch.Blocks(group, maxSquad)
+	squadSize, allSquads := launch.Blocks(group, squads), squads*int(cache.Heads)
+	d.pieceBudget = max(l.Target().Multiprocessors/allSquads, 1)
+	if tokens > maxUntiledTokens {
+		d.tileTokens = tileRows / squadSize
+	}
+	recordBytes := (size + 4) * wordBytes
+	p := flashParams{
+		l.in(0), l.out(0), l.Scratch(d.pieceBudget * heads * recordBytes), l.Counters(d.pieceBudget * heads),
+		cache, d.paging(l), l.schedule(d, tokens),
+		int32(heads), int32(group), int32(squadSize), int32(squads), d.window, o.Scale * math.Log2E,
+	}
+
+	decodeWaves, panelKeys := 8, 64
+	if size > 128 {
+		decodeWaves, panelKeys = 4, 32
+	} else if l.Target().Arch >= 90 {
+		panelKeys = 128
+	}
+	l.launchMain(launch.Launch{
+		Module: "ops/decode", Kernel: "decode_" + strconv.Itoa(size), Params: p,
+		Grid:    launch.Grid{allSquads, min(tokens, maxDecodeBlocks) + d.pieceBudget - 1},
+		Threads: decodeWaves * l.Target().Wave,
+		Shared:  maxSquad*((size+32)*halfBytes+wordBytes) + squadSize*decodeWaves*recordBytes,
+	})
+	if d.tileTokens > 0 {
+		l.launchMain(launch.Launch{
+			Module: "ops/prefill", Kernel: "prefill_" + strconv.Itoa(size), Params: p,
+			Grid:    launch.Grid{allSquads, min(launch.Blocks(tokens, d.tileTokens)+spareTiles, math.MaxUint16)},
+			Threads: blockThreads,
+			Shared:  4 * panelKeys * size * halfBytes,
+		})
+	}
+}

@@ -1,0 +1,109 @@
+package ops
+
+import (
+	"fmt"
+	"math/bits"
+	"slices"
+
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/internal/op"
+)
+
+const (
+	blockThreads = 256  // BLOCK_THREADS in indexing.cuh
+	maxThreads   = 1024 // MAX_THREADS in block.cuh
+	wordBytes    = 4    // of an F32 or an I32
+	halfBytes    = 2    // of an F16
+
+	// Kernels that loop over their work get no more blocks than this for each
+	// multiprocessor: enough to even out the load, and few enough to start quickly.
+	maxBlocksEach = 32
+)
+
+// A lowering adds the launches of one node.
+type lowering struct {
+	launch.Builder
+	*op.Node
+}
+
+// address returns where v is, or null for an optional operand that is absent.
+func address(b launch.Builder, v *op.Value) launch.Pointer {
+	if v == nil {
+		return 0
+	}
+	return b.Tensor(v).Data
+}
+
+func (l lowering) in(i int) launch.Pointer  { return address(l, l.In[i]) }
+func (l lowering) out(i int) launch.Pointer { return address(l, l.Out[i]) }
+
+// An extent is a size as a kernel learns it, with its bound in this bucket.
+type extent struct {
+	launch.Count
+	bound int
+}
+
+func fixed(n int) extent            { return extent{launch.Fixed(n), n} }
+func (e extent) times(n int) extent { return extent{e.Times(n), e.bound * n} }
+
+// axes returns the product of v's axes from first up to end.
+func (l lowering) axes(v *op.Value, first, end int) extent {
+	if first > 0 || end == 0 {
+		return fixed(v.Shape[first:end].Elements())
+	}
+	t := l.Tensor(v)
+	return extent{t.Leading, t.Shape[0]}.times(t.Shape[1:end].Elements())
+}
+
+func (l lowering) axis(v *op.Value, axis int) extent { return l.axes(v, axis, axis+1) }
+func (l lowering) elements(v *op.Value) extent       { return l.axes(v, 0, len(v.Shape)) }
+func (l lowering) rows(v *op.Value) extent           { return l.axes(v, 0, len(v.Shape)-1) }
+
+// traffic returns the bytes of the node's operands and results, other than states.
+func (l lowering) traffic() (bytes int64) {
+	for _, v := range slices.Concat(l.In, l.Out) {
+		if v.State == nil {
+			bytes += int64(l.elements(v).bound) * wordBytes
+		}
+	}
+	return bytes
+}
+
+// looping returns a launch of a kernel whose blocks loop over the given number of tasks.
+func looping(b launch.Builder, module, kernel string, tasks, threads int, params any) launch.Launch {
+	blocks := min(tasks, maxBlocksEach*b.Target().Multiprocessors)
+	return launch.Launch{Module: "ops/" + module, Kernel: kernel, Grid: launch.Grid{blocks}, Threads: threads, Params: params}
+}
+
+// spreading returns a launch of a kernel whose threads loop over the given number of items.
+func spreading(b launch.Builder, module, kernel string, items int, params any) launch.Launch {
+	return looping(b, module, kernel, launch.Blocks(items, blockThreads), blockThreads, params)
+}
+
+// launchMain adds the launch that reads the node's operands and writes its results.
+func (l lowering) launchMain(k launch.Launch) {
+	k.Bytes = l.traffic()
+	l.Launch(k)
+}
+
+// threadsFor returns the size of a block that has a thread for each item, as far as it can.
+func (l lowering) threadsFor(items int) int {
+	wave := l.Target().Wave
+	return min(launch.Blocks(max(items, 1), wave)*wave, maxThreads)
+}
+
+// indexFault returns the fault that an index out of range in the node raises.
+func (l lowering) indexFault() launch.Pointer {
+	return l.Fault(fmt.Errorf("%v: %w", l.Node, op.ErrIndex))
+}
+
+// ceilPowerOfTwo returns the least power of two that is at least n, which is positive.
+func ceilPowerOfTwo(n int) int { return 1 << bits.Len(uint(n-1)) }
+
+// flag returns a bool as a kernel takes it.
+func flag(b bool) int32 {
+	if b {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,103 @@
+// Package ops turns every op but the products with weights into launches of the
+// kernels under kernels/ops. Each params struct here mirrors the one of the same
+// name there.
+package ops
+
+import (
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
+)
+
+// Activations are the functions that activate, in functions.cuh, can apply.
+var Activations = []op.Func{op.Tanh, op.Sigmoid, op.ReLU, op.SiLU, op.GELU, op.GELUTanh}
+
+// Rules fuse what is left once the products with weights have taken their share.
+var Rules = []fuse.Rule{
+	fuse.Patterns{Activations: Activations}.ConvBlock,
+	fuse.Chains(walkOperands, maxChainSteps),
+}
+
+// Supports reports whether [Lower] takes a node after [Rules] have been applied.
+// Kernels index with 32 bits, so only a cache may have 2³¹ elements or more.
+func Supports(n *op.Node) bool {
+	switch n.Op.(type) {
+	case op.Linear:
+		return false
+	case op.Gather:
+		if t := n.In[0].Type; t != tensor.F32 && t != tensor.I32 {
+			return false
+		}
+	}
+	return !slices.ContainsFunc(slices.Concat(n.In, n.Out), func(v *op.Value) bool {
+		return v.Type != tensor.F16 && v.Shape.Elements() > math.MaxInt32
+	})
+}
+
+// Lower adds the launches of a node.
+func Lower(b launch.Builder, n *op.Node) error {
+	l := lowering{b, n}
+	switch o := n.Op.(type) {
+	case fuse.Chain:
+		l.chain(o)
+	case op.Reduce:
+		l.reduce(o)
+	case op.CumSum:
+		l.cumSum(o)
+	case op.TopK:
+		l.topK(o)
+	case op.Sample:
+		l.sample()
+	case op.Softmax:
+		l.softmax()
+	case op.RMSNorm:
+		l.rowNorm(nil, o.Epsilon)
+	case op.LayerNorm:
+		l.rowNorm(n.In[2], o.Epsilon)
+	case op.GroupNorm:
+		l.groupNorm(o)
+	case op.Reshape:
+		l.copyAll(n.In[0])
+	case op.Transpose:
+		l.transpose(o)
+	case op.Slice:
+		l.slice(o)
+	case op.Concat:
+		l.concat(o)
+	case op.Pad:
+		l.pad(o)
+	case op.Gather:
+		l.gather(o)
+	case op.Scatter:
+		l.copyAll(n.In[0])
+		l.scatter(o.Axis)
+	case op.Store:
+		l.store(o)
+	case op.MatMul:
+		l.matMul()
+	case fuse.ConvBlock:
+		l.conv(o, false)
+	case op.ConvTranspose:
+		l.conv(fuse.ConvBlock{Conv: o.Conv, Input: n.In[0], Filters: n.In[1], Output: n.Out[0]}, true)
+	case op.Pool:
+		l.resample("pool", o.Mean, o)
+	case op.Interpolate:
+		l.resample("interpolate", o.Bilinear, op.Pool{})
+	case op.RoPE:
+		l.rope(o)
+	case op.CacheWrite:
+		l.cacheWrite()
+	case op.Attention:
+		l.attention(o)
+	case op.PagedAttention:
+		l.pagedAttention(o)
+	default:
+		return fmt.Errorf("no GPU kernel does %v", n)
+	}
+	return nil
+}
