@@ -1,0 +1,49 @@
+package host
+
+import "unsafe"
+
+const (
+	cacheLine = 64
+	hugePage  = 2 << 20
+
+	// heapLimit is the size from which a region is worth a mapping of its own.
+	heapLimit = 64 << 10
+)
+
+// A Region is zeroed memory that starts on a cache line. A large one lies
+// outside the Go heap and on huge pages, as far as it fills them.
+type Region struct {
+	Bytes   []byte
+	mapping []byte
+}
+
+// NewRegion allocates size bytes.
+func NewRegion(size int) (Region, error) {
+	if size < heapLimit {
+		return Region{Bytes: aligned(make([]byte, size+cacheLine), cacheLine, size)}, nil
+	}
+	mapping, err := Map(size + hugePage)
+	if err != nil {
+		return Region{}, err
+	}
+	b := aligned(mapping, hugePage, size)
+	if size >= hugePage {
+		adviseHuge(b[:size&^(hugePage-1)])
+	}
+	return Region{b, mapping}, nil
+}
+
+func aligned(b []byte, alignment uintptr, size int) []byte {
+	start := int(-uintptr(unsafe.Pointer(&b[0])) & (alignment - 1))
+	return b[start : start+size : start+size]
+}
+
+// Free releases the region.
+func (r *Region) Free() error {
+	mapping := r.mapping
+	*r = Region{}
+	if mapping == nil {
+		return nil
+	}
+	return Unmap(mapping)
+}

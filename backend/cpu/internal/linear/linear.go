@@ -1,0 +1,121 @@
+// Package linear makes the steps of the ops that use a weight in panels:
+// products, with what is fused around them, and embeddings.
+//
+// A product takes two steps. The first normalizes each token and puts it in the
+// form that the kernels read; for a few tokens its caller does that alone. The
+// second computes tiles of every weight that shares the input, and finishes
+// each while it is in the cache. So a decode step meets one barrier here.
+package linear
+
+import (
+	"github.com/heddle/heddle/backend/cpu/internal/isa"
+	"github.com/heddle/heddle/backend/cpu/internal/matrix"
+	"github.com/heddle/heddle/backend/cpu/internal/ops"
+	"github.com/heddle/heddle/backend/cpu/internal/quantized"
+	"github.com/heddle/heddle/backend/cpu/internal/step"
+	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/internal/block"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
+)
+
+// Patterns lists what can be fused around a product.
+var Patterns = fuse.Patterns{
+	RMSNorm: true, LayerNorm: true,
+	Activations: []op.Func{op.ReLU, op.SiLU, op.GELU, op.GELUTanh, op.Tanh, op.Sigmoid},
+}
+
+// Kernels returns those for a weight with rows of the given length, or nil if
+// its type has none.
+func Kernels(t tensor.Type, length int, level isa.Level) matrix.Kernels {
+	switch f := block.Of(t); {
+	case f != nil:
+		return quantized.New(f, length, level)
+	case t == tensor.F32 || t == tensor.F16 || t == tensor.BF16:
+		return ops.NewMatrix(t, length, level)
+	}
+	return nil
+}
+
+// Lower returns the function that makes a node's steps, or nil if the node is
+// not one for this package.
+func Lower(n *op.Node, level isa.Level) func(*step.Builder) {
+	inPanels := func(operand int) bool {
+		w := n.In[operand]
+		return op.KeepsFileType(n.Op, operand, w) && Kernels(w.Type, w.Shape[1], level) != nil
+	}
+	switch o := n.Op.(type) {
+	case op.Gather:
+		if inPanels(0) {
+			return func(b *step.Builder) { embed(b, n.In[0], n.In[1], n.Out[0]) }
+		}
+	case op.Linear:
+		if inPanels(1) {
+			return func(b *step.Builder) {
+				dense(b, fuse.Dense{Input: n.In[0], Product: fuse.Product{Weight: n.In[1]}, Output: n.Out[0]})
+			}
+		}
+	case fuse.Dense:
+		return func(b *step.Builder) { dense(b, o) }
+	case fuse.Gated:
+		return func(b *step.Builder) { gated(b, o) }
+	case fuse.QKV:
+		return func(b *step.Builder) { qkv(b, n, o) }
+	}
+	return nil
+}
+
+func dense(b *step.Builder, o fuse.Dense) {
+	in := newInput(o.Input, o.Norm)
+	addProducts(b, "Dense", in, &target{
+		weight:     in.weight(b, o.Product),
+		activation: o.Activation,
+		residual:   optional(b, o.Residual),
+		out:        step.Value[float32](b, o.Output),
+	})
+}
+
+func gated(b *step.Builder, o fuse.Gated) {
+	in := newInput(o.Input, o.Norm)
+	addProducts(b, "Gated", in, &target{
+		weight:     in.weight(b, o.Gate),
+		activation: o.Activation,
+		factor:     in.weight(b, o.Up),
+		out:        step.Value[float32](b, o.Output),
+	})
+}
+
+func qkv(b *step.Builder, n *op.Node, o fuse.QKV) {
+	in, tokens := newInput(o.Input, o.Norm), o.Input.Shape[0]
+	q := &target{weight: in.weight(b, o.Q), out: step.Value[float32](b, o.Queries)}
+	k := &target{weight: in.weight(b, o.K), out: step.Scratch[float32](b, tokens*o.K.Weight.Shape[0])}
+	v := &target{weight: in.weight(b, o.V), out: step.Scratch[float32](b, tokens*o.V.Weight.Shape[0])}
+	addProducts(b, "QKV", in, q, k, v)
+	ops.FinishQKV(b, n, q.out, k.out, v.out)
+}
+
+func optional(b *step.Builder, v *op.Value) []float32 {
+	if v == nil {
+		return nil
+	}
+	return step.Value[float32](b, v)
+}
+
+func embed(b *step.Builder, table, indices, result *op.Value) {
+	rows, length := table.Shape[0], table.Shape[1]
+	kernels := Kernels(table.Type, length, b.ISA)
+	g := kernels.Geometry()
+	panels, picks, out := step.Value[byte](b, table), step.Value[int32](b, indices), step.Value[float32](b, result)
+	rowBytes := table.Bytes() / int64(rows)
+	b.Add(step.Step{
+		Name: "Gather " + table.Type.String(),
+		Begin: func(counts []int) step.Work {
+			n := indices.Elements(counts)
+			return step.Work{Items: n, Bytes: int64(n) * (rowBytes + 4*int64(length))}
+		},
+		Task: func(_, i int) {
+			row := step.Index(picks[i], rows)
+			kernels.Row(out[i*length:][:length], panels[row/g.PanelRows*g.PanelBytes:][:g.PanelBytes], row%g.PanelRows)
+		},
+	})
+}
