@@ -10,10 +10,11 @@ import (
 	"github.com/heddle/heddle/backend/internal/fuse"
 	"github.com/heddle/heddle/backend/internal/plan"
 	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
 )
 
 // rules fuse a program's nodes, in this order.
-var rules = append([]fuse.Rule{linear.Patterns.QKV, linear.Patterns.Gated, linear.Patterns.Dense}, ops.Rules...)
+var rules = append([]fuse.Rule{linear.Patterns.QKV, linear.Patterns.Gated, linear.Patterns.Dense}, ops.Rules(linear.Patterns)...)
 
 // lowering returns the function that makes a node's steps, or nil if there is none.
 func (d *Device) lowering(n *op.Node) func(*step.Builder) {
@@ -36,6 +37,9 @@ func (d *Device) draw(p *op.Program) (blueprint, error) {
 	storage := map[*op.Value]backend.Storage{}
 	for _, v := range p.Bound() {
 		storage[v] = backend.Storage{Bytes: v.Bytes(), Kind: backend.Coherent}
+		if v.State != nil && v.Type == tensor.F16 {
+			storage[v] = backend.Storage{Bytes: ops.CacheBytes(v, d.level)}
+		}
 	}
 	for _, n := range p.Nodes {
 		if !d.Supports(n) {
@@ -51,12 +55,13 @@ func (d *Device) draw(p *op.Program) (blueprint, error) {
 			}
 		}
 	}
+	nodes := ops.Rewrite(p, fuse.Apply(p, rules...))
 	scratch := func(n *op.Node) int64 {
 		b := d.builder()
 		d.lowering(n)(b)
 		return int64(b.Used)
 	}
-	return blueprint{storage, plan.New(p, fuse.Apply(p, rules...), plan.Options{Align: step.Alignment, Scratch: scratch})}, nil
+	return blueprint{storage, plan.New(p, nodes, plan.Options{Align: step.Alignment, Scratch: scratch})}, nil
 }
 
 func (d *Device) builder() *step.Builder {

@@ -13,6 +13,7 @@ import (
 	"github.com/heddle/heddle/backend/cpu/internal/ops"
 	"github.com/heddle/heddle/backend/cpu/internal/quantized"
 	"github.com/heddle/heddle/backend/cpu/internal/step"
+	"github.com/heddle/heddle/backend/cpu/internal/vec"
 	"github.com/heddle/heddle/backend/internal/fuse"
 	"github.com/heddle/heddle/internal/block"
 	"github.com/heddle/heddle/internal/op"
@@ -28,13 +29,10 @@ var Patterns = fuse.Patterns{
 // Kernels returns those for a weight with rows of the given length, or nil if
 // its type has none.
 func Kernels(t tensor.Type, length int, level isa.Level) matrix.Kernels {
-	switch f := block.Of(t); {
-	case f != nil:
+	if f := block.Of(t); f != nil {
 		return quantized.New(f, length, level)
-	case t == tensor.F32 || t == tensor.F16 || t == tensor.BF16:
-		return ops.NewMatrix(t, length, level)
 	}
-	return nil
+	return vec.NewMatrix(t, length, level)
 }
 
 // Lower returns the function that makes a node's steps, or nil if the node is

@@ -1,0 +1,141 @@
+package main
+
+import (
+	"math"
+
+	. "github.com/mmcloughlin/avo/build"
+)
+
+// The polynomials here are minimax fits. Each comment gives the fit's range and
+// its error before rounding.
+
+const (
+	// rounder is a float whose last bit is worth 1. Adding it rounds a small
+	// number to an integer, and leaves that integer in the low bits.
+	rounder = 3 << 22
+
+	mantissaBits = 23
+	exponentBias = 127
+
+	ln2High = 0xb17218p-24 // the nearest float32
+	ln2Low  = math.Ln2 - ln2High
+)
+
+// quickExp gives e^x for x up to 89, as 2^n × e^r with |r| ≤ ln(2)/2. It is 0
+// below -87.7, and +Inf above 88.4, a little early. The fit is good to 9e-8,
+// and the one-step reduction adds 3e-9 × |x|.
+func (g *generator) quickExp(x value) value {
+	x = g.atLeast(x, g.float(-88))
+	offset := g.float(rounder + exponentBias)
+	biased := g.fma(x, g.float(math.Log2E), offset)
+	r := g.fma(g.sub(biased, offset), g.float(-ln2High), x)
+	scale := g.immediate(VPSLLD, biased, mantissaBits)
+	return g.mul(scale, g.polynomial(r, 1, 0.999999702, 0.499991506, 0.166676357, 0.0418979302, 0.00829031505))
+}
+
+// exp is good to 3e-9 over the whole range. It applies 2^n in two halves, so that
+// results overflow and turn subnormal where they should.
+func (g *generator) exp(x value) value {
+	x = g.atMost(g.atLeast(x, g.float(-105)), g.float(89))
+	n := g.unary(VCVTPS2DQ, g.mul(x, g.float(math.Log2E)))
+	whole := g.unary(VCVTDQ2PS, n)
+	r := g.fma(whole, g.float(-ln2Low), g.fma(whole, g.float(-ln2High), x))
+	y := g.polynomial(r, 1, 1, 0.49999994, 0.166665211, 0.041668389, 0.00836871006, 0.00138146128)
+	half := g.immediate(VPSRAD, n, 1)
+	for _, power := range []value{half, g.binary(VPSUBD, n, half)} {
+		y = g.mul(y, g.immediate(VPSLLD, g.binary(VPADDD, power, g.bits(exponentBias)), mantissaBits))
+	}
+	return y
+}
+
+// logNormal gives the logarithm of a positive normal number 2^n × (1+f), with 1+f
+// between √½ and √2, plus shift × ln 2. The fit is good to 4e-9.
+func (g *generator) logNormal(x, shift value) value {
+	n := g.immediate(VPSRAD, g.binary(VPSUBD, x, g.float(math.Sqrt2/2)), mantissaBits)
+	f := g.sub(g.binary(VPSUBD, x, g.immediate(VPSLLD, n, mantissaBits)), g.float(1))
+	whole := g.add(g.unary(VCVTDQ2PS, n), shift)
+	y := g.polynomial(f, -0.499999881, 0.333333254, -0.250015825, 0.200019747,
+		-0.166090816, 0.141818136, -0.132429853, 0.129044935, -0.0762185603)
+	return g.fma(whole, g.float(ln2High), g.fma(g.mul(f, y), f, f))
+}
+
+func (g *generator) log(x value) value {
+	subnormal := g.compare(x, less, g.float(0x1p-126))
+	y := g.logNormal(g.choose(subnormal, g.mul(x, g.float(1<<mantissaBits)), x),
+		g.choose(subnormal, g.float(-mantissaBits), g.zero()))
+	y = g.choose(g.compare(x, less, g.float(inf)), y, x)
+	y = g.choose(g.compare(x, less, g.zero()), g.float(float32(math.NaN())), y)
+	return g.choose(g.compare(x, equal, g.zero()), g.float(-inf), y)
+}
+
+// sine gives sin(x), or cos(x), as ±sin(r), where r is x less the nearest whole,
+// or half, multiple of π. It holds for |x| ≤ 2^16; the fit is good to 7e-9 for |r| ≤ 1.58.
+func (g *generator) sine(x value, cosine bool) value {
+	const (
+		piHigh   = 0xc90fdbp-22
+		piMiddle = -0xbbbd2ep-47
+		piLow    = math.Pi - piHigh - piMiddle
+	)
+	turns := g.mul(x, g.float(1/math.Pi))
+	if cosine {
+		turns = g.add(turns, g.float(0.5))
+	}
+	rounded := g.add(turns, g.float(rounder))
+	n := g.sub(rounded, g.float(rounder))
+	if cosine {
+		n = g.sub(n, g.float(0.5))
+	}
+	r := x
+	for _, part := range []float32{piHigh, piMiddle, piLow} {
+		r = g.fma(n, g.float(-part), r)
+	}
+	r = g.xor(r, g.immediate(VPSLLD, rounded, 31))
+	square := g.mul(r, r)
+	return g.mul(r, g.polynomial(square, 1, -0.166666597, 0.00833305623, -0.00019808847, 2.60402385e-06))
+}
+
+// onePlusExp gives 1 + e^x, which is 1/sigmoid(-x).
+func (g *generator) onePlusExp(x value) value {
+	return g.add(g.quickExp(g.atMost(x, g.float(89))), g.float(1))
+}
+
+func (g *generator) sigmoid(x value) value { return g.div(g.float(1), g.onePlusExp(g.neg(x))) }
+func (g *generator) silu(x value) value    { return g.div(x, g.onePlusExp(g.neg(x))) }
+
+func (g *generator) geluTanh(x value) value {
+	const slope = -2 * math.Sqrt2 / math.SqrtPi
+	return g.div(x, g.onePlusExp(g.mul(x, g.polynomial(g.mul(x, x), slope, slope*0.044715))))
+}
+
+// gelu needs no erf and no division: the logarithm of the normal distribution's
+// tail is close to a polynomial. The fit is good to 2e-7 in the result, and falls
+// steadily beyond its range of |x| ≤ 6.
+func (g *generator) gelu(x value) value {
+	tail := g.quickExp(g.polynomial(g.abs(x), -0.693146944, -0.797897518, -0.31820485, -0.036657989,
+		0.00526675116, -0.000362209248, -2.57046649e-05, 7.11969233e-06, -4.08320005e-07))
+	return g.mul(x, g.choose(g.compare(x, less, g.zero()), tail, g.sub(g.float(1), tail)))
+}
+
+// tanh uses a fit, good to 4e-8, below 0.55, where 1 - 2/(1 + e^2x) would cancel.
+func (g *generator) tanh(x value) value {
+	size := g.abs(x)
+	far := g.sub(g.float(1), g.div(g.float(2), g.onePlusExp(g.add(size, size))))
+	near := g.mul(size, g.polynomial(g.mul(x, x), 1, -0.333329588, 0.133209422, -0.0526841469, 0.0164587628))
+	return g.xor(g.choose(g.compare(size, less, g.float(0.55)), near, far), g.sign(x))
+}
+
+// softplus is max(x, 0) + log(1 + e^-|x|). What the inner sum rounds away is
+// added back by the logarithm's slope.
+func (g *generator) softplus(x value) value {
+	small := g.quickExp(g.neg(g.abs(x)))
+	sum := g.add(small, g.float(1))
+	lost := g.div(g.sub(small, g.sub(sum, g.float(1))), sum)
+	return g.add(g.add(g.logNormal(sum, g.zero()), lost), g.atLeast(x, g.zero()))
+}
+
+// toInt mends the processor's answer, the least integer, for NaN and overflow.
+func (g *generator) toInt(x value) value {
+	y := g.unary(VCVTTPS2DQ, x)
+	y = g.choose(g.compare(g.float(1<<31), lessEqual, x), g.bits(math.MaxInt32), y)
+	return g.choose(g.compare(x, unordered, x), g.zero(), y)
+}

@@ -1,0 +1,109 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/heddle/heddle/backend/cpu/internal/_asm/simd"
+)
+
+// moves emits the kernels that fill, convert and rearrange.
+func (g *generator) moves() {
+	g.kernel("fill", "fill", "func(dst []float32, x float32)", func() {
+		dst, x := base("dst"), g.scalar("x")
+		g.each(length("dst"), lightUnroll, func(at cursor) { at.store(dst, x) })
+	})
+	g.kernel("narrow", "narrow", "func(dst []uint16, x []float32)", func() {
+		const maxHalf, toNearest = 65504, 0
+		dst, x, low, high := base("dst"), base("x"), g.float(-maxHalf), g.float(maxHalf)
+		g.each(length("x"), 1, func(at cursor) {
+			VCVTPS2PH(U8(toNearest), g.atMost(g.atLeast(at.load(x), low), high)[0], Mem{Base: dst, Index: at.index, Scale: 2})
+		})
+	})
+	g.kernel("copyRows", "copyRows", "func(dst, src *float32, dstStride, srcStride, rows, columns int)", func() {
+		dst, src, dstStride, srcStride, columns := integer("dst"), integer("src"), stride("dstStride"), stride("srcStride"), integer("columns")
+		simd.Repeat(integer("rows"), "row", func() {
+			g.each(columns, 2, func(at cursor) { at.store(dst, at.load(src)) })
+			ADDQ(dstStride, dst)
+			ADDQ(srcStride, src)
+		})
+	})
+	g.kernel("transpose", "transpose", "func(dst, src *float32, dstStride, srcStride, squares int)", transpose)
+}
+
+// stride loads a parameter that counts float32s, as bytes.
+func stride(name string) reg.Register {
+	bytes := integer(name)
+	SHLQ(U8(2), bytes)
+	return bytes
+}
+
+// A ladder addresses rows a stride apart, with a register for every four.
+type ladder struct {
+	rungs          []reg.Register
+	stride, triple reg.Register
+}
+
+func newLadder(stride reg.Register, rows int) ladder {
+	l := ladder{stride: stride, triple: GP64()}
+	for range (rows + 3) / 4 {
+		l.rungs = append(l.rungs, GP64())
+	}
+	if rows > 3 {
+		LEAQ(Mem{Base: stride, Index: stride, Scale: 2}, l.triple)
+	}
+	return l
+}
+
+// place puts the first row at m.
+func (l ladder) place(m Mem) {
+	for _, rung := range l.rungs {
+		LEAQ(m, rung)
+		m = Mem{Base: rung, Index: l.stride, Scale: 4}
+	}
+}
+
+func (l ladder) advance(bytes int) {
+	for _, rung := range l.rungs {
+		ADDQ(I32(bytes), rung)
+	}
+}
+
+func (l ladder) row(i int) Mem {
+	rung := l.rungs[i/4]
+	return [...]Mem{{Base: rung}, {Base: rung, Index: l.stride, Scale: 1}, {Base: rung, Index: l.stride, Scale: 2}, {Base: rung, Index: l.triple, Scale: 1}}[i%4]
+}
+
+// transpose turns a row of 8×8 squares into a column of them. Loading rows i and
+// i+4 into the halves of one register leaves only shuffles within halves to do.
+// Memory bounds it, so AVX-512 uses the same 256-bit code.
+func transpose() {
+	dst, dstStride := integer("dst"), stride("dstStride")
+	src := newLadder(stride("srcStride"), 8)
+	src.place(Mem{Base: integer("src")})
+	shuffle := func(instruction func(...Op), x, y reg.Register) reg.Register {
+		result := YMM()
+		instruction(y, x, result)
+		return result
+	}
+	simd.Repeat(integer("squares"), "square", func() {
+		for half := range 2 {
+			var r [4]reg.Register
+			for i := range r {
+				v := YMM()
+				VMOVUPS(src.row(i).Offset(16*half), v.AsX())
+				VINSERTF128(U8(1), src.row(i+4).Offset(16*half), v, v)
+				r[i] = v
+			}
+			for _, interleave := range []func(...Op){VUNPCKLPS, VUNPCKHPS} {
+				upper, lower := shuffle(interleave, r[0], r[1]), shuffle(interleave, r[2], r[3])
+				for _, join := range []func(...Op){VUNPCKLPD, VUNPCKHPD} {
+					VMOVUPS(shuffle(join, upper, lower), Mem{Base: dst})
+					ADDQ(dstStride, dst)
+				}
+			}
+		}
+		src.advance(8 * 4)
+	})
+}

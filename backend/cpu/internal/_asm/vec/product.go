@@ -1,0 +1,207 @@
+package main
+
+import (
+	"fmt"
+	"math/bits"
+
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/heddle/heddle/backend/cpu/internal/_asm/simd"
+)
+
+const (
+	panelVectors = 2
+	depthUnroll  = 4
+	cacheLine    = 64
+
+	// Up to this many rows, one panel gives too few independent sums to cover
+	// the latency of two FMA units, so there is a kernel for two panels.
+	skinnyRows = 3
+)
+
+// The fields of a vec.Run.
+const (
+	runA = 8 * iota
+	runB
+	runDepth
+	runAhead
+	runSize
+)
+
+// tileRows fills three quarters of the registers with sums.
+func (g *generator) tileRows() int { return g.Registers * 3 / 4 / panelVectors }
+
+// A format is a type of the elements in a panel.
+type format struct {
+	name  string
+	bytes int
+	load  func(m Mem, dst reg.Register)
+}
+
+var formats = []format{
+	{"F32", 4, func(m Mem, dst reg.Register) { VMOVUPS(m, dst) }},
+	{"F16", 2, func(m Mem, dst reg.Register) { VCVTPH2PS(m, dst) }},
+	{"BF16", 2, func(m Mem, dst reg.Register) { VPMOVZXWD(m, dst); VPSLLD(U8(16), dst, dst) }},
+}
+
+func (g *generator) products() {
+	const signature = "func(a *float32, b *byte, c *float32, aStride, cStride, panelStride, panels int, " +
+		"runs *byte, runCount, aheadPhase, aheadStep int, accumulate bool)"
+	for _, f := range formats {
+		for rows := 1; rows <= g.tileRows(); rows++ {
+			for panels := 1; panels == 1 || panels == 2 && rows <= skinnyRows; panels++ {
+				field := fmt.Sprintf("tiles[%s][%d][%d]", f.name, rows-1, panels-1)
+				name := fmt.Sprintf("tile%sRows%dPanels%d", f.name, rows, panels)
+				g.kernel(field, name, signature, (&tile{generator: g, format: f, rows: rows, panels: panels}).emit)
+			}
+		}
+	}
+}
+
+// A tile is the kernel that multiplies a few rows of A by panels of B.
+//
+// A lane is one element of the result, and receives one FMA for each step in
+// depth, in order: every shape of tile thus gives the same bits. The sums fill
+// rows × panels × 2 registers. A step loads a row of each panel, two registers,
+// and broadcasts an element of each row of A.
+type tile struct {
+	*generator
+	format
+	rows, panels int
+
+	sums                           [][]reg.VecVirtual
+	a                              ladder
+	b, ahead, aheadStep, nextPanel reg.Register
+}
+
+func (t *tile) rowBytes() int { return panelVectors * t.Lanes * t.bytes }
+
+// emit uses the arguments b, c and panels as variables, for want of registers.
+func (t *tile) emit() {
+	for range t.rows {
+		t.sums = append(t.sums, t.Vecs(t.panels*panelVectors))
+	}
+	t.a = newLadder(stride("aStride"), t.rows)
+	t.b, t.ahead, t.aheadStep, t.nextPanel = GP64(), GP64(), integer("aheadStep"), integer("panelStride")
+
+	Label("panel")
+	CMPB(address(Param("accumulate")), U8(0))
+	JEQ(LabelRef("clear"))
+	t.eachSum(func(m Mem, sum reg.Register) { VMOVUPS(m, sum) })
+	JMP(LabelRef("multiply"))
+	Label("clear")
+	for _, row := range t.sums {
+		for _, sum := range row {
+			VXORPS(sum, sum, sum)
+		}
+	}
+
+	Label("multiply")
+	run := simd.Pointer("runs")
+	simd.Repeat(integer("runCount"), "run", func() {
+		t.run(run)
+		simd.Advance(run, runSize)
+	})
+	t.eachSum(func(m Mem, sum reg.Register) { VMOVUPS(sum, m) })
+
+	for range t.panels {
+		ADDQ(t.nextPanel, address(Param("b")))
+	}
+	ADDQ(I32(t.panels*panelVectors*t.Bytes()), address(Param("c")))
+	SUBQ(U8(t.panels), address(Param("panels")))
+	JGT(LabelRef("panel"))
+}
+
+// eachSum visits the sums with their places in C.
+func (t *tile) eachSum(visit func(Mem, reg.Register)) {
+	c, cStride := simd.Pointer("c"), stride("cStride")
+	for _, row := range t.sums {
+		for v, sum := range row {
+			visit(c.Offset(v*t.Bytes()), sum)
+		}
+		ADDQ(cStride, c.Base)
+	}
+}
+
+// run adds the products of one vec.Run to the sums.
+func (t *tile) run(run Mem) {
+	depth := GP64()
+	MOVQ(run.Offset(runA), depth)
+	Load(Param("a"), t.b)
+	t.a.place(Mem{Base: t.b, Index: depth, Scale: 4})
+
+	rowShift := U8(bits.TrailingZeros(uint(t.rowBytes())))
+	MOVQ(run.Offset(runB), t.b)
+	MOVQ(run.Offset(runAhead), t.ahead)
+	for _, rows := range []reg.Register{t.b, t.ahead} {
+		SHLQ(rowShift, rows)
+		ADDQ(address(Param("b")), rows)
+	}
+	Load(Param("aheadPhase"), depth)
+	IMULQ(run.Offset(runDepth), depth)
+	ADDQ(depth, t.ahead)
+
+	MOVQ(run.Offset(runDepth), depth)
+	t.steps(depth, depthUnroll)
+	t.steps(depth, 1)
+}
+
+// steps goes on while count steps are left in depth.
+func (t *tile) steps(depth reg.Register, count int) {
+	top, end := simd.NewLabel("steps"), simd.NewLabel("rest")
+	SUBQ(U8(count), depth)
+	JLT(LabelRef(end))
+	Label(top)
+	for i := range count {
+		t.step(i)
+		if count > 1 {
+			for range (i+1)*t.rowBytes()/cacheLine - i*t.rowBytes()/cacheLine {
+				t.prefetch()
+			}
+		}
+	}
+	t.a.advance(4 * count)
+	ADDQ(I32(count*t.rowBytes()), t.b)
+	SUBQ(U8(count), depth)
+	JGE(LabelRef(top))
+	Label(end)
+	ADDQ(U8(count), depth)
+}
+
+func (t *tile) prefetch() {
+	for panel := range t.panels {
+		PREFETCHT0(t.inPanel(t.ahead, panel))
+	}
+	ADDQ(t.aheadStep, t.ahead)
+}
+
+func (t *tile) inPanel(first reg.Register, panel int) Mem {
+	if panel == 0 {
+		return Mem{Base: first}
+	}
+	return Mem{Base: first, Index: t.nextPanel, Scale: 1}
+}
+
+// step keeps the shorter of its two operands in registers and streams the other.
+func (t *tile) step(i int) {
+	a, b := make([]reg.Register, t.rows), make([]reg.Register, t.panels*panelVectors)
+	multiply := func(r, v int) {
+		if b[v] == nil {
+			b[v] = t.Vec()
+			t.load(t.inPanel(t.b, v/panelVectors).Offset(i*t.rowBytes()+v%panelVectors*t.Lanes*t.bytes), b[v])
+		}
+		if a[r] == nil {
+			a[r] = t.Broadcast(t.a.row(r).Offset(4 * i))
+		}
+		VFMADD231PS(a[r], b[v], t.sums[r][v])
+	}
+	for n := range len(a) * len(b) {
+		if len(a) >= len(b) {
+			multiply(n/len(b), n%len(b))
+		} else {
+			multiply(n%len(a), n/len(a))
+		}
+	}
+}

@@ -1,0 +1,88 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// rows emits the reductions, and the passes that norms and softmax are made of.
+// Package vec says what each computes.
+func (g *generator) rows() {
+	fold := func(name string, neutral float32, combine func(x, y value) value) {
+		g.kernel(name, name, "func(x []float32) float32", func() {
+			x := base("x")
+			g.reduce(length("x"), lightUnroll, neutral, combine, func(at cursor) value { return at.load(x) })
+		})
+	}
+	fold("sum", 0, g.add)
+	fold("greatest", -inf, g.max)
+	fold("least", inf, g.min)
+
+	g.kernel("squares", "squares", "func(x []float32, centre float32) float32", func() {
+		x, centre := base("x"), g.scalar("centre")
+		g.reduce(length("x"), lightUnroll, 0, g.add, func(at cursor) value {
+			offset := g.sub(at.load(x), centre)
+			return g.mul(offset, offset)
+		})
+	})
+	g.kernel("expSum", "expSum", "func(dst, x []float32, greatest float32) float32", func() {
+		dst, x, greatest := base("dst"), base("x"), g.scalar("greatest")
+		g.reduce(length("dst"), g.heavyUnroll(), 0, g.add, func(at cursor) value {
+			weight := g.quickExp(g.sub(at.load(x), greatest))
+			at.store(dst, weight)
+			return weight
+		})
+	})
+	g.kernel("affine", "affine", "func(dst, x []float32, centre, scale, shift float32)", func() {
+		dst, x, centre, scale, shift := base("dst"), base("x"), g.scalar("centre"), g.scalar("scale"), g.scalar("shift")
+		g.each(length("dst"), lightUnroll, func(at cursor) { at.store(dst, g.fma(g.sub(at.load(x), centre), scale, shift)) })
+	})
+	g.kernel("weigh", "weigh", "func(dst, x, weight []float32, scale float32)", func() {
+		dst, x, weight, scale := base("dst"), base("x"), base("weight"), g.scalar("scale")
+		g.each(length("dst"), lightUnroll, func(at cursor) { at.store(dst, g.mul(g.mul(at.load(x), scale), at.load(weight))) })
+	})
+	g.kernel("mulAdd", "mulAdd", "func(dst, x, y, z []float32)", func() {
+		dst, x, y, z := base("dst"), base("x"), base("y"), base("z")
+		g.each(length("dst"), g.heavyUnroll(), func(at cursor) { at.store(dst, g.fma(at.load(x), at.load(y), at.load(z))) })
+	})
+	g.kernel("mix", "mix", "func(dst, x, y []float32, xShare, yShare float32)", func() {
+		dst, x, y, xShare, yShare := base("dst"), base("x"), base("y"), g.scalar("xShare"), g.scalar("yShare")
+		g.each(length("dst"), lightUnroll, func(at cursor) {
+			scaled := g.mul(at.load(x), xShare)
+			at.store(dst, g.fma(at.load(y), yShare, scaled))
+		})
+	})
+}
+
+// rotations emits RoPE's two kernels. Each takes its cosines and sines in the
+// order of the elements that they turn.
+func (g *generator) rotations() {
+	const signature = "func(dst, x, turns []float32)"
+	g.kernel("rotatePairs", "rotatePairs", signature, func() {
+		dst, x, turns := base("dst"), base("x"), base("turns")
+		g.each(length("turns"), 1, func(at cursor) {
+			pairs, turn := at.load(x), at.load(turns)
+			result := g.mul(g.immediate(VPERMILPS, pairs, swapNeighbours), g.unary(VMOVSHDUP, turn))
+			VFMADDSUB231PS(pairs[0], g.unary(VMOVSLDUP, turn)[0], result[0])
+			at.store(dst, result)
+		})
+	})
+	g.kernel("rotateHalves", "rotateHalves", signature, func() {
+		pairs := length("turns")
+		SHRQ(U8(1), pairs)
+		halves := func(slice string) (first, second reg.Register) {
+			first, second = base(slice), GP64()
+			LEAQ(Mem{Base: first, Index: pairs, Scale: 4}, second)
+			return first, second
+		}
+		dstA, dstB := halves("dst")
+		xA, xB := halves("x")
+		cosines, sines := halves("turns")
+		g.each(pairs, 1, func(at cursor) {
+			a, b, cos, sin := at.load(xA), at.load(xB), at.load(cosines), at.load(sines)
+			at.store(dstA, g.fma(a, cos, g.neg(g.mul(b, sin))))
+			at.store(dstB, g.fma(b, cos, g.mul(a, sin)))
+		})
+	})
+}

@@ -1,0 +1,119 @@
+package ops
+
+import (
+	"fmt"
+
+	"github.com/heddle/heddle/backend/cpu/internal/step"
+	"github.com/heddle/heddle/backend/cpu/internal/vec"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/internal/view"
+)
+
+func (b builder) pagedAttention(o op.PagedAttention) {
+	q, cache := b.In[0], b.In[1]
+	p := b.paging(cache, b.In[2], b.In[3], b.In[4])
+	reach := p.tableColumns * op.PageSize
+	if o.Window > 0 {
+		reach = min(reach, o.Window)
+	}
+	f := b.flash(cacheLayout(cache, b.k), o.Scale, reach)
+	f.paging, f.memory, f.format = p, step.Value[byte](b.Builder, cache), vec.F16
+	b.Add(step.Step{Name: b.name, Task: f.task, Begin: func(counts []int) step.Work {
+		p.begin(counts)
+		sights := f.sights[:q.Size(0, counts)]
+		for token := range sights {
+			sequence, position := p.place(token)
+			sights[token] = sight{sequence: sequence, interval: interval{max(position+1-reach, 0), position + 1}}
+		}
+		return f.plan(len(sights))
+	}})
+}
+
+// attention packs the keys and values of each batch entry as one long F32 page,
+// and then goes on as it would over a cache.
+func (b builder) attention(o op.Attention) {
+	q, k := b.In[0], b.In[1]
+	axis := len(q.Shape) - 3 // of tokens
+	l := newPageLayout(vec.RoundUp(k.Shape[axis], b.k.PanelWidth), k.Shape[axis+1], k.Shape[axis+2], b.k)
+	pages := b.scratch(k.Shape[:axis].Elements() * l.pageElements())
+	b.packPages(pages, l, axis)
+
+	f := b.flash(l, o.Scale, k.Shape[axis])
+	f.memory, f.format = view.Bytes(pages), vec.F32
+	if o.Masked {
+		f.mask = b.masker(b.In[3], q.Shape[axis])
+	}
+	var ends []int32
+	if o.Ragged {
+		ends = b.ints(b.In[3])
+	}
+	b.Add(step.Step{Name: b.name, Task: f.task, Begin: func(counts []int) step.Work {
+		sights, tokens := f.sights[:q.Rows(counts)/q.Shape[axis+1]], q.Size(axis, counts)
+		all := interval{0, k.Size(axis, counts)}
+		for token := range sights {
+			sights[token] = sight{sequence: token / tokens, interval: all}
+		}
+		if o.Ragged {
+			separate(sights, ends[:b.In[3].Size(0, counts)])
+		}
+		for token := 0; o.Causal && token < len(sights); token++ {
+			sights[token].hi = token%tokens + 1
+		}
+		return f.plan(len(sights))
+	}})
+}
+
+// separate confines each token to its own sequence, given where those end.
+func separate(sights []sight, ends []int32) {
+	own := interval{}
+	for _, end := range ends {
+		if own = (interval{own.hi, int(end)}); own.hi < own.lo || own.hi > len(sights) {
+			break
+		}
+		for token := own.lo; token < own.hi; token++ {
+			sights[token] = sight{origin: own.lo, interval: own}
+		}
+	}
+	if own.hi < own.lo || own.hi != len(sights) {
+		panic(fmt.Errorf("%w: the sequences' ends %v do not rise to %d", op.ErrIndex, ends, len(sights)))
+	}
+}
+
+// packPages adds the step that fills pages, a panel's worth of tokens at a time.
+func (b builder) packPages(pages []float32, l pageLayout, axis int) {
+	k, keys, values := b.In[1], b.floats(b.In[1]), b.floats(b.In[2])
+	var count, panels int
+	units := func(counts []int) int {
+		count = k.Size(axis, counts)
+		if panels = step.Ceil(count, l.width); axis == 0 {
+			return panels
+		}
+		return k.Size(0, counts) * panels
+	}
+	b.name += " packing"
+	stride := l.kvHeads * l.size
+	b.eachRow(units, 2*l.width*stride, func(_, unit int) {
+		page, panel := unit/panels, unit%panels
+		slots := part(panel, count, l.width)
+		for head := range l.kvHeads {
+			from := (page*count+slots.lo)*stride + head*l.size
+			to := pages[(l.keys(page, head)+panel*l.size)*l.width:]
+			b.packTransposed(to, matrix(keys[from:], stride), slots.len(), l.size)
+			to = pages[(l.values(page, head)+slots.lo)*l.width:]
+			b.pack(to, l.slots, matrix(values[from:], stride), slots.len(), l.size)
+		}
+	})
+}
+
+// masker returns the function that adds a broadcast mask to a query's scores.
+func (b builder) masker(mask *op.Value, tokens int) func(scores []float32, token, head, firstKey int) {
+	data, strides := b.floats(mask), broadcastStrides(mask.Shape, 4)
+	return func(scores []float32, token, head, firstKey int) {
+		row := data[token/tokens*strides[0]+head*strides[1]+token%tokens*strides[2]:]
+		if strides[3] == 0 {
+			b.k.Affine(scores, scores, 0, 1, row[0])
+		} else {
+			b.k.Binary(op.Add, scores, scores, row[firstKey:])
+		}
+	}
+}

@@ -1,0 +1,178 @@
+package ops
+
+import (
+	"fmt"
+	"math"
+	"testing"
+
+	"github.com/heddle/heddle/backend/cpu/internal/isa"
+	"github.com/heddle/heddle/backend/cpu/internal/pool"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
+)
+
+// A context is two sequences of one length in a cache, on shuffled pages.
+type context struct {
+	*rig
+	length, heads, size   int
+	cache, table, queries *op.Value
+	values                *op.Value
+}
+
+func newContext(t testing.TB, length, heads, kvHeads, size int) *context {
+	c := &context{rig: newRig(t), length: length, heads: heads, size: size}
+	pages := length/op.PageSize + 1
+	c.table, c.queries, c.values = c.ints(c.random.Perm(2*pages), 2, pages), c.normal(2*length, heads, size), c.normal(2*length, kvHeads, size)
+	sequences, positions := c.places(count(0, 2*length))
+	c.cache = c.apply(op.CacheWrite{}, c.rig.cache(2*pages, kvHeads, size), c.normal(2*length, kvHeads, size), c.values, sequences, positions, c.table)
+	return c
+}
+
+func count(lo, hi int) (numbers []int) {
+	for i := lo; i < hi; i++ {
+		numbers = append(numbers, i)
+	}
+	return numbers
+}
+
+func (c *context) places(tokens []int) (sequences, positions *op.Value) {
+	var s, p []int
+	for _, token := range tokens {
+		s, p = append(s, token/c.length), append(p, token%c.length)
+	}
+	return c.ints(s), c.ints(p)
+}
+
+// attend makes the program's result the attention of the given tokens.
+func (c *context) attend(window int, tokens ...int) {
+	var queries []float64
+	for _, token := range tokens {
+		queries = append(queries, rowOf(c.arrays[c.queries].Data, token, c.heads*c.size)...)
+	}
+	sequences, positions := c.places(tokens)
+	c.Nodes = c.Nodes[:1]
+	c.apply(op.PagedAttention{Scale: float32(1 / math.Sqrt(float64(c.size))), Window: window},
+		c.input(tensor.F32, queries, []int{len(tokens), c.heads, c.size}), c.cache, sequences, positions, c.table)
+}
+
+func TestPagedAttention(t *testing.T) {
+	for _, s := range []struct{ heads, kvHeads, size, window int }{
+		{8, 2, 64, 0}, {3, 1, 80, 0}, {2, 2, 7, 0}, {30, 1, 16, 0}, {4, 2, 32, 1}, {2, 2, 33, 10}, {4, 1, 16, 300},
+	} {
+		t.Run(fmt.Sprint(s), func(t *testing.T) {
+			const length = 530
+			c := newContext(t, length, s.heads, s.kvHeads, s.size)
+			batch := append(count(240, 275), count(length-20, length+9)...)
+			batch = append(batch, 2*length-1, 77, 76)
+			c.attend(s.window, batch...)
+			c.check(2e-6)
+
+			for _, level := range isa.Available() {
+				c.attend(s.window, batch...)
+				together := c.run(level, 2)
+				for _, i := range []int{0, 16, 50, len(batch) - 3} {
+					c.attend(s.window, batch[i])
+					if !sameBits(c.run(level, 3), rowOf(together, i, s.heads*s.size)) {
+						t.Errorf("%v: token %d alone differs from itself in a batch", level, batch[i])
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestUnseenValuesHaveNoEffect(t *testing.T) {
+	c := newContext(t, 60, 2, 1, 16)
+	c.arrays[c.values].Data[30*16] = math.NaN()
+	c.attend(8, count(0, 60)...)
+	c.check(2e-6)
+}
+
+func TestAttention(t *testing.T) {
+	for name, build := range map[string]func(r *rig){
+		"across": func(r *rig) {
+			q, k, v := r.normal(37, 6, 24), r.normal(300, 2, 24), r.normal(300, 2, 24)
+			r.vary(3, k, v)
+			r.apply(op.Attention{Scale: 0.2}, q, k, v)
+		},
+		"causal batch": func(r *rig) {
+			q, k, v := r.normal(2, 270, 2, 9), r.normal(2, 270, 1, 9), r.normal(2, 270, 1, 9)
+			r.vary(1, q, k, v)
+			r.apply(op.Attention{Scale: -0.3, Causal: true}, q, k, v)
+		},
+		"ragged": func(r *rig) {
+			r.apply(op.Attention{Scale: 0.2, Ragged: true},
+				r.normal(330, 2, 32), r.normal(330, 2, 32), r.normal(330, 2, 32), r.ints([]int{0, 1, 15, 15, 300, 330}))
+		},
+		"masked": func(r *rig) {
+			mask := r.normal(2, 1, 5, 300)
+			for i := range 300 + 290 { // all of one query's keys, and a block of another's
+				r.arrays[mask].Data[i] = math.Inf(-1)
+			}
+			r.apply(op.Attention{Scale: 0.2, Masked: true}, r.normal(2, 5, 4, 8), r.normal(2, 300, 2, 8), r.normal(2, 300, 2, 8), mask)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			build(r)
+			r.check(2e-6)
+		})
+	}
+}
+
+func TestRaggedSequenceIgnoresItsNeighbours(t *testing.T) {
+	const before, length, width = 45, 280, 2 * 16
+	both, alone := newRig(t), newRig(t)
+	var all, own []*op.Value
+	for range 3 {
+		v := both.normal(before+length, 2, 16)
+		all, own = append(all, v), append(own, alone.input(tensor.F32, both.arrays[v].Data[before*width:], []int{length, 2, 16}))
+	}
+	o := op.Attention{Scale: 0.25, Ragged: true}
+	both.apply(o, append(all, both.ints([]int{before, before + length}))...)
+	alone.apply(o, append(own, alone.ints([]int{length}))...)
+	for _, level := range isa.Available() {
+		if !sameBits(both.run(level, 2)[before*width:], alone.run(level, 2)) {
+			t.Errorf("%v: the results differ", level)
+		}
+	}
+}
+
+// benchmark times a rig's last steps on two workers, after running the others once.
+func benchmark(b *testing.B, r *rig, last int) {
+	levels, workers := isa.Available(), pool.New(2)
+	defer workers.Close()
+	steps, _ := r.compile(levels[len(levels)-1], workers.Workers())
+	var operations, bytes int64
+	run := func(first int) {
+		operations, bytes = 0, 0
+		for _, s := range steps[first:] {
+			work := s.Begin(r.counts)
+			operations, bytes = operations+work.Operations, bytes+work.Bytes
+			if err := workers.Do(work.Items, s.Task); err != nil {
+				b.Fatal(err)
+			}
+		}
+	}
+	run(0)
+	for b.Loop() {
+		run(len(steps) - last)
+	}
+	b.SetBytes(bytes)
+	b.ReportMetric(float64(operations)*float64(b.N)/float64(b.Elapsed()), "Gop/s")
+}
+
+func BenchmarkAttention(b *testing.B) {
+	for _, tokens := range []int{1, 512} {
+		b.Run(fmt.Sprintf("paged/tokens=%d", tokens), func(b *testing.B) {
+			c := newContext(b, 4096, 32, 8, 64)
+			c.attend(0, count(4096-tokens, 4096)...)
+			benchmark(b, c.rig, 1)
+		})
+	}
+	b.Run("encoder", func(b *testing.B) {
+		r := newRig(b)
+		r.apply(op.Attention{Scale: 0.2}, r.normal(4, 128, 12, 32), r.normal(4, 128, 12, 32), r.normal(4, 128, 12, 32))
+		benchmark(b, r, 2)
+	})
+}

@@ -1,0 +1,192 @@
+package ops
+
+import (
+	"runtime"
+	"sync/atomic"
+
+	"github.com/heddle/heddle/backend/cpu/internal/step"
+	"github.com/heddle/heddle/backend/cpu/internal/vec"
+	"github.com/heddle/heddle/internal/op"
+)
+
+const (
+	// keyBlock is the number of keys in one softmax. It is part of the arithmetic:
+	// a query's result is that of its blocks, merged in order, whether one worker
+	// does them all for a prompt or several share them for a single token.
+	keyBlock = 256
+
+	// tileQueries share each block of keys and values while it is in the
+	// second-level cache, and stripQueries are scored at once in the first.
+	tileQueries  = 96
+	stripQueries = 24
+
+	// With no more items than this for each worker, workers share a query's blocks,
+	// provided that the blocks' results fit in sharedBytes.
+	itemsPerWorker = 4
+	sharedBytes    = 16 << 20
+
+	// yieldWork is a millisecond or two of multiply-adds, after which an item over
+	// a long context lets the host's goroutines run.
+	yieldWork = 64 << 20
+)
+
+// A sight is the slots of a sequence that a token sees. Its blocks of keys count
+// from origin.
+type sight struct {
+	interval
+	sequence, origin int
+}
+
+// follows reports whether s can share a tile with the token before it.
+func (s sight) follows(before sight) bool {
+	return s.sequence == before.sequence && s.origin == before.origin &&
+		s.lo >= before.lo && (s.hi == before.hi || s.hi == before.hi+1)
+}
+
+// flash is attention that never stores more than a block of scores. The queries
+// that use one KV head, a group for each token, are the rows of its products, so
+// each key and value is read once for all of them.
+type flash struct {
+	pageLayout
+	k      *vec.Kernels
+	memory []byte
+	format vec.Format
+	paging *paging // nil if each sequence is one page
+	mask   func(scores []float32, token, head, firstKey int)
+
+	queries, out []float32
+	scale        float32
+	group        int // query heads for each KV head
+	stride       int // between the rows of a worker's matrices: see [mixture]
+	workers      []flashWorker
+
+	// The run's plan.
+	sights     []sight
+	tiles      []interval // of tokens
+	tokens     int
+	tileCount  int
+	shares     int            // items for each tile and KV head: 1, or one for each block
+	shared     []float32      // mixtures [kvHeads, shares, tokens, group]
+	unfinished []atomic.Int32 // shares of each tile and KV head
+}
+
+// flash prepares for queries that see at most reach keys.
+func (b builder) flash(l pageLayout, scale float32, reach int) *flash {
+	q := b.In[0]
+	heads := q.Shape[len(q.Shape)-2]
+	tokens := q.Shape.Elements() / heads / l.size
+	f := &flash{
+		pageLayout: l, k: b.k, queries: b.floats(q), out: b.floats(b.Out[0]), scale: scale,
+		group: heads / l.kvHeads, stride: mixtureStride(l.valuePanels() * l.width),
+		sights: step.Scratch[sight](b.Builder, tokens), tiles: step.Scratch[interval](b.Builder, tokens),
+	}
+	rows := func(queries int) int { return min(tokens, f.tokensFor(queries)) * f.group }
+	for range b.Workers {
+		f.workers = append(f.workers, flashWorker{
+			flash:   f,
+			scaled:  matrix(b.scratch(rows(tileQueries)*f.stride), f.stride),
+			totals:  matrix(b.scratch(rows(tileQueries)*f.stride), f.stride),
+			partial: matrix(b.scratch(rows(stripQueries)*f.stride), f.stride),
+			scores:  matrix(b.scratch(rows(stripQueries)*scoreStride), scoreStride),
+			runs:    step.Scratch[vec.Run](b.Builder, keyBlock/op.PageSize),
+		})
+	}
+	if few := itemsPerWorker * b.Workers; b.Workers > 1 && reach > keyBlock {
+		f.unfinished = make([]atomic.Int32, few)
+		f.shared = b.scratch(min(min(tokens, few)*heads*(step.Ceil(reach, keyBlock)+1)*f.stride, sharedBytes/4))
+	}
+	return f
+}
+
+// tokensFor returns how many whole tokens have about that many queries for a KV head.
+func (f *flash) tokensFor(queries int) int { return max(1, queries/f.group) }
+
+// span returns the slots that any of the tokens, which follow each other, see.
+func (f *flash) span(tokens interval) interval {
+	return interval{f.sights[tokens.lo].lo, f.sights[tokens.hi-1].hi}
+}
+
+// blocks returns the blocks of keys that the tokens see.
+func (f *flash) blocks(tokens interval) interval {
+	span, origin := f.span(tokens), f.sights[tokens.lo].origin
+	return interval{(span.lo - origin) / keyBlock, step.Ceil(span.hi-origin, keyBlock)}
+}
+
+// plan cuts the run's tokens, whose sights are set, into items.
+func (f *flash) plan(tokens int) step.Work {
+	tiles, tileTokens := f.tiles[:0], f.tokensFor(tileQueries)
+	var pairs, slots int64
+	for token, s := range f.sights[:tokens] {
+		if last := len(tiles) - 1; token > 0 && tiles[last].len() < tileTokens && s.follows(f.sights[token-1]) {
+			tiles[last].hi++
+		} else {
+			tiles = append(tiles, interval{token, token + 1})
+		}
+		pairs += int64(s.len())
+	}
+	blocks := 1
+	for _, tile := range tiles {
+		blocks = max(blocks, f.blocks(tile).len())
+		slots += int64(f.span(tile).len())
+	}
+
+	f.tokens, f.tileCount, f.shares = tokens, len(tiles), 1
+	if n := len(tiles) * f.kvHeads; n <= len(f.unfinished) && f.kvHeads*blocks*tokens*f.group*f.stride <= len(f.shared) {
+		f.shares = blocks
+		for i := range n {
+			f.unfinished[i].Store(int32(blocks))
+		}
+	}
+	width := int64(f.kvHeads * f.size)
+	return step.Work{
+		Items:      f.kvHeads * len(tiles) * f.shares,
+		Bytes:      2 * width * (slots*int64(f.format.Bytes()) + int64(4*tokens*f.group)),
+		Operations: 4 * pairs * width * int64(f.group),
+	}
+}
+
+// task takes a head's tiles from the last, so that a causal step ends on short ones.
+func (f *flash) task(worker, item int) {
+	unit := item / f.shares
+	w := &f.workers[worker]
+	w.head, w.tile = unit/f.tileCount, f.tiles[f.tileCount-1-unit%f.tileCount]
+	w.scaleQueries()
+	blocks := f.blocks(w.tile)
+	if f.shares > 1 {
+		w.share(blocks, item%f.shares, &f.unfinished[unit])
+		return
+	}
+
+	w.clearTotals()
+	work := 0
+	for block := blocks.lo; block < blocks.hi; block++ {
+		for strip := range w.strips {
+			w.attend(w.partial, strip, block)
+			w.merge(w.partial, strip, block)
+		}
+		if work += w.tile.len() * f.group * keyBlock * 2 * f.size; work > yieldWork {
+			work = 0
+			runtime.Gosched()
+		}
+	}
+	w.finish()
+}
+
+// share does one of a tile's blocks. Whoever ends last merges them all.
+func (w *flashWorker) share(blocks interval, share int, unfinished *atomic.Int32) {
+	slot := func(share, token int) vec.Matrix {
+		return matrix(w.shared, w.stride).From(((w.head*w.shares+share)*w.tokens+token)*w.group, 0)
+	}
+	if share < blocks.len() {
+		for strip := range w.strips {
+			w.attend(slot(share, strip.lo), strip, blocks.lo+share)
+		}
+	}
+	if unfinished.Add(-1) == 0 {
+		w.clearTotals()
+		for share := range blocks.len() {
+			w.merge(slot(share, w.tile.lo), w.tile, blocks.lo+share)
+		}
+		w.finish()
+	}
+}

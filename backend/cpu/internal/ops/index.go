@@ -1,0 +1,93 @@
+package ops
+
+import (
+	"github.com/heddle/heddle/backend/cpu/internal/step"
+	"github.com/heddle/heddle/internal/op"
+)
+
+// picks are the indices of a Gather or a Scatter along an axis of an operand.
+type picks struct {
+	value, operand *op.Value
+	axis           int
+	all            []int32
+
+	// The run's.
+	indices            []int32
+	outer, size, inner int
+}
+
+func (b builder) picks(axis int) *picks {
+	_, _, inner := op.Around(b.In[0].Shape, axis)
+	return &picks{value: b.In[1], operand: b.In[0], axis: axis, all: b.ints(b.In[1]), inner: inner}
+}
+
+// begin checks the indices before anything is written.
+func (p *picks) begin(counts []int) {
+	p.indices = p.all[:p.value.Elements(counts)]
+	p.outer, p.size, _ = around(p.operand, p.axis, counts)
+	for i := 0; i < len(p.indices) && p.outer > 0; i++ {
+		step.Index(p.indices[i], p.size)
+	}
+}
+
+// around is [op.Around] for a run with the given counts.
+func around(v *op.Value, axis int, counts []int) (outer, size, inner int) {
+	outer, _, inner = op.Around(v.Shape, axis)
+	if axis > 0 {
+		outer = v.Size(0, counts) * v.Shape[1:axis].Elements()
+	}
+	return outer, v.Size(axis, counts), inner
+}
+
+func (b builder) gather(o op.Gather) {
+	table, out, p := b.floats(b.In[0]), b.floats(b.Out[0]), b.picks(o.Axis)
+	entries := func(counts []int) int {
+		p.begin(counts)
+		return p.outer * len(p.indices)
+	}
+	b.eachRange(entries, p.inner, func(_, lo, hi int) {
+		layer, j := lo/len(p.indices), lo%len(p.indices)
+		for entry := lo; entry < hi; entry++ {
+			if from := layer*p.size + int(p.indices[j]); p.inner == 1 {
+				out[entry] = table[from]
+			} else {
+				copy(rowOf(out, entry, p.inner), rowOf(table, from, p.inner))
+			}
+			if j++; j == len(p.indices) {
+				layer, j = layer+1, 0
+			}
+		}
+	})
+}
+
+func (b builder) scatter(o op.Scatter) {
+	b.copy(b.Out[0], b.In[0])
+	b.overwrite(o.Axis)
+}
+
+func (b builder) store(o op.Store) {
+	if o.Rows {
+		b.overwrite(0)
+	} else {
+		b.copy(b.Out[0], b.In[1])
+	}
+}
+
+// overwrite adds the step that scatters entries into the result. Workers divide
+// the columns and not the indices, so that the later of two equal ones wins.
+func (b builder) overwrite(axis int) {
+	entries, out, p := b.floats(b.In[2]), b.floats(b.Out[0]), b.picks(axis)
+	width := min(p.inner, max(lineWidth, itemElements/b.In[1].Shape[0]))
+	parts := step.Ceil(p.inner, width)
+	units := func(counts []int) int {
+		p.begin(counts)
+		return p.outer * parts
+	}
+	b.eachRow(units, width*b.In[1].Shape[0], func(_, unit int) {
+		layer, columns := unit/parts, part(unit%parts, p.inner, width)
+		for j, index := range p.indices {
+			copy(rowOf(out, layer*p.size+int(index), p.inner)[columns.lo:columns.hi],
+				rowOf(entries, layer*len(p.indices)+j, p.inner)[columns.lo:])
+		}
+	})
+}

@@ -1,0 +1,106 @@
+package ops
+
+import (
+	"github.com/heddle/heddle/backend/cpu/internal/step"
+	"github.com/heddle/heddle/backend/cpu/internal/vec"
+	"github.com/heddle/heddle/internal/view"
+)
+
+// An item of a product computes at most this much of the result. The columns'
+// panels are reused by all the rows, and the result stays in cache throughout.
+const (
+	productRows    = 96
+	productColumns = 64
+)
+
+// pack copies a block of src into panels that begin stride rows apart. Spare
+// lanes get zeros, since stale subnormals would slow a product down.
+func (b builder) pack(panels []float32, stride int, src vec.Matrix, rows, columns int) {
+	width := b.k.PanelWidth
+	for panel := range step.Ceil(columns, width) {
+		dst, own := panels[panel*stride*width:][:rows*width], part(panel, columns, width)
+		if own.len() < width {
+			clear(dst)
+		}
+		b.k.Copy(matrix(dst, width), src.From(0, own.lo), rows, own.len())
+	}
+}
+
+// packTransposed makes the rows of src the columns of consecutive panels.
+func (b builder) packTransposed(panels []float32, src vec.Matrix, rows, depth int) {
+	width := b.k.PanelWidth
+	for panel := range step.Ceil(rows, width) {
+		dst, own := rowOf(panels, panel, depth*width), part(panel, rows, width)
+		if own.len() < width {
+			clear(dst)
+		}
+		b.k.Transpose(matrix(dst, width), src.From(own.lo, 0), own.len(), depth)
+	}
+}
+
+// A multiplier is one worker's memory for the items of a product.
+type multiplier struct {
+	k      *vec.Kernels
+	result []float32
+	runs   []vec.Run
+}
+
+func (b builder) multipliers() []multiplier {
+	each := make([]multiplier, b.Workers)
+	for i := range each {
+		each[i] = multiplier{b.k, b.scratch(productRows * productColumns), step.Scratch[vec.Run](b.Builder, 1)}
+	}
+	return each
+}
+
+// multiply returns a × panels, which is valid until the next call.
+func (m *multiplier) multiply(a vec.Matrix, panels []float32, rows, depth, columns int) vec.Matrix {
+	c := matrix(m.result, productColumns)
+	m.k.MultiplyDeep(&vec.Product{
+		C: c, A: a, B: vec.Panels{Data: view.Bytes(panels), Stride: depth},
+		Rows: rows, Panels: step.Ceil(columns, m.k.PanelWidth), Runs: m.runs,
+	}, depth)
+	return c
+}
+
+// matMul packs each matrix of the second operand once, however often it is broadcast.
+func (b builder) matMul() {
+	left, right, result := b.In[0], b.In[1], b.Out[0]
+	x, y, out := b.floats(left), b.floats(right), b.floats(result)
+	rowAxis, depth, columns := len(result.Shape)-2, left.Shape.RowLength(), result.Shape.RowLength()
+	batch := result.Shape[:rowAxis]
+	leftStrides := broadcastStrides(left.Shape[:len(left.Shape)-2], len(batch))
+	rightStrides := broadcastStrides(right.Shape[:len(right.Shape)-2], len(batch))
+
+	across, packedSize := step.Ceil(columns, productColumns), depth*vec.RoundUp(columns, b.k.PanelWidth)
+	packed := b.scratch(right.Shape.Elements() / (depth * columns) * packedSize)
+	packing := b
+	packing.name += " packing"
+	strips := func(counts []int) int { return right.Elements(counts) / (depth * columns) * across }
+	packing.eachRow(strips, depth*min(columns, productColumns), func(_, strip int) {
+		layer, c := strip/across, part(strip%across, columns, productColumns)
+		b.pack(packed[layer*packedSize+c.lo*depth:], depth, matrix(y, columns).From(layer*depth, c.lo), depth, c.len())
+	})
+
+	multipliers := b.multipliers()
+	var rows, down int
+	b.Add(step.Step{
+		Name: b.name,
+		Begin: func(counts []int) step.Work {
+			rows = result.Size(rowAxis, counts)
+			down = step.Ceil(rows, productRows)
+			return step.Work{
+				Items:      result.Rows(counts) / max(rows, 1) * down * across,
+				Bytes:      4 * int64(left.Elements(counts)+right.Elements(counts)+result.Elements(counts)),
+				Operations: 2 * int64(result.Elements(counts)) * int64(depth),
+			}
+		},
+		Task: func(worker, item int) {
+			layer, r, c := item/across/down, part(item/across%down, rows, productRows), part(item%across, columns, productColumns)
+			a := matrix(x, depth).From(offsetOf(layer, batch, leftStrides)*rows+r.lo, 0)
+			panels := packed[offsetOf(layer, batch, rightStrides)*packedSize+c.lo*depth:]
+			tile := multipliers[worker].multiply(a, panels, r.len(), depth, c.len())
+			b.k.Copy(matrix(out, columns).From(layer*rows+r.lo, c.lo), tile, r.len(), c.len())
+		},
+	})
+}

@@ -1,0 +1,95 @@
+// Package ops makes the steps of every op but those that use a weight in panels,
+// which are package linear's. The arithmetic is all in package vec.
+//
+// No result depends on the number of workers, and a row's result does not depend
+// on the rows that share its batch.
+package ops
+
+import (
+	"github.com/heddle/heddle/backend/cpu/internal/step"
+	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/internal/op"
+)
+
+// A chain's inputs each take a block of the first-level cache.
+const maxChainInputs, maxChainSteps = 6, 32
+
+// Rules returns the fusions that Lower relies on: it supports a Map only as part
+// of a chain.
+func Rules(p fuse.Patterns) []fuse.Rule {
+	return []fuse.Rule{fuse.Chains(maxChainInputs, maxChainSteps)}
+}
+
+// Rewrite prepares a program's fused nodes for lowering.
+func Rewrite(p *op.Program, nodes []*op.Node) []*op.Node { return shareTurns(nodes) }
+
+// Lower returns the function that makes the steps of a node from [Rewrite], or nil
+// if the op is not supported.
+func Lower(n *op.Node) func(*step.Builder) {
+	for i, v := range n.In {
+		if op.KeepsFileType(n.Op, i, v) {
+			return nil
+		}
+	}
+	lower := lowering(n.Op)
+	if lower == nil {
+		return nil
+	}
+	return func(b *step.Builder) { lower(newBuilder(b, n)) }
+}
+
+func lowering(o op.Op) func(builder) {
+	switch o := o.(type) {
+	case fuse.Chain, op.Map:
+		return builder.chain
+	case op.Reduce:
+		return with(o, builder.reduce)
+	case op.CumSum:
+		return with(o, builder.cumSum)
+	case op.TopK:
+		return with(o, builder.topK)
+	case op.Softmax:
+		return builder.softmax
+	case op.RMSNorm:
+		return with(o, builder.rmsNorm)
+	case op.LayerNorm:
+		return with(o, builder.layerNorm)
+	case op.GroupNorm:
+		return with(o, builder.groupNorm)
+	case op.Reshape:
+		return func(b builder) { b.copy(b.Out[0], b.In[0]) }
+	case op.Transpose:
+		return with(o, builder.transpose)
+	case op.Slice:
+		return with(o, builder.slice)
+	case op.Concat:
+		return with(o, builder.concat)
+	case op.Pad:
+		return with(o, builder.pad)
+	case op.Gather:
+		return with(o, builder.gather)
+	case op.Scatter:
+		return with(o, builder.scatter)
+	case op.Store:
+		return with(o, builder.store)
+	case op.MatMul:
+		return builder.matMul
+	case turns:
+		return with(o, builder.turns)
+	case op.RoPE:
+		return with(o, builder.rope)
+	case op.Attention:
+		return with(o, builder.attention)
+	case op.CacheWrite:
+		return builder.cacheWrite
+	case op.PagedAttention:
+		return with(o, builder.pagedAttention)
+	case op.Sample:
+		return builder.sample
+	}
+	return nil
+}
+
+func with[O op.Op](o O, lower func(builder, O)) func(builder) {
+	return func(b builder) { lower(b, o) }
+}

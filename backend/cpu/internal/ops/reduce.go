@@ -1,0 +1,215 @@
+package ops
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/heddle/heddle/backend/cpu/internal/step"
+	"github.com/heddle/heddle/backend/cpu/internal/vec"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/internal/view"
+	"github.com/heddle/heddle/tensor"
+)
+
+// lineWidth is how many neighbouring lines are followed at once along an axis
+// that is not the last: enough to stream, and few enough to stay in cache.
+const lineWidth = 256
+
+// lines is a bundle of neighbouring lines along an axis of an operand: the
+// columns of a matrix with size rows.
+type lines struct {
+	layer, size int
+	columns     interval
+}
+
+// eachBundle adds a step over all the lines along an axis of the operand.
+func (b builder) eachBundle(axis int, do func(worker int, l lines)) {
+	_, size, inner := op.Around(b.In[0].Shape, axis)
+	parts := step.Ceil(inner, lineWidth)
+	units := func(counts []int) (outer int) {
+		outer, size, _ = around(b.In[0], axis, counts)
+		return outer * parts
+	}
+	b.eachRow(units, size*min(inner, lineWidth), func(worker, unit int) {
+		do(worker, lines{unit / parts, size, part(unit%parts, inner, lineWidth)})
+	})
+}
+
+// row returns the lines' i'th elements in data, whose rows are inner long.
+func (l lines) row(data []float32, i, inner int) []float32 {
+	return rowOf(data, l.layer*l.size+i, inner)[l.columns.lo:l.columns.hi]
+}
+
+var inf = float32(math.Inf(1))
+
+func (b builder) reduce(o op.Reduce) {
+	x, out := b.floats(b.In[0]), b.floats(b.Out[0])
+	_, _, inner := op.Around(b.In[0].Shape, o.Axis)
+	if inner == 1 {
+		b.eachBundle(o.Axis, func(_ int, l lines) { out[l.layer] = reduceRow(b.k, o.Kind, rowOf(x, l.layer, l.size)) })
+		return
+	}
+	temporaries := b.workerScratch(4 * lineWidth)
+	b.eachBundle(o.Axis, func(worker int, l lines) {
+		r := reduction{b.k, l, x, inner, temporaries[worker]}
+		switch dst := rowOf(out, l.layer, inner)[l.columns.lo:l.columns.hi]; o.Kind {
+		case op.ReduceSum:
+			r.sum(dst)
+		case op.ReduceMean:
+			r.sum(dst)
+			b.k.Binary(op.Div, dst, dst, r.constant(0, float32(l.size)))
+		case op.ReduceMax:
+			r.fold(dst, op.Max, -inf, interval{0, l.size})
+		case op.ReduceMin:
+			r.fold(dst, op.Min, inf, interval{0, l.size})
+		case op.ReduceArgMax:
+			r.argMax(dst)
+		}
+	})
+}
+
+// asFloat gives an index the form in which kernels and results carry it.
+func asFloat(index int) float32 { return math.Float32frombits(uint32(index)) }
+
+func reduceRow(k *vec.Kernels, kind op.Reduction, row []float32) float32 {
+	switch kind {
+	case op.ReduceSum:
+		return float32(k.Sum(row))
+	case op.ReduceMean:
+		return k.Mean(row)
+	case op.ReduceMax:
+		return k.Max(row)
+	case op.ReduceMin:
+		return k.Min(row)
+	}
+	return asFloat(argMax(k, row))
+}
+
+// searchSpan is how many elements a search passes over on seeing their maximum.
+const searchSpan = 256
+
+// descending orders NaN first, and then numbers from the greatest down.
+func descending(a, b float32) int { return cmp.Compare(-a, -b) }
+
+func argMax(k *vec.Kernels, row []float32) int {
+	best, greatest := 0, -inf
+	for lo := 0; lo < len(row); lo += searchSpan {
+		if m := k.Max(row[lo:min(lo+searchSpan, len(row))]); descending(m, greatest) < 0 {
+			best, greatest = lo, m
+		}
+	}
+	return best + max(0, slices.IndexFunc(row[best:], func(x float32) bool { return x == greatest || x != x }))
+}
+
+// A reduction folds a bundle of lines, a lane for each.
+type reduction struct {
+	k *vec.Kernels
+	lines
+	x           []float32
+	inner       int
+	temporaries []float32
+}
+
+func (r *reduction) temporary(i int) []float32 { return r.temporaries[i*lineWidth:][:r.columns.len()] }
+
+func (r *reduction) constant(i int, x float32) []float32 {
+	r.k.Fill(r.temporary(i), x)
+	return r.temporary(i)
+}
+
+func (r *reduction) fold(dst []float32, f op.Func, neutral float32, rows interval) {
+	r.k.Fill(dst, neutral)
+	for i := rows.lo; i < rows.hi; i++ {
+		r.k.Binary(f, dst, dst, r.row(r.x, i, r.inner))
+	}
+}
+
+// sum adds about √size sums of √size terms, which keeps the rounding error small.
+func (r *reduction) sum(dst []float32) {
+	clear(dst)
+	span := max(64, int(math.Sqrt(float64(r.size))))
+	for i := range step.Ceil(r.size, span) {
+		r.fold(r.temporary(0), op.Add, 0, part(i, r.size, span))
+		r.k.Binary(op.Add, dst, dst, r.temporary(0))
+	}
+}
+
+// argMax finds the maxima and then, going backwards, the rows that have them.
+// A line that holds NaN has it as its maximum.
+func (r *reduction) argMax(dst []float32) {
+	greatest, found, isNaN := r.temporary(0), r.temporary(1), r.temporary(2)
+	r.fold(greatest, op.Max, -inf, interval{0, r.size})
+	clear(dst)
+	for i := r.size - 1; i >= 0; i-- {
+		row := r.row(r.x, i, r.inner)
+		r.k.Binary(op.Equal, found, row, greatest)
+		r.k.Binary(op.NotEqual, isNaN, row, row)
+		r.k.Map(op.Max, tensor.I32, found, found, isNaN, nil)
+		r.k.Map(op.Where, tensor.I32, dst, found, r.constant(3, asFloat(i)), dst)
+	}
+}
+
+func (b builder) cumSum(o op.CumSum) {
+	x, out := b.floats(b.In[0]), b.floats(b.Out[0])
+	_, _, inner := op.Around(b.In[0].Shape, o.Axis)
+	if inner == 1 {
+		// Each sum waits for the one before, and float64 is no slower at that.
+		b.eachBundle(o.Axis, func(_ int, l lines) {
+			dst, sum := rowOf(out, l.layer, l.size), 0.0
+			for i, e := range rowOf(x, l.layer, l.size) {
+				sum += float64(e)
+				dst[i] = float32(sum)
+			}
+		})
+		return
+	}
+	b.eachBundle(o.Axis, func(_ int, l lines) {
+		for i := range l.size {
+			if i == 0 {
+				copy(l.row(out, 0, inner), l.row(x, 0, inner))
+			} else {
+				b.k.Binary(op.Add, l.row(out, i, inner), l.row(out, i-1, inner), l.row(x, i, inner))
+			}
+		}
+	})
+}
+
+// topK collects candidates until it has twice K, and then keeps the better half.
+// The worst of those is a bar that most spans of a long row fail at a glance.
+func (b builder) topK(o op.TopK) {
+	x, values, indices, n := b.floats(b.In[0]), b.floats(b.Out[0]), b.ints(b.Out[1]), b.In[0].Shape.RowLength()
+	room := min(n, 2*o.K+16)
+	candidates := b.workerScratch(room)
+	b.eachRow(b.In[0].Rows, n, func(worker, r int) {
+		row, kept := rowOf(x, r, n), view.As[int32](view.Bytes(candidates[worker]))[:0]
+		prune := func() float32 {
+			slices.SortFunc(kept, func(i, j int32) int { return cmp.Or(descending(row[i], row[j]), cmp.Compare(i, j)) })
+			kept = kept[:o.K]
+			return row[kept[o.K-1]]
+		}
+		for i := range room {
+			kept = append(kept, int32(i))
+		}
+		bar := prune()
+		for lo := room; lo < n; lo += searchSpan {
+			span := row[lo:min(lo+searchSpan, n)]
+			if descending(b.k.Max(span), bar) >= 0 {
+				continue
+			}
+			for i, e := range span {
+				if !(e <= bar) && bar == bar {
+					if kept = append(kept, int32(lo+i)); len(kept) == room {
+						bar = prune()
+					}
+				}
+			}
+		}
+		if len(kept) > o.K {
+			prune()
+		}
+		for rank, i := range kept {
+			values[r*o.K+rank], indices[r*o.K+rank] = row[i], i
+		}
+	})
+}

@@ -1,0 +1,59 @@
+package vec
+
+import (
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
+)
+
+// Unary applies a function of one F32 operand, such as an activation.
+func (k *Kernels) Unary(f op.Func, dst, x []float32) { k.floats.unary[f](dst, x[:len(dst)]) }
+
+// Binary applies a function of two F32 operands.
+func (k *Kernels) Binary(f op.Func, dst, x, y []float32) {
+	k.floats.binary[f](dst, x[:len(dst)], y[:len(dst)])
+}
+
+// Map applies any function to operands of type t, and ignores those it does not take.
+func (k *Kernels) Map(f op.Func, t tensor.Type, dst, x, y, z []float32) {
+	table, n := &k.floats, len(dst)
+	if t == tensor.I32 {
+		table = &k.ints
+	}
+	switch {
+	case f == op.Where:
+		k.where(dst, x[:n], y[:n], z[:n])
+	case table.binary[f] != nil:
+		table.binary[f](dst, x[:n], y[:n])
+	default:
+		table.unary[f](dst, x[:n])
+	}
+}
+
+// MulAdd sets dst to x × y + z.
+func (k *Kernels) MulAdd(dst, x, y, z []float32) {
+	k.mulAdd(dst, x[:len(dst)], y[:len(dst)], z[:len(dst)])
+}
+
+// Affine sets dst to (x - centre) × scale + shift.
+func (k *Kernels) Affine(dst, x []float32, centre, scale, shift float32) {
+	k.affine(dst, x[:len(dst)], centre, scale, shift)
+}
+
+// Scale sets dst to x × scale.
+func (k *Kernels) Scale(dst, x []float32, scale float32) { k.Affine(dst, x, 0, scale, 0) }
+
+// Mix sets dst to x × xShare + y × yShare.
+func (k *Kernels) Mix(dst, x, y []float32, xShare, yShare float32) {
+	k.mix(dst, x[:len(dst)], y[:len(dst)], xShare, yShare)
+}
+
+// Rotate turns the first len(turns) elements of x in pairs, and writes only those.
+// Pair i is elements (2i, 2i+1), or with halves (i, i+len(turns)/2), and turns
+// holds its cosine and its sine in those same two places.
+func (k *Kernels) Rotate(dst, x, turns []float32, halves bool) {
+	rotate := k.rotatePairs
+	if halves {
+		rotate = k.rotateHalves
+	}
+	rotate(dst[:len(turns)], x[:len(turns)], turns)
+}

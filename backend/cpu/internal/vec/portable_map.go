@@ -1,0 +1,87 @@
+package vec
+
+import (
+	"math"
+
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/internal/view"
+	"github.com/heddle/heddle/tensor"
+)
+
+func as[E tensor.Element](s []float32) []E { return view.As[E](view.Bytes(s)) }
+
+func map1[In, Out tensor.Element](f func(x In) Out) func(dst, x []float32) {
+	return func(dst, x []float32) {
+		out := as[Out](dst)
+		for i, e := range as[In](x) {
+			out[i] = f(e)
+		}
+	}
+}
+
+func map2[In, Out tensor.Element](f func(x, y In) Out) func(dst, x, y []float32) {
+	return func(dst, x, y []float32) {
+		out, second := as[Out](dst), as[In](y)
+		for i, e := range as[In](x) {
+			out[i] = f(e, second[i])
+		}
+	}
+}
+
+func truth(holds bool) int32 {
+	if holds {
+		return 1
+	}
+	return 0
+}
+
+// arithmetic returns the functions that floats and integers have in common.
+func arithmetic[E tensor.Element]() (f functions) {
+	f.unary[op.Identity] = func(dst, x []float32) { copy(dst, x) }
+	f.unary[op.Neg] = map1(func(x E) E { return -x })
+	f.unary[op.Abs] = map1(func(x E) E { return max(x, -x) })
+	f.binary[op.Add] = map2(func(x, y E) E { return x + y })
+	f.binary[op.Sub] = map2(func(x, y E) E { return x - y })
+	f.binary[op.Mul] = map2(func(x, y E) E { return x * y })
+	f.binary[op.Min] = map2(func(x, y E) E { return min(x, y) })
+	f.binary[op.Max] = map2(func(x, y E) E { return max(x, y) })
+	f.binary[op.Equal] = map2(func(x, y E) int32 { return truth(x == y) })
+	f.binary[op.NotEqual] = map2(func(x, y E) int32 { return truth(x != y) })
+	f.binary[op.Less] = map2(func(x, y E) int32 { return truth(x < y) })
+	f.binary[op.LessEqual] = map2(func(x, y E) int32 { return truth(x <= y) })
+	return f
+}
+
+func (k *Kernels) usePortableMaps() {
+	k.floats, k.ints = arithmetic[float32](), arithmetic[int32]()
+	sigmoid := func(x float64) float64 { return 1 / (1 + math.Exp(-x)) }
+	for name, f := range map[op.Func]func(x float64) float64{
+		op.Exp: math.Exp, op.Log: math.Log, op.Sqrt: math.Sqrt, op.Sin: math.Sin, op.Cos: math.Cos, op.Tanh: math.Tanh,
+		op.Sigmoid:  sigmoid,
+		op.SiLU:     func(x float64) float64 { return x * sigmoid(x) },
+		op.GELU:     func(x float64) float64 { return x / 2 * math.Erfc(-x/math.Sqrt2) },
+		op.GELUTanh: func(x float64) float64 { return x * sigmoid(2*math.Sqrt2/math.SqrtPi*x*(1+0.044715*x*x)) },
+		op.Softplus: func(x float64) float64 { return max(x, 0) + math.Log1p(math.Exp(-math.Abs(x))) },
+	} {
+		k.floats.unary[name] = map1(func(x float32) float32 { return float32(f(float64(x))) })
+	}
+	k.floats.unary[op.ReLU] = map1(func(x float32) float32 { return max(x, 0) })
+	k.floats.binary[op.Div] = map2(func(x, y float32) float32 { return x / y })
+	k.floats.binary[op.Pow] = map2(func(x, y float32) float32 { return float32(math.Pow(float64(x), float64(y))) })
+	k.ints.unary[op.ToF32] = map1(func(x int32) float32 { return float32(x) })
+	k.floats.unary[op.ToI32] = map1(func(x float32) int32 {
+		if x != x {
+			return 0
+		}
+		return int32(min(max(float64(x), math.MinInt32), math.MaxInt32))
+	})
+	k.where = func(dst, condition, yes, no []float32) {
+		for i, c := range as[int32](condition) {
+			if c != 0 {
+				dst[i] = yes[i]
+			} else {
+				dst[i] = no[i]
+			}
+		}
+	}
+}

@@ -1,0 +1,106 @@
+package vec
+
+import (
+	"math"
+	"testing"
+
+	"github.com/x448/float16"
+
+	"github.com/heddle/heddle/backend/cpu/internal/guard"
+	"github.com/heddle/heddle/backend/cpu/internal/isa"
+	"github.com/heddle/heddle/backend/cpu/internal/matrix"
+	"github.com/heddle/heddle/internal/view"
+	"github.com/heddle/heddle/tensor"
+)
+
+// encode returns x in a format, and rounds x to match.
+func encode(t testing.TB, f Format, x []float32) []byte {
+	if f == F32 {
+		return view.Bytes(x)
+	}
+	halves := guard.Make[uint16](t, len(x))
+	for i, e := range x {
+		if f == F16 {
+			halves[i] = float16.Fromfloat32(e).Bits()
+			x[i] = float16.Frombits(halves[i]).Float32()
+		} else {
+			halves[i] = uint16(math.Float32bits(e) >> 16)
+			x[i] = math.Float32frombits(uint32(halves[i]) << 16)
+		}
+	}
+	return view.Bytes(halves)
+}
+
+func TestEveryTileGivesTheSameBits(t *testing.T) {
+	const tallest, panels, depth, panelStride = 26, 3, 23, 30
+	runs := []Run{{A: 0, B: 7, Depth: 9, Ahead: -1 << 30}, {A: 9, B: 0, Depth: 3}, {A: 12, B: 19, Depth: 11, Ahead: 1 << 30}}
+	eachLevel(t, func(t *testing.T, k *Kernels) {
+		width := k.PanelWidth
+		for format := range formats {
+			a, b := Matrix{normal(t, 1, tallest*depth), depth}, normal(t, 2, panels*panelStride*width)
+			p := Product{A: a, B: Panels{encode(t, format, b), format, panelStride}, Rows: tallest, Panels: panels, Runs: runs}
+			p.C = Matrix{normal(t, 3, tallest*panels*width), panels * width}
+			k.Multiply(&p)
+			for i, got := range p.C.Data {
+				row, panel, want := i/(panels*width), i/width%panels, 0.0
+				for _, run := range runs {
+					for d := range run.Depth {
+						want += float64(a.Data[row*depth+run.A+d]) * float64(b[(panel*panelStride+run.B+d)*width+i%width])
+					}
+				}
+				if !near(got, want, 1e-5, 0) {
+					t.Fatalf("format %d: element %d is %v, want %v", format, i, got, want)
+				}
+			}
+
+			for first := range tallest {
+				q := p
+				q.A, q.Rows = a.From(first, 0), tallest-first
+				q.C.Data = normal(t, 4, q.Rows*panels*width)
+				for i := range runs {
+					q.Runs, q.Accumulate = runs[i:i+1], i > 0
+					k.Multiply(&q)
+				}
+				if !sameBits(q.C.Data, p.C.From(first, 0).Data) {
+					t.Errorf("format %d: %d rows, a run at a time, give other bits", format, q.Rows)
+				}
+			}
+		}
+	})
+}
+
+func TestMatrix(t *testing.T) {
+	const in, tokens = 601, 29
+	for _, level := range isa.Available() {
+		for format, typ := range []tensor.Type{F32: tensor.F32, F16: tensor.F16, BF16: tensor.BF16} {
+			m := NewMatrix(typ, in, level)
+			g := m.Geometry()
+			outputs := g.PanelRows - 1
+			x, w := normal(t, 1, tokens*in), normal(t, 2, outputs*in)
+			panel, groups, scratch := guard.Make[byte](t, g.PanelBytes), guard.Make[byte](t, tokens*g.GroupBytes), make([]byte, g.ScratchBytes)
+			m.Packer()(panel, encode(t, Format(format), w))
+			for token := range tokens {
+				m.Prepare(groups[token*g.GroupBytes:], 0, x[token*in:][:in])
+			}
+			out, alone, row := guard.Make[matrix.TileRow](t, tokens), make([]matrix.TileRow, 1), make([]float32, in)
+			m.Multiply(out, panel, groups, scratch)
+			for j := range outputs {
+				if m.Row(row, panel, j); !sameBits(row, w[j*in:][:in]) {
+					t.Fatalf("%v %v: row %d does not survive packing", level, typ, j)
+				}
+				for token := range tokens {
+					want := 0.0
+					for i, e := range row {
+						want += float64(e) * float64(x[token*in+i])
+					}
+					if !near(out[token][j], want, 2e-4, 0) {
+						t.Fatalf("%v %v: output %d of token %d is %v, want %v", level, typ, j, token, out[token][j], want)
+					}
+				}
+			}
+			if m.Multiply(alone, panel, groups, scratch); !sameBits(alone[0][:outputs], out[0][:outputs]) {
+				t.Errorf("%v %v: a token alone gives other bits", level, typ)
+			}
+		}
+	}
+}

@@ -1,0 +1,67 @@
+// Package vec holds the CPU's floating-point kernels: each in generated assembly
+// for AVX2 and AVX-512, and as a portable twin that defines it.
+//
+// A kernel works on one thread and allocates nothing. The methods check every
+// length before assembly sees it, and panic like an index out of range. Unless
+// a method says otherwise, dst sets the length and may be one of the operands.
+// Integers travel in float32 slices, as their bits.
+package vec
+
+import (
+	"sync"
+
+	"github.com/heddle/heddle/backend/cpu/internal/isa"
+	"github.com/heddle/heddle/internal/op"
+)
+
+//go:generate go run -C ../_asm ./vec avx2 ../vec/kernels
+//go:generate go run -C ../_asm ./vec avx512 ../vec/kernels
+
+// Kernels are the kernels of one instruction set.
+type Kernels struct {
+	PanelWidth int // columns in a panel of a [Product]'s second operand
+	TileRows   int // a Product is fastest on a multiple of this many rows
+
+	floats, ints functions
+	where        func(dst, condition, yes, no []float32)
+
+	sum, greatest, least func(x []float32) float32
+	squares              func(x []float32, centre float32) float32
+	expSum               func(dst, x []float32, greatest float32) float32
+	affine               func(dst, x []float32, centre, scale, shift float32)
+	weigh                func(dst, x, weight []float32, scale float32)
+	mulAdd               func(dst, x, y, z []float32)
+	mix                  func(dst, x, y []float32, xShare, yShare float32)
+
+	rotatePairs, rotateHalves func(dst, x, turns []float32)
+
+	fill      func(dst []float32, x float32)
+	narrow    func(dst []uint16, x []float32)
+	copyRows  func(dst, src *float32, dstStride, srcStride, rows, columns int)
+	transpose func(dst, src *float32, dstStride, srcStride, squares int)
+
+	tiles [formats][maxTileRows][2]tile // by format, rows-1 and panels-1
+}
+
+// functions are the element-wise kernels for one type of operand.
+type functions struct {
+	unary  [op.NumFuncs]func(dst, x []float32)
+	binary [op.NumFuncs]func(dst, x, y []float32)
+}
+
+var made sync.Map // of *Kernels, by level
+
+// New returns the kernels of a level, which the machine must have. Callers share them.
+func New(level isa.Level) *Kernels {
+	if k, ok := made.Load(level); ok {
+		return k.(*Kernels)
+	}
+	k := new(Kernels)
+	k.usePortable()
+	k.useAssembly(level)
+	made.Store(level, k)
+	return k
+}
+
+// RoundUp returns the least multiple of unit that is no less than n.
+func RoundUp(n, unit int) int { return (n + unit - 1) / unit * unit }

@@ -1,0 +1,7 @@
+//go:build !amd64
+
+package vec
+
+import "github.com/heddle/heddle/backend/cpu/internal/isa"
+
+func (k *Kernels) useAssembly(isa.Level) {}

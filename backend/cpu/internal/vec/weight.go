@@ -1,0 +1,78 @@
+package vec
+
+import (
+	"unsafe"
+
+	"github.com/heddle/heddle/backend/cpu/internal/isa"
+	"github.com/heddle/heddle/backend/cpu/internal/matrix"
+	"github.com/heddle/heddle/internal/view"
+	"github.com/heddle/heddle/tensor"
+)
+
+// NewMatrix returns the kernels for F32, F16 or BF16 weights with rows of in
+// elements, and nil for any other type. A panel is its rows, transposed.
+func NewMatrix(t tensor.Type, in int, level isa.Level) matrix.Kernels {
+	format, ok := map[tensor.Type]Format{tensor.F32: F32, tensor.F16: F16, tensor.BF16: BF16}[t]
+	if !ok {
+		return nil
+	}
+	return &floatMatrix{New(level), format, in}
+}
+
+type floatMatrix struct {
+	k      *Kernels
+	format Format
+	in     int
+}
+
+// tileTokens makes loading a weight's tile a small part of multiplying by it.
+const tileTokens = 96
+
+// inputStride keeps a tile's tokens out of each other's cache sets.
+func (m *floatMatrix) inputStride() int { return OddLines(m.in) }
+
+func (m *floatMatrix) panelBytes() int { return m.in * m.k.PanelWidth * m.format.Bytes() }
+
+func (m *floatMatrix) Geometry() matrix.Geometry {
+	return matrix.Geometry{
+		PanelRows: m.k.PanelWidth, PanelBytes: m.panelBytes(),
+		Input: "f32", TokenGroup: 1, GroupBytes: 4 * m.inputStride(),
+		TileTokens: tileTokens, ScratchBytes: int(unsafe.Sizeof(Run{})),
+	}
+}
+
+func (m *floatMatrix) Packer() func(panel, rows []byte) {
+	return func(panel, rows []byte) {
+		width, count := m.k.PanelWidth, len(rows)/m.format.Bytes()/m.in
+		if m.format == F32 {
+			m.k.Transpose(Matrix{view.As[float32](panel), width}, Matrix{view.As[float32](rows), m.in}, count, m.in)
+			return
+		}
+		// A cache line of each row at a time, so that the panel's part stays in cache.
+		const stretch = cacheLine / 2
+		to, from := view.As[uint16](panel), view.As[uint16](rows)
+		for first := 0; first < m.in; first += stretch {
+			for row := range count {
+				for i, e := range from[row*m.in:][first:min(first+stretch, m.in)] {
+					to[(first+i)*width+row] = e
+				}
+			}
+		}
+	}
+}
+
+func (m *floatMatrix) Row(dst []float32, panel []byte, row int) {
+	m.format.Widen(dst[:m.in], panel[row*m.format.Bytes():], m.k.PanelWidth)
+}
+
+func (m *floatMatrix) Prepare(group []byte, _ int, x []float32) { copy(group, view.Bytes(x)) }
+
+func (m *floatMatrix) Multiply(out []matrix.TileRow, panels, groups, scratch []byte) {
+	m.k.MultiplyDeep(&Product{
+		C:    Matrix{view.As[float32](view.Bytes(out)), matrix.TileWidth},
+		A:    Matrix{view.As[float32](groups), m.inputStride()},
+		B:    Panels{panels, m.format, m.in},
+		Rows: len(out), Panels: len(panels) / m.panelBytes(),
+		Runs: view.As[Run](scratch),
+	}, m.in)
+}
