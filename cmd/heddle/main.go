@@ -19,6 +19,8 @@ import (
 // commands is in the order of the help text. Each has a file of its own.
 var commands = []command{
 	inspectCommand,
+	devicesCommand,
+	selftestCommand,
 }
 
 type command struct {

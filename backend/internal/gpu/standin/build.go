@@ -18,7 +18,7 @@ import (
 //go:embed native
 var native embed.FS
 
-const compiler = "g++"
+const compiler, platform = "g++", "standin"
 
 var commonFlags = []string{"-std=c++20", "-shared", "-fPIC", "-march=x86-64-v3", "-I."}
 
@@ -30,7 +30,7 @@ var moduleFlags = []string{
 }
 
 var buildDriver = sync.OnceValues(func() (string, error) {
-	unit, err := kernels.Sources().Unit("port/standin_abi.cuh", "standin")
+	unit, err := kernels.Sources().Unit("port/standin_abi.cuh", platform)
 	if err != nil {
 		return "", err
 	}
@@ -44,13 +44,17 @@ var buildDriver = sync.OnceValues(func() (string, error) {
 	return build(unit, "libcuda.so.1", append(sources, "-O2", "-fno-semantic-interposition", "-fcf-protection=none")...)
 })
 
-// image compiles a module. What the stand-in loads is the path of the result.
-func image(module string) ([]byte, error) {
-	driver, err := buildDriver()
+// Image compiles a module. What the stand-in loads is the path of the result.
+func Image(module string) ([]byte, error) {
+	unit, err := kernels.Sources().Unit(module+".cu", platform)
 	if err != nil {
 		return nil, err
 	}
-	unit, err := kernels.Sources().Unit(module+".cu", "standin")
+	return buildModule(unit, module)
+}
+
+func buildModule(unit kernels.Unit, module string) ([]byte, error) {
+	driver, err := buildDriver()
 	if err != nil {
 		return nil, err
 	}

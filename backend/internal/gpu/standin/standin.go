@@ -11,6 +11,7 @@ package standin
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"runtime"
 	"sync"
 	"testing"
@@ -100,7 +101,7 @@ func (c *Card) TryOpen() (backend.Device, error) {
 	}
 	config := gpu.Config{
 		Name: fmt.Sprintf("standin:%d", c.index), Driver: cuda, Card: card,
-		Arch: 80, Image: image, Overlap: c.options.Overlap, ForceBLAS: c.options.ForceBLAS,
+		Arch: 80, Image: Image, Overlap: c.options.Overlap, ForceBLAS: c.options.ForceBLAS,
 	}
 	if c.options.BLAS || c.options.ForceBLAS {
 		config.BLAS = []string{c.library.path}
@@ -110,6 +111,19 @@ func (c *Card) TryOpen() (backend.Device, error) {
 		return nil, err
 	}
 	return d, nil
+}
+
+// Environment returns the variables that make another process find the stand-in
+// as its NVIDIA driver, with the given number of cards. STANDIN_MEMORY and
+// STANDIN_VERSION, if they are added, set the cards' bytes and the driver's version.
+func Environment(t testing.TB, cards int) []string {
+	t.Helper()
+	requireCompiler(t)
+	path, err := buildDriver()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return []string{"LD_LIBRARY_PATH=" + filepath.Dir(path), fmt.Sprint("STANDIN_CARDS=", cards)}
 }
 
 // Counts returns the card's counts.

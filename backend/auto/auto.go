@@ -1,0 +1,111 @@
+package auto
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strconv"
+	"strings"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/cpu"
+)
+
+// Options configures the device that is opened.
+type Options struct {
+	// Threads is the CPU's number of workers, or 0 for its default.
+	Threads int
+
+	// Logger, if set, is told what "auto" chose, and why it passed over a backend.
+	Logger *slog.Logger
+}
+
+// A kind is a backend, whose devices are numbered from 0.
+type kind struct {
+	name  string
+	count func() (int, error)
+	open  func(index int, o Options) (backend.Device, error)
+}
+
+// kinds is in order of preference.
+var kinds = []kind{
+	{"cuda", countCUDA, openCUDA},
+	{"cpu", func() (int, error) { return 1, nil }, openCPU},
+}
+
+func openCPU(index int, o Options) (backend.Device, error) {
+	if index != 0 {
+		return nil, fmt.Errorf("cpu:%d: all cores are one device, named cpu", index)
+	}
+	return cpu.Open(&cpu.Options{Threads: o.Threads})
+}
+
+// Open opens the device with the given name; opts may be nil.
+//
+// The name "auto", or an empty one, is the first GPU that opens, or else the CPU.
+// Any other, such as "cpu", "cuda" or "cuda:1", gives that device or an error that
+// says why it cannot be had.
+func Open(name string, opts *Options) (backend.Device, error) {
+	o := *cmp.Or(opts, &Options{})
+	if name == "" || strings.EqualFold(name, "auto") {
+		return openBest(o)
+	}
+	prefix, suffix, numbered := strings.Cut(name, ":")
+	index, err := strconv.ParseUint(suffix, 10, 16)
+	for _, k := range kinds {
+		if strings.EqualFold(k.name, prefix) && (!numbered || err == nil) {
+			return k.open(int(index), o)
+		}
+	}
+	return nil, fmt.Errorf("unknown device %q: the names are auto, cpu, cuda and cuda:N", name)
+}
+
+func openBest(o Options) (backend.Device, error) {
+	logger := cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
+	var last error
+	for _, k := range kinds {
+		count, err := k.count()
+		if err != nil {
+			logger.Info("backend unavailable", "backend", k.name, "reason", err)
+		}
+		for index := range count {
+			device, err := k.open(index, o)
+			if err == nil {
+				info := device.Info()
+				logger.Info("chose a device", "device", info.Name, "description", info.Description)
+				return device, nil
+			}
+			logger.Warn("device unavailable", "reason", err)
+			last = err
+		}
+	}
+	return nil, last
+}
+
+// A Backend is what [List] found of one kind of device.
+type Backend struct {
+	Name    string
+	Devices []backend.Info
+	Err     error // why the backend, or one of its devices, is unavailable
+}
+
+// List describes every backend, in the order that "auto" prefers them. It opens
+// each device for a moment.
+func List() []Backend {
+	backends := make([]Backend, len(kinds))
+	for i, k := range kinds {
+		count, err := k.count()
+		b := Backend{Name: k.name, Err: err}
+		for index := range count {
+			device, err := k.open(index, Options{})
+			if err == nil {
+				b.Devices = append(b.Devices, device.Info())
+				err = device.Close()
+			}
+			b.Err = errors.Join(b.Err, err)
+		}
+		backends[i] = b
+	}
+	return backends
+}

@@ -1,0 +1,18 @@
+//go:build nogpu || !(linux || windows) || !(amd64 || arm64)
+
+package auto
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/heddle/heddle/backend"
+)
+
+var errNoCUDA = errors.New("this program was built without CUDA, which needs 64-bit Linux or Windows and no nogpu tag")
+
+func countCUDA() (int, error) { return 0, errNoCUDA }
+
+func openCUDA(index int, _ Options) (backend.Device, error) {
+	return nil, fmt.Errorf("cuda:%d: %w", index, errNoCUDA)
+}
