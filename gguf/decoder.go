@@ -3,10 +3,11 @@ package gguf
 import (
 	"bufio"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"reflect"
+
+	"github.com/heddle/heddle/internal/modelfile"
 )
 
 // The limits on a file; the first three hold for all its shards together.
@@ -18,8 +19,6 @@ const (
 	maxRank        = 4
 	maxAlignment   = 1 << 24
 )
-
-var errCutShort = errors.New("the file is cut short, as by an unfinished download")
 
 // A decoder reads the fields of a header. After its first error it returns zeros.
 type decoder struct {
@@ -43,7 +42,7 @@ func (d *decoder) count(n uint64, size int64, what string) int {
 	switch {
 	case d.err != nil:
 	case n > uint64((d.size-d.at)/size):
-		d.fail("%w, or damaged: %s is %d, with %d bytes left", errCutShort, what, n, d.size-d.at)
+		d.fail("%w, or damaged: %s is %d, with %d bytes left", modelfile.ErrCutShort, what, n, d.size-d.at)
 	case int64(n)*size > d.limit-d.at:
 		d.fail("%s is %d, which takes the header past the limit of %d MiB", what, n, maxHeaderBytes>>20)
 	default:
@@ -58,7 +57,7 @@ func (d *decoder) read(p []byte) []byte {
 		d.at += int64(len(p))
 	}
 	if d.err == io.EOF || d.err == io.ErrUnexpectedEOF {
-		d.err = errCutShort
+		d.err = modelfile.ErrCutShort
 	}
 	if d.err != nil {
 		clear(p)

@@ -1,13 +1,11 @@
 package gguf
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 
+	"github.com/heddle/heddle/internal/modelfile"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -24,18 +22,37 @@ type File struct {
 	Metadata *Metadata // of the first shard
 	Tensors  []Tensor  // in the file's order
 
-	byName  map[string]Tensor
-	closers []io.Closer
+	byName map[string]Tensor
+	files  modelfile.Set
 }
 
 // Open opens the file at a path. Any shard of a split file opens the whole.
-func Open(path string) (*File, error) {
-	return open(func(name string) (fs.File, error) { return os.Open(name) }, path)
-}
+func Open(path string) (*File, error) { return OpenFS(modelfile.Disk{}, path) }
 
 // OpenFS is like [Open] in a file system, such as an embed.FS. A file that does
 // not implement [io.ReaderAt] is read into memory.
-func OpenFS(fsys fs.FS, name string) (*File, error) { return open(fsys.Open, name) }
+func OpenFS(fsys fs.FS, name string) (*File, error) {
+	f, left := new(File), newBudget()
+	shards, err := readShards(name, func(name string) (*header, error) {
+		r, err := f.files.Open(fsys, name)
+		if err != nil {
+			return nil, err
+		}
+		h, err := readHeader(r, r.Size(), left)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+		return h, nil
+	})
+	if err == nil {
+		if err = f.join(shards...); err == nil {
+			return f, nil
+		}
+		err = fmt.Errorf("%s: %w", name, err)
+	}
+	f.Close()
+	return nil, err
+}
 
 // NewFile reads a file that is not split from r, which Close leaves open.
 func NewFile(r io.ReaderAt, size int64) (*File, error) {
@@ -64,58 +81,7 @@ func (f *File) Tensor(name string) (t Tensor, ok bool) {
 }
 
 // Close closes the files that were opened. Their tensors can no longer be read.
-func (f *File) Close() error {
-	var errs []error
-	for _, c := range f.closers {
-		errs = append(errs, c.Close())
-	}
-	f.closers = nil
-	return errors.Join(errs...)
-}
-
-func open(openFile func(string) (fs.File, error), name string) (*File, error) {
-	f, left := new(File), newBudget()
-	shards, err := readShards(name, func(name string) (*header, error) {
-		file, err := openFile(name)
-		if err != nil {
-			return nil, err
-		}
-		f.closers = append(f.closers, file)
-		h, err := readFile(file, left)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
-		}
-		return h, nil
-	})
-	if err == nil {
-		if err = f.join(shards...); err == nil {
-			return f, nil
-		}
-		err = fmt.Errorf("%s: %w", name, err)
-	}
-	f.Close()
-	return nil, err
-}
-
-func readFile(file fs.File, left *budget) (*header, error) {
-	info, err := file.Stat()
-	switch {
-	case err != nil:
-		return nil, err
-	case info.IsDir():
-		return nil, errors.New("not a GGUF file: it is a folder")
-	case !info.Mode().IsRegular():
-		return nil, errors.New("not a regular file")
-	}
-	if r, ok := file.(io.ReaderAt); ok {
-		return readHeader(r, info.Size(), left)
-	}
-	data, err := io.ReadAll(file)
-	if err != nil {
-		return nil, err
-	}
-	return readHeader(bytes.NewReader(data), int64(len(data)), left)
-}
+func (f *File) Close() error { return f.files.Close() }
 
 func (f *File) join(shards ...*header) error {
 	f.Version, f.Metadata = shards[0].version, shards[0].metadata

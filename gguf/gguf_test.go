@@ -19,6 +19,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/heddle/heddle/internal/modelfile"
 	"github.com/heddle/heddle/internal/testenv"
 	"github.com/heddle/heddle/tensor"
 )
@@ -199,7 +200,7 @@ func TestLimitsHoldInHugeFiles(t *testing.T) {
 func TestEveryTruncationIsNamed(t *testing.T) {
 	data := encoded(sample())
 	for n := 1; n < len(data); n++ {
-		if _, err := parse(data[:n]); !errors.Is(err, errCutShort) {
+		if _, err := parse(data[:n]); !errors.Is(err, modelfile.ErrCutShort) {
 			t.Fatalf("%d of %d bytes: %v", n, len(data), err)
 		}
 	}

@@ -10,7 +10,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/heddle/heddle/internal/filekind"
+	"github.com/heddle/heddle/internal/modelfile"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -73,7 +73,7 @@ func readHeader(r io.ReaderAt, size int64, left *budget) (*header, error) {
 		r = bigEndianData{}
 	}
 	for _, e := range entries {
-		source, err := tensor.NewSource(e.typ, e.shape, filekind.Unshrinking(r), start+e.offset)
+		source, err := tensor.NewSource(e.typ, e.shape, modelfile.Unshrinking(r), start+e.offset)
 		if err != nil {
 			return nil, err
 		}
@@ -84,12 +84,12 @@ func readHeader(r io.ReaderAt, size int64, left *budget) (*header, error) {
 
 // preamble reads the magic and the version, and sets the byte order.
 func (d *decoder) preamble() (version int) {
-	start, err := d.r.Peek(filekind.Prefix)
+	start, err := d.r.Peek(modelfile.Prefix)
 	if err != nil && err != io.EOF {
 		d.fail("%w", err)
 	}
 	if n := min(len(start), len(magic)); n == 0 || string(start[:n]) != magic[:n] {
-		d.fail("not a GGUF file: %s", filekind.Describe(start))
+		d.fail("not a GGUF file: %s", modelfile.Describe(start))
 	}
 	d.uint32()
 	v := d.uint32()
@@ -167,7 +167,7 @@ func checkPlacement(entries []entry, start, fileSize, alignment int64) error {
 		end = e.offset + e.size
 	}
 	if end > 0 && start+end > fileSize {
-		return fmt.Errorf("%w: it has %d bytes, and its tensors need %d", errCutShort, fileSize, start+end)
+		return fmt.Errorf("%w: it has %d bytes, and its tensors need %d", modelfile.ErrCutShort, fileSize, start+end)
 	}
 	return nil
 }

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 
-	"github.com/heddle/heddle/internal/shardname"
+	"github.com/heddle/heddle/internal/modelfile"
 )
 
 const (
@@ -41,16 +41,16 @@ func readShards(name string, read func(name string) (*header, error)) ([]*header
 	if whole.count <= 1 {
 		return []*header{given}, nil
 	}
-	prefix, index, count, ok := shardname.Parse(name)
+	prefix, index, count, ok := modelfile.ParseShard(name)
 	if !ok || index != whole.index || count != whole.count {
 		return nil, fmt.Errorf("%s is shard %d of %d, but its name does not end in %s",
-			name, whole.index+1, whole.count, shardname.Format("", whole.index, whole.count))
+			name, whole.index+1, whole.count, modelfile.ShardName("", whole.index, whole.count))
 	}
 
 	shards, tensors := make([]*header, count), 0
 	shards[index] = given
 	for i := range shards {
-		other := shardname.Format(prefix, i, count)
+		other := modelfile.ShardName(prefix, i, count)
 		if i != index {
 			if shards[i], err = read(other); errors.Is(err, fs.ErrNotExist) {
 				return nil, fmt.Errorf("shard %d of %d is missing: %w", i+1, count, err)

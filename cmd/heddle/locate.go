@@ -12,9 +12,11 @@ import (
 // modelUsage describes the -m flag.
 const modelUsage = "the `model`: a GGUF file, owner/name[:QUANT] on Hugging Face, or synthetic:SHAPE:TYPE"
 
+const syntheticPrefix = "synthetic:"
+
 // locateModel finds the GGUF file that a -m flag names, downloading it if need be.
 func locateModel(ctx context.Context, con console, model string) (fsys fs.FS, name string, err error) {
-	if name, ok := strings.CutPrefix(model, "synthetic:"); ok {
+	if name, ok := strings.CutPrefix(model, syntheticPrefix); ok {
 		return synthetic.FS(), name, nil
 	}
 	return disk{}, model, nil

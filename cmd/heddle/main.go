@@ -18,6 +18,7 @@ import (
 
 // commands is in the order of the help text. Each has a file of its own.
 var commands = []command{
+	convertCommand,
 	inspectCommand,
 	devicesCommand,
 	selftestCommand,

@@ -1,11 +1,8 @@
-// Package filekind explains a model file that is not what it should be.
-package filekind
+package modelfile
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"io"
 )
 
 // Prefix is how many bytes Describe looks at.
@@ -34,21 +31,4 @@ func Describe(start []byte) string {
 		return "it is JSON text"
 	}
 	return fmt.Sprintf("it starts with %q", start[:min(len(start), 16)])
-}
-
-// Unshrinking wraps a file that is only read where it was seen to have data,
-// so that reaching its end is reported as damage and never as a plain io.EOF.
-func Unshrinking(file io.ReaderAt) io.ReaderAt { return unshrinking{file} }
-
-type unshrinking struct{ file io.ReaderAt }
-
-func (u unshrinking) ReadAt(p []byte, offset int64) (int, error) {
-	n, err := u.file.ReadAt(p, offset)
-	switch {
-	case n == len(p):
-		return n, nil
-	case err == io.EOF:
-		return n, errors.New("the file was cut short while it was open")
-	}
-	return n, err
 }

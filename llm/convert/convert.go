@@ -1,0 +1,153 @@
+package convert
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+
+	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/internal/mix"
+	"github.com/heddle/heddle/internal/modelfile"
+	"github.com/heddle/heddle/llm/internal/checkpoint"
+	"github.com/heddle/heddle/quant"
+	"github.com/heddle/heddle/safetensors"
+	"github.com/heddle/heddle/tensor"
+)
+
+// Options control a conversion. The zero value, or nil, loses no precision.
+type Options struct {
+	// Type is one of [Types], in either case. By default a checkpoint keeps the
+	// float type that it was saved in, and a GGUF file keeps every tensor as it is.
+	Type string
+
+	// Threads is the number of goroutines that quantize. The default is GOMAXPROCS.
+	Threads int
+
+	// Progress, if not nil, is told the bytes written so far, by one goroutine at a time.
+	Progress func(done, total int64)
+}
+
+// Types lists the values of [Options.Type], from the most bits to the fewest.
+// Each is llama.cpp's mix of that name: "q4_k_m" keeps some tensors in Q6_K.
+func Types() []string { return mix.Names() }
+
+// File converts source, which is a checkpoint's folder or a GGUF file, into the
+// GGUF file out. That appears only once it is complete, so after a failure any
+// file that was there is untouched.
+func File(ctx context.Context, source, out string, opts *Options) error {
+	if info, err := os.Stat(source); err != nil || !info.IsDir() {
+		return FS(ctx, modelfile.Disk{}, source, out, opts)
+	}
+	if err := FS(ctx, os.DirFS(source), ".", out, opts); err != nil {
+		return fmt.Errorf("%s: %w", source, err)
+	}
+	return nil
+}
+
+// FS is like [File] for a source in a file system.
+func FS(ctx context.Context, fsys fs.FS, source, out string, opts *Options) error {
+	o := *cmp.Or(opts, new(Options))
+	if _, err := mix.Parse(o.Type); err != nil && o.Type != "" {
+		return err
+	}
+	fsys, err := protect(fsys, out)
+	if err != nil {
+		return err
+	}
+	info, err := fs.Stat(fsys, source)
+	switch {
+	case err != nil:
+		return err
+	case info.IsDir():
+		return fromCheckpoint(ctx, fsys, source, out, o)
+	case path.Ext(source) == ".safetensors":
+		return fmt.Errorf("%s holds only weights: name its folder, which has the settings and the tokenizer too", source)
+	}
+	file, err := gguf.OpenFS(fsys, source)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return save(ctx, file.Metadata, file.Tensors, out, o)
+}
+
+func fromCheckpoint(ctx context.Context, fsys fs.FS, source, out string, o Options) error {
+	folder, err := fs.Sub(fsys, source)
+	if err != nil {
+		return err
+	}
+	model, err := checkpoint.Describe(folder)
+	if err != nil {
+		return err
+	}
+	weights, err := safetensors.OpenFS(folder, ".")
+	if err != nil {
+		return err
+	}
+	defer weights.Close()
+	tensors, err := model.Tensors(weights)
+	if err != nil {
+		return err
+	}
+	o.Type = cmp.Or(o.Type, savedType(tensors).String())
+	return save(ctx, model.Metadata, tensors, out, o)
+}
+
+// savedType returns the type that all the matrices have, or else F32.
+func savedType(tensors []gguf.Tensor) tensor.Type {
+	first := tensors[0].Type() // the embedding
+	if slices.ContainsFunc(tensors, func(t gguf.Tensor) bool { return len(t.Shape()) > 1 && t.Type() != first }) {
+		return tensor.F32
+	}
+	return first
+}
+
+func save(ctx context.Context, m *gguf.Metadata, tensors []gguf.Tensor, out string, o Options) (err error) {
+	if o.Type != "" {
+		if tensors, err = retype(m, tensors, o.Type); err != nil {
+			return err
+		}
+	}
+	image, err := gguf.Image(m, tensors)
+	if err != nil {
+		return err
+	}
+	return write(ctx, out, image, o)
+}
+
+var integerTypes = []tensor.Type{tensor.I8, tensor.I16, tensor.I32, tensor.I64}
+
+// retype returns the tensors in a mix, and records that in the metadata.
+func retype(m *gguf.Metadata, tensors []gguf.Tensor, name string) ([]gguf.Tensor, error) {
+	target, err := mix.Parse(name)
+	if err != nil {
+		return nil, err
+	}
+	architecture, errArchitecture := gguf.GetOr(m, "general.architecture", "")
+	layers, errLayers := gguf.GetOr(m, architecture+".block_count", 0)
+	experts, errExperts := gguf.GetOr(m, architecture+".expert_count", 0)
+	if err := cmp.Or(errArchitecture, errLayers, errExperts); err != nil {
+		return nil, err
+	}
+	hasOutput := slices.ContainsFunc(tensors, func(t gguf.Tensor) bool { return t.Name == "output.weight" })
+	model := mix.Model{Layers: layers, Experts: experts, Tied: !hasOutput}
+
+	const quantizationVersion = 2
+	m.Set("general.quantization_version", uint32(quantizationVersion))
+	m.Set("general.file_type", target.FileType)
+	result := slices.Clone(tensors)
+	for i, t := range tensors {
+		switch want := target.TypeOf(model, t.Name, t.Shape()); {
+		case t.Type() == want, slices.Contains(integerTypes, t.Type()):
+		case !quant.Supported(t.Type()):
+			return nil, fmt.Errorf("tensor %q has type %v, which cannot be read; the types are %v", t.Name, t.Type(), quant.Types())
+		default:
+			result[i].Source = recoded{t.Source, want}
+		}
+	}
+	return result, nil
+}

@@ -1,0 +1,94 @@
+// Package checkpoint reads a model in the folder layout of Hugging Face
+// transformers, and presents it with the keys and tensor names of a GGUF file.
+//
+// What a GGUF file cannot express is refused, so that nothing runs wrongly.
+package checkpoint
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/internal/modelfile"
+	"github.com/heddle/heddle/safetensors"
+)
+
+// SideFiles are patterns for the files, other than weights, that Describe may read.
+var SideFiles = []string{
+	"config.json", "generation_config.json", "modules.json", "*_Pooling/config.json", "sentence_bert_config.json",
+	"tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
+	"chat_template.jinja", "additional_chat_templates/*.jinja",
+}
+
+// A family converts one model_type.
+type family struct {
+	defaults config // as in transformers, for what config.json leaves out
+	prefix   string // of tensor names, in a checkpoint that has a head
+	describe func(*Model) error
+	tensors  func(*config, *mapper)
+}
+
+var families = map[string]family{"llama": llama, "qwen2": qwen2, "qwen3": qwen3, "gpt2": gpt2, "bert": bert}
+
+// A Model is a checkpoint's settings and tokenizer.
+type Model struct {
+	Metadata *gguf.Metadata
+
+	folder fs.FS
+	config *config
+}
+
+// Describe reads everything but the weights from a folder.
+func Describe(folder fs.FS) (*Model, error) {
+	c, err := readConfig(folder)
+	if err != nil {
+		return nil, err
+	}
+	m := &Model{new(gguf.Metadata), folder, c}
+	m.Metadata.Set("general.architecture", c.ModelType)
+	m.set("block_count", uint32(c.Layers))
+	m.set("context_length", uint32(c.Context))
+	m.set("embedding_length", uint32(c.Width))
+	m.set("feed_forward_length", uint32(c.FeedForward))
+	m.set("attention.head_count", uint32(c.Heads))
+	if err := families[c.ModelType].describe(m); err != nil {
+		return nil, fmt.Errorf("config.json: %w", err)
+	}
+	if err := m.describeTokenizer(); err != nil {
+		return nil, err
+	}
+	if err := m.describePooling(); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+// Tensors returns the weights under their GGUF names and in GGUF's layout. They
+// keep their types, and read from the file on demand.
+func (m *Model) Tensors(weights *safetensors.File) ([]gguf.Tensor, error) {
+	f := families[m.config.ModelType]
+	mapping := newMapper(weights, f.prefix)
+	f.tensors(m.config, mapping)
+	return mapping.finish()
+}
+
+// set stores a key that is named after the architecture.
+func (m *Model) set(key string, value any) { m.Metadata.Set(m.config.ModelType+"."+key, value) }
+
+// readOptional decodes a JSON file, if it exists.
+func readOptional(folder fs.FS, name string, v any) error {
+	if err := modelfile.ReadJSON(folder, name, v); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+func unsupported(what, value string, supported ...string) error {
+	return fmt.Errorf("%s %.200q is not supported, only %s", what, value, strings.Join(supported, ", "))
+}
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

@@ -1,0 +1,139 @@
+package checkpoint
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"maps"
+	"slices"
+)
+
+const roleSeparator = "seperator" // as GGUF spells it
+
+// tokenizerSettings gathers what the files around a tokenizer say of it.
+type tokenizerSettings struct {
+	BOS       spelling `json:"bos_token"`
+	EOS       spelling `json:"eos_token"`
+	Unknown   spelling `json:"unk_token"`
+	Separator spelling `json:"sep_token"`
+	Padding   spelling `json:"pad_token"`
+	Mask      spelling `json:"mask_token"`
+
+	AddBOS      *bool              `json:"add_bos_token"`
+	AddEOS      *bool              `json:"add_eos_token"`
+	PrefixSpace *bool              `json:"add_prefix_space"`
+	Added       map[int]addedToken `json:"added_tokens_decoder"`
+	Templates   templates          `json:"chat_template"`
+
+	oldAdded map[string]int
+	ids      struct {
+		BOS idList `json:"bos_token_id"`
+		EOS idList `json:"eos_token_id"`
+	}
+	sentences struct {
+		Lowercase bool `json:"do_lower_case"`
+	}
+}
+
+// A spelling is a token's text, written alone or in an object.
+type spelling string
+
+func (s *spelling) UnmarshalJSON(data []byte) error {
+	if data[0] == '{' {
+		return json.Unmarshal(data, &struct{ Content *string }{(*string)(s)})
+	}
+	return json.Unmarshal(data, (*string)(s))
+}
+
+// An idList is written as one id or several.
+type idList []int
+
+func (l *idList) UnmarshalJSON(data []byte) error {
+	if string(data) == "null" {
+		return nil
+	}
+	if data[0] != '[' {
+		data = slices.Concat([]byte("["), data, []byte("]"))
+	}
+	return json.Unmarshal(data, (*[]int)(l))
+}
+
+// read goes from the weakest file to the strongest.
+func (s *tokenizerSettings) read(folder fs.FS) error {
+	return cmp.Or(
+		readOptional(folder, "config.json", &s.ids),
+		readOptional(folder, "generation_config.json", &s.ids),
+		readOptional(folder, "added_tokens.json", &s.oldAdded),
+		readOptional(folder, "special_tokens_map.json", s),
+		readOptional(folder, "tokenizer_config.json", s),
+		readOptional(folder, "sentence_bert_config.json", &s.sentences),
+	)
+}
+
+func (s *tokenizerSettings) apply(v *vocabulary) error {
+	if err := s.addTokens(v); err != nil {
+		return fmt.Errorf("added tokens: %w", err)
+	}
+	assign := func(role string, id int) {
+		if _, taken := v.roles[role]; !taken && 0 <= id && id < len(v.tokens) {
+			v.roles[role] = id
+		}
+	}
+	for role, text := range map[string]spelling{
+		"bos": s.BOS, "eos": s.EOS, "unknown": s.Unknown, roleSeparator: s.Separator, "padding": s.Padding, "mask": s.Mask,
+	} {
+		if id, ok := v.ids[string(text)]; ok && text != "" {
+			assign(role, id)
+			if v.types[id] == tokenUserDefined {
+				v.types[id] = tokenControl
+			}
+		}
+	}
+	if v.model == "bert" {
+		v.switches["normalizer.lowercase"] = v.switches["normalizer.lowercase"] || s.sentences.Lowercase
+		return nil
+	}
+
+	for _, id := range s.ids.BOS {
+		assign("bos", id)
+	}
+	// GGUF has room for three tokens that end generation.
+	ends := s.ids.EOS
+	if id, ok := v.ids[string(s.EOS)]; ok {
+		ends = slices.Insert(ends, 0, id)
+	}
+	for _, id := range ends {
+		for _, role := range []string{"eos", "eot", "eom"} {
+			assign(role, id)
+			if v.roles[role] == id {
+				break
+			}
+		}
+	}
+	for name, value := range map[string]*bool{"add_bos_token": s.AddBOS, "add_eos_token": s.AddEOS} {
+		if value != nil {
+			v.switches[name] = *value
+		}
+	}
+	if s.PrefixSpace != nil && v.model == "llama" {
+		v.switches["add_space_prefix"] = *s.PrefixSpace
+	}
+	return nil
+}
+
+func (s *tokenizerSettings) addTokens(v *vocabulary) error {
+	var added []addedToken
+	for _, id := range slices.Sorted(maps.Keys(s.Added)) {
+		added = append(added, addedToken{id, s.Added[id].Content, s.Added[id].Special})
+	}
+	for _, text := range sortedKeys(s.oldAdded) {
+		added = append(added, addedToken{ID: s.oldAdded[text], Content: text})
+	}
+	for _, t := range added {
+		if err := v.add(t); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,216 @@
+package checkpoint
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// A tokenizerFile is tokenizer.json, the format of the tokenizers library.
+type tokenizerFile struct {
+	Added        []addedToken `json:"added_tokens"`
+	Normalizer   *stage       `json:"normalizer"`
+	PreTokenizer *stage       `json:"pre_tokenizer"`
+	Processor    *stage       `json:"post_processor"`
+	Model        struct {
+		Type         string
+		Vocab        json.RawMessage // its form depends on the type
+		Merges       []merge
+		Unknown      string `json:"unk_token"`
+		Prefix       string `json:"continuing_subword_prefix"`
+		Suffix       string `json:"end_of_word_suffix"`
+		ByteFallback bool   `json:"byte_fallback"`
+		WholeWords   bool   `json:"ignore_merges"`
+	}
+}
+
+// A merge is written as "a b", or as ["a", "b"].
+type merge [2]string
+
+func (m *merge) UnmarshalJSON(data []byte) error {
+	var joined string
+	if json.Unmarshal(data, &joined) != nil {
+		return json.Unmarshal(data, (*[2]string)(m))
+	}
+	m[0], m[1], _ = strings.Cut(joined, " ")
+	return nil
+}
+
+// A stage is a normalizer, a pre-tokenizer or a post-processor.
+type stage struct {
+	Type                                   string
+	Normalizers, Pretokenizers, Processors []*stage // of a Sequence
+
+	Pattern     struct{ Regex, String string }
+	Behavior    string
+	Invert      bool
+	Individual  bool   `json:"individual_digits"`
+	PrefixSpace *bool  `json:"add_prefix_space"`
+	UseRegex    *bool  `json:"use_regex"`
+	Prepend     string `json:"prepend_scheme"`
+
+	Lowercase    bool
+	StripAccents *bool `json:"strip_accents"`
+
+	Single []struct{ SpecialToken *struct{ ID string } } // the template around one text
+}
+
+// flatten returns the stages that s runs, in order.
+func (s *stage) flatten() (stages []*stage) {
+	if s == nil {
+		return nil
+	}
+	if s.Type != "Sequence" {
+		return []*stage{s}
+	}
+	for _, inner := range slices.Concat(s.Normalizers, s.Pretokenizers, s.Processors) {
+		stages = append(stages, inner.flatten()...)
+	}
+	return stages
+}
+
+// only fails if s runs a stage of any other type.
+func (s *stage) only(what string, types ...string) error {
+	for _, inner := range s.flatten() {
+		if !slices.Contains(types, inner.Type) {
+			return unsupported(what, inner.Type, types...)
+		}
+	}
+	return nil
+}
+
+// fill completes v, whose tokens may have been read already.
+func (t *tokenizerFile) fill(v *vocabulary) error {
+	if v.model == "" {
+		if err := t.fillModel(v); err != nil {
+			return err
+		}
+	}
+	for _, added := range t.Added {
+		if err := v.add(added); err != nil {
+			return err
+		}
+	}
+	if v.model != "bert" {
+		t.fillEnds(v)
+	}
+	return nil
+}
+
+func (t *tokenizerFile) fillModel(v *vocabulary) error {
+	if !slices.Contains([]string{"", "BPE", "WordPiece"}, t.Model.Type) {
+		return unsupported("the model", t.Model.Type, "BPE", "WordPiece")
+	}
+	var ids map[string]int
+	if json.Unmarshal(t.Model.Vocab, &ids) != nil || len(ids) == 0 {
+		return errors.New("model.vocab does not map tokens to ids")
+	}
+	for _, text := range sortedKeys(ids) {
+		if err := v.put(ids[text], text, tokenNormal); err != nil {
+			return err
+		}
+	}
+	if id, ok := ids[t.Model.Unknown]; ok {
+		v.roles["unknown"] = id
+	}
+	switch {
+	case t.Model.Prefix == "##" && t.Model.Merges == nil: // old files name no type
+		return t.fillWordPiece(v)
+	case t.Model.Prefix != "" || t.Model.Suffix != "" || t.Model.Type == "WordPiece":
+		return errors.New("its continuing_subword_prefix or end_of_word_suffix is not supported")
+	case t.Model.ByteFallback:
+		return t.fillSentencePiece(v)
+	}
+	return t.fillByteLevel(v)
+}
+
+// fillEnds notes the tokens that the post-processor puts around a text.
+func (t *tokenizerFile) fillEnds(v *vocabulary) {
+	v.switches["add_bos_token"], v.switches["add_eos_token"] = false, false
+	for _, s := range t.Processor.flatten() {
+		if len(s.Single) < 2 {
+			continue
+		}
+		for role, piece := range map[string]int{"bos": 0, "eos": len(s.Single) - 1} {
+			if token := s.Single[piece].SpecialToken; token != nil {
+				if id, ok := v.ids[token.ID]; ok {
+					v.roles[role], v.switches["add_"+role+"_token"] = id, true
+				}
+			}
+		}
+	}
+}
+
+func (t *tokenizerFile) fillByteLevel(v *vocabulary) (err error) {
+	// GGUF cannot ask for NFC, which changes nothing in text as it is usually typed.
+	if err := t.Normalizer.only("the normalizer", "NFC"); err != nil {
+		return err
+	}
+	v.model, v.merges = "gpt2", make([]string, len(t.Model.Merges))
+	for i, m := range t.Model.Merges {
+		v.merges[i] = m[0] + " " + m[1]
+	}
+	v.pre, err = namePreTokenizer(t.PreTokenizer.flatten(), t.Model.WholeWords)
+	return err
+}
+
+var bytePiece = regexp.MustCompile(`^<0x[0-9A-F]{2}>$`)
+
+// fillSentencePiece turns the order of the merges back into scores.
+func (t *tokenizerFile) fillSentencePiece(v *vocabulary) error {
+	err := cmp.Or(t.Normalizer.only("the normalizer", "Prepend", "Replace"), t.PreTokenizer.only("the pre-tokenizer", "Metaspace"))
+	if err != nil {
+		return err
+	}
+	v.model, v.scores = "llama", slices.Repeat([]float32{-1e9}, len(v.tokens))
+	for rank, m := range slices.Backward(t.Model.Merges) {
+		if id, ok := v.ids[m[0]+m[1]]; ok {
+			v.scores[id] = -float32(rank)
+		}
+	}
+	for id, text := range v.tokens {
+		if bytePiece.MatchString(text) {
+			v.types[id] = tokenByte
+		}
+	}
+	if id, ok := v.roles["unknown"]; ok {
+		v.types[id] = tokenUnknown
+	}
+	v.switches["add_space_prefix"] = slices.ContainsFunc(append(t.Normalizer.flatten(), t.PreTokenizer.flatten()...), func(s *stage) bool {
+		return s.Type == "Prepend" || s.Type == "Metaspace" && s.Prepend != "never" && (s.PrefixSpace == nil || *s.PrefixSpace)
+	})
+	return nil
+}
+
+// fillWordPiece marks the starts of words, as GGUF does, instead of their continuations.
+func (t *tokenizerFile) fillWordPiece(v *vocabulary) error {
+	err := cmp.Or(t.Normalizer.only("the normalizer", "BertNormalizer"), t.PreTokenizer.only("the pre-tokenizer", "BertPreTokenizer"))
+	if err != nil {
+		return err
+	}
+	v.model = "bert"
+	for id, text := range v.tokens {
+		if rest, ok := strings.CutPrefix(text, "##"); ok && rest != "" {
+			v.tokens[id] = rest
+		} else if v.types[id] == tokenNormal {
+			v.tokens[id] = "▁" + text
+		}
+	}
+	for role, text := range map[string]string{"bos": "[CLS]", "eos": "[SEP]", roleSeparator: "[SEP]"} {
+		id, ok := v.ids[text]
+		if !ok {
+			return fmt.Errorf("the vocabulary lacks %s", text)
+		}
+		v.roles[role] = id
+	}
+	var lowercase, stripAccents bool
+	for _, s := range t.Normalizer.flatten() {
+		lowercase, stripAccents = s.Lowercase, *cmp.Or(s.StripAccents, &s.Lowercase)
+	}
+	v.switches["normalizer.lowercase"], v.switches["normalizer.strip_accents"] = lowercase, stripAccents
+	return nil
+}

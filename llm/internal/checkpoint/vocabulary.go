@@ -1,0 +1,142 @@
+package checkpoint
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/internal/modelfile"
+)
+
+// The types of token, which GGUF shares with SentencePiece.
+const (
+	tokenNormal int32 = iota + 1
+	tokenUnknown
+	tokenControl
+	tokenUserDefined
+	tokenUnused
+	tokenByte
+)
+
+// A vocabulary is a tokenizer in GGUF's terms. It has a token for each row of the embedding.
+type vocabulary struct {
+	model, pre string
+	tokens     []string
+	types      []int32
+	scores     []float32 // SentencePiece only
+	merges     []string  // byte-level BPE only
+
+	ids      map[string]int  // by the checkpoint's spelling
+	roles    map[string]int  // such as "bos"
+	switches map[string]bool // such as "add_bos_token"
+}
+
+func newVocabulary(size int) *vocabulary {
+	v := &vocabulary{
+		pre: "default", tokens: make([]string, size), types: slices.Repeat([]int32{tokenUnused}, size),
+		ids: make(map[string]int), roles: make(map[string]int), switches: make(map[string]bool),
+	}
+	for id := range v.tokens {
+		v.tokens[id] = fmt.Sprintf("[PAD%d]", id)
+	}
+	return v
+}
+
+func (v *vocabulary) put(id int, text string, kind int32) error {
+	if id < 0 || id >= len(v.tokens) {
+		return fmt.Errorf("the token %.50q has id %d, but vocab_size is %d", text, id, len(v.tokens))
+	}
+	v.tokens[id], v.types[id], v.ids[text] = text, kind, id
+	return nil
+}
+
+// An addedToken is cut out of the text before the rest is tokenized.
+type addedToken struct {
+	ID      int
+	Content string
+	Special bool
+}
+
+func (v *vocabulary) add(t addedToken) error {
+	if t.ID >= len(v.tokens) { // often a padding token, which the model never sees
+		return nil
+	}
+	// Markers such as <|fim_prefix|> are often not flagged, yet users' text must not make them.
+	marker := strings.HasPrefix(t.Content, "<|") && strings.HasSuffix(t.Content, "|>") ||
+		strings.HasPrefix(t.Content, "<｜") && strings.HasSuffix(t.Content, "｜>")
+	switch id, known := v.ids[t.Content]; {
+	case known && id == t.ID && (v.types[id] == tokenUnknown || v.types[id] == tokenControl):
+		return nil
+	case t.Special || marker:
+		return v.put(t.ID, t.Content, tokenControl)
+	case v.model == "llama":
+		return v.put(t.ID, strings.ReplaceAll(t.Content, "▁", " "), tokenUserDefined)
+	}
+	return v.put(t.ID, t.Content, tokenUserDefined)
+}
+
+func (m *Model) describeTokenizer() error {
+	v := newVocabulary(m.config.Vocabulary)
+	if err := v.read(m.folder); err != nil {
+		return err
+	}
+	var settings tokenizerSettings
+	if err := settings.read(m.folder); err != nil {
+		return err
+	}
+	if err := settings.apply(v); err != nil {
+		return err
+	}
+	v.write(m.Metadata)
+	return writeTemplates(m.Metadata, m.folder, settings.Templates)
+}
+
+// read takes the tokens from tokenizer.json, unless that stands for a SentencePiece
+// model which is there too: the original has the true scores.
+func (v *vocabulary) read(folder fs.FS) error {
+	var described *tokenizerFile
+	if err := readOptional(folder, "tokenizer.json", &described); err != nil {
+		return err
+	}
+	if described == nil || described.Model.ByteFallback {
+		switch data, err := modelfile.ReadFile(folder, "tokenizer.model"); {
+		case err == nil:
+			if err := v.readSentencePiece(data); err != nil {
+				return fmt.Errorf("tokenizer.model: %w", err)
+			}
+		case !errors.Is(err, fs.ErrNotExist):
+			return err
+		case described == nil:
+			return errors.New("neither tokenizer.json nor tokenizer.model is there")
+		}
+	}
+	if described != nil {
+		if err := described.fill(v); err != nil {
+			return fmt.Errorf("tokenizer.json: %w", err)
+		}
+	}
+	return nil
+}
+
+func (v *vocabulary) write(m *gguf.Metadata) {
+	const prefix = "tokenizer.ggml."
+	m.Set(prefix+"model", v.model)
+	m.Set(prefix+"pre", v.pre)
+	m.Set(prefix+"tokens", v.tokens)
+	m.Set(prefix+"token_type", v.types)
+	if v.scores != nil {
+		m.Set(prefix+"scores", v.scores)
+	}
+	if v.merges != nil {
+		m.Set(prefix+"merges", v.merges)
+	}
+	for _, role := range sortedKeys(v.roles) {
+		m.Set(prefix+role+"_token_id", uint32(v.roles[role]))
+	}
+	for _, name := range sortedKeys(v.switches) {
+		m.Set(prefix+name, v.switches[name])
+	}
+}

@@ -1,0 +1,132 @@
+package safetensors
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/heddle/heddle/internal/modelfile"
+	"github.com/heddle/heddle/tensor"
+)
+
+// A Tensor is a named tensor that reads from its file on demand. It stays equal
+// to itself, so it is loaded onto a device only once.
+type Tensor struct {
+	Name string
+	tensor.Source
+}
+
+// A File is an open safetensors file, with all its shards. It is safe for concurrent reading.
+type File struct {
+	Metadata map[string]string
+	Tensors  []Tensor // sorted by name
+
+	// Unsupported gives the dtype of each tensor that is left out of Tensors
+	// because no [tensor.Type] stores it, such as BOOL, U8 or F8_E4M3.
+	Unsupported map[string]string
+
+	files modelfile.Set
+}
+
+// Open opens a .safetensors file, an index of shards, or a folder that holds
+// model.safetensors or model.safetensors.index.json.
+func Open(name string) (*File, error) { return OpenFS(modelfile.Disk{}, filepath.ToSlash(name)) }
+
+// OpenFS is like [Open] in a file system, such as an embed.FS. A file that does
+// not implement [io.ReaderAt] is read into memory.
+func OpenFS(fsys fs.FS, name string) (*File, error) {
+	name, err := find(fsys, name)
+	if err != nil {
+		return nil, err
+	}
+	f := newFile()
+	if strings.HasSuffix(name, ".json") {
+		err = f.openIndex(fsys, name)
+	} else {
+		err = f.openShard(fsys, name, func(string) bool { return true })
+	}
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// NewFile reads one .safetensors file from r, which Close leaves open.
+func NewFile(r io.ReaderAt, size int64) (*File, error) {
+	f := newFile()
+	if err := f.read(r, size, func(string) bool { return true }); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// Tensor returns the tensor with the given name.
+func (f *File) Tensor(name string) (t Tensor, ok bool) {
+	i, ok := slices.BinarySearchFunc(f.Tensors, Tensor{Name: name}, byName)
+	if !ok {
+		return Tensor{}, false
+	}
+	return f.Tensors[i], true
+}
+
+// Close closes the files that were opened. Their tensors can no longer be read.
+func (f *File) Close() error { return f.files.Close() }
+
+func newFile() *File {
+	return &File{Metadata: make(map[string]string), Unsupported: make(map[string]string)}
+}
+
+func byName(a, b Tensor) int { return strings.Compare(a.Name, b.Name) }
+
+// find returns the file that a name stands for.
+func find(fsys fs.FS, name string) (string, error) {
+	if info, err := fs.Stat(fsys, name); err != nil || !info.IsDir() {
+		return name, err
+	}
+	for _, base := range []string{modelfile.Weights, modelfile.WeightIndex} {
+		file := path.Join(name, base)
+		if _, err := fs.Stat(fsys, file); !errors.Is(err, fs.ErrNotExist) {
+			return file, err
+		}
+	}
+	return "", fmt.Errorf("%s or %s: %w", path.Join(name, modelfile.Weights), modelfile.WeightIndex, fs.ErrNotExist)
+}
+
+func (f *File) openShard(fsys fs.FS, name string, wanted func(tensor string) bool) error {
+	r, err := f.files.Open(fsys, name)
+	if err != nil {
+		return err
+	}
+	if err := f.read(r, r.Size(), wanted); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+func (f *File) openIndex(fsys fs.FS, name string) error {
+	index, shards, err := modelfile.ReadIndex(fsys, name)
+	if err != nil {
+		return err
+	}
+	for _, shard := range shards {
+		err := f.openShard(fsys, path.Join(path.Dir(name), shard), func(tensor string) bool { return index[tensor] == shard })
+		if errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("a shard is missing: %w", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	for _, tensor := range slices.Sorted(maps.Keys(index)) {
+		if _, ok := f.Tensor(tensor); !ok && f.Unsupported[tensor] == "" {
+			return fmt.Errorf("%s: tensor %.100q is not in its shard, %s", name, tensor, index[tensor])
+		}
+	}
+	return nil
+}
