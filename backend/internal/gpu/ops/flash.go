@@ -74,7 +74,7 @@ type flashParams struct {
 	Paging                           paging
 	Schedule                         schedule
 	Heads, Group, SquadSize, Squads  int32
-	Window                           int32
+	PieceBudget, Window int32
 	Scale                            float32
 }
 
@@ -98,9 +98,13 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 	p := flashParams{
 		l.in(0), l.out(0), l.Scratch(d.pieceBudget * heads * recordBytes), l.Counters(d.pieceBudget * heads),
 		cache, d.paging(l), l.schedule(d, tokens),
-		int32(heads), int32(group), int32(squadSize), int32(squads), d.window, o.Scale * math.Log2E,
+		int32(heads), int32(group), int32(squadSize), int32(squads), int32(d.pieceBudget), d.window, o.Scale * math.Log2E,
 	}
 
+	decode := "decode_"
+	if int(cache.Size) < size {
+		decode = "decode_under_"
+	}
 	decodeWaves, panelKeys := 8, 64
 	if size > 128 {
 		decodeWaves, panelKeys = 4, 32
@@ -108,7 +112,7 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 		panelKeys = 128
 	}
 	l.launchMain(launch.Launch{
-		Module: "ops/decode", Kernel: "decode_" + strconv.Itoa(size), Params: p,
+		Module: "ops/decode", Kernel: decode + strconv.Itoa(size), Params: p,
 		Grid:    launch.Grid{allSquads, min(tokens, maxDecodeBlocks) + d.pieceBudget - 1},
 		Threads: decodeWaves * l.Target().Wave,
 		Shared:  maxSquad*((size+32)*halfBytes+wordBytes) + squadSize*decodeWaves*recordBytes,

@@ -17,30 +17,33 @@ import (
 // Activations are the functions that activate, in functions.cuh, can apply.
 var Activations = []op.Func{op.Tanh, op.Sigmoid, op.ReLU, op.SiLU, op.GELU, op.GELUTanh}
 
-// Rules fuse what is left once the products with weights have taken their share.
-var Rules = []fuse.Rule{
-	fuse.Patterns{Activations: Activations}.ConvBlock,
-	fuse.Chains(walkOperands, maxChainSteps),
+// Family takes what is left once the products with weights have had their share.
+var Family = launch.Family{
+	Rules:    []fuse.Rule{fuse.Patterns{Activations: Activations}.ConvBlock, fuse.Chains(walkOperands, maxChainSteps)},
+	Supports: supports,
+	Lower:    lower,
 }
 
-// Supports reports whether [Lower] takes a node after [Rules] have been applied.
 // Kernels index with 32 bits, so only a cache may have 2³¹ elements or more.
-func Supports(n *op.Node) bool {
+func supports(n *op.Node) bool {
 	switch n.Op.(type) {
-	case op.Linear:
-		return false
+	case op.Map, fuse.Chain, op.Reduce, op.CumSum, op.TopK, op.Sample, op.Softmax, op.RMSNorm, op.LayerNorm, op.GroupNorm,
+		op.Reshape, op.Transpose, op.Slice, op.Concat, op.Pad, op.Scatter, op.Store,
+		op.MatMul, op.Conv, fuse.ConvBlock, op.ConvTranspose, op.Pool, op.Interpolate,
+		op.RoPE, op.CacheWrite, op.Attention, op.PagedAttention:
 	case op.Gather:
 		if t := n.In[0].Type; t != tensor.F32 && t != tensor.I32 {
 			return false
 		}
+	default:
+		return false
 	}
 	return !slices.ContainsFunc(slices.Concat(n.In, n.Out), func(v *op.Value) bool {
 		return v.Type != tensor.F16 && v.Shape.Elements() > math.MaxInt32
 	})
 }
 
-// Lower adds the launches of a node.
-func Lower(b launch.Builder, n *op.Node) error {
+func lower(b launch.Builder, n *op.Node) error {
 	l := lowering{b, n}
 	switch o := n.Op.(type) {
 	case fuse.Chain:

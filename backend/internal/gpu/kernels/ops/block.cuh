@@ -50,14 +50,6 @@ DEVICE Scan<T> block_scan(T x) {
   return {shuffle(waves.before, wave_index()) + lanes.before, waves.total};
 }
 
-// Counts an arrival on one thread, and leaves the counter at zero after the last.
-DEVICE bool count_arrival(u32* counter, u32 expected) {
-  __threadfence();
-  const bool last = atomicInc(counter, expected - 1) == expected - 1;
-  __threadfence();
-  return last;
-}
-
 // Reports whether this is the last of the blocks that share a counter to get here.
 // That block may then read, with load_fresh, what the others wrote before.
 DEVICE bool arrives_last(u32* counter, u32 blocks) {

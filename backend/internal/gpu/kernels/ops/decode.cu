@@ -27,51 +27,43 @@ constexpr int RECORD = Size + 4;
 
 // Four columns of such a result.
 struct Mixture {
-  float4 sums;
-  float greatest, total;
+  float4 sums = {};
+  float greatest = NO_SCORE, total = 0;
 
-  // Merges `count` records that lie `stride` floats apart, with a batch of them in flight at once.
+  // Adds `count` adjacent records, at most Batch, on a whole wave.
   template <int Size, int Batch, class Load>
-  static DEVICE Mixture merge(const float* records, int count, int stride, int column, float unit, Load load) {
-    Mixture m = {{}, NO_SCORE, 0};
-    for (int first = 0; first < count; first += Batch) {
-      float4 sums[Batch];
-      float2 tails[Batch];
-      float greatest = m.greatest;
+  DEVICE void merge(const float* records, int count, int column, float unit, Load load) {
+    const int mine = lane_index() % Batch;
+    const float2 tail = mine < count ? load(reinterpret_cast<const float2*>(records + mine * RECORD<Size> + Size)) : make_float2(NO_SCORE, 0);
+    float4 x[Batch];
 #pragma unroll
-      for (int i = 0; i < Batch; i++) {
-        const float* record = records + min(first + i, count - 1) * stride;
-        sums[i] = load(reinterpret_cast<const float4*>(record + column));
-        tails[i] = load(reinterpret_cast<const float2*>(record + Size));
-        greatest = fmaxf(greatest, tails[i].x);
-      }
-      const Mixture earlier = m;
-      m = {{}, greatest, 0};
-      m.add(earlier.sums, earlier.total, fast_exp2((earlier.greatest - greatest) * unit));
+    for (int i = 0; i < Batch; i++) x[i] = i < count ? load(reinterpret_cast<const float4*>(records + i * RECORD<Size> + column)) : float4{};
+
+    const float raised = fmaxf(greatest, wave_max<Batch>(tail.x));
+    const float fade = fast_exp2((greatest - raised) * unit), own = fast_exp2((tail.x - raised) * unit);
+    greatest = raised;
+    total = total * fade + wave_sum<Batch>(tail.y * own);
+    sums = scaled(fade);
 #pragma unroll
-      for (int i = 0; i < Batch; i++) m.add(sums[i], tails[i].y, first + i < count ? fast_exp2((tails[i].x - greatest) * unit) : 0);
+    for (int i = 0; i < Batch; i++) {
+      const float share = shuffle(own, i);
+      sums = make_float4(sums.x + x[i].x * share, sums.y + x[i].y * share, sums.z + x[i].z * share, sums.w + x[i].w * share);
     }
-    return m;
   }
 
-  DEVICE void add(float4 x, float weight, float share) {
-    sums = make_float4(sums.x + x.x * share, sums.y + x.y * share, sums.z + x.z * share, sums.w + x.w * share);
-    total += weight * share;
-  }
-
-  DEVICE float4 mean() const {
-    const float share = __fdividef(1, total);
-    return make_float4(sums.x * share, sums.y * share, sums.z * share, sums.w * share);
-  }
+  DEVICE float4 scaled(float by) const { return make_float4(sums.x * by, sums.y * by, sums.z * by, sums.w * by); }
+  DEVICE float4 mean() const { return scaled(__fdividef(1, total)); }
 };
 
-template <int Size>
+// Heads have Size columns, or fewer unless Full. Latency here is the count of one
+// wave's instructions, and a known size removes half of them.
+template <int Size, bool Full>
 struct Decoder {
   static constexpr int STRIDE = WAVES<Size> * DECODE_STEP;  // from one of a wave's steps to its next
-  static constexpr int QUERY_PITCH = Size + 32;             // two heads' loads meet in no bank
+  static constexpr int QUERY_PITCH = Size / 2 + 16;         // pairs; two heads' loads meet in no bank
 
   struct Shared {
-    f16 queries[MAX_SQUAD][QUERY_PITCH];
+    u32 queries[MAX_SQUAD][QUERY_PITCH];
     float units[MAX_SQUAD];
     float records[MAX_SQUAD][WAVES<Size>][RECORD<Size>];  // the launch has only the squad's share
   };
@@ -79,6 +71,7 @@ struct Decoder {
   const FlashParams& p;
   const Squad squad;
   const Piece piece;
+  const Cache cache = {p.cache.data, p.cache.heads, Full ? Size : p.cache.size};
   Shared& shared = *dynamic_shared<Shared>();
   const int g = lane_index() / 4, t = lane_index() % 4;
 
@@ -86,33 +79,32 @@ struct Decoder {
   float sums[Size / 16][4] = {};
   float greatest = NO_SCORE, total = 0;
 
-  DEVICE bool sees(int position) const { return piece.begin <= position && position < piece.end; }
-
-  DEVICE i32 entry(int step) const { return step < piece.end ? p.paging.entry(piece.sequence, step) : 0; }
-
-  // Slots that are not seen may hold anything, so they read as zeros.
-  DEVICE uint4 load(const f16* rows, int step, int key, int column) const {
-    if (!sees(step + key) || column >= p.cache.size) return {};
-    return load_fresh(reinterpret_cast<const uint4*>(rows + key * p.cache.size + column));
-  }
-
-  DEVICE void load_keys(u32 slot, int step) {
-    const f16* rows = p.cache.row(Cache::KEYS, slot, squad.kv_head);
-#pragma unroll
-    for (int i = 0; i < 2; i++)
-#pragma unroll
-      for (int c = 0; c < Size / 32; c++) keys[i][c] = load(rows, step, 8 * i + g, 32 * c + 8 * t);
-  }
-
-  DEVICE void load_values(u32 slot, int step) {
-    const f16* rows = p.cache.row(Cache::VALUES, slot, squad.kv_head);
-#pragma unroll
-    for (int i = 0; i < 4; i++)
-#pragma unroll
-      for (int c = 0; c < Size / 64; c++) values[i][c] = load(rows, step, key_of(i), 64 * c + 8 * g);
-  }
-
   DEVICE int key_of(int i) const { return i / 2 * 8 + 2 * t + i % 2; }
+  DEVICE int nearest_seen(int position) const { return min(max(position, piece.begin), piece.end - 1); }
+  DEVICE i32 entry(int step) const { return p.paging.entry(piece.sequence, nearest_seen(step)); }
+  DEVICE const f16* page(i32 entry) const { return cache.row(Cache::KEYS, p.paging.slot(entry, 0), squad.kv_head); }
+
+  // A slot that is not seen may hold anything, so the nearest one that is takes its
+  // place, at a weight of zero. Likewise a head's last columns stand in for those it lacks.
+  template <int Chunks>
+  DEVICE void load(uint4 (&chunks)[Chunks], const f16* page, Cache::Side side, int position, int column) const {
+    const f16* row = page + cache.within_page(side, nearest_seen(position));
+#pragma unroll
+    for (int c = 0; c < Chunks; c++) {
+      const int wanted = column + c * (Size / Chunks);
+      chunks[c] = load_fresh(reinterpret_cast<const uint4*>(row + (Full ? wanted : min(wanted, cache.size - 8))));
+    }
+  }
+
+  DEVICE void load_keys(const f16* page, int step) {
+#pragma unroll
+    for (int i = 0; i < 2; i++) load(keys[i], page, Cache::KEYS, step + 8 * i + g, 8 * t);
+  }
+
+  DEVICE void load_values(const f16* page, int step) {
+#pragma unroll
+    for (int i = 0; i < 4; i++) load(values[i], page, Cache::VALUES, step + key_of(i), 8 * g);
+  }
 
   // Brings a wave's first steps into the second-level cache while the previous
   // kernel runs. They cannot be read yet, since it may be writing to them.
@@ -120,11 +112,14 @@ struct Decoder {
     constexpr int STEPS = 3;
     const int step = first + lane_index() / 2 * STRIDE;
     if (lane_index() >= 2 * STEPS || step >= piece.end) return;
-    const f16* rows = p.cache.row(Cache::Side(lane_index() % 2), p.paging.slot(entry(step), step), squad.kv_head);
-    prefetch_l2(rows, min(piece.end - step, DECODE_STEP) * p.cache.size * sizeof(f16));
+    prefetch_l2(page(entry(step)) + cache.within_page(Cache::Side(lane_index() % 2), step),
+                min(piece.end - step, DECODE_STEP) * cache.size * sizeof(f16));
   }
 
+  // Each 16 bytes of a query hold its pairs in the order 0, 2, 1, 3. Taken as they
+  // are for an operand, they put the first two in row g and the others in row g + 8.
   DEVICE void stage_queries() {
+    const int place = (lane_index() & ~3) | t / 2 | t % 2 * 2;
 #pragma unroll
     for (int head = wave_index(); head < MAX_SQUAD; head += WAVES<Size>) {
       const float* query = p.queries + p.row(piece.token, squad.first_head + min(head, squad.heads - 1));
@@ -133,38 +128,37 @@ struct Decoder {
 #pragma unroll
       for (int c = 0; c < Size / 64; c++) {
         const int column = 64 * c + 2 * lane_index();
-        x[c] = column < p.cache.size ? *reinterpret_cast<const float2*>(query + column) : float2{};
+        x[c] = Full || column < cache.size ? *reinterpret_cast<const float2*>(query + column) : float2{};
         largest = fmaxf(largest, fmaxf(fabsf(x[c].x), fabsf(x[c].y)));
       }
       const float unit = query_unit(wave_max(largest) * fabsf(p.scale)), factor = __fdividef(p.scale, unit);
 #pragma unroll
-      for (int c = 0; c < Size / 64; c++)
-        *reinterpret_cast<u32*>(&shared.queries[head][64 * c + 2 * lane_index()]) = pack_f16(x[c].x * factor, x[c].y * factor);
+      for (int c = 0; c < Size / 64; c++) shared.queries[head][32 * c + place] = pack_f16(x[c].x * factor, x[c].y * factor);
       if (lane_index() == 0) shared.units[head] = unit;
     }
     __syncthreads();
   }
 
   DEVICE void score(float (&scores)[4]) const {
-    float tiles[2][4] = {};
 #pragma unroll
-    for (int c = 0; c < Size / 32; c++) {
-      const uint4 q = *reinterpret_cast<const uint4*>(&shared.queries[g][32 * c + 8 * t]);
+    for (int i = 0; i < 2; i++) {
+      float upper[4] = {}, lower[4] = {};
 #pragma unroll
-      for (int i = 0; i < 2; i++) {
-        mma_f16(tiles[i], {q.x, 0, q.y, 0}, {keys[i][c].x, keys[i][c].y});
-        mma_f16(tiles[i], {q.z, 0, q.w, 0}, {keys[i][c].z, keys[i][c].w});
+      for (int c = 0; c < Size / 32; c++) {
+        const uint4 q = *reinterpret_cast<const uint4*>(&shared.queries[g][16 * c + 4 * t]);
+        mma_f16(upper, {q.x, q.y, q.z, q.w}, {keys[i][c].x, keys[i][c].y});
+        mma_f16(lower, {q.x, q.y, q.z, q.w}, {keys[i][c].z, keys[i][c].w});
       }
+      scores[2 * i] = upper[0] + lower[2];
+      scores[2 * i + 1] = upper[1] + lower[3];
     }
-#pragma unroll
-    for (int i = 0; i < 4; i++) scores[i] = tiles[i / 2][i % 2];
   }
 
   DEVICE void accumulate(float (&scores)[4], int step) {
     const float unit = shared.units[g], earlier = greatest;
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-      if (!sees(step + key_of(i))) scores[i] = -INF;
+      if (step + key_of(i) < piece.begin || step + key_of(i) >= piece.end) scores[i] = -INF;
       greatest = fmaxf(greatest, scores[i]);
     }
     greatest = wave_max<4>(greatest);
@@ -201,59 +195,82 @@ struct Decoder {
     __syncthreads();
   }
 
+  // Calls visit(column, own) on every lane. Lanes past the head's end do not own their column.
+  template <class Visit>
+  DEVICE void for_columns(Visit visit) const {
+#pragma unroll 1
+    for (int first = 0; first < Size; first += 4 * WAVE) {
+      const int column = first + 4 * lane_index();
+      visit(min(column, cache.size - 4), column < cache.size);
+    }
+  }
+
   // Merges one head's records on one wave.
   DEVICE void finish(int head) const {
+    constexpr int BATCH = 16;  // pieces whose records are in flight at once
     const float unit = shared.units[head];
+    const int first_record = (squad.first_head + head) * p.piece_budget + piece.first_partial;
     float* out = p.out + p.row(piece.token, squad.first_head + head);
-    const int first_record = piece.first_partial * p.heads + squad.first_head + head, stride = p.heads * RECORD<Size>;
     float* partials = p.partials + first_record * RECORD<Size>;
-    for (int column = 4 * lane_index(); column < p.cache.size; column += 4 * WAVE) {
-      const Mixture m = Mixture::merge<Size, WAVES<Size>>(shared.records[head][0], WAVES<Size>, RECORD<Size>, column, unit,
-                                                          [](auto* x) { return *x; });
-      float* partial = partials + piece.part * stride;
-      *reinterpret_cast<float4*>((piece.parts == 1 ? out : partial) + column) = piece.parts == 1 ? m.mean() : m.sums;
+    for_columns([&](int column, bool own) {
+      Mixture m;
+      m.merge<Size, WAVES<Size>>(shared.records[head][0], WAVES<Size>, column, unit, [](auto* x) { return *x; });
+      float* partial = partials + piece.part * RECORD<Size>;
+      if (own) *reinterpret_cast<float4*>((piece.parts == 1 ? out : partial) + column) = piece.parts == 1 ? m.mean() : m.sums;
       if (piece.parts > 1 && column == 0) *reinterpret_cast<float2*>(partial + Size) = make_float2(m.greatest, m.total);
-    }
+    });
     if (piece.parts == 1 || !wave_arrives_last(p.arrivals + first_record, piece.parts)) return;
-    for (int column = 4 * lane_index(); column < p.cache.size; column += 4 * WAVE)
-      *reinterpret_cast<float4*>(out + column) =
-          Mixture::merge<Size, 16>(partials, piece.parts, stride, column, unit, [](auto* x) { return load_fresh(x); }).mean();
+    for_columns([&](int column, bool own) {
+      Mixture m;
+#pragma unroll 1
+      for (int part = 0; part < piece.parts; part += BATCH)
+        m.merge<Size, BATCH>(partials + part * RECORD<Size>, piece.parts - part, column, unit, [](auto* x) { return load_fresh(x); });
+      if (own) *reinterpret_cast<float4*>(out + column) = m.mean();
+    });
   }
 
   DEVICE void run() {
-    int step = (piece.begin / DECODE_STEP + wave_index()) * DECODE_STEP;
-    prefetch(step);
-    u32 slot = p.paging.slot(entry(step), step);
+    int step = (u32(piece.begin) / DECODE_STEP + wave_index()) * DECODE_STEP;
+    const f16* rows = page(entry(step));
     i32 next_entry = entry(step + STRIDE);
+    prefetch(step);
     await_inputs();
-    load_keys(slot, step);
-    load_values(slot, step);
+    if (step < piece.end) {
+      load_keys(rows, step);
+      load_values(rows, step);
+    }
     stage_queries();
+#pragma unroll 1
     for (; step < piece.end; step += STRIDE) {
+      const bool more = step + STRIDE < piece.end;
       float scores[4];
       score(scores);
-      slot = p.paging.slot(next_entry, step + STRIDE);
-      next_entry = entry(step + 2 * STRIDE);
-      load_keys(slot, step + STRIDE);
+      if (more) {
+        rows = page(next_entry);
+        next_entry = entry(step + 2 * STRIDE);
+        load_keys(rows, step + STRIDE);
+      }
       accumulate(scores, step);
-      load_values(slot, step + STRIDE);
+      if (more) load_values(rows, step + STRIDE);
     }
     stage_records();
     for (int head = wave_index(); head < squad.heads; head += WAVES<Size>) finish(head);
   }
 };
 
-template <int Size>
+template <int Size, bool Full>
 DEVICE void decode(const FlashParams& p) {
   release_next();
-  const int pieces = p.schedule.sizes->pieces;
-  for (int i = blockIdx.y; i < pieces; i += gridDim.y) {
-    Decoder<Size>{p, p.squad(), p.schedule.pieces[i]}.run();
+  for (int i = blockIdx.y; i < p.schedule.sizes->pieces; i += gridDim.y) {
+    Decoder<Size, Full>{p, p.squad(), p.schedule.pieces[i]}.run();
     __syncthreads();
   }
   if (blockIdx.y == 0) await_inputs();
 }
 
-KERNEL(decode_64, FlashParams, WAVES<64> * WAVE, 2) { decode<64>(p); }
-KERNEL(decode_128, FlashParams, WAVES<128> * WAVE, 2) { decode<128>(p); }
-KERNEL(decode_256, FlashParams, WAVES<256> * WAVE, 2) { decode<256>(p); }
+KERNEL(decode_64, FlashParams, WAVES<64> * WAVE, 2) { decode<64, true>(p); }
+KERNEL(decode_128, FlashParams, WAVES<128> * WAVE, 2) { decode<128, true>(p); }
+KERNEL(decode_256, FlashParams, WAVES<256> * WAVE, 2) { decode<256, true>(p); }
+KERNEL(decode_under_64, FlashParams, WAVES<64> * WAVE, 1) { decode<64, false>(p); }
+KERNEL(decode_under_128, FlashParams, WAVES<128> * WAVE, 1) { decode<128, false>(p); }
+KERNEL(decode_under_256, FlashParams, WAVES<256> * WAVE, 1) { decode<256, false>(p); }

@@ -39,13 +39,13 @@ struct Squad { int kv_head, first_head, heads; };
 struct FlashParams {
   const float* queries;
   float* out;
-  float* partials;  // of split tokens: [partial][head][size + 4]
-  u32* arrivals;    // [partial][head]
+  float* partials;  // of split tokens: [head][piece_budget][size + 4]
+  u32* arrivals;    // [head][piece_budget]
   Cache cache;
   Paging paging;
   Schedule schedule;
   i32 heads, group, squad_size, squads;  // group and squads are for one KV head
-  i32 window;
+  i32 piece_budget, window;
   float scale;  // includes log₂ e, so that weights are powers of two
 
   DEVICE Squad squad() const {

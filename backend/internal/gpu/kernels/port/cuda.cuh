@@ -68,6 +68,14 @@ DEVICE uint4 load_streaming(const uint4* address) {
 // Reads what another block of this launch wrote, past the first-level cache.
 template <class T> DEVICE T load_fresh(const T* address) { return __ldcg(address); }
 
+// Reports whether this is the last of the expected calls, which leaves the counter at zero.
+// That caller then sees what was written before each of the others.
+DEVICE bool count_arrival(u32* counter, u32 expected) {
+  u32 earlier;
+  asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(earlier) : "l"(counter), "r"(expected - 1) : "memory");
+  return earlier == expected - 1;
+}
+
 DEVICE void prefetch_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Like prefetch_l2, for a range that is aligned to 16 bytes. Only cards that overlap kernels act on it.

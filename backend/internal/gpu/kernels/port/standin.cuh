@@ -169,6 +169,7 @@ inline i32 dot_u8_i8(u32 a, u32 b, i32 sum) {
 template <class T> inline T __ldg(const T* address) { return *address; }
 template <class T> inline T load_fresh(const T* address) { return *address; }
 inline uint4 load_streaming(const uint4* address) { return *address; }
+inline bool count_arrival(u32* counter, u32 expected) { return atomicInc(counter, expected - 1) == expected - 1; }
 inline void prefetch_l2(const void*, u32 = 0) {}
 
 inline float to_float(f16 x) { return __builtin_bit_cast(_Float16, x.bits); }
