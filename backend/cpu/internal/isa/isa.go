@@ -4,41 +4,56 @@ package isa
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 
 	"github.com/klauspost/cpuid/v2"
+	"golang.org/x/sys/cpu"
 )
 
 // A Level is a set of instructions that has its own kernels.
 type Level int
 
-// The levels. On one architecture, each includes those before it.
+// The levels, slowest first for each architecture.
 const (
 	Generic Level = iota // portable Go
 	AVX2                 // with FMA and F16C
+	AVXVNNI              // AVX2 with the 256-bit dot product of Intel's desktop chips
 	AVX512               // F, BW, DQ, VL and VNNI
+	NEON                 // every arm64
+	SDOT                 // with the dot product of Armv8.2
+	I8MM                 // with that and the matrix product of Armv8.6
 )
 
-var names = []string{Generic: "generic", AVX2: "avx2", AVX512: "avx512"}
+var names = []string{"generic", "avx2", "avxvnni", "avx512", "neon", "sdot", "i8mm"}
 
 // String returns the level's name as HEDDLE_CPU spells it.
 func (l Level) String() string { return names[l] }
 
 // Available returns the levels that this machine can run, slowest first.
-func Available() []Level {
-	levels := []Level{Generic}
-	if !cpuid.CPU.Supports(cpuid.AVX2, cpuid.FMA3, cpuid.F16C) {
-		return levels
-	}
-	levels = append(levels, AVX2)
-	if cpuid.CPU.Supports(cpuid.AVX512F, cpuid.AVX512BW, cpuid.AVX512DQ, cpuid.AVX512VL, cpuid.AVX512VNNI) {
-		levels = append(levels, AVX512)
+func Available() (levels []Level) {
+	has := cpuid.CPU.Supports
+	avx2 := runtime.GOARCH == "amd64" && has(cpuid.AVX2, cpuid.FMA3, cpuid.F16C)
+	neon := runtime.GOARCH == "arm64"
+	for level, usable := range []bool{
+		Generic: true,
+		AVX2:    avx2,
+		AVXVNNI: avx2 && has(cpuid.AVXVNNI),
+		AVX512:  avx2 && has(cpuid.AVX512F, cpuid.AVX512BW, cpuid.AVX512DQ, cpuid.AVX512VL, cpuid.AVX512VNNI),
+		NEON:    neon,
+		SDOT:    neon && cpu.ARM64.HasASIMDDP,
+		I8MM:    neon && cpu.ARM64.HasASIMDDP && cpu.ARM64.HasI8MM,
+	} {
+		if usable {
+			levels = append(levels, Level(level))
+		}
 	}
 	return levels
 }
 
-// Choose returns the best available level that HEDDLE_CPU allows.
+// Choose returns the best available level that HEDDLE_CPU allows. A level of
+// another architecture caps nothing, so that one setting suits a mixed fleet.
 func Choose() (Level, error) {
 	levels := Available()
 	if name := os.Getenv("HEDDLE_CPU"); name != "" {
@@ -46,7 +61,12 @@ func Choose() (Level, error) {
 		if limit < 0 {
 			return 0, fmt.Errorf("HEDDLE_CPU is %q, want one of %s", name, strings.Join(names, ", "))
 		}
-		levels = slices.DeleteFunc(levels, func(l Level) bool { return l > limit })
+		levels = slices.DeleteFunc(levels, func(l Level) bool {
+			return l > limit && (limit == Generic || l.Arm() == limit.Arm())
+		})
 	}
 	return slices.Max(levels), nil
 }
+
+// Arm reports whether l is a level of arm64.
+func (l Level) Arm() bool { return l >= NEON }

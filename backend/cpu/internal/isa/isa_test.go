@@ -8,7 +8,11 @@ import (
 
 func TestChoose(t *testing.T) {
 	best := slices.Max(Available())
-	for name, want := range map[string]Level{"": best, "generic": Generic, "AVX2": min(best, AVX2), "avx512": best} {
+	wants := map[string]Level{"": best, "generic": Generic, "AVX2": min(best, AVX2), "avx512": best, "neon": best}
+	if best.Arm() {
+		wants["AVX2"], wants["neon"] = best, NEON
+	}
+	for name, want := range wants {
 		t.Setenv("HEDDLE_CPU", name)
 		if got, err := Choose(); got != want || err != nil {
 			t.Errorf("HEDDLE_CPU=%s: got %v, %v; want %v", name, got, err, want)

@@ -22,7 +22,7 @@
 //	codes    a signed byte for each element
 //	scale    an F32
 //	sums     if the weight has minimums: Σ codes, an I16 for each group or else one F32
-//	biases   if its Zero is not 0: −Zero·Σ codes for each run, see [Layout.Run]
+//	biases   if the layout is Biased: −Zero·Σ codes, for each run
 package packed
 
 import (
@@ -52,11 +52,13 @@ type Layout struct {
 	// A lane then holds two sums, and so does a bias.
 	Pairs bool
 
-	// Run is the number of quads whose products are added up before they are
-	// scaled. Codes are multiplied as stored, and a run's sum starts from a bias
-	// that cancels Zero. So a 16-bit sum may wrap on the way: only its final
-	// value has to fit.
+	// Run is the number of quads whose products are added up before they are scaled.
 	Run int
+
+	// Biased is set where codes are multiplied as stored, and a run's sum starts
+	// from a bias that cancels Zero. A 16-bit sum may then wrap on the way: only
+	// its final value has to fit.
+	Biased bool
 
 	// Narrow is set where that takes a promise about the activations, see
 	// [MaxPair] and [MaxRun].
@@ -90,7 +92,10 @@ func New(f *block.Format, level isa.Level) *Layout {
 		}
 	case isa.AVX512:
 		l.Rows, l.TokenGroup = 32, 8
+	case isa.NEON, isa.SDOT, isa.I8MM:
+		l.Rows = 8
 	}
+	l.Biased = f.Zero != 0 && level != isa.Generic && !level.Arm()
 	return l
 }
 
@@ -129,20 +134,28 @@ func (l *Layout) ChunkBytes() int { return l.Bits * l.PlaneBytes() }
 // BlockBytes returns the size of a panel's block.
 func (l *Layout) BlockBytes() int { return l.Bytes() * l.Rows }
 
-// ExpandedPlanes returns the number of planes that hold a block's D, DMin,
-// scales and pairs of minimums once each is widened to a lane.
+// A block's header is expanded to planes before use. These two hold F32.
+const DPlane, DMinPlane = 0, 1
+
+// ScalePlane returns the plane of an expanded header that holds a group's scales.
+func (l *Layout) ScalePlane(group int) int { return l.factors() + group }
+
+// MinPlane returns the plane that holds the minimums of a pair of groups, as I16.
+func (l *Layout) MinPlane(pair int) int { return l.ScalePlane(l.Groups()) + pair }
+
+// ExpandedPlanes returns the number of planes in an expanded header.
 func (l *Layout) ExpandedPlanes() int {
 	switch {
 	case !l.Grouped():
 		return l.factors()
 	case l.HasMin:
-		return l.factors() + l.Groups() + l.Groups()/2
+		return l.MinPlane(l.Groups() / 2)
 	}
-	return l.factors() + l.Groups()
+	return l.ScalePlane(l.Groups())
 }
 
-// ExpandedBytes returns the size of a block that is ready for many tokens: those
-// planes, and then its codes as whole bytes.
+// ExpandedBytes returns the size of a block that is ready for many tokens: its
+// expanded header, and then its codes as whole bytes.
 func (l *Layout) ExpandedBytes() int { return (l.ExpandedPlanes() + l.Size()/Quad) * l.PlaneBytes() }
 
 // ScaleAt returns the offset of the scale in a token's block.
@@ -161,7 +174,7 @@ func (l *Layout) BiasesAt() int {
 
 // TokenBytes returns the size of a token's block.
 func (l *Layout) TokenBytes() int {
-	if l.Zero == 0 {
+	if !l.Biased {
 		return l.BiasesAt()
 	}
 	return l.BiasesAt() + 4*l.Size()/(l.Run*Quad)

@@ -29,7 +29,7 @@ func (l *Layout) Quantize(dst []byte, x []float32) {
 		if l.HasMin {
 			l.putSums(out[l.SumsAt():], out[:size])
 		}
-		if l.Zero != 0 {
+		if l.Biased {
 			l.putBiases(out[l.BiasesAt():], out[:size])
 		}
 	}

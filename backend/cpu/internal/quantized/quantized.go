@@ -3,7 +3,9 @@
 package quantized
 
 //go:generate go run -C ../_asm ./quantized avx2 ../quantized/kernels
+//go:generate go run -C ../_asm ./quantized avxvnni ../quantized/kernels
 //go:generate go run -C ../_asm ./quantized avx512 ../quantized/kernels
+//go:generate go run -C ../_asm ./neon ../quantized/kernels
 
 import (
 	"math/bits"
@@ -32,7 +34,7 @@ const packRows = 8
 
 // assembly holds the generated kernels for one type and instruction set.
 type assembly struct {
-	putCodes         func(panel, codes *byte, blocks int)
+	putCodes         func(panel, codes *byte, blocks int) // optional
 	quantize         func(dst *byte, x *float32, blocks int)
 	multiply         func(out *float32, panel, group *byte, blocks, tokens int)
 	expand           func(dst, panel *byte, blocks int)
@@ -111,7 +113,7 @@ func (k *tuned) Geometry() matrix.Geometry {
 
 func (k *tuned) Packer() func(panel, rows []byte) {
 	return k.packer(func(panel []byte, first, rows int, planes *block.Planes) {
-		if rows == packRows {
+		if rows == packRows && k.putCodes != nil {
 			k.putCodes(&panel[:k.panelBytes][packed.Quad*first], &planes.Codes[0], k.blocks)
 		} else {
 			k.PutCodes(panel, first, rows, planes)

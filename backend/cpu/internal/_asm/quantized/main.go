@@ -16,11 +16,13 @@ type generator struct {
 }
 
 func main() {
-	levels := map[simd.Target]isa.Level{simd.AVX2: isa.AVX2, simd.AVX512: isa.AVX512}
+	levels := map[simd.Target]isa.Level{simd.AVX2: isa.AVX2, simd.AVXVNNI: isa.AVXVNNI, simd.AVX512: isa.AVX512}
 	simd.Run(func(t simd.Target) {
 		for _, f := range block.Formats {
 			g := generator{t, packed.New(f, levels[t])}
-			g.putCodes()
+			if t != simd.AVXVNNI { // which has the panels of AVX2
+				g.putCodes()
+			}
 			g.quantize()
 			g.multiply()
 			g.expand()

@@ -94,9 +94,9 @@ func (t tile) groupedBlock(header Mem) sums[Op] {
 			VMOVUPS(zero, total[token][half])
 		}
 	}
-	codes, scales := copyOf(t.x), copyOf(t.vector(header, t.scalePlane(0), 0))
+	codes, scales := copyOf(t.x), copyOf(t.vector(header, t.ScalePlane(0), 0))
 	var biases Mem
-	if t.Layout.Zero != 0 {
+	if t.Biased {
 		biases = copyOf(t.x.Offset(t.BiasesAt()))
 	}
 	t.eachChunk(func() {
@@ -112,7 +112,7 @@ func (t tile) groupedBlock(header Mem) sums[Op] {
 		t.skipChunk()
 		simd.Advance(codes, packed.Chunk)
 		simd.Advance(scales, packed.Chunk/t.Group*t.PlaneBytes())
-		if t.Layout.Zero != 0 {
+		if t.Biased {
 			simd.Advance(biases, 4*packed.ChunkQuads/t.Run)
 		}
 	})
@@ -180,7 +180,7 @@ func (t tile) run(codes, biases Mem, first int) sums[reg.VecVirtual] {
 			var start [halves]reg.VecVirtual
 			if quad > first {
 				start = run[token]
-			} else if t.Layout.Zero != 0 {
+			} else if t.Biased {
 				bias := t.token(biases, token, 4*first/t.Run)
 				start = [halves]reg.VecVirtual{bias, bias}
 			}
@@ -238,7 +238,7 @@ func (t tile) addScaled(total Op, run, scale reg.VecVirtual) {
 func (t tile) finish(header Mem, total sums[Op]) {
 	var d [halves]reg.VecVirtual
 	for half := range d {
-		d[half] = t.Load(t.vector(header, dPlane, half))
+		d[half] = t.Load(t.vector(header, packed.DPlane, half))
 	}
 	for token := range total {
 		var y [halves]reg.VecVirtual
@@ -267,7 +267,7 @@ func (t tile) applyMinimums(y [halves]reg.VecVirtual, header Mem, token int) {
 	if !t.Grouped() {
 		sum := t.token(t.x, token, t.SumsAt())
 		for half := range y {
-			VFMADD231PS(t.vector(header, dMinPlane, half), sum, y[half]) // the minimum is −1
+			VFMADD231PS(t.vector(header, packed.DMinPlane, half), sum, y[half]) // the minimum is −1
 		}
 		return
 	}
@@ -275,7 +275,7 @@ func (t tile) applyMinimums(y [halves]reg.VecVirtual, header Mem, token int) {
 	for pair := range t.Groups() / 2 {
 		sums := t.token(t.x, token, t.SumsAt()+4*pair)
 		for half, total := range total {
-			minimums := t.vector(header, t.minPlane(pair), half)
+			minimums := t.vector(header, t.MinPlane(pair), half)
 			switch {
 			case pair == 0:
 				VPMADDWD(minimums, sums, total)
@@ -284,12 +284,12 @@ func (t tile) applyMinimums(y [halves]reg.VecVirtual, header Mem, token int) {
 				VPMADDWD(minimums, sums, products)
 				VPADDD(products, total, total)
 			default:
-				VPDPWSSD(minimums, sums, total)
+				VPDPWSSD(t.Load(minimums), sums, total)
 			}
 		}
 	}
 	for half, total := range total {
 		VCVTDQ2PS(total, total)
-		VFNMADD231PS(t.vector(header, dMinPlane, half), total, y[half])
+		VFNMADD231PS(t.vector(header, packed.DMinPlane, half), total, y[half])
 	}
 }

@@ -26,18 +26,6 @@ func (g generator) vector(base Mem, plane, half int) Mem {
 	return base.Offset(plane*g.PlaneBytes() + half*g.Target.Bytes())
 }
 
-// The planes of an expanded block.
-const dPlane, dMinPlane = 0, 1
-
-func (g generator) scalePlane(group int) int {
-	if g.HasMin {
-		return dMinPlane + 1 + group
-	}
-	return dPlane + 1 + group
-}
-
-func (g generator) minPlane(pair int) int { return g.scalePlane(g.Groups()) + pair }
-
 // A weightReader walks along a panel, packed or expanded. Within a block its
 // pointer moves from chunk to chunk.
 type weightReader struct {
@@ -118,18 +106,18 @@ func (r weightReader) fields(planes Mem, s packed.Split, index, half int) (quad 
 // expandHeader widens the header of the packed block at the reader to lanes.
 func (r weightReader) expandHeader(dst Mem) {
 	for half := range halves {
-		r.expandHalves(r.vector(dst, dPlane, half), r.at, half)
+		r.expandHalves(r.vector(dst, packed.DPlane, half), r.at, half)
 		if r.HasMin {
-			r.expandHalves(r.vector(dst, dMinPlane, half), r.at.Offset(r.DMinAt()), half)
+			r.expandHalves(r.vector(dst, packed.DMinPlane, half), r.at.Offset(r.DMinAt()), half)
 		}
 		for q := range r.ScaleQuads() {
 			quad := r.fields(r.at.Offset(r.ScalesAt()), r.Scales, q, half)
 			for i := range packed.Quad {
 				if field := packed.Quad*q + i; field < r.Groups() {
-					VMOVUPS(r.scale(quad, i), r.vector(dst, r.scalePlane(field), half))
+					VMOVUPS(r.scale(quad, i), r.vector(dst, r.ScalePlane(field), half))
 				} else if i%2 == 0 {
 					pair := r.shuffle(quad, i, zeroByte, i+1, zeroByte)
-					VMOVUPS(pair, r.vector(dst, r.minPlane((field-r.Groups())/2), half))
+					VMOVUPS(pair, r.vector(dst, r.MinPlane((field-r.Groups())/2), half))
 				}
 			}
 		}

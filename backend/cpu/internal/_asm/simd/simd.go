@@ -22,8 +22,9 @@ type Target struct {
 
 // The targets.
 var (
-	AVX2   = Target{"AVX2", 8, 16}
-	AVX512 = Target{"AVX512", 16, 32}
+	AVX2    = Target{"AVX2", 8, 16}
+	AVXVNNI = Target{"AVXVNNI", 8, 16} // may use VPDPBUSD and VPDPWSSD, on registers alone
+	AVX512  = Target{"AVX512", 16, 32}
 )
 
 // Bytes returns the size of a vector.

@@ -16,6 +16,16 @@ var generated = map[isa.Level]map[tensor.Type]assembly{
 		tensor.Q5_K: {putCodesQ5_KAVX2, quantizeQ5_KAVX2, multiplyQ5_KAVX2, expandQ5_KAVX2, multiplyExpandedQ5_KAVX2},
 		tensor.Q6_K: {putCodesQ6_KAVX2, quantizeQ6_KAVX2, multiplyQ6_KAVX2, expandQ6_KAVX2, multiplyExpandedQ6_KAVX2},
 	},
+	isa.AVXVNNI: {
+		tensor.Q8_0: {putCodesQ8_0AVX2, quantizeQ8_0AVXVNNI, multiplyQ8_0AVXVNNI, expandQ8_0AVXVNNI, multiplyExpandedQ8_0AVXVNNI},
+		tensor.Q4_0: {putCodesQ4_0AVX2, quantizeQ4_0AVXVNNI, multiplyQ4_0AVXVNNI, expandQ4_0AVXVNNI, multiplyExpandedQ4_0AVXVNNI},
+		tensor.Q4_1: {putCodesQ4_1AVX2, quantizeQ4_1AVXVNNI, multiplyQ4_1AVXVNNI, expandQ4_1AVXVNNI, multiplyExpandedQ4_1AVXVNNI},
+		tensor.Q5_0: {putCodesQ5_0AVX2, quantizeQ5_0AVXVNNI, multiplyQ5_0AVXVNNI, expandQ5_0AVXVNNI, multiplyExpandedQ5_0AVXVNNI},
+		tensor.Q5_1: {putCodesQ5_1AVX2, quantizeQ5_1AVXVNNI, multiplyQ5_1AVXVNNI, expandQ5_1AVXVNNI, multiplyExpandedQ5_1AVXVNNI},
+		tensor.Q4_K: {putCodesQ4_KAVX2, quantizeQ4_KAVXVNNI, multiplyQ4_KAVXVNNI, expandQ4_KAVXVNNI, multiplyExpandedQ4_KAVXVNNI},
+		tensor.Q5_K: {putCodesQ5_KAVX2, quantizeQ5_KAVXVNNI, multiplyQ5_KAVXVNNI, expandQ5_KAVXVNNI, multiplyExpandedQ5_KAVXVNNI},
+		tensor.Q6_K: {putCodesQ6_KAVX2, quantizeQ6_KAVXVNNI, multiplyQ6_KAVXVNNI, expandQ6_KAVXVNNI, multiplyExpandedQ6_KAVXVNNI},
+	},
 	isa.AVX512: {
 		tensor.Q8_0: {putCodesQ8_0AVX512, quantizeQ8_0AVX512, multiplyQ8_0AVX512, expandQ8_0AVX512, multiplyExpandedQ8_0AVX512},
 		tensor.Q4_0: {putCodesQ4_0AVX512, quantizeQ4_0AVX512, multiplyQ4_0AVX512, expandQ4_0AVX512, multiplyExpandedQ4_0AVX512},

@@ -1,0 +1,115 @@
+package main
+
+import (
+	"math/bits"
+
+	. "github.com/heddle/heddle/backend/cpu/internal/_asm/a64"
+	"github.com/heddle/heddle/backend/cpu/internal/isa"
+	"github.com/heddle/heddle/backend/cpu/internal/packed"
+)
+
+func (g generator) setCodeConstants() {
+	g.With(MoviB, 1<<g.Bits-1, codeMask)
+	g.With(MoviB, g.Layout.Zero, codeZero)
+}
+
+// fields puts a plane's quads together in v and v+1, from the pieces at an
+// offset from src. It reports whether other bits are left above the fields.
+func (g generator) fields(v V, s packed.Split, quad, offset int) (dirty bool) {
+	for _, p := range s {
+		if int(p.Quad) != quad {
+			continue
+		}
+		// Pieces come from the lowest up, and each overwrites what is above the last.
+		from, piece := bits.TrailingZeros32(p.Mask), v
+		if from > 0 {
+			piece = spare
+		}
+		g.Load2(piece, src, offset+int(p.Plane)*g.PlaneBytes())
+		down := int(p.Shift) + from
+		for half := range V(halves) {
+			if down > 0 {
+				g.With(UshrB, down, piece+half, piece+half)
+			}
+			if from > 0 {
+				g.With(SliB, from, v+half, piece+half)
+			}
+		}
+		dirty = down+bits.OnesCount8(uint8(p.Mask)) < 8
+	}
+	return dirty
+}
+
+// unpack sets v and v+1 to a plane of signed codes, from the chunk at src.
+func (g generator) unpack(v V, quad int) {
+	dirty := g.fields(v, g.Codes, quad, 0)
+	for half := v; half < v+halves; half++ {
+		if dirty {
+			g.Do(And, half, half, codeMask)
+		}
+		if g.Layout.Zero != 0 {
+			g.Do(SubB, half, half, codeZero)
+		}
+	}
+}
+
+// expandHeader widens the header at src into memory at to, and advances both.
+// D, DMin and scales get a lane each; a plane of minimums is one vector of I16
+// for each of two groups.
+func (g generator) expandHeader(to R) {
+	for at := 0; at < g.ScalesAt(); at += g.DMinAt() {
+		g.Go("FMOVQ %d(%v), F%d", at, src, spare)
+		g.Do(Fcvtl, weights, spare)
+		g.Do(Fcvtl2, weights+1, spare)
+		g.Put2(weights, to)
+	}
+	const wide = weights + halves
+	for quad := range g.ScaleQuads() {
+		g.fields(weights, g.Scales, quad, g.ScalesAt())
+		for i := range packed.Quad {
+			widen := SshrS
+			if g.HasMin {
+				widen = UshrS
+			}
+			for half := range V(halves) {
+				g.With(ShlS, 32-8*i-g.ScaleBits, wide+half, weights+half)
+				g.With(widen, 32-g.ScaleBits, wide+half, wide+half)
+			}
+			if packed.Quad*quad+i < g.Groups() {
+				g.Put2(wide, to)
+			} else {
+				g.Do(Uzp1H, wide, wide, wide+1)
+				g.Go("FMOVQ.P F%d, 16(%v)", wide, to)
+			}
+		}
+	}
+	g.Advance(src, g.ChunksAt())
+}
+
+// expand emits the kernel that widens a panel. For I8MM it joins planes in
+// twos, so that a vector holds eight codes of each of two rows.
+func (g generator) expand() {
+	g.begin("expand", "widens packed blocks, for many tokens to use.", 0, "dst *byte", "panel *byte", "blocks int")
+	g.setCodeConstants()
+	const blocks, joined = R(2), tokens
+	g.Repeat(blocks, "block", func() {
+		g.expandHeader(dst)
+		g.eachChunk(func() {
+			for quad := 0; quad < packed.ChunkQuads; quad += 2 {
+				g.unpack(weights, quad)
+				g.unpack(weights+halves, quad+1)
+				for half := range V(halves) {
+					if g.level == isa.I8MM {
+						g.Do(Zip1S, joined, weights+half, weights+halves+half)
+						g.Do(Zip2S, joined+1, weights+half, weights+halves+half)
+						g.Put2(joined, dst)
+					} else {
+						g.Put2(weights+halves*half, dst)
+					}
+				}
+			}
+			g.Advance(src, g.ChunkBytes())
+		})
+	})
+	g.Go("RET")
+}
