@@ -15,6 +15,8 @@ constexpr int PANEL_CHUNKS = PANEL_STRIP / 8;  // of 16 bytes
 // by the row's number, so that one chunk of eight rows meets every bank.
 template <int Rows, int Columns>
 struct Panel {
+  static constexpr int STRIP_CHUNKS = Rows * PANEL_CHUNKS;
+
   uint4 chunks[Columns / PANEL_STRIP][Rows][PANEL_CHUNKS];
 
   DEVICE uint4* at(u32 row, u32 column) { return &chunks[column / PANEL_STRIP][row][(column / 8 ^ row) % PANEL_CHUNKS]; }
@@ -54,7 +56,7 @@ DEVICE void group_mma(float (*c)[4], const u32 (&a)[4], u64 b, bool add_to_c) {
 // Describes a panel to the tensor cores, from a row that is a multiple of 8. Fields count chunks.
 template <int Rows, int Columns>
 DEVICE u64 describe(Panel<Rows, Columns>& panel, int row, int column) {
-  constexpr u64 NEXT_STRIP = Rows * PANEL_CHUNKS, NEXT_EIGHT_ROWS = 8 * PANEL_CHUNKS, SWIZZLE_128 = 1;
+  constexpr u64 NEXT_STRIP = Panel<Rows, Columns>::STRIP_CHUNKS, NEXT_EIGHT_ROWS = 8 * PANEL_CHUNKS, SWIZZLE_128 = 1;
   const u32 start = (shared_address(&panel) & 0x3ffff) / 16 + (panel.at(row, column) - panel.at(0, 0));
   return start | NEXT_STRIP << 16 | NEXT_EIGHT_ROWS << 32 | SWIZZLE_128 << 62;
 }

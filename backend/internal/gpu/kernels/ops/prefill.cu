@@ -9,13 +9,13 @@
 #include "ops/panel.cuh"
 #include "ops/schedule.cuh"
 
-constexpr int THREADS = 256;
-static_assert(THREADS == PAGE_TOKENS * PANEL_CHUNKS, "the block copies a strip of a page at a time");
+constexpr int WAVES = 8, THREADS = WAVES * WAVE;
 
 template <int Size>
 struct Prefiller {
   // As many as the registers allow, or before Hopper as Turing's shared memory does.
   static constexpr int KEYS = Size > 128 ? 32 : GPU_ARCH >= 90 ? 128 : 64;
+  static constexpr int SHARE = KEYS / WAVES;  // the rows of a panel that a wave copies, all from one page
   using Keys = Panel<KEYS, Size>;
 
   const FlashParams& p;
@@ -41,20 +41,21 @@ struct Prefiller {
   DEVICE u32 offset(Row r) const { return p.row(tile.token + r.token, squad.first_head + r.head) + 2 * t; }
   DEVICE Keys& panel(Cache::Side side, int index) const { return dynamic_shared<Keys>()[2 * side + index % 2]; }
 
+  DEVICE int first_copied(int index) const { return origin + index * KEYS + wave_index() * SHARE; }
+
+  DEVICE i32 entry(int index) const { return p.paging.entry(tile.sequence, min(max(first_copied(index), begin), end - 1)); }
+
   // Slots that no token of the tile sees may hold anything, so they become zeros.
-  DEVICE void copy(Cache::Side side, int index) const {
-    const int key = threadIdx.x / PANEL_CHUNKS, column = threadIdx.x % PANEL_CHUNKS * 8, first = origin + index * KEYS + key;
-    const auto seen = [&](int page) { return begin <= first + page * PAGE_TOKENS && first + page * PAGE_TOKENS < end; };
-    i32 entries[KEYS / PAGE_TOKENS];
+  DEVICE void copy(Cache::Side side, int index, i32 entry) const {
+    const int key = lane_index() / PANEL_CHUNKS, column = lane_index() % PANEL_CHUNKS * 8, position = first_copied(index) + key;
+    const f16* from = p.cache.row(side, p.paging.slot(entry, position), squad.kv_head) + column;
 #pragma unroll
-    for (int page = 0; page < KEYS / PAGE_TOKENS; page++)
-      entries[page] = seen(page) ? p.paging.entry(tile.sequence, first + page * PAGE_TOKENS) : 0;
+    for (int r = 0; r < SHARE; r += WAVE / PANEL_CHUNKS) {
+      uint4* to = panel(side, index).at(wave_index() * SHARE + key + r, column);
+      const bool seen = u32(position + r - begin) < u32(end - begin);
 #pragma unroll
-    for (int page = 0; page < KEYS / PAGE_TOKENS; page++) {
-      const f16* from = p.cache.row(side, p.paging.slot(entries[page], key), squad.kv_head);
-#pragma unroll
-      for (int c = column; c < column + Size; c += PANEL_STRIP)
-        copy_async(panel(side, index).at(page * PAGE_TOKENS + key, c), from + c, seen(page) && c < p.cache.size);
+      for (int c = 0; c < Size; c += PANEL_STRIP)
+        copy_async(to + c / PANEL_STRIP * Keys::STRIP_CHUNKS, from + r * p.cache.size + c, seen && column + c < p.cache.size);
     }
   }
 
@@ -127,31 +128,42 @@ struct Prefiller {
     }
   }
 
+  DEVICE void fade_sums() {
+#pragma unroll
+    for (int i = 0; i < Size / 2; i++) sums[i / 4][i % 4] *= fade[i % 4 / 2];
+  }
+
   DEVICE void run() {
     const int last = (end - 1 - origin) / KEYS;
+    i32 nearer = entry(0), farther = entry(1);
     await_inputs();
-    copy(Cache::KEYS, 0);
-    copy(Cache::KEYS, 1);
-    copy(Cache::VALUES, 0);
+    copy(Cache::KEYS, 0, nearer);
+    copy(Cache::VALUES, 0, nearer);
+    copy(Cache::KEYS, 1, farther);
     load_queries();
     await_panels();
     start_scores(scores, queries, panel(Cache::KEYS, 0));
     await_product<0>(scores);
     soften(0);
-    round_weights();
+
+    // The wait for the sums opens the next turn, or the assembler would lift it over the softmax.
     for (int index = 0; index < last; index++) {
+      nearer = farther;
+      farther = entry(index + 2);
+      await_product<0>(sums);
+      round_weights();
       await_panels();
       start_scores(scores, queries, panel(Cache::KEYS, index + 1));
-      copy(Cache::KEYS, index + 2);
-      copy(Cache::VALUES, index + 1);
+      fade_sums();
+      copy(Cache::VALUES, index + 1, nearer);
+      copy(Cache::KEYS, index + 2, farther);
       start_mixing(sums, weights, panel(Cache::VALUES, index));
       await_product<1>(scores);
       soften(index + 1);
-      await_product<0>(sums);
-#pragma unroll
-      for (int i = 0; i < Size / 2; i++) sums[i / 4][i % 4] *= fade[i % 4 / 2];
-      round_weights();
     }
+    await_product<0>(sums);
+    round_weights();
+    fade_sums();
     await_panels();
     start_mixing(sums, weights, panel(Cache::VALUES, last));
     await_product<0>(sums);
