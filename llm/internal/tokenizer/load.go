@@ -1,0 +1,204 @@
+package tokenizer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/heddle/heddle/gguf"
+)
+
+// The limits on a vocabulary. The largest real ones have 262,144 tokens, of at most 1,024 bytes.
+const (
+	maxTokens      = 1 << 22
+	maxTokenBytes  = 1 << 13
+	maxVocabulary  = 1 << 28 // bytes in all
+	metadataPrefix = "tokenizer.ggml."
+)
+
+// endSpellings are tokens that end a generation whether or not a file says so.
+var endSpellings = []string{
+	"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>", "<|return|>", "<|call|>",
+	"<end_of_turn>", "<end_of_utterance>", "<eos>", "<turn|>", "<|tool_response>", "<EOT>", "[EOT]", "[EOS]",
+	"<｜end▁of▁sentence｜>", "<|fim_pad|>", "<|repo_name|>", "<|file_sep|>",
+}
+
+// A loader reads the keys under metadataPrefix, and keeps the first error.
+type loader struct {
+	metadata *gguf.Metadata
+	err      error
+}
+
+func get[T gguf.Value](l *loader, key string, fallback T) T {
+	v, err := gguf.GetOr(l.metadata, metadataPrefix+key, fallback)
+	l.err = cmp.Or(l.err, err)
+	return v
+}
+
+// id returns the token that a key names. Real files hold ids that are out of
+// range, and llama.cpp keeps its default for those.
+func (l *loader) id(v *vocabulary, key string, fallback int32) int32 {
+	if id := get(l, key+"_token_id", -1); 0 <= id && id < v.Len() {
+		return int32(id)
+	}
+	if !v.has(fallback) {
+		return None
+	}
+	return fallback
+}
+
+// Load builds the tokenizer of a file. It keeps no reference to the file's metadata.
+func Load(f *gguf.File) (*Tokenizer, error) {
+	l, t := &loader{metadata: f.Metadata}, new(Tokenizer)
+	var err error
+	switch name := get(l, "model", ""); name {
+	case "llama":
+		err = l.sentencePiece(t)
+	case "gpt2":
+		err = l.bpe(t, cmp.Or(get(l, "pre", ""), "default"), appendByteLevel)
+	case "gemma4":
+		if err = l.bpe(t, name, appendSpaced); err == nil {
+			t.model, t.addBOS = runeBPE{t.model.(*bpe)}, true
+		}
+	case "bert":
+		err = l.wordPiece(t)
+	case "", "none", "no_vocab":
+		err = errors.New("the file has no tokenizer")
+	default:
+		err = fmt.Errorf("tokenizer.ggml.model: the tokenizer %.40q is not supported; these are: llama, gpt2, gemma4, bert", name)
+	}
+	if err := cmp.Or(l.err, err); err != nil {
+		return nil, err
+	}
+	t.addBOS, t.addEOS = t.addBOS && t.bos != None, t.addEOS && t.eos != None
+	t.compose = get(l, "normalizer.nfc", false)
+	t.specials = newSpecials(&t.vocabulary)
+	l.findEnds(t)
+	// No key records this, and llama.cpp too goes by the name.
+	name, _ := gguf.GetOr(f.Metadata, "general.name", "")
+	name = strings.ToLower(name)
+	t.trimAfterSpecial = strings.Contains(name, "phi-3") || strings.Contains(name, "phi3")
+	return t, l.err
+}
+
+func (l *loader) sentencePiece(t *Tokenizer) error {
+	v := &t.vocabulary
+	if err := l.vocabulary(v, appendSpaced); err != nil {
+		return err
+	}
+	scores := get(l, "scores", []float32(nil))
+	if scores != nil && len(scores) < v.Len() {
+		return fmt.Errorf("tokenizer.ggml.scores: %d scores for %d tokens", len(scores), v.Len())
+	}
+	t.model = newSentencePiece(v, scores)
+	t.bos, t.eos, t.separator = l.id(v, "bos", 1), l.id(v, "eos", 2), l.id(v, "seperator", None)
+	t.addBOS, t.addEOS = get(l, "add_bos_token", true), get(l, "add_eos_token", false)
+	t.spacePrefix = get(l, "add_space_prefix", true)
+	return nil
+}
+
+func (l *loader) bpe(t *Tokenizer, preName string, unescape func([]byte, string) []byte) error {
+	pre, err := newPreTokenizer(preName)
+	if err != nil {
+		return err
+	}
+	v := &t.vocabulary
+	if err := l.vocabulary(v, unescape); err != nil {
+		return err
+	}
+	merges, err := gguf.Get[[]string](l.metadata, metadataPrefix+"merges")
+	if err != nil {
+		return err
+	}
+	t.bos, t.eos, t.separator = l.id(v, "bos", None), l.id(v, "eos", None), l.id(v, "seperator", None)
+	t.addBOS, t.addEOS = get(l, "add_bos_token", pre.addBOS), get(l, "add_eos_token", false)
+	t.model, err = newBPE(v, pre, merges, unescape)
+	return err
+}
+
+func (l *loader) wordPiece(t *Tokenizer) error {
+	v := &t.vocabulary
+	if err := l.vocabulary(v, appendSpaced); err != nil {
+		return err
+	}
+	w := &wordPiece{vocabulary: v, unknown: l.id(v, "unknown", 100), lowercase: get(l, "normalizer.lowercase", true)}
+	if w.stripAccents = get(l, "normalizer.strip_accents", w.lowercase); w.unknown == None {
+		return errors.New("tokenizer.ggml.unknown_token_id: WordPiece needs a token for unknown words")
+	}
+	t.bos, t.separator = l.id(v, "bos", l.id(v, "cls", 101)), l.id(v, "seperator", 102)
+	t.model, t.eos, t.addBOS, t.addEOS = w, t.separator, true, true
+	return nil
+}
+
+func (l *loader) vocabulary(v *vocabulary, unescape func([]byte, string) []byte) error {
+	tokens, types := get(l, "tokens", []string(nil)), get(l, "token_type", []int(nil))
+	if len(tokens) == 0 || len(tokens) > maxTokens {
+		return fmt.Errorf("tokenizer.ggml.tokens: %d tokens, not 1 to %d", len(tokens), maxTokens)
+	}
+	if types != nil && len(types) < len(tokens) {
+		return fmt.Errorf("tokenizer.ggml.token_type: %d types for %d tokens", len(types), len(tokens))
+	}
+	ends := map[string]bool{}
+	for _, spelling := range endSpellings {
+		ends[spelling] = true
+	}
+	v.kinds, v.offsets = make([]kind, len(tokens)), make([]uint32, 1, len(tokens)+1)
+	var text []byte
+	for id, token := range tokens {
+		if len(token) > maxTokenBytes || len(text) > maxVocabulary {
+			return fmt.Errorf("tokenizer.ggml.tokens: token %d has more than %d bytes, or all have more than %d", id, maxTokenBytes, maxVocabulary)
+		}
+		b, spellsByte := parseByteToken(token)
+		k := kindNormal
+		switch {
+		case ends[token]:
+			k = kindControl
+		case types == nil && spellsByte:
+			k = kindByte
+		case types == nil:
+		case types[id] < int(kindNormal) || types[id] > int(kindByte):
+			k = kindUnused
+		case kind(types[id]) != kindByte || spellsByte:
+			k = kind(types[id])
+		}
+		switch k {
+		case kindNormal:
+			text = unescape(text, token)
+		case kindByte:
+			text = append(text, b)
+		default:
+			text = append(text, token...)
+		}
+		v.kinds[id], v.offsets = k, append(v.offsets, uint32(len(text)))
+	}
+	v.text = string(text)
+	v.index()
+	return nil
+}
+
+// parseByteToken reads a token such as <0x0A>.
+func parseByteToken(token string) (b byte, ok bool) {
+	if len(token) != len("<0x0A>") || !strings.HasPrefix(token, "<0x") || token[5] != '>' {
+		return 0, false
+	}
+	n, err := strconv.ParseUint(token[3:5], 16, 8)
+	return byte(n), err == nil
+}
+
+func (l *loader) findEnds(t *Tokenizer) {
+	ids := []int32{t.eos, l.id(&t.vocabulary, "eot", None), l.id(&t.vocabulary, "eom", None)}
+	// In gpt-oss, <|end|> closes one message of a turn, and <|return|> the turn.
+	harmony := t.Special("<|return|>") != None && t.Special("<|call|>") != None
+	for _, spelling := range endSpellings {
+		if spelling != "<|end|>" || !harmony {
+			ids = append(ids, t.Special(spelling))
+		}
+	}
+	for _, id := range ids {
+		if id != None && !t.IsEnd(id) {
+			t.ends = append(t.ends, id)
+		}
+	}
+}

@@ -1,0 +1,69 @@
+package tokenizer
+
+import (
+	"slices"
+	"sort"
+	"strings"
+)
+
+// specials finds the tokens that are cut out of a text before it is encoded.
+type specials struct {
+	// sorted is in order of spelling, so the tokens that share a prefix are
+	// adjacent and narrowing the range byte by byte walks a trie.
+	sorted []special
+	first  [256]bool
+}
+
+type special struct {
+	spelling string
+	id       int32
+}
+
+func newSpecials(v *vocabulary) specials {
+	var s specials
+	for i, k := range v.kinds {
+		id := int32(i)
+		if spelling := v.Spelling(id); spelling != "" && (k == kindUserDefined || v.IsControl(id)) {
+			s.sorted = append(s.sorted, special{spelling, id})
+			s.first[spelling[0]] = true
+		}
+	}
+	slices.SortStableFunc(s.sorted, func(a, b special) int { return strings.Compare(a.spelling, b.spelling) })
+	s.sorted = slices.CompactFunc(s.sorted, func(a, b special) bool { return a.spelling == b.spelling })
+	return s
+}
+
+func (s *specials) lookup(spelling string) int32 {
+	i, ok := sort.Find(len(s.sorted), func(i int) int { return strings.Compare(spelling, s.sorted[i].spelling) })
+	if !ok {
+		return None
+	}
+	return s.sorted[i].id
+}
+
+// find returns the leftmost, then longest, allowed special token in text[from:].
+// If there is none, start is len(text).
+func (s *specials) find(text string, from int, allow func(id int32, start, end int) bool) (id int32, start, end int) {
+	id = None
+	for start = from; start < len(text); start++ {
+		if !s.first[text[start]] {
+			continue
+		}
+		candidates := s.sorted
+		for n := 0; len(candidates) > 0 && start+n < len(text); n++ {
+			b := text[start+n]
+			candidates = candidates[sort.Search(len(candidates), func(i int) bool { return candidates[i].spelling[n] >= b }):]
+			candidates = candidates[:sort.Search(len(candidates), func(i int) bool { return candidates[i].spelling[n] > b })]
+			if len(candidates) > 0 && len(candidates[0].spelling) == n+1 {
+				if allow(candidates[0].id, start, start+n+1) {
+					id, end = candidates[0].id, start+n+1
+				}
+				candidates = candidates[1:]
+			}
+		}
+		if id != None {
+			break
+		}
+	}
+	return id, start, end
+}

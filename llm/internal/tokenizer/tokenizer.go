@@ -1,0 +1,148 @@
+// Package tokenizer turns text into token ids and back, with the vocabulary of a
+// GGUF file: SentencePiece, byte-level BPE or WordPiece.
+package tokenizer
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/unicode/norm"
+)
+
+// None stands for a token that the vocabulary lacks.
+const None int32 = -1
+
+// A Tokenizer is immutable, and safe for concurrent use.
+type Tokenizer struct {
+	vocabulary
+	model    model
+	specials specials
+	ends     []int32 // the tokens that end a generation
+
+	bos, eos, separator int32
+	addBOS, addEOS      bool
+	// spacePrefix puts a space before each run of ordinary text.
+	spacePrefix bool
+	// compose normalizes ordinary text to NFC.
+	compose bool
+	// trimAfterSpecial drops the white space that follows a special token, as Phi-3 does.
+	trimAfterSpecial bool
+}
+
+// A model encodes text that holds no special token.
+type model interface {
+	encode(e *encoder, text string)
+}
+
+// An encoder is the state of one call to Encode.
+type encoder struct {
+	ids []int32
+	merger
+}
+
+// Options say how Encode treats special tokens.
+type Options struct {
+	// AddSpecial adds the tokens that the model wants around a text, such as BOS.
+	AddSpecial bool
+	// ParseControl turns the spelling of a control token into that token.
+	// User-defined tokens are always recognized.
+	ParseControl bool
+	// Allow, if set, replaces ParseControl. It decides for each special token,
+	// control or user-defined, that is spelt at text[start:end].
+	Allow func(id int32, start, end int) bool
+}
+
+// Encode appends the ids of text to dst, in O(n log n) time.
+func (t *Tokenizer) Encode(dst []int32, text string, options Options) []int32 {
+	allow := options.Allow
+	if allow == nil {
+		allow = func(id int32, _, _ int) bool { return options.ParseControl || !t.IsControl(id) }
+	}
+	e := &encoder{ids: dst}
+	if options.AddSpecial && t.addBOS {
+		e.ids = append(e.ids, t.bos)
+	}
+	for from := 0; from < len(text); {
+		id, start, end := t.specials.find(text, from, allow)
+		t.encodeOrdinary(e, text[from:start])
+		if id == None {
+			break
+		}
+		e.ids = append(e.ids, id)
+		from = end
+		if t.trimAfterSpecial && !slices.Contains([]string{"<s>", "<unk>", "<|endoftext|>"}, t.Spelling(id)) {
+			from = len(text) - len(strings.TrimLeft(text[end:], " \t\n\v\f\r"))
+		}
+	}
+	if options.AddSpecial && t.addEOS {
+		e.ids = append(e.ids, t.eos)
+	}
+	return e.ids
+}
+
+func (t *Tokenizer) encodeOrdinary(e *encoder, text string) {
+	if text == "" {
+		return
+	}
+	if t.compose {
+		text = norm.NFC.String(text)
+	}
+	if t.spacePrefix {
+		text = " " + text
+	}
+	t.model.encode(e, text)
+}
+
+// EncodePair appends the input of a cross-encoder to dst: [CLS] a [SEP] b [SEP].
+// The second segment begins at ids[second].
+func (t *Tokenizer) EncodePair(dst []int32, a, b string) (ids []int32, second int) {
+	ids = t.Encode(dst, a, Options{AddSpecial: true})
+	if !t.addEOS && t.separator != None {
+		ids = append(ids, t.separator)
+	}
+	second = len(ids)
+	ids = t.Encode(ids, b, Options{})
+	if t.addEOS {
+		ids = append(ids, t.eos)
+	}
+	return ids, second
+}
+
+// Decode returns the text of ids, without control tokens and without the spaces
+// that Encode adds. It is not valid UTF-8 if ids begin or end within a character.
+func (t *Tokenizer) Decode(ids []int32) (string, error) {
+	_, words := t.model.(*wordPiece)
+	var text strings.Builder
+	prefixed := t.spacePrefix || words
+	for _, id := range ids {
+		if !t.has(id) {
+			return "", fmt.Errorf("token %d is outside the vocabulary of %d", id, t.Len())
+		}
+		piece := t.Piece(id)
+		if piece == "" {
+			continue
+		}
+		if prefixed && t.kinds[id] != kindUserDefined {
+			piece = strings.TrimPrefix(piece, " ")
+		}
+		text.WriteString(piece)
+		prefixed = t.spacePrefix && t.kinds[id] == kindUserDefined
+	}
+	return text.String(), nil
+}
+
+// Special returns the control or user-defined token with this spelling, or None.
+func (t *Tokenizer) Special(spelling string) int32 { return t.specials.lookup(spelling) }
+
+// IsEnd reports whether the token ends a generation.
+func (t *Tokenizer) IsEnd(id int32) bool { return slices.Contains(t.ends, id) }
+
+// BOS returns the token that begins a text, or None.
+func (t *Tokenizer) BOS() int32 { return t.bos }
+
+// EOS returns the token that ends a text, or None.
+func (t *Tokenizer) EOS() int32 { return t.eos }
+
+// AddsBOS reports whether the model wants BOS before a text.
+func (t *Tokenizer) AddsBOS() bool { return t.addBOS }
