@@ -1,0 +1,139 @@
+package grammar
+
+import (
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/internal/testenv"
+	"github.com/heddle/heddle/llm/internal/tokenizer"
+)
+
+func load(t testing.TB, name string) (*tokenizer.Tokenizer, *Vocabulary) {
+	t.Helper()
+	f, err := gguf.Open(testenv.Data(t, "vocab/ggml-vocab-"+name+".gguf"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	tok, err := tokenizer.Load(f)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return tok, NewVocabulary(tok.Len(), tok.Piece, tok.IsEnd)
+}
+
+// The tries and the shortcut for plain tokens must agree with trying each token.
+func TestAllowedIsExact(t *testing.T) {
+	tok, v := load(t, "llama-spm") // which has two tokens for most bytes
+	rules := []*Rule{Sequence(Until("</think>"), Literal("1"))}
+	for _, c := range schemas {
+		rules = append(rules, compile(t, c.schema))
+	}
+	random := rand.New(rand.NewPCG(1, 2))
+	for i, rule := range rules {
+		m, err := NewMatcher(rule, v)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for range 12 {
+			set, err := m.Allowed()
+			if err != nil {
+				t.Fatal(err)
+			}
+			var choices []int32
+			for id := range int32(tok.Len()) {
+				want := tok.Piece(id) != "" && m.advance(m.state, tok.Piece(id)) != dead
+				if want {
+					choices = append(choices, id)
+				}
+				if want = want || tok.IsEnd(id) && m.states[m.state].complete; want != (set[id/64]>>(id%64)&1 != 0) {
+					t.Fatalf("rule %d: %q is allowed: %v", i, tok.Spelling(id), !want)
+				}
+			}
+			if choices == nil {
+				break
+			}
+			m.Accept(choices[random.IntN(len(choices))])
+		}
+	}
+}
+
+func TestUntil(t *testing.T) {
+	for text, want := range map[string]bool{"</a>": true, "x<</</a>": true, "</a></a>": false, "</a": false, "</a>x": false} {
+		if matches(Until("</a>"), text) != want {
+			t.Errorf("%q matches: %v", text, !want)
+		}
+	}
+}
+
+// follow takes m through ids, each of which must be allowed.
+func follow(t testing.TB, m *Matcher, ids []int32) error {
+	for _, id := range ids {
+		set, err := m.Allowed()
+		if err != nil {
+			return err
+		}
+		if set[id/64]>>(id%64)&1 == 0 {
+			t.Fatalf("%q is not allowed", m.vocabulary.piece(id))
+		}
+		m.Accept(id)
+	}
+	return nil
+}
+
+func TestLongTextKeepsFewStates(t *testing.T) {
+	tok, v := load(t, "gpt-2")
+	m, _ := NewMatcher(compile(t, `{"type":"string","maxLength":5000}`), v)
+	ids := append(tok.Encode(nil, `"`+strings.Repeat("word ", 1000)+`"`, tokenizer.Options{}), tok.EOS())
+	if err := follow(t, m, ids); err != nil || len(m.states) > 2*maxStates {
+		t.Errorf("%d states, and the error %v", len(m.states), err)
+	}
+}
+
+func TestSteadyStateDoesNotAllocate(t *testing.T) {
+	tok, v := load(t, "gpt-2")
+	m, _ := NewMatcher(compile(t, `{"type":"array","items":{"type":"string"}}`), v)
+	m.Accept(tok.Encode(nil, "[", tokenizer.Options{})[0])
+	item := tok.Encode(nil, `"two words",`, tokenizer.Options{})
+	_ = follow(t, m, item) // the first item's states differ from the others'
+	if n := testing.AllocsPerRun(10, func() { _ = follow(t, m, item) }); n != 0 {
+		t.Errorf("%v allocations", n)
+	}
+}
+
+func TestAmbiguityIsAnError(t *testing.T) {
+	tok, v := load(t, "gpt-2")
+	array := `{"type":"array","items":{"$ref":"#"}}`
+	m, _ := NewMatcher(compile(t, `{"anyOf":[`+array+`,`+array+`]}`), v)
+	if err := follow(t, m, slices.Repeat(tok.Encode(nil, "[", tokenizer.Options{}), 100)); !errors.Is(err, errTooComplex) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// BenchmarkAllowed includes building the automaton, which each request does afresh.
+func BenchmarkAllowed(b *testing.B) {
+	tok, v := load(b, "llama-bpe")
+	prose := strings.Repeat("The quick brown fox jumps over the lazy dog ", 4)
+	for _, c := range []struct{ name, schema, text string }{
+		{"record", `{"type":"object","properties":{"name":{"type":"string"},"age":{"type":"integer","minimum":0,"maximum":150},
+			"tags":{"type":"array","items":{"enum":["a","b"]}},"about":{"type":"string"}}}`,
+			`{"name": "Ada Lovelace", "age": 36, "tags": ["a", "b"], "about": "` + prose + `"}`},
+		{"max-length", `{"type":"string","maxLength":180}`, `"` + prose + `"`},
+		{"pattern", `{"type":"string","pattern":"^[A-Za-z ]{1,200}$"}`, `"` + prose + `"`},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			ids := tok.Encode(nil, c.text, tokenizer.Options{})
+			for b.Loop() {
+				m, _ := NewMatcher(compile(b, c.schema), v)
+				if err := follow(b, m, ids); err != nil {
+					b.Fatal(err)
+				}
+			}
+			b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*len(ids)), "µs/token")
+		})
+	}
+}

@@ -1,0 +1,139 @@
+// Package grammar limits a generation to the texts that a grammar allows, such
+// as the JSON values that satisfy a schema.
+//
+// A grammar is a graph of rules over bytes. A [Matcher] turns it into a
+// deterministic automaton, but only the states that it meets, and finds the
+// tokens that may come next by walking a trie of the vocabulary through it.
+package grammar
+
+import (
+	"slices"
+	"strings"
+)
+
+// A Rule matches a set of texts. The nil Rule matches none, and the constructors
+// prune what holds it, so that any prefix which a rule allows can be completed.
+type Rule struct {
+	kind     ruleKind
+	bytes    byteSet
+	parts    []*Rule
+	min, max int // of a repeat
+	// open marks a repeat or a choice that allows any plain token; see Vocabulary.
+	open bool
+}
+
+type ruleKind uint8
+
+const (
+	ruleChoice ruleKind = iota
+	ruleSequence
+	ruleRepeat
+	ruleByte
+)
+
+// Unbounded is the upper limit of a repeat that has none.
+const Unbounded = 1 << 30
+
+type byteSet [4]uint64
+
+func (s *byteSet) has(b byte) bool { return s[b/64]>>(b%64)&1 != 0 }
+func (s *byteSet) add(b byte)      { s[b/64] |= 1 << (b % 64) }
+
+func byteRange(low, high byte) *Rule {
+	r := &Rule{kind: ruleByte}
+	for b := int(low); b <= int(high); b++ {
+		r.bytes.add(byte(b))
+	}
+	return r
+}
+
+func oneOf(bytes string) *Rule {
+	r := &Rule{kind: ruleByte}
+	for _, b := range []byte(bytes) {
+		r.bytes.add(b)
+	}
+	return r
+}
+
+var (
+	empty      = Sequence()
+	singleByte = func() (rules [256]*Rule) {
+		for b := range rules {
+			rules[b] = byteRange(byte(b), byte(b))
+		}
+		return rules
+	}()
+
+	// Space is the white space allowed between tokens of JSON. It is bounded,
+	// since a model that is kept from its chosen word often pads for ever.
+	Space = Optional(Choice(Literal(" "), Sequence(Repeat(Literal("\n"), 1, 2), Repeat(oneOf(" \t"), 0, 20))))
+	// Alphanumeric matches one ASCII letter or digit.
+	Alphanumeric = Choice(byteRange('0', '9'), byteRange('A', 'Z'), byteRange('a', 'z'))
+)
+
+// Literal matches text.
+func Literal(text string) *Rule {
+	parts := make([]*Rule, len(text))
+	for i := range parts {
+		parts[i] = singleByte[text[i]]
+	}
+	return Sequence(parts...)
+}
+
+// Sequence matches each part in turn.
+func Sequence(parts ...*Rule) *Rule {
+	if slices.Contains(parts, nil) {
+		return nil
+	}
+	if len(parts) == 1 {
+		return parts[0]
+	}
+	return &Rule{kind: ruleSequence, parts: parts}
+}
+
+// Choice matches any one of the parts.
+func Choice(parts ...*Rule) *Rule {
+	parts = slices.DeleteFunc(slices.Clone(parts), func(r *Rule) bool { return r == nil })
+	switch len(parts) {
+	case 0:
+		return nil
+	case 1:
+		return parts[0]
+	}
+	return &Rule{kind: ruleChoice, parts: parts}
+}
+
+// Optional matches r or nothing.
+func Optional(r *Rule) *Rule { return Choice(r, empty) }
+
+// Repeat matches r between low and high times.
+func Repeat(r *Rule, low, high int) *Rule {
+	switch {
+	case low > high || r == nil && low > 0:
+		return nil
+	case r == nil || high == 0:
+		return empty
+	}
+	return &Rule{kind: ruleRepeat, parts: []*Rule{r}, min: low, max: high, open: r == anyCharacter}
+}
+
+// Until matches any text that ends with its first occurrence of marker, in which
+// the first byte must not recur.
+func Until(marker string) *Rule {
+	// After states[i], the text so far ends with marker[:i].
+	states := make([]*Rule, len(marker)+1)
+	for i := range len(marker) {
+		states[i] = new(Rule)
+	}
+	states[len(marker)] = empty
+	for i, b := range []byte(marker) {
+		other := byteRange(0, 255)
+		other.bytes[b/64] &^= 1 << (b % 64)
+		other.bytes[marker[0]/64] &^= 1 << (marker[0] % 64)
+		states[i].parts = []*Rule{
+			Sequence(singleByte[b], states[i+1]), Sequence(singleByte[marker[0]], states[1]), Sequence(other, states[0]),
+		}
+	}
+	states[0].open = strings.ContainsAny(marker[:1], notPlain)
+	return states[0]
+}

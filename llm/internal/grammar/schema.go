@@ -1,0 +1,289 @@
+package grammar
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/big"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/heddle/heddle/llm/internal/ordered"
+)
+
+// A types is a set of JSON types.
+type types uint8
+
+const (
+	typeNull types = 1 << iota
+	typeBoolean
+	typeInteger
+	typeFraction // a number that need not be an integer
+	typeString
+	typeArray
+	typeObject
+	allTypes = 1<<iota - 1
+)
+
+var typeNames = map[string]types{
+	"null": typeNull, "boolean": typeBoolean, "integer": typeInteger, "number": typeInteger | typeFraction,
+	"string": typeString, "array": typeArray, "object": typeObject,
+}
+
+// annotations are the keywords that constrain nothing.
+var annotations = strings.Fields(`$schema $comment $defs definitions title description default examples
+	deprecated readOnly writeOnly discriminator contentEncoding contentMediaType`)
+
+// A schema holds the keywords of one JSON Schema object.
+type schema struct {
+	id    int
+	path  string // for errors
+	types types
+	// values is the text of each value that enum or const allows, or nil.
+	values []string
+
+	all       []*schema // from allOf and $ref, and one for each of anyOf, oneOf, enum and const
+	choices   []*schema
+	exclusive bool // the choices are oneOf's
+
+	names, required []string
+	properties      map[string]*schema
+	additional      *schema
+
+	prefix []*schema
+	items  *schema
+
+	length, count span
+	patterns      []string
+	bounds        []bound
+}
+
+type span struct{ min, max int }
+
+func (s span) intersect(t span) span { return span{max(s.min, t.min), min(s.max, t.max)} }
+
+// A reader turns a JSON document into schemas. It unwinds by panicking with a schemaError.
+type reader struct {
+	root   any
+	byPath map[string]*schema
+	count  int
+	depth  int
+}
+
+type schemaError struct{ error }
+
+func (s *schema) fail(format string, args ...any) {
+	panic(schemaError{fmt.Errorf("schema at %.200s: %s", s.path, fmt.Sprintf(format, args...))})
+}
+
+func (r *reader) newSchema(path string) *schema {
+	r.count++
+	s := &schema{id: r.count, path: path, types: allTypes, length: span{0, Unbounded}, count: span{0, Unbounded}}
+	if r.count > maxSchemas {
+		s.fail("there are more than %d schemas", maxSchemas)
+	}
+	return s
+}
+
+var escapePointer, unescapePointer = strings.NewReplacer("~", "~0", "/", "~1"), strings.NewReplacer("~1", "/", "~0", "~")
+
+func (r *reader) read(v any, path string) *schema {
+	if s := r.byPath[path]; s != nil {
+		return s
+	}
+	s := r.newSchema(path)
+	r.byPath[path] = s
+	if r.depth++; r.depth > maxDepth || len(path) > maxPath {
+		s.fail("schemas are nested more than %d deep, or their path is over %d bytes", maxDepth, maxPath)
+	}
+	switch v := v.(type) {
+	case bool:
+		if !v {
+			s.types = 0
+		}
+	case ordered.Object:
+		for _, m := range v {
+			r.keyword(s, m)
+		}
+	default:
+		s.fail("a schema must be an object or a boolean")
+	}
+	r.depth--
+	return s
+}
+
+// valueOf returns a keyword's value, which must be a T.
+func valueOf[T any](s *schema, keyword string, v any) T {
+	t, ok := v.(T)
+	if !ok {
+		s.fail("%s has a value of the wrong type", keyword)
+	}
+	return t
+}
+
+func (r *reader) keyword(s *schema, m ordered.Member) {
+	name, v, path := m.Name, m.Value, s.path+"/"+m.Name
+	// A keyword that may meet another of its kind gets a schema to itself.
+	part := func() *schema {
+		p := r.newSchema(s.path)
+		s.all = append(s.all, p)
+		return p
+	}
+	list := func() (schemas []*schema) {
+		for i, item := range valueOf[[]any](s, name, v) {
+			schemas = append(schemas, r.read(item, path+"/"+strconv.Itoa(i)))
+		}
+		return schemas
+	}
+	switch name {
+	case "type":
+		s.types = s.readTypes(v)
+	case "const":
+		part().values = []string{encode(v)}
+	case "enum":
+		p := part()
+		p.values = []string{}
+		for _, item := range valueOf[[]any](s, name, v) {
+			p.values = append(p.values, encode(item))
+		}
+	case "$ref":
+		s.all = append(s.all, r.resolve(s, valueOf[string](s, name, v)))
+	case "allOf":
+		s.all = append(s.all, list()...)
+	case "anyOf", "oneOf":
+		p := part()
+		if p.choices, p.exclusive = list(), name == "oneOf"; p.choices == nil {
+			s.fail("%s is empty", name)
+		}
+	case "properties":
+		s.properties = map[string]*schema{}
+		for _, p := range valueOf[ordered.Object](s, name, v) {
+			s.names, s.properties[p.Name] = append(s.names, p.Name), r.read(p.Value, path+"/"+escapePointer.Replace(p.Name))
+		}
+	case "required":
+		for _, item := range valueOf[[]any](s, name, v) {
+			s.required = append(s.required, valueOf[string](s, name, item))
+		}
+	case "additionalProperties":
+		s.additional = r.read(v, path)
+	case "prefixItems":
+		s.prefix = list()
+	case "items":
+		s.items = r.read(v, path)
+	case "minItems":
+		s.count.min = s.readCount(m)
+	case "maxItems":
+		s.count.max = s.readCount(m)
+	case "minLength":
+		s.length.min = s.readCount(m)
+	case "maxLength":
+		s.length.max = s.readCount(m)
+	case "pattern":
+		s.patterns = append(s.patterns, valueOf[string](s, name, v))
+	case "format":
+		if pattern, ok := formats[valueOf[string](s, name, v)]; !ok {
+			s.fail("the format %.40q is not supported", v)
+		} else if pattern != "" {
+			s.patterns = append(s.patterns, "^(?:"+pattern+")$")
+		}
+	case "minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum":
+		s.bounds = append(s.bounds, bound{s.readNumber(m), strings.HasSuffix(name, "aximum"), strings.HasPrefix(name, "exclusive")})
+	default:
+		harmless := slices.Contains(annotations, name) || strings.HasPrefix(name, "x-") ||
+			name == "$id" && s.path == "#" || name == "uniqueItems" && v == false
+		if !harmless {
+			s.fail("the keyword %.40q is not supported", name)
+		}
+	}
+}
+
+func (s *schema) readTypes(v any) (set types) {
+	names, ok := v.([]any)
+	if !ok {
+		names = []any{v}
+	}
+	for _, name := range names {
+		t, ok := typeNames[valueOf[string](s, "type", name)]
+		if !ok {
+			s.fail("%.40q is not a type", name)
+		}
+		set |= t
+	}
+	return set
+}
+
+func (s *schema) readCount(m ordered.Member) int {
+	n := s.readNumber(m)
+	if !n.IsInt() || n.Sign() < 0 {
+		s.fail("%s must be a whole number", m.Name)
+	}
+	f, _ := n.Float64()
+	return int(min(f, Unbounded))
+}
+
+func (s *schema) readNumber(m ordered.Member) *big.Rat {
+	// An exponent could make the exact value enormous, and nothing so far out is generated.
+	const longest, largest, smallest = 400, 1e30, 1e-30
+	digits := valueOf[json.Number](s, m.Name, m.Value)
+	if len(digits) > longest {
+		s.fail("%s has more than %d digits", m.Name, longest)
+	}
+	if f, _ := digits.Float64(); max(f, -f) > largest || max(f, -f) < smallest {
+		return new(big.Rat).SetFloat64(max(-largest, min(f, largest)))
+	}
+	n, _ := new(big.Rat).SetString(string(digits))
+	return n
+}
+
+// resolve follows a JSON Pointer into the same document.
+func (r *reader) resolve(from *schema, reference string) *schema {
+	path, err := url.PathUnescape(reference)
+	if err != nil || path != "#" && !strings.HasPrefix(path, "#/") {
+		from.fail("the $ref %.100q is not supported: it must begin with #/", reference)
+	}
+	if s := r.byPath[path]; s != nil {
+		return s
+	}
+	v := r.root
+	for _, step := range strings.Split(path, "/")[1:] {
+		found := false
+		switch parent := v.(type) {
+		case ordered.Object:
+			v, found = parent.Get(unescapePointer.Replace(step))
+		case []any:
+			if i, err := strconv.Atoi(step); err == nil && 0 <= i && i < len(parent) {
+				v, found = parent[i], true
+			}
+		}
+		if !found {
+			from.fail("the $ref %.100q leads nowhere", reference)
+		}
+	}
+	return r.read(v, path)
+}
+
+// encode returns a value as compact JSON.
+func encode(v any) string {
+	var parts []string
+	switch v := v.(type) {
+	case []any:
+		for _, item := range v {
+			parts = append(parts, encode(item))
+		}
+		return "[" + strings.Join(parts, ",") + "]"
+	case ordered.Object:
+		for _, m := range v {
+			parts = append(parts, encode(m.Name)+":"+encode(m.Value))
+		}
+		return "{" + strings.Join(parts, ",") + "}"
+	}
+	var text strings.Builder
+	e := json.NewEncoder(&text)
+	e.SetEscapeHTML(false)
+	_ = e.Encode(v) // a scalar that was just parsed
+	return strings.TrimSuffix(text.String(), "\n")
+}
+
+// Quoted matches text as a JSON string.
+func Quoted(text string) *Rule { return Literal(encode(text)) }
