@@ -100,8 +100,8 @@ func (d *Device) Compile(p *op.Program, buffers map[*op.Value]backend.Buffer) (b
 		switch place.Bound {
 		case nil:
 			return arena.Bytes[place.Offset:][:v.Bytes()]
-		case v:
-			return buffers[v].Bytes()[:b.storage[v].Bytes]
+		case v, v.State:
+			return buffers[place.Bound].Bytes()[:b.storage[place.Bound].Bytes]
 		}
 		return buffers[place.Bound].Bytes()[:v.Bytes()]
 	}
