@@ -106,7 +106,7 @@ func (f *File) parse(header []byte) (entries []entry, err error) {
 		case seen[name]:
 			err = errors.New("it appears twice")
 		case name == "__metadata__":
-			err = decoder.Decode(new(f.Metadata))
+			err = decoder.Decode(new(f.Metadata)) // through a copy, which null cannot clear
 		default:
 			e := entry{name: name}
 			if err = decoder.Decode(&e); err == nil {

@@ -2,12 +2,15 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/heddle/heddle/bench/synthetic"
 	"github.com/heddle/heddle/llm/convert"
+	"github.com/heddle/heddle/llm/hub"
 )
 
 var convertCommand = command{
@@ -17,15 +20,27 @@ var convertCommand = command{
 	operands: 2,
 	define: func(flags *flag.FlagSet) action {
 		var opts convert.Options
-		flags.StringVar(&opts.Type, "type", "", "the `type` of the weights: "+strings.Join(convert.Types(), ", ")+" (default: the source's)")
+		types := strings.Join(convert.Types(), ", ")
+		flags.Func("type", "the `type` of the weights: "+types+" (default: the source's)", func(name string) error {
+			// Checked here, so that a slip is not found after a download.
+			if opts.Type = strings.ToLower(name); !slices.Contains(convert.Types(), opts.Type) {
+				return errors.New("the types are " + types)
+			}
+			return nil
+		})
 		flags.IntVar(&opts.Threads, "t", 0, "the number of `threads` (default: all)")
-		return func(ctx context.Context, con console, operands []string) error {
+		return func(ctx context.Context, con console, operands []string) (err error) {
 			source, out := operands[0], operands[1]
 			bar := progress{con: con}
 			defer bar.close()
 			opts.Progress = func(done, total int64) { bar.show("writing "+filepath.Base(out), done, total) }
 			if name, ok := strings.CutPrefix(source, syntheticPrefix); ok {
 				return convert.FS(ctx, synthetic.FS(), name, out, &opts)
+			}
+			if hub.IsName(source) {
+				if source, err = hub.FetchSource(ctx, source, &hub.Options{Progress: bar.show}); err != nil {
+					return err
+				}
 			}
 			return convert.File(ctx, source, out, &opts)
 		}

@@ -1,0 +1,39 @@
+package hub
+
+import (
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const hostPrefix = "hf.co/"
+
+// An owner or a name starts and ends with a letter, a digit or an underscore.
+var namePattern = regexp.MustCompile(`^(\b[\w.-]{1,96}\b/\b[\w.-]{1,96}\b)(?::([\w./-]+))?$`)
+
+type reference struct{ repository, quant string }
+
+func parseName(name string) (ref reference, ok bool) {
+	match := namePattern.FindStringSubmatch(strings.TrimPrefix(name, hostPrefix))
+	if match == nil || strings.Contains(match[1], "..") {
+		return ref, false
+	}
+	return reference{match[1], match[2]}, true
+}
+
+// IsName reports whether s names a model on the hub, as opposed to a path. So
+// that a mistyped path is never downloaded, s is a path if its first element
+// exists or if it ends like a model file. "hf.co/" in front settles any doubt.
+func IsName(s string) bool {
+	ref, ok := parseName(s)
+	if !ok || strings.HasPrefix(s, hostPrefix) {
+		return ok
+	}
+	if _, err := os.Lstat(path.Dir(ref.repository)); err == nil {
+		return false
+	}
+	extension := strings.ToLower(path.Ext(ref.repository))
+	return ref.quant != "" || !slices.Contains([]string{".gguf", ".ggml", ".bin", ".safetensors"}, extension)
+}

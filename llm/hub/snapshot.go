@@ -1,0 +1,98 @@
+package hub
+
+import (
+	"cmp"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/heddle/heddle/internal/modelfile"
+)
+
+// A snapshot is one commit of a repository. Its folder in the cache is
+//
+//	models/OWNER/NAME/COMMIT/
+//		snapshot.json        this struct
+//		lock                 held by whoever writes here
+//		files/PATH           a file of the repository, complete and checked
+//		files/PATH.partial   the start of one
+//		converted/TYPE.gguf
+type snapshot struct {
+	Commit string    `json:"commit"`
+	Listed time.Time `json:"listed"`
+	Files  []file    `json:"files"`
+
+	folder string
+}
+
+// A file has one of the two checksums.
+type file struct {
+	Path    string `json:"path"`
+	Size    int64  `json:"size"`
+	SHA256  string `json:"sha256,omitempty"`
+	GitBlob string `json:"git_blob,omitempty"`
+}
+
+const snapshotFile = "snapshot.json"
+
+// readSnapshots returns those in a repository's folder, newest first. One that
+// cannot be read is as good as absent: it is listed again.
+func readSnapshots(folder string) (all []*snapshot) {
+	entries, _ := os.ReadDir(folder)
+	for _, entry := range entries {
+		s := &snapshot{folder: filepath.Join(folder, entry.Name())}
+		if modelfile.ReadJSON(os.DirFS(s.folder), snapshotFile, s) == nil {
+			all = append(all, s)
+		}
+	}
+	slices.SortFunc(all, func(a, b *snapshot) int { return b.Listed.Compare(a.Listed) })
+	return all
+}
+
+// save needs the lock.
+func (s *snapshot) save() error {
+	data, err := json.Marshal(s)
+	if err != nil {
+		return err
+	}
+	path := filepath.Join(s.folder, snapshotFile)
+	partial, err := os.Create(path + partialSuffix)
+	if err != nil {
+		return err
+	}
+	if _, err := partial.Write(data); err != nil {
+		partial.Close()
+		return err
+	}
+	return publish(partial, path)
+}
+
+const partialSuffix = ".partial"
+
+// publish closes a finished file and gives it its name, once it is safely on disk.
+func publish(partial *os.File, path string) error {
+	if err := cmp.Or(partial.Sync(), partial.Close()); err != nil {
+		return err
+	}
+	return os.Rename(partial.Name(), path)
+}
+
+func (s *snapshot) find(path string) (f file, ok bool) {
+	i := slices.IndexFunc(s.Files, func(f file) bool { return f.Path == path })
+	if i < 0 {
+		return f, false
+	}
+	return s.Files[i], true
+}
+
+// path returns where a file of the repository is kept.
+func (s *snapshot) path(name string) string {
+	return filepath.Join(s.folder, "files", filepath.FromSlash(name))
+}
+
+func (s *snapshot) holds(f file) bool {
+	info, err := os.Stat(s.path(f.Path))
+	return err == nil && info.Size() == f.Size
+}

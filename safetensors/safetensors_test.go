@@ -1,0 +1,125 @@
+package safetensors
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"testing/fstest"
+
+	"github.com/heddle/heddle/internal/modelfile"
+	"github.com/heddle/heddle/tensor"
+)
+
+func build(header, data string) []byte {
+	return slices.Concat(binary.LittleEndian.AppendUint64(nil, uint64(len(header))), []byte(header), []byte(data))
+}
+
+func parse(data []byte) (*File, error) { return NewFile(bytes.NewReader(data), int64(len(data))) }
+
+func wantError(t *testing.T, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got error %v, want one with %q", err, want)
+	}
+}
+
+const twoBytes = `{"dtype":"I8","shape":[2],"data_offsets":[0,2]}`
+
+var damagedFiles = map[string][]byte{
+	"it is empty":         nil,
+	"Git LFS pointer":     []byte("version https://git-lfs.github.com/spec/v1\n"),
+	"HTML page":           []byte("<!DOCTYPE html>"),
+	"zip archive":         []byte("PK\x03\x04\x00\x00\x08\x08\x00\x00"),
+	"past the limit":      []byte("\xff\xff\xff\xff\xff\xff\xff\xff{}"),
+	"not valid JSON":      build(`{"a":`, ""),
+	"appears twice":       build(`{"a":`+twoBytes+`,"a":`+twoBytes+`}`, "12"),
+	"starts at 0":         build(`{"a":`+twoBytes+`,"b":`+twoBytes+`}`, "12"),
+	"1 bytes follow":      build(`{"a":`+twoBytes+`}`, "123"),
+	"needs a dtype":       build(`{"a":null}`, ""),
+	"takes 8 bytes":       build(`{"a":{"dtype":"F32","shape":[2],"data_offsets":[0,2]}}`, "12"),
+	"are not a range":     build(`{"a":{"dtype":"U8","shape":[2],"data_offsets":[-2,0]}}`, ""),
+	"negative size":       build(`{"a":{"dtype":"I8","shape":[-1,-2],"data_offsets":[0,2]}}`, "12"),
+	"is too large":        build(`{"a":{"dtype":"F32","shape":[4294967296,4294967296],"data_offsets":[0,0]}}`, ""),
+	"need 1099511627776":  build(`{"a":{"dtype":"I8","shape":[1099511627776],"data_offsets":[0,1099511627776]}}`, ""),
+	`entry "__metadata__`: build(`{"__metadata__":{"a":1}}`, ""),
+}
+
+func TestDamagedFiles(t *testing.T) {
+	for want, data := range damagedFiles {
+		_, err := parse(data)
+		wantError(t, err, want)
+	}
+}
+
+func TestEveryTruncationIsNamed(t *testing.T) {
+	data, err := os.ReadFile("testdata/small.safetensors")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for n := 1; n < len(data); n++ {
+		if _, err := parse(data[:n]); !errors.Is(err, modelfile.ErrCutShort) {
+			t.Fatalf("%d of %d bytes: %v", n, len(data), err)
+		}
+	}
+}
+
+func TestShards(t *testing.T) {
+	const index = "m/model.safetensors.index.json"
+	files := fstest.MapFS{
+		"m/1.safetensors": {Data: build(`{"__metadata__":{"k":"v"},"z":`+twoBytes+`}`, "zz")},
+		"m/2.safetensors": {Data: build(`{"__metadata__":null,"a":`+twoBytes+`}  `, "aa")},
+	}
+	if _, err := OpenFS(files, "m"); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("without an index, got %v", err)
+	}
+	files[index] = &fstest.MapFile{Data: []byte("\ufeff" + `{"weight_map": {"z": "1.safetensors", "a": "2.safetensors"}}`)}
+	f, err := OpenFS(files, "m")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer f.Close()
+	for _, name := range []string{"a", "z"} {
+		source, ok := f.Tensor(name)
+		if !ok {
+			t.Fatalf("%s is missing", name)
+		}
+		if got, err := tensor.Read(source); err != nil || string(got.Bytes()) != name+name {
+			t.Errorf("%s: got %v, %v", name, got, err)
+		}
+	}
+	if f.Metadata["k"] != "v" {
+		t.Errorf("the metadata is %v", f.Metadata)
+	}
+
+	for shard, want := range map[string]string{
+		"3.safetensors": "a shard is missing", "1.safetensors": `"a" is not in its shard`,
+		"../m/2.safetensors": "outside its folder", "/m/2.safetensors": "outside its folder", `..\\2.safetensors`: "outside its folder",
+	} {
+		files[index].Data = []byte(`{"weight_map": {"a": "` + shard + `"}}`)
+		_, err := OpenFS(files, index)
+		wantError(t, err, want)
+	}
+}
+
+func FuzzNewFile(f *testing.F) {
+	f.Add(build(`{"__metadata__":{"k":"v"},"a":`+twoBytes+`}`, "12"))
+	for _, data := range damagedFiles {
+		f.Add(data)
+	}
+	f.Fuzz(func(t *testing.T, data []byte) {
+		file, err := parse(data)
+		if err != nil {
+			return
+		}
+		for _, x := range file.Tensors {
+			if _, err := tensor.Read(x); err != nil {
+				t.Fatalf("an accepted tensor cannot be read: %v", err)
+			}
+		}
+	})
+}
