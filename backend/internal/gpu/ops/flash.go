@@ -11,11 +11,13 @@ import (
 
 // Sizes that the kernels fix: see schedule.cuh, decode.cu and prefill.cu.
 const (
-	maxSquad   = 8
-	tileRows   = 128
-	leastTile  = 4
-	tileBytes  = 16
-	pieceBytes = 32
+	tileLanes    = 32 // that share a tensor-core tile
+	chunkColumns = 8  // of a head, in one load
+	maxSquad     = 8
+	tileRows     = 128
+	leastTile    = 4
+	tileBytes    = 16
+	pieceBytes   = 32
 
 	leastFlashSize, maxFlashSize = 64, 256
 )
@@ -74,14 +76,14 @@ type flashParams struct {
 	Paging                           paging
 	Schedule                         schedule
 	Heads, Group, SquadSize, Squads  int32
-	PieceBudget, Window int32
+	PieceBudget, Window              int32
 	Scale                            float32
 }
 
 func (l lowering) pagedAttention(o op.PagedAttention) {
 	cache, tokens, heads := NewCache(l, l.In[1]), l.axis(l.In[0], 0).bound, l.In[0].Shape[1]
 	d := division{batch: batch{l.In[2], l.In[3], l.In[4], l.In[1].Shape[0]}, window: int32(cmp.Or(o.Window, math.MaxInt32))}
-	if cache.Size*halfBytes%16 != 0 || cache.Size > maxFlashSize {
+	if cache.Size%chunkColumns != 0 || cache.Size > maxFlashSize || l.Target().Wave != tileLanes {
 		l.exactPagedAttention(d.batch, d.window, o.Scale)
 		return
 	}

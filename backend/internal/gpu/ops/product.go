@@ -26,6 +26,7 @@ func (l lowering) matMul() {
 	batch := newWalk(y.Shape[:rank-2], broadcastStrides(a.Shape, rank), broadcastStrides(b.Shape, rank))
 	k := looping(l, "matmul", "matmul", productTiles(matrices.bound, m.bound, n), blockThreads,
 		matMulParams{l.in(0), l.in(1), l.out(0), matrices.Count, m.Count, uint32(n), uint32(depth), batch})
+	k.Operations = 2 * int64(l.elements(y).bound) * int64(depth)
 
 	// BLAS takes an operand that has one matrix, or one for each result.
 	inA, inB := l.axes(a, 0, len(a.Shape)-2).bound, l.axes(b, 0, len(b.Shape)-2).bound
@@ -66,9 +67,10 @@ func (l lowering) conv(c fuse.ConvBlock, transposed bool) {
 		pixels.Count, axis(0), axis(1), newDivisor(y[2] * y[3]), newDivisor(w[2] * w[3]),
 		uint32(c.Groups), uint32(x[1] / c.Groups), uint32(channels), flag(transposed), int32(c.Activation),
 	}
+	k := looping(l, "conv", "conv_tiled", productTiles(c.Groups, channels, pixels.bound), blockThreads, p)
 	if channels < leastTiledChannels {
-		l.launchMain(spreading(l, "conv", "conv_direct", pixels.bound*y[1], p))
-	} else {
-		l.launchMain(looping(l, "conv", "conv_tiled", productTiles(c.Groups, channels, pixels.bound), blockThreads, p))
+		k = spreading(l, "conv", "conv_direct", pixels.bound*y[1], p)
 	}
+	k.Operations = 2 * int64(pixels.bound) * int64(w.Elements())
+	l.launchMain(k)
 }
