@@ -18,6 +18,10 @@ import (
 
 // commands is in the order of the help text. Each has a file of its own.
 var commands = []command{
+	runCommand,
+	embedCommand,
+	benchCommand,
+	perplexityCommand,
 	convertCommand,
 	inspectCommand,
 	devicesCommand,

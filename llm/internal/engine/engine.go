@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
-	"sync/atomic"
 
 	"github.com/heddle/heddle/llm/internal/kv"
 )
@@ -43,7 +42,8 @@ type Config struct {
 	Overlap bool
 }
 
-func (c Config) tableWidth() int { return min(kv.PagesFor(c.Context), c.Pages) }
+// TableWidth returns the length of a row of [Batch.Pages].
+func (c Config) TableWidth() int { return min(kv.PagesFor(c.Context), c.Pages) }
 
 // Stats is a snapshot of an engine's load, and its totals so far.
 type Stats struct {
@@ -58,7 +58,8 @@ type Stats struct {
 type Engine struct {
 	config  Config
 	network Network
-	closed  atomic.Bool
+	life    context.Context // ends with Close, and cuts the current step short
+	end     context.CancelFunc
 	stopped chan struct{}
 
 	mu       sync.Mutex // not held while the network runs or a request is called back
@@ -79,6 +80,7 @@ func New(network Network, c Config) *Engine {
 		config: c, network: network, stopped: make(chan struct{}), batch: newBatch(c),
 		running: make([]*Job, 0, c.Parallel), shares: make([]share, 0, c.Parallel), changed: make([]*Job, 0, c.Parallel),
 	}
+	e.life, e.end = context.WithCancel(context.Background())
 	e.arrivals.L = &e.mu
 	if c.Pages > 0 {
 		e.pool = kv.NewPool(c.Pages)
@@ -98,7 +100,7 @@ func (e *Engine) Submit(ctx context.Context, r Request) (*Job, error) {
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed.Load() {
+	if e.closed() {
 		return nil, ErrClosed
 	}
 	if !r.Admitted && e.full() {
@@ -141,11 +143,13 @@ func (e *Engine) Stats() Stats {
 // Close ends every job with ErrClosed, and returns once the network is idle.
 func (e *Engine) Close() {
 	e.mu.Lock()
-	e.closed.Store(true)
+	e.end()
 	e.arrivals.Signal()
 	e.mu.Unlock()
 	<-e.stopped
 }
+
+func (e *Engine) closed() bool { return e.life.Err() != nil }
 
 func (e *Engine) loop() {
 	defer close(e.stopped)
@@ -155,7 +159,7 @@ func (e *Engine) loop() {
 		e.sweep()
 		if len(e.running)+len(e.waiting) == 0 {
 			e.notify()
-			if e.closed.Load() {
+			if e.closed() {
 				return
 			}
 			e.arrivals.Wait()
@@ -181,7 +185,7 @@ func (e *Engine) step() (err error) {
 		e.notify()
 		runtime.Gosched() // the step may occupy every processor
 	}
-	if err := e.network.Start(&e.batch); err != nil {
+	if err := e.network.Start(e.life, &e.batch); err != nil {
 		return err
 	}
 	e.notify()

@@ -48,7 +48,7 @@ func start(t interface{ Cleanup(func()) }, c Config, onStep func(*Batch) error) 
 	return e
 }
 
-func (n *toy) Start(b *Batch) error {
+func (n *toy) Start(_ context.Context, b *Batch) error {
 	if len(b.Tokens) == 0 || len(b.Tokens) > n.Batch || len(b.Scored) > n.Scored || int(slices.Max(b.Sequences)) >= n.Parallel {
 		return fmt.Errorf("batch out of bounds: %+v", b)
 	}
@@ -56,7 +56,7 @@ func (n *toy) Start(b *Batch) error {
 		if n.Pages == 0 {
 			return &b.Tokens[i-b.Positions[i]+position]
 		}
-		page := b.Pages[int(b.Sequences[i])*n.tableWidth()+int(position)/kv.PageSize]
+		page := b.Pages[int(b.Sequences[i])*n.TableWidth()+int(position)/kv.PageSize]
 		return &n.cache[page*kv.PageSize+position%kv.PageSize]
 	}
 	for i, token := range b.Tokens {
@@ -312,8 +312,8 @@ func BenchmarkStep(b *testing.B) {
 // idle is a network that takes no time.
 type idle struct{ sampled []int32 }
 
-func (idle) Start(*Batch) error            { return nil }
-func (idle) Wait() error                   { return nil }
-func (n idle) Sampled() []int32            { return n.sampled }
-func (idle) Logits(int) ([]float32, error) { return nil, nil }
-func (idle) Hidden(int) ([]float32, error) { return nil, nil }
+func (idle) Start(context.Context, *Batch) error { return nil }
+func (idle) Wait() error                         { return nil }
+func (n idle) Sampled() []int32                  { return n.sampled }
+func (idle) Logits(int) ([]float32, error)       { return nil, nil }
+func (idle) Hidden(int) ([]float32, error)       { return nil, nil }

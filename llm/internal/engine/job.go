@@ -33,6 +33,7 @@ type Request struct {
 // A Sampler chooses the tokens of one request.
 type Sampler interface {
 	// Sampling says how the network should draw the next token, or that Pick must.
+	// It is called once for each token.
 	Sampling() (s Sampling, onHost bool)
 	Pick(logits []float32) (int32, error)
 	// Accept takes note of the token chosen, and reports whether it ends the text.
@@ -70,7 +71,7 @@ func (j *Job) Next() (token int32, ok bool, err error) {
 		switch {
 		case j.ctx.Err() != nil:
 			return 0, false, j.ctx.Err()
-		case j.engine.closed.Load():
+		case j.engine.closed():
 			return 0, false, ErrClosed
 		case j.read < int(j.published.Load()):
 			j.read++

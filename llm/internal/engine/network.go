@@ -1,9 +1,11 @@
 package engine
 
+import "context"
+
 // A Network runs batches through a model. The engine calls it from one goroutine.
 type Network interface {
 	// Start begins a step and Wait ends it. The batch does not change in between.
-	Start(*Batch) error
+	Start(context.Context, *Batch) error
 	Wait() error
 
 	// Sampled returns the token that was drawn for each scored row.
@@ -21,16 +23,16 @@ type Batch struct {
 	Positions []int32
 	Segments  []int32 // 1 in the second text of a pair
 
-	// Pages has a row of PagesFor(Context) page numbers for each sequence. Those
-	// past a sequence's end are stale.
-	Pages []int32
+	Ends  []int32 // of each sequence, in Tokens
+	Pages []int32 // a row for each sequence; entries past its end are stale
 
 	Kept     []int32    // the tokens whose final hidden state is needed
 	Scored   []int32    // the entries of Kept that go on through the output matrix
 	Sampling []Sampling // for each of Scored
 }
 
-// Sampling tells the network how to draw a token. The zero value is greedy.
+// Sampling tells the network how to draw a token: it is a row of the settings of
+// graph's Sample. The zero value is greedy.
 type Sampling struct {
 	Temperature, TopK, TopP, MinP float32
 	Draw                          float32 // uniform in [0, 1)
@@ -40,12 +42,13 @@ func newBatch(c Config) Batch {
 	list := func(n int) []int32 { return make([]int32, 0, n) }
 	return Batch{
 		Tokens: list(c.Batch), Sequences: list(c.Batch), Positions: list(c.Batch), Segments: list(c.Batch),
-		Pages: list(c.Parallel * c.tableWidth()),
-		Kept:  list(c.Batch), Scored: list(c.Scored), Sampling: make([]Sampling, 0, c.Scored),
+		Ends: list(c.Parallel), Pages: list(c.Parallel * c.TableWidth()),
+		Kept: list(c.Batch), Scored: list(c.Scored), Sampling: make([]Sampling, 0, c.Scored),
 	}
 }
 
 func (b *Batch) reset() {
 	b.Tokens, b.Sequences, b.Positions, b.Segments = b.Tokens[:0], b.Sequences[:0], b.Positions[:0], b.Segments[:0]
-	b.Pages, b.Kept, b.Scored, b.Sampling = b.Pages[:0], b.Kept[:0], b.Scored[:0], b.Sampling[:0]
+	b.Ends, b.Pages = b.Ends[:0], b.Pages[:0]
+	b.Kept, b.Scored, b.Sampling = b.Kept[:0], b.Scored[:0], b.Sampling[:0]
 }

@@ -108,7 +108,7 @@ func (e *Engine) add(j *Job, n int) {
 		s.firstRow = len(b.Kept)
 	}
 	var sampling Sampling
-	if r.Sampler != nil {
+	if r.Sampler != nil && j.computed+n == j.length {
 		sampling, s.onHost = r.Sampler.Sampling()
 	}
 	from, to := j.wanted()
@@ -130,9 +130,10 @@ func (e *Engine) add(j *Job, n int) {
 		b.Positions = append(b.Positions, int32(position))
 		b.Segments = append(b.Segments, segment)
 	}
+	b.Ends = append(b.Ends, int32(len(b.Tokens)))
 	if e.pool != nil {
 		row := len(b.Pages)
-		b.Pages = b.Pages[:row+e.config.tableWidth()]
+		b.Pages = b.Pages[:row+e.config.TableWidth()]
 		copy(b.Pages[row:], j.pages.Table())
 	}
 	e.shares = append(e.shares, s)
@@ -170,7 +171,7 @@ func (e *Engine) advance(failure error) {
 
 // sweep retires the jobs that have ended or that nobody waits for.
 func (e *Engine) sweep() {
-	closed := e.closed.Load()
+	closed := e.closed()
 	retire := func(j *Job) bool {
 		if j.ended = j.ended || closed || j.ctx.Err() != nil; !j.ended {
 			return false

@@ -8,10 +8,14 @@
 // Nothing here allocates after [NewPool] and [Pool.NewSequence].
 package kv
 
-import "hash/maphash"
+import (
+	"hash/maphash"
+
+	"github.com/heddle/heddle/backend"
+)
 
 // PageSize is the number of tokens in a page.
-const PageSize = 32
+const PageSize = backend.PageSize
 
 // PagesFor returns the number of pages that hold n tokens.
 func PagesFor(n int) int { return (n + PageSize - 1) / PageSize }

@@ -1,0 +1,77 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log/slog"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/auto"
+	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/llm"
+)
+
+// modelFlags are common to the commands that run a model.
+type modelFlags struct {
+	model, device    string
+	threads, context int
+}
+
+// defineModel declares -m and the placement flags, with a command's own defaults.
+func defineModel(flags *flag.FlagSet, model string, context int) *modelFlags {
+	f := definePlacement(flags, context)
+	flags.StringVar(&f.model, "m", model, modelUsage)
+	return f
+}
+
+func definePlacement(flags *flag.FlagSet, context int) *modelFlags {
+	f := new(modelFlags)
+	flags.StringVar(&f.device, "device", "auto", "the `device`: auto, cpu, cuda or cuda:N")
+	flags.IntVar(&f.threads, "t", 0, "CPU `threads`; 0 is the cores that the process may use")
+	flags.IntVar(&f.context, "c", context, "the context, in `tokens`; 0 is chosen to suit the model and the memory")
+	return f
+}
+
+// with loads the model for the length of a call to use.
+func (f *modelFlags) with(ctx context.Context, con console, options llm.Options, use func(*llm.Model) error) error {
+	return f.withFile(ctx, con, options, func(file *gguf.File, options *llm.Options) error {
+		m, err := llm.Load(ctx, file, options)
+		if err != nil {
+			return err
+		}
+		defer m.Close()
+		device := options.Devices[0].Info()
+		fmt.Fprintf(con.err, "%s on %s (%s), context %d\n", printable(shorten(m.Info().Name)), device.Name, device.Description, m.Info().Context)
+		return use(m)
+	})
+}
+
+// withFile opens the model's file and device, and adds the flags to options.
+func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Options, use func(*gguf.File, *llm.Options) error) error {
+	if f.model == "" {
+		return errors.New("name a model with -m")
+	}
+	options.Logger = slog.New(slog.NewTextHandler(con.err, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	if f.context != 0 {
+		options.Context = f.context
+	}
+	// The device comes first, so that a mistake in naming it costs no download.
+	device, err := auto.Open(f.device, &auto.Options{Threads: f.threads, Logger: options.Logger})
+	if err != nil {
+		return err
+	}
+	defer device.Close()
+	options.Devices = []backend.Device{device}
+	fsys, name, err := locateModel(ctx, con, f.model)
+	if err != nil {
+		return err
+	}
+	file, err := gguf.OpenFS(fsys, name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return use(file, &options)
+}

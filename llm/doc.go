@@ -1,0 +1,22 @@
+// Package llm runs language models from GGUF files: it generates, chats, embeds
+// and reranks.
+//
+//	m, err := llm.Open(ctx, "model.gguf", nil)
+//	...
+//	defer m.Close()
+//	for piece, err := range m.Chat(ctx, []llm.Message{{Role: llm.RoleUser, Content: "Hello"}}, nil) {
+//		...
+//		fmt.Print(piece.Text)
+//	}
+//
+// One [Model] serves any number of goroutines. Their calls share each step of the
+// model, prompts that begin alike are computed once, and a full queue is
+// [ErrBusy]. All memory is reserved when the model is opened; [PlanFor] says how
+// much beforehand.
+//
+// A model runs on the CPU unless [Options.Devices] says otherwise. There, a call's
+// result does not depend on what else is running, or on the number of threads.
+//
+// The families are llama, qwen2, qwen3, gpt2 and bert. A nil pointer to options
+// always means the zero value. The package never touches the network.
+package llm

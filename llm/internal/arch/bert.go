@@ -1,0 +1,26 @@
+package arch
+
+import "github.com/heddle/heddle/graph"
+
+// bert embeds, and reranks if the file has a head that scores a text's first token.
+func bert(b *builder) Outputs {
+	stem := b.stem()
+	x := b.lookup("token_embd", b.Vocabulary, b.Tokens).Add(b.lookup("position_embd", b.Context, b.Positions))
+	if b.has("token_types.weight") {
+		x = x.Add(b.lookup("token_types", anySize, b.Segments))
+	}
+	x = stem.layerNorm("token_embd_norm", x)
+	for l := range b.layers() {
+		q, k, v := l.heads(x)
+		x = l.layerNorm("attn_output_norm", l.attend(x, q, k, v))
+		x = l.layerNorm("layer_output_norm", x.Add(l.feedForward(x, graph.Value.GELU)))
+	}
+	if !b.has("cls.output.weight") {
+		return Outputs{Hidden: x}
+	}
+	first := pick(x, b.Scored)
+	if b.has("cls.weight") {
+		first = stem.linear("cls", first, b.Width).Tanh()
+	}
+	return Outputs{x, stem.linear("cls.output", first, 1)}
+}

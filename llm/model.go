@@ -1,0 +1,176 @@
+package llm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"sync"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/llm/internal/chat"
+	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/network"
+	"github.com/heddle/heddle/llm/internal/sample"
+	"github.com/heddle/heddle/llm/internal/tokenizer"
+)
+
+// A Model is a language model on a device. It is safe for concurrent use, and
+// concurrent calls share its steps.
+type Model struct {
+	info    Info
+	plan    Plan
+	pooling Pooling
+
+	tokenizer *tokenizer.Tokenizer
+	format    *chat.Format
+	network   *network.Network
+	engine    *engine.Engine
+	workspace *sample.Workspace // for the engine's goroutine
+	close     func() error
+}
+
+// Info describes a model as it was opened.
+type Info struct {
+	Name         string // as the file gives it, or else the architecture
+	Architecture string // the family, such as "llama"
+	Vocabulary   int    // the number of tokens
+	Width        int    // of an embedding
+	Context      int
+	Parallel     int
+	Generates    bool // it is a decoder, which can Generate, Chat and Score
+	Reranks      bool
+}
+
+// Stats is a snapshot of a model's load, with its totals since it was opened.
+type Stats struct {
+	Running, Waiting int // requests; each text of an Embed or Rerank is one
+	Pages, UsedPages int // of the cache; a page that is kept only for reuse is not used
+
+	PromptTokens, ReusedTokens, GeneratedTokens int64
+	Steps                                       int64
+	Preemptions                                 int64 // requests that gave up their pages, to be computed again
+}
+
+// Open loads the GGUF file at a path, or the split file of which that is a shard.
+// The file is not needed once Open returns.
+func Open(ctx context.Context, path string, options *Options) (*Model, error) {
+	file, err := gguf.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return Load(ctx, file, options)
+}
+
+// OpenFS is like [Open] in a file system, such as an embed.FS.
+func OpenFS(ctx context.Context, fsys fs.FS, name string, options *Options) (*Model, error) {
+	file, err := gguf.OpenFS(fsys, name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return Load(ctx, file, options)
+}
+
+// Load is like [Open] for a file that is open already, and leaves it open. A model
+// that does not fit is refused with a [*backend.MemoryError] before it is read.
+func Load(ctx context.Context, file *gguf.File, options *Options) (*Model, error) {
+	o := orZero(options)
+	device, release, err := o.device()
+	if err != nil {
+		return nil, err
+	}
+	m, err := load(ctx, file, device, &o)
+	if err != nil {
+		release()
+		return nil, err
+	}
+	m.close = sync.OnceValue(func() error {
+		m.engine.Close()
+		return errors.Join(m.network.Close(), release())
+	})
+	return m, nil
+}
+
+func load(ctx context.Context, file *gguf.File, device backend.Device, o *Options) (*Model, error) {
+	d, err := newDesign(file, device, o)
+	if err != nil {
+		return nil, err
+	}
+	if memory := d.plan.Memory[0]; memory.Total() > memory.Free {
+		return nil, &backend.MemoryError{Device: memory.Device, Needed: memory.Total(), Free: memory.Free}
+	}
+	name, _ := gguf.Get[string](file.Metadata, "general.name") // only a label
+	m := &Model{plan: d.plan, network: d.network, pooling: Pooling(d.model.Pooling), info: Info{
+		Name: cmp.Or(name, d.model.Architecture), Architecture: d.model.Architecture,
+		Vocabulary: d.model.Vocabulary, Width: d.model.Width, Context: d.config.Context, Parallel: d.config.Parallel,
+		Generates: !d.model.Encoder, Reranks: d.model.Encoder && d.network.Scores(),
+	}}
+	if m.pooling < PoolMean || m.pooling > PoolLast {
+		if m.pooling = PoolLast; d.model.Encoder {
+			m.pooling = PoolMean
+		}
+	}
+
+	// The vocabulary is indexed while the weights load.
+	ctx, abort := context.WithCancel(ctx)
+	defer abort()
+	weights := make(chan error, 1)
+	go func() { weights <- m.network.Load(ctx) }()
+	if err := m.loadText(file, o); err != nil {
+		abort()
+		if <-weights == nil {
+			m.network.Close()
+		}
+		return nil, err
+	}
+	if err := <-weights; err != nil {
+		return nil, err
+	}
+	m.engine = engine.New(m.network, d.config)
+	return m, nil
+}
+
+func (m *Model) loadText(file *gguf.File, o *Options) (err error) {
+	if m.tokenizer, err = tokenizer.Load(file); err != nil {
+		return err
+	}
+	if m.tokenizer.Len() != m.info.Vocabulary {
+		return fmt.Errorf("the tokenizer has %d tokens, but the model has %d", m.tokenizer.Len(), m.info.Vocabulary)
+	}
+	if m.info.Generates {
+		m.format, m.workspace = chat.New(m.tokenizer, file, o.ChatTemplate), sample.NewWorkspace(m.info.Vocabulary)
+	}
+	return nil
+}
+
+// Close ends every call with [ErrClosed], and releases the model's memory.
+func (m *Model) Close() error { return m.close() }
+
+// Info describes the model.
+func (m *Model) Info() Info { return m.info }
+
+// Plan returns what the model reserved.
+func (m *Model) Plan() Plan {
+	p := m.plan
+	p.Memory = slices.Clone(p.Memory)
+	return p
+}
+
+// Stats returns the model's load and totals.
+func (m *Model) Stats() Stats { return Stats(m.engine.Stats()) }
+
+// Profile has report called with the kernels of every later step, and the number
+// of tokens in it, until it is called with nil. Profiled steps are slower, and
+// all requests wait for report.
+func (m *Model) Profile(report func(tokens int, kernels []backend.Timing)) {
+	if report == nil {
+		m.network.Profiler.Store(nil)
+	} else {
+		m.network.Profiler.Store(&report)
+	}
+}

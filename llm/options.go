@@ -1,0 +1,151 @@
+package llm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/llm/internal/arch"
+	"github.com/heddle/heddle/llm/internal/engine"
+	"github.com/heddle/heddle/llm/internal/kv"
+)
+
+// Options say where a model runs and how much it reserves. Each size that is left
+// at 0 gets a default, which shrinks if the device's memory is short.
+type Options struct {
+	// Devices holds the device to run on, which the caller closes after the model.
+	// Without one, all models share one CPU device. More than one is an error.
+	Devices []backend.Device
+
+	// Context is the most tokens in a prompt and its reply. The default is what the
+	// model was trained for, up to 8,192.
+	Context int
+
+	// Parallel is the most requests that share a step. The default is 8 on the CPU,
+	// 32 on a GPU and 64 for an encoder.
+	Parallel int
+
+	// Queue is how many more may wait before calls fail with [ErrBusy]. The default
+	// is 256, and a negative number allows none.
+	Queue int
+
+	// Cache is the number of tokens that all requests together can keep, and at
+	// least Context. The default is Context, or up to 1,024 for each of Parallel if
+	// that is more. When it is full, requests wait or are computed again.
+	Cache int
+
+	// Batch is the most tokens in a step. The default is 512 on the CPU and 2,048 on
+	// a GPU. An encoder's is never less than its Context.
+	Batch int
+
+	// AllLogits reserves logits for every token of a batch, rather than for each of
+	// Parallel. It makes [Model.Logits] and [Model.Score] faster.
+	AllLogits bool
+
+	// ChatTemplate replaces the Jinja template in the file.
+	ChatTemplate string
+
+	// Logger hears of defaults that were reduced, and of a Context beyond the
+	// model's training. Without one, nothing is logged.
+	Logger *slog.Logger
+}
+
+const (
+	defaultContext   = 8192
+	defaultQueue     = 256
+	cachePerSequence = 1024
+
+	// A default is not shrunk below these: a refusal serves the user better.
+	leastContext, leastBatch = 512, 64
+
+	// maxSize keeps positions and products of sizes far from overflow.
+	maxSize = 1 << 24
+)
+
+// A temperament holds the defaults that suit a kind of device.
+type temperament struct {
+	parallel, batch int
+	// chunk is enough prompt tokens to keep the matrix kernels busy, and few
+	// enough that streams in the same step slow by a small multiple.
+	chunk int
+}
+
+var onCPU, onGPU = temperament{8, 512, 64}, temperament{32, 2048, 512}
+
+// encoderParallel is enough short texts to fill a batch.
+const encoderParallel = 64
+
+// config fills in the defaults, with no regard for memory.
+func (o *Options) config(m *arch.Model, cpu bool) (c engine.Config, err error) {
+	for _, size := range []int{o.Context, o.Parallel, o.Cache, o.Batch, max(o.Queue, 0)} {
+		if size < 0 || size > maxSize {
+			return c, fmt.Errorf("the context, cache, batch and numbers of requests must be from 0 to %d, not %d", maxSize, size)
+		}
+	}
+	t := onGPU
+	if cpu {
+		t = onCPU
+	}
+	if m.Encoder {
+		t.parallel = encoderParallel
+	}
+	c.Context = cmp.Or(o.Context, min(m.Context, defaultContext, cmp.Or(o.Cache, maxSize)))
+	c.Batch = cmp.Or(o.Batch, max(t.batch, o.Parallel))
+	if m.Encoder {
+		c.Batch = max(c.Batch, c.Context)
+	}
+	c.Parallel = cmp.Or(o.Parallel, min(t.parallel, c.Batch))
+	c.Chunk, c.Queue, c.Overlap = t.chunk, max(cmp.Or(o.Queue, defaultQueue), 0), !cpu
+	if c.Scored = c.Parallel; o.AllLogits {
+		c.Scored = c.Batch
+	}
+	if !m.Encoder {
+		c.Pages = kv.PagesFor(cmp.Or(o.Cache, max(c.Context, c.Parallel*min(c.Context, cachePerSequence))))
+	}
+	switch {
+	case c.Context > m.Context && m.FixedContext:
+		return c, fmt.Errorf("a context of %d is more than the model's %d positions", c.Context, m.Context)
+	case c.Batch < c.Parallel:
+		return c, fmt.Errorf("a batch of %d tokens cannot hold %d parallel requests", c.Batch, c.Parallel)
+	case !m.Encoder && c.Pages < kv.PagesFor(c.Context):
+		return c, fmt.Errorf("a cache of %d tokens cannot hold a context of %d", o.Cache, c.Context)
+	}
+	return c, nil
+}
+
+// shrink halves the size in c that matters least, of those that the user left
+// open. It reports false if none is left.
+func (o *Options) shrink(c *engine.Config) bool {
+	switch least := kv.PagesFor(c.Context); {
+	case c.Pages == 0:
+		return false
+	case o.Cache == 0 && c.Pages > least:
+		c.Pages = max(c.Pages/2, least)
+	case o.Cache == 0 && o.Context == 0 && c.Context > leastContext:
+		c.Context = max(c.Context/2, leastContext)
+		c.Pages = kv.PagesFor(c.Context)
+	case o.Batch == 0 && c.Batch/2 >= max(leastBatch, c.Parallel):
+		c.Batch /= 2
+		c.Scored = min(c.Scored, c.Batch)
+	default:
+		return false
+	}
+	return true
+}
+
+func (o *Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.New(slog.DiscardHandler)) }
+
+// device returns the model's device, and what to call when it is done with it.
+func (o *Options) device() (d backend.Device, release func() error, err error) {
+	switch {
+	case len(o.Devices) == 0:
+		return sharedCPU.hold()
+	case len(o.Devices) > 1:
+		return nil, nil, errors.New("a model cannot be split over several devices")
+	case o.Devices[0] == nil:
+		return nil, nil, errors.New("the device is nil")
+	}
+	return o.Devices[0], func() error { return nil }, nil
+}

@@ -1,0 +1,72 @@
+package llm
+
+import (
+	"iter"
+	"strings"
+)
+
+// A Piece is the next part of a stream. There is one for each generated token,
+// though its text may be empty or late: a character is held back until it is
+// whole, and so is what may turn out to be a stop string or a tool call.
+type Piece struct {
+	Token     Token
+	Text      string // of the answer; always valid UTF-8
+	Reasoning string // of the thinking before the answer, in Chat
+	ToolCalls []ToolCall
+	LogProb   *LogProb // of Token, when asked for
+	Usage     Usage    // so far
+	Finish    Finish   // set on the last piece only
+}
+
+// A Finish says why a generation ended.
+type Finish string
+
+// The ways in which a generation ends without an error.
+const (
+	FinishStop      Finish = "stop"       // the model ended its text, or wrote a stop string
+	FinishLength    Finish = "length"     // MaxTokens was reached, or the context is full
+	FinishToolCalls Finish = "tool_calls" // the model waits for the results of tools
+)
+
+// Usage counts the tokens of a call.
+type Usage struct {
+	Prompt    int
+	Reused    int // the part of Prompt that came from the cache
+	Generated int
+}
+
+// A LogProb is the natural logarithm of the probability that the model gave a
+// token, before any penalty, temperature or schema.
+type LogProb struct {
+	Token Token
+	Text  string // the token's bytes, which may be part of a character
+	Value float32
+	Top   []LogProb // the likeliest tokens in the same place, best first
+}
+
+// A Reply is a whole stream. Its Message can be appended to the chat.
+type Reply struct {
+	Message
+	LogProbs []LogProb
+	Usage    Usage
+	Finish   Finish
+}
+
+// Collect reads a stream to its end. With an error it returns what came before.
+func Collect(stream iter.Seq2[Piece, error]) (reply Reply, err error) {
+	var text, reasoning strings.Builder
+	for piece, failure := range stream {
+		if err = failure; err != nil {
+			break
+		}
+		text.WriteString(piece.Text)
+		reasoning.WriteString(piece.Reasoning)
+		reply.ToolCalls = append(reply.ToolCalls, piece.ToolCalls...)
+		if piece.LogProb != nil {
+			reply.LogProbs = append(reply.LogProbs, *piece.LogProb)
+		}
+		reply.Usage, reply.Finish = piece.Usage, piece.Finish
+	}
+	reply.Role, reply.Content, reply.Reasoning = RoleAssistant, text.String(), reasoning.String()
+	return reply, err
+}

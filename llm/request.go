@@ -1,0 +1,76 @@
+package llm
+
+import "encoding/json"
+
+// A Token is an index into the model's vocabulary.
+type Token = int32
+
+// A Role says who wrote a message.
+type Role string
+
+// The roles that chat templates know.
+const (
+	RoleSystem    Role = "system"
+	RoleUser      Role = "user"
+	RoleAssistant Role = "assistant"
+	RoleTool      Role = "tool"
+)
+
+// A Message is one turn of a chat. Its text is only ever text: it cannot spell
+// a control token.
+type Message struct {
+	Role       Role
+	Content    string
+	Name       string     // of the writer or the tool, for templates that print one
+	Reasoning  string     // what an assistant thought before it answered
+	ToolCalls  []ToolCall // what an assistant asked for
+	ToolCallID string     // the call that a RoleTool message answers
+}
+
+// A Tool is a function that the model may ask the caller to run.
+type Tool struct {
+	Name        string
+	Description string
+	Parameters  json.RawMessage // a JSON Schema of the arguments; see [SchemaFor]
+}
+
+// A ToolCall is the model's request to run a [Tool].
+type ToolCall struct {
+	ID        string
+	Name      string
+	Arguments json.RawMessage
+}
+
+// GenerateOptions steer one generation. The zero value takes the likeliest
+// token until the model stops or the context is full.
+type GenerateOptions struct {
+	MaxTokens int      // the most tokens to generate; 0 is no limit
+	Stop      []string // texts that end the output and are left out of it
+	IgnoreEnd bool     // go on past the model's end-of-text tokens
+
+	Temperature float32 // 0 is greedy
+	TopK        int     // keep this many of the likeliest tokens; 0 keeps all
+	TopP        float32 // keep the likeliest tokens up to this total; 0 keeps all
+	MinP        float32 // drop tokens below this share of the likeliest
+	Seed        uint64  // makes sampling repeatable; 0 picks a fresh seed
+
+	RepeatPenalty    float32           // divides the logits of recent tokens; 0 is 1, no penalty
+	RepeatWindow     int               // how many tokens count as recent; 0 is 64
+	PresencePenalty  float32           // taken off the logit of each token already generated
+	FrequencyPenalty float32           // the same, once for each time that it was generated
+	LogitBias        map[Token]float32 // added to logits
+
+	// Schema is a JSON Schema that the text must satisfy. A keyword that cannot
+	// be enforced is an error.
+	Schema json.RawMessage
+
+	LogProbs    bool // report each token's log-probability
+	TopLogProbs int  // and this many of the likeliest alternatives
+
+	// The rest apply to Chat alone.
+
+	Tools       []Tool
+	RequireTool bool           // the reply must call one of Tools
+	ForceTool   string         // the reply must call the tool of this name
+	Variables   map[string]any // for the chat template, such as "enable_thinking"
+}
