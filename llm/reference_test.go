@@ -84,11 +84,15 @@ func TestTinyModelsAgreeWithTransformers(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			want, path := models[name], converted(t, filepath.Join(folder, name), "f32")
 			options := &llm.Options{Context: len(want.Tokens)}
-			want.check(t, open(t, path, options))
-
-			// The same check must notice a scaling scheme that is left out.
 			f := must(gguf.Open(path))(t)
 			defer f.Close()
+			if name == "yarn-tuned" {
+				f.Metadata.Set("llama.rope.scaling.yarn_beta_fast", float32(16))
+				f.Metadata.Set("llama.rope.scaling.yarn_beta_slow", float32(2))
+			}
+			want.check(t, load(t, f, options))
+
+			// The same check must notice a scaling scheme that is left out.
 			switch name {
 			case "llama3":
 				f.Tensors = slices.DeleteFunc(slices.Clone(f.Tensors), func(t gguf.Tensor) bool { return t.Name == "rope_freqs.weight" })

@@ -92,9 +92,11 @@ def tiny(folder: str) -> dict[str, object]:
         # Fresh norms are 1, biases 0 and attention flat, which would hide most faults.
         for key, weight in model.named_parameters():
             weight.normal_(1.0 if weight.ndim == 1 and key.endswith("weight") else 0.0, 0.15)
+        results[name] = outputs(model, torch.randint(SHAPE["vocab_size"], (length,)), 40)
+        if name == "yarn-tuned":  # The converter refuses these, so the test writes them into the file.
+            del model.config.rope_parameters["beta_fast"], model.config.rope_parameters["beta_slow"]
         model.save_pretrained(Path(folder, name))
         byte_tokenizer().save_pretrained(Path(folder, name))
-        results[name] = outputs(model, torch.randint(SHAPE["vocab_size"], (length,)), 40)
     return results
 
 
