@@ -35,6 +35,11 @@ const (
 
 	// ptxVersion is the first that reads the PTX of [code.Compiler].
 	ptxVersion driver.Version = 12080
+
+	// minBLASOperations is the smallest product for which cuBLAS is tried. Loading
+	// it takes most of a second, and a smaller product is over in a few
+	// microseconds whoever does it.
+	minBLASOperations = 1 << 27
 )
 
 // Count returns the number of cards, or an error that says why there is none.
@@ -109,7 +114,7 @@ func configure(o *Options) (config gpu.Config, err error) {
 		config.Features = append(config.Features, "dependent-launch")
 	}
 	if !o.NoBLAS && !noCubins {
-		config.BLAS = driver.CUBLASLibraries
+		config.BLAS, config.MinBLASOperations = driver.CUBLASLibraries, minBLASOperations
 	}
 	return config, nil
 }

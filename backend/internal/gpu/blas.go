@@ -8,11 +8,6 @@ import (
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 )
 
-// minBLASOperations is the smallest product for which the library is tried.
-// Loading it takes most of a second, and a smaller product is over in a few
-// microseconds whoever does it.
-const minBLASOperations = 1 << 27
-
 // blas is what a device knows of the vendor's matrix library.
 type blas struct {
 	library *driver.BLAS // nil if it is not installed
@@ -60,7 +55,7 @@ func (e *executable) chooseBLAS(b bucket, fetch, steps []step, race bool) error 
 		shape := *s.Product
 		shape.A, shape.B, shape.C = 0, 0, 0
 		_, known := d.blas.faster[shape]
-		if race && !known && 2*shape.M*shape.N*shape.K*shape.Batch >= minBLASOperations && d.hasBLAS() {
+		if race && !known && 2*shape.M*shape.N*shape.K*shape.Batch >= d.config.MinBLASOperations && d.hasBLAS() {
 			faster, err := e.race(b, fetch, *s)
 			if err != nil {
 				return err

@@ -136,15 +136,16 @@ func (b *buffer) WriteAt(p []byte, offset int64) (int, error) {
 	return len(p), nil
 }
 
-// check reports a buffer that is closed, or a range that is not within it.
+// check reports a buffer that cannot be used, or a range that is not within it.
 func (b *buffer) check(offset int64, n int) error {
+	err := b.device.unusable()
 	switch {
-	case b.closed.Load() || b.device.closed.Load():
-		return b.device.named(backend.ErrClosed)
+	case b.closed.Load():
+		err = backend.ErrClosed
 	case offset < 0 || offset > b.size-int64(n):
-		return b.device.named(fmt.Errorf("%d bytes at offset %d are not within a buffer of %d", n, offset, b.size))
+		err = fmt.Errorf("%d bytes at offset %d are not within a buffer of %d", n, offset, b.size)
 	}
-	return nil
+	return b.device.named(err)
 }
 
 func (b *buffer) Close() error { return b.device.release(b.release) }

@@ -89,7 +89,7 @@ func (e *executable) reserve() (err error) {
 	}
 	e.counts = view.As[int32](e.words.host[:l.countBytes()])
 	e.raised = view.As[uint32](e.words.host[l.countBytes():e.words.size])
-	e.ended, err = d.context.NewEvent(!d.thread.polls)
+	e.ended, err = d.context.NewEvent(!d.thread.polls())
 	return err
 }
 

@@ -25,10 +25,11 @@ type Config struct {
 	// Overlap lets a kernel start before the one before it has ended.
 	Overlap bool
 
-	// BLAS holds the libraries to try, in order, for products that are large
-	// enough. With ForceBLAS, one serves every product however slow it is.
-	BLAS      []string
-	ForceBLAS bool
+	// BLAS holds the libraries to try, in order, for products of at least
+	// MinBLASOperations. With ForceBLAS, one serves every product however slow it is.
+	BLAS              []string
+	MinBLASOperations int
+	ForceBLAS         bool
 
 	Logger *slog.Logger // may be nil
 }
@@ -46,6 +47,7 @@ type Device struct {
 
 	// The rest belongs to the thread.
 	context     *driver.Context
+	bound       bool           // the context is current
 	work        *driver.Stream // runs, in the order that they were started
 	transfers   *driver.Stream
 	modules     map[string]*module
@@ -85,6 +87,7 @@ func (d *Device) bind() (err error) {
 	if d.context, err = d.config.Driver.Bind(d.config.Card); err != nil {
 		return err
 	}
+	d.bound = true
 	if d.work, err = d.context.NewStream(); err != nil {
 		return err
 	}
@@ -174,10 +177,10 @@ func (d *Device) release(f func()) error {
 	last := false
 	_ = d.thread.do(func() error { // fails only when nothing is left to give back
 		f()
-		if last = d.closed.Load() && len(d.buffers) == 0; last && d.context != nil {
+		if last = d.closed.Load() && len(d.buffers) == 0; last && d.bound {
 			d.pinned.empty(d.context)
 			d.context.Release()
-			d.context = nil
+			d.bound = false
 		}
 		return nil
 	})

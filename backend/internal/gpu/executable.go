@@ -149,7 +149,7 @@ func (e *executable) fault() (first error) {
 
 func (e *executable) Wait() error {
 	if e.running {
-		e.result = e.device.named(receive(e.device.thread, e.done, runPatience))
+		e.result = e.device.named(e.device.thread.await(e.done, runPatience))
 		e.running = false
 	}
 	return e.result

@@ -3,6 +3,7 @@ package gpu
 import (
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/heddle/heddle/backend"
@@ -12,8 +13,9 @@ import (
 // So, where there are processors to spare, both ends of a hand-over poll for a
 // while before they sleep.
 const (
-	// minPollingProcs leaves as many processors to the host program as poll.
-	minPollingProcs = 4
+	// One caller may poll for every procsPerPoller processors. With the device's
+	// thread, that leaves the host program half of them or more.
+	procsPerPoller = 4
 
 	// linger is how long the device's thread polls after its last work: longer
 	// than a caller takes between two steps.
@@ -36,8 +38,8 @@ type job interface {
 
 // A thread is the OS thread that drives one device.
 type thread struct {
-	polls bool
-	jobs  chan job
+	maxPollers int32 // callers; with none, the thread does not poll either
+	jobs       chan job
 
 	mu      sync.RWMutex // held to send on jobs, and exclusively to close it
 	stopped bool
@@ -49,19 +51,24 @@ type thread struct {
 const queueLength = 64
 
 func startThread() *thread {
-	t := &thread{polls: runtime.GOMAXPROCS(0) >= minPollingProcs, jobs: make(chan job, queueLength)}
+	t := &thread{maxPollers: int32(runtime.GOMAXPROCS(0) / procsPerPoller), jobs: make(chan job, queueLength)}
 	go t.serve()
 	return t
 }
+
+func (t *thread) polls() bool { return t.maxPollers > 0 }
 
 func (t *thread) serve() {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	for {
 		for len(t.pending) > 0 && len(t.jobs) == 0 {
-			t.retire(!t.polls)
+			t.retire(!t.polls())
 		}
-		j := receive(t, t.jobs, linger)
+		if t.polls() {
+			poll(t.jobs, linger)
+		}
+		j := <-t.jobs
 		if j == nil {
 			return
 		}
@@ -123,14 +130,24 @@ func (t *thread) do(f func() error) error {
 	if err := t.post(c); err != nil {
 		return err
 	}
-	return receive(t, c.result, callPatience)
+	return t.await(c.result, callPatience)
 }
 
-// receive is <-c, but first polls for the given time if the thread does.
-func receive[T any](t *thread, c <-chan T, patience time.Duration) T {
-	if t.polls {
-		for start := time.Now(); len(c) == 0 && time.Since(start) < patience; {
-		}
+// pollers counts the callers that are polling, over all devices. If every one did,
+// they could take the processor that the thread needs in order to answer them.
+var pollers atomic.Int32
+
+// await returns the thread's answer.
+func (t *thread) await(answer <-chan error, patience time.Duration) error {
+	if pollers.Add(1) <= t.maxPollers {
+		poll(answer, patience)
 	}
-	return <-c
+	pollers.Add(-1)
+	return <-answer
+}
+
+// poll returns when c holds something, or after the given time.
+func poll[T any](c <-chan T, patience time.Duration) {
+	for start := time.Now(); len(c) == 0 && time.Since(start) < patience; {
+	}
 }

@@ -51,13 +51,15 @@ func (d *Device) move(ctx context.Context, size int64, f func(piece driver.Pinne
 		return nil
 	}
 	var movers sync.WaitGroup
-	for range min(launch.Blocks(int(size), pieceBytes), maxMovers, runtime.GOMAXPROCS(0)) {
-		movers.Go(func() {
-			if err := mover(); err != nil {
-				cancel(err)
-			}
-		})
+	work := func() {
+		if err := mover(); err != nil {
+			cancel(err)
+		}
 	}
+	for range min(launch.Blocks(int(size), pieceBytes), maxMovers, runtime.GOMAXPROCS(0)) - 1 {
+		movers.Go(work)
+	}
+	work()
 	movers.Wait()
 	return context.Cause(ctx)
 }

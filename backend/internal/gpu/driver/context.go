@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
@@ -14,7 +15,7 @@ import (
 type Context struct {
 	driver *Driver
 	card   Card
-	broken error
+	broken atomic.Pointer[error]
 
 	// args holds the arguments of the calls that a run makes, which would
 	// otherwise be allocated.
@@ -44,15 +45,21 @@ func (c *Context) Release() {
 }
 
 // Broken returns the first error after which the context could not go on, or nil.
-func (c *Context) Broken() error { return c.broken }
+// Any thread may call it.
+func (c *Context) Broken() error {
+	if err := c.broken.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
 
 //go:uintptrescapes
 func (c *Context) call(f *function, args ...uintptr) error { return c.check(f, f.call(args...)) }
 
 func (c *Context) check(f *function, code Code) error {
 	err := c.driver.check(f, code)
-	if code.sticky() && c.broken == nil {
-		c.broken = err
+	if code.sticky() {
+		c.broken.CompareAndSwap(nil, new(err))
 	}
 	return err
 }

@@ -101,7 +101,7 @@ func (c *Card) TryOpen() (backend.Device, error) {
 	}
 	config := gpu.Config{
 		Name: fmt.Sprintf("standin:%d", c.index), Driver: cuda, Card: card,
-		Arch: 80, Image: Image, Overlap: c.options.Overlap, ForceBLAS: c.options.ForceBLAS,
+		Arch: 80, Image: Image, Overlap: c.options.Overlap, ForceBLAS: c.options.ForceBLAS, MinBLASOperations: 1 << 16,
 	}
 	if c.options.BLAS || c.options.ForceBLAS {
 		config.BLAS = []string{c.library.path}

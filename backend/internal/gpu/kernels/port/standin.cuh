@@ -3,7 +3,6 @@
 #pragma once
 #include <math.h>
 #include <string.h>
-#include <time.h>
 
 #include "standin_abi.cuh"
 
@@ -81,11 +80,7 @@ template <class T> inline T* dynamic_shared() { return static_cast<T*>(standin::
 inline void await_inputs() { standin::self->block->awaited = true; }
 inline void release_next() {}
 
-inline u64 nanoseconds() {
-  timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1'000'000'000ull + now.tv_nsec;
-}
+inline u64 nanoseconds() { return standin::clock(); }
 
 inline void __syncthreads() { standin::meet_block(false); }
 inline int __syncthreads_or(bool vote) { return standin::meet_block(vote) != 0; }

@@ -40,6 +40,10 @@ void meet_wave(const char* call);
 // Waits for the rest of the block, and returns how many threads voted true.
 int meet_block(bool vote);
 
+// A stream's time, which is made up so that tests of timing give one result: a
+// kernel takes a nanosecond for each of its threads.
+unsigned long long& clock();
+
 void start_copy(void* shared, const void* global);
 void commit_copies();
 void await_copies(int pending);

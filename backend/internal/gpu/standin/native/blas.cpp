@@ -26,6 +26,7 @@ Result cublasSgemmStridedBatched(Blas* blas, int transpose_a, int transpose_b, i
   if (lda < (transpose_a ? k : m) || ldb < (transpose_b ? n : k) || ldc < m || *beta != 0) return INVALID_VALUE;
   blas->stream->submit([=, card = blas->card, scale = *alpha] {
     card->counts.products++;
+    standin::clock() += k;  // so that it beats a kernel on short sums, and loses on long ones
     for (int64_t s = 0; s < batch; s++)
       for (int64_t j = 0; j < n; j++)
         for (int64_t i = 0; i < m; i++) {

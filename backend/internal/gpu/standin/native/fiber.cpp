@@ -201,6 +201,11 @@ int meet_block(bool vote) {
   return machine->tally;
 }
 
+unsigned long long& clock() {
+  static thread_local unsigned long long now;
+  return now;
+}
+
 void start_copy(void* shared, const void* global) {
   if ((uintptr_t(shared) | uintptr_t(global)) % COPY_BYTES) trap("an asynchronous copy is not aligned to 16 bytes");
   memset(shared, 0xff, COPY_BYTES);
@@ -245,6 +250,7 @@ std::string run_grid(const Entry& kernel, const Geometry& geometry, const void* 
     m.block.index = {unsigned(i % grid.x), unsigned(i / grid.x % grid.y), unsigned(i / grid.x / grid.y)};
     m.reversed = i % 2;
     run_block(m, threads, geometry.shared_bytes);
+    clock() += threads;
   }
   self = nullptr;
   return m.block.awaited ? "" : "no thread called await_inputs";

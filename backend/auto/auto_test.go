@@ -1,0 +1,68 @@
+package auto
+
+import (
+	"errors"
+	"log/slog"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/heddle/heddle/backend"
+)
+
+func TestNames(t *testing.T) {
+	for _, name := range []string{"cpu", "CPU", "cpu:0"} {
+		device, err := Open(name, &Options{Threads: 1})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if info := device.Info(); info.Name != "cpu" || info.Processors != 1 {
+			t.Errorf("%q gave %+v", name, info)
+		}
+		device.Close()
+	}
+	for name, want := range map[string]string{
+		"gpu": "unknown device", "cuda:": "unknown device", "cuda:-1": "unknown device", "cuda:x": "unknown device",
+		"cuda:99999999999": "unknown device", "cpu:1": "one device", "cuda:999": "cuda:999: ",
+	} {
+		if _, err := Open(name, nil); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gave %v, want %q", name, err, want)
+		}
+	}
+}
+
+func TestAutoSaysWhatItPassedOver(t *testing.T) {
+	defer func(original []kind) { kinds = original }(kinds)
+	kinds = []kind{
+		{"absent", func() (int, error) { return 0, errors.New("no driver") }, nil},
+		{"broken", func() (int, error) { return 1, nil }, func(int, Options) (backend.Device, error) { return nil, errors.New("too old") }},
+		kinds[len(kinds)-1],
+	}
+	var log strings.Builder
+	device, err := Open("auto", &Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer device.Close()
+	for _, want := range []string{`backend=absent reason="no driver"`, `WARN msg="device unavailable" reason="too old"`, "device=cpu"} {
+		if !strings.Contains(log.String(), want) {
+			t.Errorf("the log lacks %q:\n%s", want, &log)
+		}
+	}
+	if list := List(); list[0].Err == nil || list[1].Err == nil || list[2].Err != nil || len(list[2].Devices) != 1 {
+		t.Errorf("List gave %+v", list)
+	}
+}
+
+// purego alone makes a binary dynamic.
+func TestTheNogpuTagLeavesOutNativeLibraries(t *testing.T) {
+	for tags, want := range map[string]bool{"": true, "nogpu": false} {
+		list := exec.Command("go", "list", "-deps", "-tags="+tags, "../../cmd/heddle")
+		list.Env = append(os.Environ(), "GOOS=linux", "GOARCH=amd64")
+		packages, err := list.Output()
+		if err != nil || strings.Contains(string(packages), "/purego") != want {
+			t.Errorf("with tags %q, the binary should import purego: %v (%v)", tags, want, err)
+		}
+	}
+}
