@@ -1,0 +1,11 @@
+// Package card holds the checks that need a real NVIDIA card. Without one they skip.
+//
+// They are a single test binary, which can be built anywhere and carried to a
+// Linux machine that has the card, and which ends with a table of what it found:
+//
+//	go test -c ./bench/card
+//	HEDDLE_TEST_DATA=data ./card.test
+//
+// The card should be otherwise idle, since its free memory is measured. With
+// -test.short, a tiny model takes the place of the large ones.
+package card
