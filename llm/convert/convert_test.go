@@ -1,0 +1,141 @@
+package convert_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"math"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/internal/synthetic"
+	"github.com/heddle/heddle/llm/convert"
+	"github.com/heddle/heddle/llm/internal/checkpoint/checkpointtest"
+	"github.com/heddle/heddle/quant"
+	"github.com/heddle/heddle/tensor"
+)
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func wantError(t *testing.T, err error, want string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), want) {
+		t.Errorf("got error %v, want one with %q", err, want)
+	}
+}
+
+func converted(t *testing.T, source, typ string) string {
+	t.Helper()
+	out := filepath.Join(t.TempDir(), "out.gguf")
+	if err := convert.File(t.Context(), source, out, &convert.Options{Type: typ}); err != nil {
+		t.Fatal(err)
+	}
+	return out
+}
+
+func open(t *testing.T, path string) *gguf.File {
+	f := must(gguf.Open(path))
+	t.Cleanup(func() { f.Close() })
+	return f
+}
+
+func save(t *testing.T, path string, m *gguf.Metadata, tensors ...gguf.Tensor) {
+	t.Helper()
+	var file bytes.Buffer
+	must(0, gguf.Write(&file, m, tensors))
+	must(0, os.WriteFile(path, file.Bytes(), 0o666))
+}
+
+// values returns the elements of all the tensors.
+func values(tensors []gguf.Tensor) (all []float32) {
+	for _, t := range tensors {
+		x := make([]float32, t.Shape().Elements())
+		must(0, quant.Dequantize(t.Type(), x, must(tensor.Read(t)).Bytes()))
+		all = append(all, x...)
+	}
+	return all
+}
+
+// The work is cut into chunks that ignore tensors and blocks.
+func TestEqualsQuantizingWholeTensors(t *testing.T) {
+	const source = "llama-tiny:q8_0"
+	for name, threads := range map[string]int{"f32": 1, "q5_0": 3, "q4_k_m": 100} {
+		out := filepath.Join(t.TempDir(), "out.gguf")
+		var done, total int64
+		must(0, convert.FS(t.Context(), synthetic.FS{}, source, out, &convert.Options{
+			Type: name, Threads: threads, Progress: func(d, t int64) { done, total = d, t },
+		}))
+		if size := must(os.Stat(out)).Size(); done != size || total != size {
+			t.Errorf("%s: progress ends at %d of %d, in a file of %d", name, done, total, size)
+		}
+		original := must(gguf.OpenFS(synthetic.FS{}, source))
+		for i, x := range open(t, out).Tensors {
+			got := must(tensor.Read(x)).Bytes()
+			want := make([]byte, len(got))
+			must(0, quant.Quantize(x.Type(), want, values(original.Tensors[i:i+1])))
+			if !bytes.Equal(got, want) {
+				t.Errorf("%s: %s differs", name, x.Name)
+			}
+		}
+	}
+}
+
+func TestFailuresLoseNothing(t *testing.T) {
+	folder := t.TempDir()
+	source, out := filepath.Join(t.TempDir(), "source.gguf"), filepath.Join(folder, "out.gguf")
+	must(0, os.WriteFile(out, []byte("precious"), 0o666))
+	matrix := func(x float64) tensor.Source {
+		data := make([]float32, 64)
+		data[63] = float32(x)
+		return must(tensor.New(data, 2, 32))
+	}
+	for _, c := range []struct {
+		typ    string
+		weight tensor.Source
+		want   string
+	}{
+		{"q8_0", matrix(math.NaN()), `tensor "w.weight": Q8_0 cannot hold NaN`},
+		{"f16", matrix(1e5), "F16 cannot hold 100000"},
+		{"f16", must(tensor.FromBytes(tensor.IQ4_NL, make([]byte, 36), 2, 32)), `"w.weight" has type IQ4_NL`},
+		{"q3", matrix(0), "q4_k_m"},
+	} {
+		save(t, source, new(gguf.Metadata), gguf.Tensor{Name: "w.weight", Source: c.weight})
+		wantError(t, convert.File(t.Context(), source, out, &convert.Options{Type: c.typ}), c.want)
+	}
+
+	ctx, cancel := context.WithCancel(t.Context())
+	err := convert.FS(ctx, synthetic.FS{}, "llama-tiny:f32", out, &convert.Options{Progress: func(int64, int64) { cancel() }})
+	if !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v after cancelling", err)
+	}
+	if data, entries := must(os.ReadFile(out)), must(os.ReadDir(folder)); string(data) != "precious" || len(entries) != 1 {
+		t.Errorf("the folder holds %v, and the output %.20q", entries, data)
+	}
+}
+
+func TestPaths(t *testing.T) {
+	folder := t.TempDir()
+	must(0, os.CopyFS(folder, checkpointtest.Llama()))
+	weights, model := filepath.Join(folder, "model.safetensors"), converted(t, folder, "")
+	for _, c := range [][3]string{
+		{folder, weights, "its own source"},
+		{model, model, "its own source"},
+		{model, folder, "not a regular file"},
+		{model, filepath.Join(folder, "no", "out.gguf"), "create "},
+		{weights, model, "name its folder"},
+		{t.TempDir(), model, "config.json"},
+	} {
+		wantError(t, convert.File(t.Context(), c[0], c[1], nil), c[2])
+	}
+	if !bytes.Equal(must(os.ReadFile(converted(t, model, ""))), must(os.ReadFile(model))) {
+		t.Error("a GGUF file changes when no type is given")
+	}
+}

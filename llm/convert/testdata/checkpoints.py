@@ -1,0 +1,127 @@
+"""Saves tiny seeded checkpoints, each with what transformers makes of a prompt.
+
+Usage: checkpoints.py FOLDER TEXT PROMPT. The tokenizers are trained on the file TEXT.
+"""
+
+import io
+import json
+import sys
+from pathlib import Path
+
+import sentencepiece
+import tokenizers as tk
+import torch
+import transformers as tf
+from transformers.convert_slow_tokenizer import generate_merges
+
+folder, prompt = Path(sys.argv[1]), sys.argv[3]
+lines = Path(sys.argv[2]).read_text(encoding="utf-8").splitlines()[:600]
+TOKENS, ROWS = 500, 512  # the embedding has spare rows, as Qwen's does
+WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+
+
+def byte_level(digits=None, llama3=False):
+    tokenizer = tk.Tokenizer(tk.models.BPE(ignore_merges=llama3))
+    stages = [tk.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not digits)]
+    if digits:
+        pattern = tk.Regex(WORDS.replace("DIGITS", digits))
+        stages.insert(0, tk.pre_tokenizers.Split(pattern, "isolated"))
+    tokenizer.pre_tokenizer = tk.pre_tokenizers.Sequence(stages)
+    trainer = tk.trainers.BpeTrainer(
+        vocab_size=TOKENS,
+        special_tokens=["<unk>", "<s>", "</s>"],
+        initial_alphabet=tk.pre_tokenizers.ByteLevel.alphabet(),
+    )
+    tokenizer.train_from_iterator(lines, trainer)
+    if llama3:
+        tokenizer.post_processor = tk.processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
+    return {"tokenizer.json": tokenizer.to_str().encode()}, tokenizer.encode(prompt).ids
+
+
+def sentence_pieces():
+    """Returns one tokenizer in its two forms, with SentencePiece's own ids for both."""
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(lines),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=TOKENS,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        minloglevel=2,
+    )
+    processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    vocab = {processor.id_to_piece(i): i for i in range(TOKENS)}
+    merges = generate_merges(vocab, {text: processor.get_score(i) for text, i in vocab.items()})
+    tokenizer = tk.Tokenizer(tk.models.BPE(vocab, merges, unk_token="<unk>", byte_fallback=True))
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])
+    tokenizer.pre_tokenizer = tk.pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    tokenizer.post_processor = tk.processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
+    ids = processor.encode(prompt, add_bos=True)
+    original = {"tokenizer.model": model.getvalue()}
+    return (original, ids), ({"tokenizer.json": tokenizer.to_str().encode()}, ids)
+
+
+def word_pieces():
+    trained = tk.BertWordPieceTokenizer()
+    trained.train_from_iterator(lines, vocab_size=TOKENS, show_progress=False)
+    tokenizer = tk.BertWordPieceTokenizer(trained.get_vocab())
+    return {"tokenizer.json": tokenizer.to_str().encode()}, tokenizer.encode(prompt).ids
+
+
+def save(name, model_class, tokenizer, result, dtype=torch.float32, shard="1GB", **settings):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+    config = model_class.config_class(
+        vocab_size=ROWS, max_position_embeddings=256, bos_token_id=1, eos_token_id=2, **sizes, **settings
+    )
+    model = model_class(config).eval()
+    files, ids = tokenizer
+    with torch.no_grad():
+        # Nothing is left at 0 or 1, where a misplaced tensor would go unseen.
+        for parameter in model.parameters():
+            parameter += 0.15 * torch.randn_like(parameter)
+            parameter.copy_(parameter.to(dtype))
+        output = result(model(torch.tensor([ids])))
+    model.to(dtype).save_pretrained(folder / name, max_shard_size=shard)
+    files = files | {"expected.json": json.dumps({"ids": ids, "output": output.tolist()}).encode()}
+    for file, data in files.items():
+        (folder / name / file).parent.mkdir(exist_ok=True)
+        (folder / name / file).write_bytes(data)
+
+
+def last_logits(output):
+    return output.logits[0, -1]
+
+
+def decoder(name, model_class, tokenizer, rope=None, **settings):
+    rope = {"rope_type": "default", "rope_theta": 500.0} | (rope or {})
+    settings |= {"intermediate_size": 96, "num_key_value_heads": 2, "rope_parameters": rope}
+    save(name, model_class, tokenizer, last_logits, **settings)
+
+
+original, converted = sentence_pieces()
+llama3, qwen, bert = byte_level(r"\p{N}{1,3}", llama3=True), byte_level(r"\p{N}"), word_pieces()
+stretch = {"factor": 4.0, "original_max_position_embeddings": 64}
+bands = {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
+
+decoder("llama-biases", tf.LlamaForCausalLM, original, attention_bias=True, mlp_bias=True, shard="100KB")
+decoder("llama-linear", tf.LlamaForCausalLM, converted, {"rope_type": "linear", "factor": 4.0}, dtype=torch.half)
+decoder("llama-3", tf.LlamaForCausalLM, llama3, {"rope_type": "llama3"} | stretch | bands, head_dim=32)
+decoder("llama-yarn", tf.LlamaForCausalLM, llama3, {"rope_type": "yarn", "attention_factor": 1.3} | stretch)
+decoder("qwen2-yarn", tf.Qwen2ForCausalLM, qwen, {"rope_type": "yarn"} | stretch, tie_word_embeddings=True)
+decoder("qwen3", tf.Qwen3ForCausalLM, qwen, head_dim=32, dtype=torch.bfloat16)
+save("gpt2", tf.GPT2LMHeadModel, byte_level(), last_logits)
+
+pooling = {
+    "modules.json": b'[{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]',
+    "1_Pooling/config.json": b'{"pooling_mode_cls_token": true, "pooling_mode_mean_tokens": false}',
+}
+encoder = {"intermediate_size": 96}
+save("bert-mean", tf.BertModel, bert, lambda out: out.last_hidden_state[0].mean(0), **encoder)
+save("bert-cls", tf.BertModel, (bert[0] | pooling, bert[1]), lambda out: out.last_hidden_state[0, 0], **encoder)
+save("bert-rank", tf.BertForSequenceClassification, bert, lambda out: out.logits[0], num_labels=3, **encoder)

@@ -1,0 +1,220 @@
+package checkpoint
+
+import (
+	"bytes"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"testing/fstest"
+	"testing/iotest"
+
+	"github.com/google/go-cmp/cmp"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/heddle/heddle/gguf"
+	"github.com/heddle/heddle/llm/internal/checkpoint/checkpointtest"
+	"github.com/heddle/heddle/safetensors"
+	"github.com/heddle/heddle/tensor"
+)
+
+// with returns the tiny checkpoint, with the given names and contents of files.
+func with(files ...string) fstest.MapFS {
+	folder := checkpointtest.Llama()
+	for file := range slices.Chunk(files, 2) {
+		folder[file[0]] = &fstest.MapFile{Data: []byte(file[1])}
+	}
+	return folder
+}
+
+// withConfig overrides settings, since the last of a repeated key counts.
+func withConfig(settings string) fstest.MapFS {
+	return with("config.json", strings.Replace(checkpointtest.Config, "}", ","+settings+"}", 1))
+}
+
+func withTokenizer(old, new string) fstest.MapFS {
+	return with("tokenizer.json", strings.Replace(checkpointtest.Tokenizer, old, new, 1))
+}
+
+func withTensor(name string, shape ...int) fstest.MapFS {
+	shapes := checkpointtest.Shapes()
+	shapes[name] = shape
+	return with("model.safetensors", string(checkpointtest.Weights(shapes)))
+}
+
+func load(folder fstest.MapFS) (*gguf.Metadata, []gguf.Tensor, error) {
+	m, err := Describe(folder)
+	if err != nil {
+		return nil, nil, err
+	}
+	weights, err := safetensors.OpenFS(folder, ".")
+	if err != nil {
+		return nil, nil, err
+	}
+	tensors, err := m.Tensors(weights)
+	return m.Metadata, tensors, err
+}
+
+func keys(t *testing.T, folder fstest.MapFS) map[string]any {
+	t.Helper()
+	m, _, err := load(folder)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return maps.Collect(m.All())
+}
+
+func TestKeys(t *testing.T) {
+	const ggml = "tokenizer.ggml."
+	for _, c := range []struct {
+		folder fstest.MapFS
+		want   map[string]any
+	}{
+		{with(), map[string]any{
+			ggml + "tokens":     []string{"a", "b", "ab", "<end>", "<think>", "<|turn|>", "[PAD6]", "[PAD7]"},
+			ggml + "token_type": []int32{1, 1, 1, 3, 4, 3, 5, 5}, ggml + "merges": []string{"a b"},
+			ggml + "eos_token_id": uint32(3), ggml + "eot_token_id": nil, ggml + "bos_token_id": nil, ggml + "add_bos_token": false,
+		}},
+		{with(
+			"generation_config.json", `{"eos_token_id": [3, 5, 4], "bos_token_id": null}`,
+			"tokenizer_config.json", `{"eos_token": {"content": "<|turn|>"}, "bos_token": "<end>", "add_bos_token": true, "pad_token": null,
+				"added_tokens_decoder": {"6": {"content": "<six>", "special": true}, "8": {"content": "<beyond>"}},
+				"chat_template": [{"name": "default", "template": "D"}, {"name": "tool_use", "template": "T"}]}`,
+		), map[string]any{
+			ggml + "eos_token_id": uint32(5), ggml + "eot_token_id": uint32(3), ggml + "eom_token_id": uint32(4),
+			ggml + "bos_token_id": uint32(3), ggml + "add_bos_token": true, ggml + "token_type": []int32{1, 1, 1, 3, 4, 3, 3, 5},
+			"tokenizer.chat_template": "D", "tokenizer.chat_template.tool_use": "T",
+		}},
+		{with("tokenizer_config.json", `{"chat_template": "old"}`, "chat_template.jinja", "new"), map[string]any{"tokenizer.chat_template": "new"}},
+		{withConfig(`"rope_theta": 1e6, "rope_scaling": {"type": "yarn", "factor": 4, "original_max_position_embeddings": 2048}`), map[string]any{
+			"llama.rope.freq_base": float32(1e6), "llama.rope.scaling.type": "yarn", "llama.context_length": uint32(8192),
+		}},
+		{with("modules.json", `[{"path": "p", "type": "x.Pooling"}]`, "p/config.json", `{"pooling_mode": "lasttoken"}`), map[string]any{"llama.pooling_type": poolLast}},
+	} {
+		got := keys(t, c.folder)
+		for key, want := range c.want {
+			if !cmp.Equal(got[key], want) {
+				t.Errorf("%s is %v, want %v", key, got[key], want)
+			}
+		}
+	}
+}
+
+func TestFilesAsPeopleSaveThem(t *testing.T) {
+	folder := func(resave func(string) string) fstest.MapFS {
+		return with("config.json", resave(checkpointtest.Config), "tokenizer.json", resave(checkpointtest.Tokenizer), "chat_template.jinja", resave("é\nb"))
+	}
+	want := keys(t, folder(strings.Clone))
+	for name, resave := range map[string]func(string) string{
+		"BOM":              func(s string) string { return "\ufeff" + s },
+		"CRLF":             strings.NewReplacer("\n", "\r\n").Replace,
+		"no final newline": strings.TrimSpace,
+		"UTF-16": func(s string) string {
+			s, _ = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(s)
+			return s
+		},
+	} {
+		if diff := cmp.Diff(want, keys(t, folder(resave))); diff != "" {
+			t.Errorf("%s: %s", name, diff)
+		}
+	}
+}
+
+func TestRefusals(t *testing.T) {
+	noTokenizer, onlySentencePiece := with(), with("tokenizer.model", "version https://git-lfs")
+	delete(noTokenizer, "tokenizer.json")
+	delete(onlySentencePiece, "tokenizer.json")
+	for want, folder := range map[string]fstest.MapFS{
+		`"mamba" is not supported, only bert, gpt2`:     withConfig(`"model_type": "mamba"`),
+		"already quantized":                             withConfig(`"quantization_config": {}`),
+		`the activation "relu"`:                         withConfig(`"hidden_act": "relu"`),
+		"num_attention_heads is 0":                      withConfig(`"num_attention_heads": 0`),
+		"vocab_size is 4000000000":                      withConfig(`"vocab_size": 4000000000`),
+		`unexpected string for "hidden_size"`:           withConfig(`"hidden_size": "32"`),
+		`the RoPE type "longrope"`:                      withConfig(`"rope_scaling": {"rope_type": "longrope"}`),
+		"by a factor of 0":                              withConfig(`"rope_scaling": {"type": "linear"}`),
+		"beta_fast 32":                                  withConfig(`"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 8}`),
+		"use_sliding_window":                            withConfig(`"use_sliding_window": true`),
+		`"layers.1.input_layernorm.weight" is missing`:  withConfig(`"num_hidden_layers": 60000000`),
+		`"lm_head.weight" is missing`:                   withConfig(`"tie_word_embeddings": false`),
+		"shape [16 32], but config.json implies [32 32": withConfig(`"num_key_value_heads": 2`),
+		`"score.weight" has no place`:                   withTensor("score.weight", 1, 32),
+		"under two names":                               withTensor("norm.weight", 32),
+		`the model "Unigram"`:                           withTokenizer(`"BPE"`, `"Unigram"`),
+		`the pre-tokenizer "Whitespace"`:                withTokenizer("ByteLevel", "Whitespace"),
+		"ignore_merges true is none of gpt-2":           withTokenizer(`"merges"`, `"ignore_merges": true, "merges"`),
+		`the normalizer "Lowercase"`:                    withTokenizer("{", `{"normalizer": {"type": "Lowercase"},`),
+		"has id 9, but vocab_size is 8":                 withTokenizer(`"ab": 2`, `"ab": 9`),
+		"tokenizer.json is not JSON: it is a Git LFS":   with("tokenizer.json", "version https://git-lfs"),
+		"config.json: byte 7":                           with("config.json", `{"a": ,}`),
+		`the module "Dense"`:                            with("modules.json", `[{"type": "x.Dense"}]`),
+		"outside the model's folder":                    with("modules.json", `[{"type": "x.Pooling", "path": ".."}]`),
+		`the pooling "max_tokens"`:                      with("modules.json", `[{"type": "x.Pooling", "path": "p"}]`, "p/config.json", `{"pooling_mode_max_tokens": true}`),
+		"neither tokenizer.json nor":                    noTokenizer,
+		"not a SentencePiece model: it is a Git LFS":    onlySentencePiece,
+	} {
+		if _, _, err := load(folder); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got error %v, want one with %q", err, want)
+		}
+	}
+}
+
+func TestTiedOutputIsStoredOnce(t *testing.T) {
+	folder := withTensor("lm_head.weight", 8, 32)
+	_, tensors, err := load(folder)
+	if err != nil || len(tensors) != len(checkpointtest.Shapes()) {
+		t.Errorf("got %d tensors and error %v", len(tensors), err)
+	}
+	// A copy that differs is a matrix of its own.
+	head, _ := safetensors.OpenFS(folder, ".")
+	source, _ := head.Tensor("lm_head.weight")
+	stored, _ := tensor.Read(source)
+	data := folder["model.safetensors"].Data
+	data[bytes.Index(data, stored.Bytes())]++
+	if _, tensors, err = load(folder); err != nil || tensors[len(tensors)-1].Name != "output.weight" {
+		t.Errorf("got %d tensors and error %v", len(tensors), err)
+	}
+}
+
+func TestRearrangements(t *testing.T) {
+	matrix, err := tensor.FromBytes(tensor.I8, []byte("aAbBcCdDeEfFgGhH"), 8, 2)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for want, source := range map[string]tensor.Source{
+		"aAcCbBdDeEgGfFhH": &interleaved{matrix, 4},
+		"abcdefghABCDEFGH": &transposed{matrix, tensor.Shape{2, 8}, new(transposeCache)},
+	} {
+		if err := iotest.TestReader(io.NewSectionReader(source, 0, 16), []byte(want)); err != nil {
+			t.Error(err)
+		}
+	}
+}
+
+func FuzzLoad(f *testing.F) {
+	f.Add(checkpointtest.Config, checkpointtest.Tokenizer, `{"bos_token": {"content": "a"}, "chat_template": "x"}`)
+	f.Add(`{"model_type": "bert", "vocab_size": 4, "architectures": ["BertForSequenceClassification"], "id2label": {"0": "x"}}`,
+		`{"normalizer": {"type": "BertNormalizer"}, "model": {"continuing_subword_prefix": "##", "vocab": {"[CLS]": 0, "[SEP]": 1, "##a": 2}}}`, "{}")
+	f.Add(`{"model_type": "gpt2", "vocab_size": 4, "n_layer": 1}`,
+		`{"post_processor": {"single": [{"SpecialToken": {"id": "a"}}, {}]}, "model": {"byte_fallback": true, "unk_token": "a", "vocab": {"a": 0}, "merges": ["a a"]}}`, "{}")
+	f.Fuzz(func(t *testing.T, config, tokenizer, settings string) {
+		m, tensors, err := load(with("config.json", config, "tokenizer.json", tokenizer, "tokenizer_config.json", settings))
+		if err != nil {
+			return
+		}
+		if err := gguf.Write(io.Discard, m, tensors); err != nil {
+			t.Fatalf("an accepted checkpoint cannot be written: %v", err)
+		}
+	})
+}
+
+func FuzzSentencePiece(f *testing.F) {
+	f.Add([]byte("\x0a\x0a\x0a\x01a\x15\x00\x00\x80\xbf\x18\x01\x12\x02\x18\x02\x1a\x02\x20\x00"))
+	f.Fuzz(func(t *testing.T, data []byte) {
+		v := newVocabulary(4)
+		if v.readSentencePiece(data) == nil && (slices.Min(v.types) < tokenNormal || slices.Max(v.types) > tokenByte) {
+			t.Fatalf("accepted the token types %v", v.types)
+		}
+	})
+}
