@@ -6,18 +6,13 @@ import (
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/internal/fuse"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/backend/internal/gpu/matrix"
 	"github.com/heddle/heddle/backend/internal/gpu/ops"
 	"github.com/heddle/heddle/internal/op"
-	"github.com/heddle/heddle/tensor"
 )
 
 // families holds every kernel. The first to support a node gets it.
-var families = []launch.Family{ops.Family}
-
-// packingOf returns the layout of a weight that keeps its file type.
-func packingOf(t tensor.Type, shape tensor.Shape) launch.Packing {
-	return launch.Packing{}
-}
+var families = []launch.Family{matrix.Family, ops.Family}
 
 func familyOf(n *op.Node) *launch.Family {
 	for i := range families {

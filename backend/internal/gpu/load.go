@@ -6,6 +6,7 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/backend/internal/gpu/matrix"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -22,7 +23,7 @@ func (d *Device) Load(ctx context.Context, src tensor.Source, layout backend.Lay
 	packing := launch.Packing{Bytes: size}
 	if layout != "" {
 		if len(src.Shape()) == 2 && size > 0 {
-			packing = packingOf(src.Type(), src.Shape())
+			packing = matrix.Packing(src.Type(), src.Shape())
 		}
 		if packing.Name != string(layout) {
 			return nil, d.named(fmt.Errorf("%v%v has no layout %q", src.Type(), src.Shape(), layout))

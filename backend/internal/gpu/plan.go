@@ -2,6 +2,7 @@ package gpu
 
 import (
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/internal/gpu/matrix"
 	"github.com/heddle/heddle/backend/internal/plan"
 	"github.com/heddle/heddle/internal/op"
 )
@@ -113,7 +114,7 @@ func (l *layout) storage() map[*op.Value]backend.Storage {
 	for _, n := range p.Nodes {
 		for i, v := range n.In {
 			if op.KeepsFileType(n.Op, i, v) {
-				if packing := packingOf(v.Type, v.Shape); packing.Name != "" {
+				if packing := matrix.Packing(v.Type, v.Shape); packing.Name != "" {
 					storage[v] = backend.Storage{Bytes: packing.Bytes, Layout: backend.Layout(packing.Name)}
 				}
 			}

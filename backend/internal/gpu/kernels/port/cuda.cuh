@@ -48,6 +48,17 @@ template <class T> DEVICE T shuffle_up(T x, int delta) { return __shfl_up_sync(A
 template <class T> DEVICE T shuffle_down(T x, int delta) { return __shfl_down_sync(ALL_LANES, x, delta); }
 DEVICE u64 wave_ballot(bool vote) { return __ballot_sync(ALL_LANES, vote); }
 
+// Gives each lane the greatest of the wave's magnitudes, which must not be negative.
+DEVICE float wave_max_magnitude(float x) {
+  u32 bits = __float_as_uint(x);
+#if GPU_ARCH >= 80
+  bits = __reduce_max_sync(ALL_LANES, bits);
+#else
+  for (int step = WAVE / 2; step > 0; step /= 2) bits = max(bits, shuffle_xor(bits, step));
+#endif
+  return __uint_as_float(bits);
+}
+
 // Adds the four products of the bytes of a and b, all signed, to sum.
 DEVICE i32 dot_i8(u32 a, u32 b, i32 sum) { return __dp4a(i32(a), i32(b), sum); }
 

@@ -129,6 +129,13 @@ inline float __int_as_float(i32 x) { return __builtin_bit_cast(float, x); }
 inline u32 __float_as_uint(float x) { return __builtin_bit_cast(u32, x); }
 inline i32 __float_as_int(float x) { return __builtin_bit_cast(i32, x); }
 
+inline float wave_max_magnitude(float x) {
+  auto all = standin::exchange("wave_max_magnitude", __float_as_uint(x));
+  u32 bits = 0;
+  for (int lane = 0; lane < WAVE; lane++) bits = max(bits, all[lane]);
+  return __uint_as_float(bits);
+}
+
 inline i32 __float2int_rz(float x) { return x != x ? 0 : x >= 0x1p31f ? 0x7fffffff : i32(fmaxf(x, -0x1p31f)); }
 inline i32 __float2int_rn(float x) { return __float2int_rz(rintf(x)); }
 inline int __popc(u32 x) { return __builtin_popcount(x); }

@@ -1,0 +1,272 @@
+// Products of up to four tokens, where the time goes to reading the weights.
+// One launch does a norm, up to three products, and what follows them.
+//
+// A block takes a run of tiles, which is one run of spans in memory, and each of
+// its waves a part of that run. A wave streams its spans through a ring of its own
+// in shared memory, and needs no other wave until the end. The rings are filled
+// before await_inputs(), so memory stays busy while the kernel ahead finishes.
+//
+// The tokens are the columns of B, as F16 with a power of two for each slab.
+// Whenever a wave leaves a tile it posts its sums. In the end a thread adds those
+// of two neighbouring rows and one token, in a fixed order.
+#include "matrix/product.cuh"
+#include "matrix/slab.cuh"
+#include "ops/cache.cuh"
+
+constexpr int MAX_TOKENS = 4;
+
+// Two blocks fit the registers of a multiprocessor, so that launches overlap.
+constexpr int MAX_THREADS = 256;
+
+// Makes three products into queries, keys and values: matrix.heads in Go.
+struct Heads {
+  Cache cache;
+  const i32* slots;     // null if the products are something else
+  const float2* turns;  // [tokens][pairs], for neighbouring elements
+  i32 pairs;
+};
+
+struct MatvecParams {
+  Input in;
+  Products products;
+  Heads heads;
+  i32 block_tiles;
+  i32 token_bits;  // there is room for 1 << token_bits tokens
+  i32 depths[3];   // for each product, the spans in a ring
+  i32 spans[3];    // and those in a tile
+
+  // Shared memory starts with the rings. These are offsets into it.
+  i32 ring_bytes;  // of one wave
+  i32 halves_at, token_bytes;  // f16 [tokens][slabs][128]
+  i32 powers_at;               // float [slabs][MAX_TOKENS]
+  i32 factors_at;              // float [sides][block_tiles][16]
+  i32 sums_at;                 // float [sides × block_tiles + waves][tokens][16]
+  i32 squares_at;              // float [waves]
+};
+
+template <class T> DEVICE T* shared_at(int offset) { return reinterpret_cast<T*>(dynamic_shared<u8>() + offset); }
+
+// A block's work. In a gated product half of the waves take each side.
+struct Share {
+  int product, first_tile, tiles, tile_spans, side_waves, wave_spans;
+
+  DEVICE explicit Share(const MatvecParams& p) {
+    product = p.products.index_of(blockIdx.x);
+    first_tile = (blockIdx.x - p.products.each[product].first_block) * p.block_tiles;
+    tiles = min(p.block_tiles, ceil_div(p.products.each[product].weight.rows, TILE_ROWS) - first_tile);
+    tile_spans = p.spans[product];
+    side_waves = blockDim.x / WAVE >> p.products.gated;
+    wave_spans = ceil_div<u32>(tiles * tile_spans, side_waves);
+  }
+
+  // A wave posts for consecutive tiles, so no two of its posts or its neighbour's meet.
+  DEVICE int post(const MatvecParams& p, int side, int tile, int wave) const { return side * (p.block_tiles + side_waves) + tile + wave; }
+};
+
+// A wave's run of spans, counted from the block's first.
+struct Stream {
+  int side, wave, first, end;
+  u8* ring;
+  const u8* next;  // the lane's first bytes of the next span to fetch
+
+  DEVICE Stream(const MatvecParams& p, const Share& share) {
+    side = wave_index() >= share.side_waves;
+    wave = wave_index() - side * share.side_waves;
+    first = wave * share.wave_spans, end = min(first + share.wave_spans, share.tiles * share.tile_spans);
+    ring = shared_at<u8>(wave_index() * p.ring_bytes);
+  }
+
+  template <class F>
+  DEVICE void fill(const MatvecParams& p, const Share& share) {
+    const u64 span = u64(share.first_tile) * share.tile_spans + first;
+    next = p.products.each[share.product + side].weight.spans + span * F::SPAN_BYTES + 16 * lane_index();
+#pragma unroll 1
+    for (int i = 0; i < p.depths[share.product]; i++) fetch<F>(ring + i * F::SPAN_BYTES, first + i);
+  }
+
+  template <class F>
+  DEVICE void fetch(u8* place, int span) {
+#pragma unroll
+    for (int at = 0; at < F::SPAN_BYTES; at += 16 * WAVE)
+      if (span < end && 16 * lane_index() < F::SPAN_BYTES - at) copy_async(place + 16 * lane_index() + at, next + at);
+    commit_copies();
+    next += F::SPAN_BYTES;
+  }
+};
+
+// Rounds the tokens to F16 in shared memory, Batch slabs of a wave at a time so that
+// their loads overlap. The 16 bytes for steps 2j and 2j+1 of lane t go to place 4j+t.
+template <int Batch, bool Normed>
+DEVICE void stage_tokens(const MatvecParams& p, int tokens) {
+  const int lane = lane_index(), token = wave_index() & (1 << p.token_bits) - 1, stride = blockDim.x / WAVE >> p.token_bits;
+  if (token >= tokens) return;
+  const float4* x = reinterpret_cast<const float4*>(p.in.data + i64(token) * p.in.columns);
+  const float4* norm = reinterpret_cast<const float4*>(p.in.norm);
+  uint2* halves = shared_at<uint2>(p.halves_at + token * p.token_bytes) + (lane % 8 / 2 * 8 + lane / 8 * 2 + lane % 2);
+  float squares = 0;
+  for (int first = wave_index() >> p.token_bits; first < p.products.slabs; first += Batch * stride) {
+    float4 values[Batch], scales[Batch];
+#pragma unroll
+    for (int i = 0; i < Batch; i++) {
+      const int at = (first + i * stride) * WAVE + lane;
+      values[i] = at < p.in.columns / 4 ? x[at] : float4{};
+      if constexpr (Normed) scales[i] = at < p.in.columns / 4 ? norm[at] : float4{};
+    }
+#pragma unroll
+    for (int i = 0; i < Batch; i++) {
+      const int slab = first + i * stride;
+      if (i % 2 == 0 && slab >= p.products.slabs) break;
+      float4 v = values[i];
+      if constexpr (Normed) squares += sum_of_squares(v), v = v * scales[i];
+      const float power = power_for(wave_max_magnitude(magnitude(v)));
+      v = v * invert_power(power);
+      if (slab < p.products.slabs) halves[slab * WAVE] = make_uint2(pack_f16(v.x, v.y), pack_f16(v.z, v.w));
+      if (slab < p.products.slabs && lane == 0) shared_at<float>(p.powers_at)[slab * MAX_TOKENS + token] = power;
+    }
+  }
+  if constexpr (Normed) {
+    squares = wave_sum(squares);
+    if (lane == 0) shared_at<float>(p.squares_at)[wave_index()] = squares;
+  }
+}
+
+template <class F>
+DEVICE void multiply(const MatvecParams& p, const Share& share, Stream& stream, int tokens) {
+  const int g = lane_index() / 4, t = lane_index() % 4, depth = p.depths[share.product];
+  const uint4* halves = shared_at<uint4>(p.halves_at + g * p.token_bytes) + t;
+  const float2* powers = shared_at<float2>(p.powers_at) + t % (MAX_TOKENS / 2);
+  u8 *place = stream.ring, *ring_end = stream.ring + depth * F::SPAN_BYTES;
+  uint4 x[F::SPAN_SLABS][STEPS / 2] = {};  // only the lanes of real tokens load these
+
+  for (int span = stream.first, tile = u32(span) / share.tile_spans; span < stream.end; tile++) {
+    const float2 factor = shared_at<float2>(p.factors_at)[(stream.side * p.block_tiles + tile) * (TILE_ROWS / 2) + g];
+    const float2 gain = invert_powers(factor);
+    const int end = min(stream.end, (tile + 1) * share.tile_spans);
+    float sums[4] = {};
+#pragma unroll 1
+    for (int slab = (span - tile * share.tile_spans) * F::SPAN_SLABS; span < end; span++, slab += F::SPAN_SLABS) {
+      if (g < tokens)
+#pragma unroll
+        for (int j = 0; j < F::SPAN_SLABS * STEPS / 2; j++) x[j / 4][j % 4] = halves[slab * 16 + 4 * j];
+      await_copies_but(depth - 1);
+      sync_wave();
+#pragma unroll
+      for (int i = 0; i < F::SPAN_SLABS; i++) {
+        Slab<F> weights;
+        weights.load(place + F::codes_in_span(i), place + F::own_in_span(i), place + F::SHARED_IN_SPAN, gain);
+        float c[4] = {};
+#pragma unroll
+        for (int step = 0; step < STEPS; step++) {
+          u32 a[4];
+          weights.unpack(a, step);
+          const uint4 v = x[i][step / 2];
+          mma_f16(c, a, {step % 2 ? v.z : v.x, step % 2 ? v.w : v.y});
+        }
+        const float2 power = powers[(slab + i) * (MAX_TOKENS / 2)];
+#pragma unroll
+        for (int j = 0; j < 4; j++) sums[j] += c[j] * (j % 2 ? power.y : power.x);
+      }
+      sync_wave();
+      stream.fetch<F>(place, span + depth);
+      place = place + F::SPAN_BYTES == ring_end ? stream.ring : place + F::SPAN_BYTES;
+    }
+
+    float2* post = shared_at<float2>(p.sums_at) + (share.post(p, stream.side, tile, stream.wave) << p.token_bits) * (TILE_ROWS / 2) + g;
+#pragma unroll
+    for (int i = 0; i < 2; i++)
+      if (2 * t + i < tokens) post[(2 * t + i) * (TILE_ROWS / 2)] = make_float2(sums[i] * factor.x, sums[2 + i] * factor.y);
+  }
+}
+
+// A thread's two results. It reads what they need ahead of the products, since
+// nothing would hide that wait after them.
+struct Result {
+  int token, tile, row, first_wave, last_wave, slot;
+  bool wanted;
+  float2 bias, operand;  // the second side's bias, a turn or the residual
+
+  DEVICE Result(const MatvecParams& p, const Share& share, int tokens) {
+    const Product& product = p.products.each[share.product];
+    token = threadIdx.x / (TILE_ROWS / 2) & (1 << p.token_bits) - 1;
+    tile = threadIdx.x / (TILE_ROWS / 2) >> p.token_bits;
+    row = (share.first_tile + tile) * TILE_ROWS + threadIdx.x % (TILE_ROWS / 2) * 2;
+    wanted = token < tokens && tile < share.tiles && row < product.weight.rows;
+    if (!wanted) return;
+    first_wave = u32(tile * share.tile_spans) / share.wave_spans;
+    last_wave = u32((tile + 1) * share.tile_spans - 1) / share.wave_spans;
+    bias = read(product.bias, product.weight.rows);
+    operand = read(p.products.gated ? p.products.each[1].bias : nullptr, product.weight.rows);
+    if (p.heads.slots) {
+      const int pair = u32(row) % p.heads.cache.size / 2;
+      slot = p.heads.slots[token];
+      operand = share.product < 2 && pair < p.heads.pairs ? p.heads.turns[token * p.heads.pairs + pair] : make_float2(1, 0);
+    }
+  }
+
+  DEVICE float2 read(const float* from, int rows) const { return from ? make_float2(from[row], row + 1 < rows ? from[row + 1] : 0) : float2{}; }
+
+  DEVICE float2 total(const MatvecParams& p, const Share& share, int side, float scale, float2 addend) const {
+    float2 sum = {};
+#pragma unroll 4
+    for (int wave = first_wave; wave <= last_wave; wave++) {
+      const int at = (share.post(p, side, tile, wave) << p.token_bits) + token;
+      const float2 part = shared_at<float2>(p.sums_at)[at * (TILE_ROWS / 2) + row % TILE_ROWS / 2];
+      sum.x += part.x, sum.y += part.y;
+    }
+    return make_float2(sum.x * scale + addend.x, sum.y * scale + addend.y);
+  }
+
+  DEVICE void write(const MatvecParams& p, const Share& share, float scale) const {
+    float2 y = total(p, share, 0, scale, bias);
+    if (p.heads.slots) {
+      y = rotate(y, operand);
+      const u32 size = p.heads.cache.size;
+      if (share.product > 0) return p.heads.cache.store(share.product == 1 ? Cache::KEYS : Cache::VALUES, slot, row / size, row % size, y);
+    } else {
+      y = make_float2(activate(p.products.activation, y.x), activate(p.products.activation, y.y));
+      if (p.products.gated) {
+        const float2 up = total(p, share, 1, scale, operand);
+        y.x *= up.x, y.y *= up.y;
+      } else y.x += operand.x, y.y += operand.y;
+    }
+    const Product& product = p.products.each[share.product];
+    float* out = product.out + i64(token) * product.weight.rows;
+    out[row] = y.x;
+    if (row + 1 < product.weight.rows) out[row + 1] = y.y;
+  }
+};
+
+KERNEL(matvec, MatvecParams, MAX_THREADS, 2) {
+  release_next();
+  const int tokens = p.in.tokens.get();
+  const Share share(p);
+  const Type type = p.products.each[share.product].weight.type;
+  Stream stream(p, share);
+  with_format(type, [&]<class F>(F) { stream.fill<F>(p, share); });
+
+  if (p.in.norm)
+    for (int at = threadIdx.x * 8; at < p.in.columns; at += blockDim.x * 8) prefetch_l2(p.in.norm + at);
+  for (int side = 0; side <= p.products.gated; side++)
+    if (int(threadIdx.x) < share.tiles * (TILE_ROWS / 2))
+      shared_at<float2>(p.factors_at)[side * p.block_tiles * (TILE_ROWS / 2) + threadIdx.x] =
+          reinterpret_cast<const float2*>(p.products.each[share.product + side].weight.factors)[share.first_tile * (TILE_ROWS / 2) + threadIdx.x];
+  Result result(p, share, tokens);
+
+  await_inputs();
+  if (tokens == 0) return await_copies<0>();
+  const int rows = p.products.each[0].weight.rows;
+  if (result.wanted && p.products.residual) result.operand = result.read(p.products.residual + i64(result.token) * rows, rows);
+  if (p.in.norm) stage_tokens<4, true>(p, tokens);
+  else stage_tokens<14, false>(p, tokens);
+  __syncthreads();
+
+  float squares = 0;
+  if (result.wanted && p.in.norm)
+#pragma unroll 4
+    for (int wave = result.token; wave < int(blockDim.x / WAVE); wave += 1 << p.token_bits) squares += shared_at<float>(p.squares_at)[wave];
+  const float scale = p.in.norm_factor(squares);
+
+  with_format(type, [&]<class F>(F) { multiply<F>(p, share, stream, tokens); });
+  __syncthreads();
+  if (result.wanted) result.write(p, share, scale);
+}

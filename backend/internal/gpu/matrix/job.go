@@ -1,0 +1,88 @@
+package matrix
+
+import (
+	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/internal/op"
+)
+
+type input struct {
+	Data, Norm launch.Pointer
+	Tokens     launch.Count
+	Columns    int32
+	Epsilon    float32
+}
+
+type product struct {
+	Weight     weight
+	Bias, Out  launch.Pointer
+	FirstBlock int32
+}
+
+type products struct {
+	Each                            [3]product
+	Residual                        launch.Pointer
+	Activation, Count, Gated, Slabs int32
+}
+
+// A job is up to three products of one input with packed weights.
+type job struct {
+	products
+	builder launch.Builder
+	target  launch.Target
+	input   input
+	tokens  int // the bucket's bound
+	layouts []layout
+}
+
+// maxDepth is the most places in a ring that threads fill themselves.
+const maxDepth = 5
+
+func newJob(b launch.Builder, x *op.Value, norm *fuse.Norm, each ...fuse.Product) *job {
+	columns := x.Shape.RowLength()
+	j := &job{builder: b, target: b.Target(), input: input{Data: address(b, x), Columns: int32(columns)}}
+	j.tokens, j.input.Tokens = runs(b, x, columns)
+	if norm != nil {
+		j.input.Norm, j.input.Epsilon = address(b, norm.Scale), norm.Epsilon
+	}
+	for i, p := range each {
+		l := newLayout(p.Weight.Type, p.Weight.Shape)
+		j.layouts = append(j.layouts, l)
+		j.Each[i] = product{Weight: l.at(address(b, p.Weight)), Bias: address(b, p.Bias)}
+	}
+	j.Count, j.Slabs = int32(len(each)), int32(j.layouts[0].slabs)
+	return j
+}
+
+func (j *job) multiply() error {
+	if m, ok := j.planMatvec(); ok {
+		j.launchMatvec(m)
+		return nil
+	}
+	return j.launchGemm()
+}
+
+// sides is the number of weights that meet in one result.
+func (j *job) sides() int { return 1 + int(j.Gated) }
+
+// results returns the layout behind each result. The sides of a gated one are alike.
+func (j *job) results() []layout { return j.layouts[:len(j.layouts)/j.sides()] }
+
+// deal gives each block a number of one result's tiles, and counts the blocks.
+func (j *job) deal(blockTiles int) (dealt products, blocks int) {
+	dealt = j.products
+	for i, l := range j.results() {
+		dealt.Each[i].FirstBlock = int32(blocks)
+		blocks += launch.Blocks(l.tiles, blockTiles)
+	}
+	return dealt, blocks
+}
+
+// launch adds the launch that does the products, with their cost.
+func (j *job) launch(l launch.Launch) {
+	for _, w := range j.layouts {
+		l.Bytes += int64(w.bytes() + j.tokens*w.rows*floatBytes/j.sides())
+		l.Operations += int64(2 * j.tokens * w.rows * w.columns)
+	}
+	j.builder.Launch(l)
+}

@@ -1,0 +1,125 @@
+// Package matrix turns the products with weights, and the rows gathered from them,
+// into launches of the kernels under kernels/matrix. Each params struct here
+// mirrors the one of the same name there.
+//
+// Every weight but an F32 one is packed once, as layout.cuh describes. A few tokens
+// then go through matvec, one launch with all that surrounds the product fused into
+// it, and more through gemm.
+package matrix
+
+import (
+	"math"
+	"slices"
+
+	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/backend/internal/gpu/ops"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
+)
+
+// Family holds the kernels.
+var Family = launch.Family{Rules: rules, Supports: supports, Lower: lower}
+
+var patterns = fuse.Patterns{RMSNorm: true, Activations: ops.Activations}
+
+// Products with F32 weights are left bare, so that BLAS can take their place.
+var rules = []fuse.Rule{
+	fuse.Only(patterns.QKV, func(f fuse.QKV) bool { return packed(f.Q.Weight) && packed(f.K.Weight) && packed(f.V.Weight) }),
+	fuse.Only(patterns.Gated, func(f fuse.Gated) bool { return packed(f.Gate.Weight) && f.Gate.Weight.Type == f.Up.Weight.Type }),
+	fuse.Only(patterns.Dense, func(f fuse.Dense) bool { return packed(f.Weight) }),
+}
+
+func packed(v *op.Value) bool {
+	_, ok := formats[v.Type]
+	return ok
+}
+
+// maxAxis leaves room in 32 bits to round an axis up and to step past its end.
+const maxAxis = math.MaxInt32 / 2
+
+func supports(n *op.Node) bool {
+	switch n.Op.(type) {
+	case fuse.QKV, fuse.Gated, fuse.Dense:
+		return true
+	case op.Linear:
+		x, w := n.In[0], n.In[1]
+		return (packed(w) || w.Type == tensor.F32) && slices.Max(w.Shape) <= maxAxis && x.Shape.Elements()/w.Shape[1] <= maxAxis
+	case op.Gather:
+		return packed(n.In[0]) && slices.Max(n.In[0].Shape) <= maxAxis && n.In[1].Shape.Elements() <= maxAxis
+	}
+	return false
+}
+
+func lower(b launch.Builder, n *op.Node) error {
+	switch f := n.Op.(type) {
+	case fuse.QKV:
+		return lowerQKV(b, f)
+	case fuse.Gated:
+		j := newJob(b, f.Input, f.Norm, f.Gate, f.Up)
+		j.Gated, j.Activation, j.Each[0].Out = 1, int32(f.Activation), address(b, f.Output)
+		return j.multiply()
+	case fuse.Dense:
+		return lowerDense(b, f)
+	case op.Linear:
+		if packed(n.In[1]) {
+			return lowerDense(b, fuse.Dense{Input: n.In[0], Product: fuse.Product{Weight: n.In[1]}, Output: n.Out[0]})
+		}
+		lowerSingle(b, n)
+	case op.Gather:
+		lowerGather(b, n)
+	}
+	return nil
+}
+
+func lowerDense(b launch.Builder, f fuse.Dense) error {
+	j := newJob(b, f.Input, f.Norm, f.Product)
+	j.Activation, j.Residual, j.Each[0].Out = int32(f.Activation), address(b, f.Residual), address(b, f.Output)
+	return j.multiply()
+}
+
+func lowerQKV(b launch.Builder, f fuse.QKV) error {
+	j := newJob(b, f.Input, f.Norm, f.Q, f.K, f.V)
+	j.Each[0].Out = address(b, f.Queries)
+
+	// A thread of matvec ends with two neighbours of a head, and sees no others.
+	neighbourly := f.QNorm == nil && (f.Rotation == nil || !f.Rotation.Halves) && f.Queries.Shape.RowLength()%2 == 0
+	if m, ok := j.planMatvec(); ok && neighbourly {
+		m.params.Heads = heads{Cache: ops.NewCache(b, f.Cache), Slots: ops.Slots(b, f.Cache, f.Sequences, f.Positions, f.Table)}
+		if r := f.Rotation; r != nil {
+			m.params.Heads.Turns, m.params.Heads.Pairs = ops.Turns(b, r.RoPE, f.Positions, r.Frequencies), int32(r.Frequencies.Shape[0])
+		}
+		j.launchMatvec(m)
+		return nil
+	}
+
+	for i := 1; i < 3; i++ {
+		j.Each[i].Out = b.Scratch(j.tokens * j.layouts[i].rows * floatBytes)
+	}
+	if err := j.multiply(); err != nil {
+		return err
+	}
+	ops.FinishQKV(b, f, j.Each[0].Out, j.Each[1].Out, j.Each[2].Out)
+	return nil
+}
+
+// address returns 0 for an operand that is absent.
+func address(b launch.Builder, v *op.Value) launch.Pointer {
+	if v == nil {
+		return 0
+	}
+	return b.Tensor(v).Data
+}
+
+// runs counts the runs of the given length in a value: the most that the bucket
+// allows, and the true number.
+func runs(b launch.Builder, v *op.Value, length int) (bound int, count launch.Count) {
+	t := b.Tensor(v)
+	bound = t.Shape.Elements() / length
+	if v.Dim == nil {
+		return bound, launch.Fixed(bound)
+	}
+	return bound, t.Leading.Times(bound / t.Shape[0])
+}
+
+func roundUp(n, multiple int) int { return launch.Blocks(n, multiple) * multiple }

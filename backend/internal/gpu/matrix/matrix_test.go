@@ -1,0 +1,161 @@
+package matrix_test
+
+import (
+	"math"
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/cuda"
+	"github.com/heddle/heddle/backend/internal/gpu/standin"
+	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/quant"
+	"github.com/heddle/heddle/tensor"
+)
+
+// tolerance bounds an error by the root of the summed squares of a result's terms.
+// Rounding the operands to F16 leaves about a tenth of it; one wrong code, far more.
+const tolerance = 5e-3
+
+// open returns a real card if there is one, and otherwise a stand-in.
+func open(t *testing.T, multiprocessors int) backend.Device {
+	d, err := cuda.Open(nil)
+	if err != nil {
+		return standin.NewCard(t, standin.Options{Multiprocessors: multiprocessors}).Open(t)
+	}
+	t.Cleanup(func() { d.Close() })
+	return d
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// normal returns rows of random numbers, each row of the next of the given sizes.
+func normal(rows, columns int, sizes ...float64) []float32 {
+	random, data := rand.New(rand.NewPCG(uint64(rows), uint64(columns))), make([]float32, rows*columns)
+	for i := range data {
+		data[i] = float32(random.NormFloat64() * sizes[i/columns%len(sizes)])
+	}
+	return data
+}
+
+// A weight is a matrix in a file's type, with the values that it stands for.
+type weight struct {
+	*tensor.Tensor
+	values []float32
+}
+
+func newWeight(t tensor.Type, rows, columns int, sizes ...float64) weight {
+	values := normal(rows, columns, sizes...)
+	file := make([]byte, must(t.Size(tensor.Shape{rows, columns})))
+	must(0, quant.Quantize(t, file, values))
+	must(0, quant.Dequantize(t, values, file))
+	return weight{must(tensor.FromBytes(t, file, rows, columns)), values}
+}
+
+// compile returns a function that runs a graph of one input and one output.
+func compile[E tensor.Element](t *testing.T, d backend.Device, g *graph.Graph, x, y graph.Value) func([]E) []float32 {
+	p := must(g.Compile(t.Context(), d, nil, y))
+	t.Cleanup(func() { p.Close() })
+	r := must(p.NewRunner())
+	t.Cleanup(func() { r.Close() })
+	return func(data []E) []float32 {
+		must(0, graph.Set(r, x, data))
+		must(0, r.Run(t.Context()))
+		return must(graph.Get[float32](r, y, nil))
+	}
+}
+
+// checkProducts multiplies by w for each count of tokens, twice: the results must
+// be right, and must not depend on which block came last.
+func checkProducts(t *testing.T, d backend.Device, w weight, counts ...int) {
+	rows, columns := w.Shape()[0], w.Shape()[1]
+	g := graph.New()
+	x := g.Input(tensor.F32, g.Dim(slices.Max(counts)), columns)
+	run := compile[float32](t, d, g, x, x.Linear(g.Weight(w.Tensor)))
+	for _, count := range counts {
+		tokens := normal(count, columns, 1e5, 1, 1e-7)
+		got := run(tokens)
+		if !slices.Equal(got, run(tokens)) {
+			t.Errorf("%d tokens: two runs differ", count)
+		}
+		for i, y := range got {
+			var want, squares float64
+			for k, x := range tokens[i/rows*columns:][:columns] {
+				term := float64(x) * float64(w.values[i%rows*columns+k])
+				want, squares = want+term, squares+term*term
+			}
+			if !(math.Abs(float64(y)-want) <= tolerance*math.Sqrt(squares)) {
+				t.Fatalf("%d tokens: token %d, row %d is %g, want %g", count, i/rows, i%rows, y, want)
+			}
+		}
+	}
+}
+
+// rowSizes returns magnitudes from both ends of what a type can hold.
+func rowSizes(t tensor.Type) []float64 {
+	switch t {
+	case tensor.F32, tensor.BF16:
+		return []float64{1, 1e-20, 0, 1e20, 0.02}
+	case tensor.F16, tensor.Q4_1, tensor.Q5_1:
+		return []float64{1, 1e-6, 0, 1e4, 0.02}
+	}
+	return []float64{1, 1e-5, 0, 5e4, 0.02}
+}
+
+// raggedColumns end inside a slab, where the type allows it.
+func raggedColumns(t tensor.Type) int {
+	return map[int]int{1: 300, 32: 352, 256: 768}[t.BlockSize()]
+}
+
+func TestProductsKeepTheWeightsRange(t *testing.T) {
+	d := open(t, 4)
+	for _, typ := range quant.Types() {
+		t.Run(typ.String(), func(t *testing.T) {
+			checkProducts(t, d, newWeight(typ, 37, raggedColumns(typ), rowSizes(typ)...), 1, 3, 6)
+		})
+	}
+}
+
+func TestGatherIsExact(t *testing.T) {
+	d := open(t, 4)
+	for _, typ := range quant.Types() {
+		t.Run(typ.String(), func(t *testing.T) {
+			const rows = 37
+			w, picks := newWeight(typ, rows, raggedColumns(typ), rowSizes(typ)...), make([]int32, rows)
+			for i := range picks {
+				picks[i] = int32(i)
+			}
+			g := graph.New()
+			x := g.Input(tensor.I32, rows)
+			for i, y := range compile[int32](t, d, g, x, g.Weight(w.Tensor).Gather(0, x))(picks) {
+				if y != w.values[i] {
+					t.Fatalf("element %d is %g, want %g", i, y, w.values[i])
+				}
+			}
+		})
+	}
+}
+
+func TestEveryWayOfSharingTheWork(t *testing.T) {
+	for _, c := range []struct {
+		name                           string
+		multiprocessors, rows, columns int
+		counts                         []int
+	}{
+		{"whole patches", 1, 300, 256, []int{2, 9, 130}},
+		{"even runs", 6, 200, 2048, []int{1, 4, 5, 40}},
+		{"runs that straddle patches", 5, 3 * 256, 6144, []int{5}},
+		{"whole patches and then runs", 2, 3 * 256, 1024, []int{1, 7}},
+		{"tokens that overflow shared memory", 3, 16, 1 << 15, []int{1, 4}},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			checkProducts(t, open(t, c.multiprocessors), newWeight(tensor.Q4_K, c.rows, c.columns, 1), c.counts...)
+		})
+	}
+}

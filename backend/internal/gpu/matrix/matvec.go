@@ -1,0 +1,114 @@
+package matrix
+
+import (
+	"math/bits"
+
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/backend/internal/gpu/ops"
+)
+
+const (
+	matvecTokens = 4
+	matvecWaves  = 8
+
+	// Each block reserves this much shared memory besides its own.
+	reservedBytes = 1024
+)
+
+type heads struct {
+	Cache        ops.Cache
+	Slots, Turns launch.Pointer
+	Pairs        int32
+}
+
+type matvecParams struct {
+	In                    input
+	Products              products
+	Heads                 heads
+	BlockTiles, TokenBits int32
+	Depths, Spans         [3]int32
+
+	RingBytes, HalvesAt, TokenBytes, PowersAt, FactorsAt, SumsAt, SquaresAt int32
+}
+
+type matvecPlan struct {
+	params         matvecParams
+	blocks, shared int
+}
+
+// planMatvec reports whether matvec can do the job, and how.
+func (j *job) planMatvec() (matvecPlan, bool) {
+	if j.tokens > matvecTokens || j.input.Columns%4 != 0 {
+		return matvecPlan{}, false
+	}
+	// In half of the shared memory, the next launch can start beside this one.
+	if m, ok := j.fitMatvec((j.target.SharedBytes-reservedBytes)/2); ok {
+		return m, true
+	}
+	return j.fitMatvec(j.target.SharedBytes)
+}
+
+// matvecTiles returns the tiles of a block: as few as give each multiprocessor
+// the same number of blocks, while a thread still has two results at most.
+func (j *job) matvecTiles(room int) int {
+	most, all := matvecWaves*j.target.Wave/(room*tileRows/2), 0
+	for _, l := range j.results() {
+		all += l.tiles
+	}
+	slots := roundUp(launch.Blocks(all, most), j.target.Multiprocessors)
+	tiles := launch.Blocks(all, slots)
+	for ; tiles < most; tiles++ {
+		if _, blocks := j.deal(tiles); blocks <= max(slots, len(j.results())) {
+			break
+		}
+	}
+	return tiles
+}
+
+// fitMatvec lays out shared memory, where the rings get what the rest leaves.
+func (j *job) fitMatvec(budget int) (m matvecPlan, ok bool) {
+	// Two tokens' halves then lie in different banks.
+	const tokenPadding = 64
+
+	tokenBits := bits.Len(uint(j.tokens - 1))
+	room, slabs := 1<<tokenBits, int(j.Slabs)
+	tiles, tokenBytes := j.matvecTiles(room), slabs*slabColumns*halfBytes+tokenPadding
+	p := &m.params
+	p.In, p.BlockTiles, p.TokenBits, p.TokenBytes = j.input, int32(tiles), int32(tokenBits), int32(tokenBytes)
+	p.Products, m.blocks = j.deal(tiles)
+
+	parts := []struct {
+		at    *int32
+		bytes int
+	}{
+		{&p.HalvesAt, j.tokens * tokenBytes},
+		{&p.PowersAt, slabs * matvecTokens * floatBytes},
+		{&p.FactorsAt, j.sides() * tiles * tileRows * floatBytes},
+		{&p.SumsAt, (j.sides()*tiles + matvecWaves) * room * tileRows * floatBytes},
+		{&p.SquaresAt, matvecWaves * floatBytes},
+	}
+	for _, part := range parts {
+		budget -= part.bytes
+	}
+	for i, l := range j.results() {
+		spans := launch.Blocks(j.sides()*tiles*l.tileSpans(), matvecWaves)
+		depth := min(budget/matvecWaves/l.spanBytes, spans, maxDepth)
+		if depth < min(spans, 2) {
+			return m, false
+		}
+		p.Depths[i], p.Spans[i], p.RingBytes = int32(depth), int32(l.tileSpans()), max(p.RingBytes, int32(depth*l.spanBytes))
+	}
+	m.shared = matvecWaves * int(p.RingBytes)
+	for _, part := range parts {
+		*part.at = int32(m.shared)
+		m.shared += part.bytes
+	}
+	return m, true
+}
+
+func (j *job) launchMatvec(m matvecPlan) {
+	j.launch(launch.Launch{
+		Module: "matrix/matvec", Kernel: "matvec", Grid: launch.Grid{m.blocks},
+		Threads: matvecWaves * j.target.Wave, Shared: m.shared, Params: m.params,
+	})
+}
