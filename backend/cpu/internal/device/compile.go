@@ -56,6 +56,15 @@ func (d *Device) draw(p *op.Program) (blueprint, error) {
 		}
 	}
 	nodes := ops.Rewrite(p, fuse.Apply(p, rules...))
+	for _, n := range nodes {
+		if v, layout := ops.FilterLayout(n); v != nil {
+			t, err := d.newTransfer(v.Type, v.Shape, backend.Layout(layout))
+			if err != nil {
+				return blueprint{}, err
+			}
+			storage[v] = backend.Storage{Bytes: t.bytes(), Layout: backend.Layout(layout)}
+		}
+	}
 	scratch := func(n *op.Node) int64 {
 		b := d.builder()
 		d.lowering(n)(b)

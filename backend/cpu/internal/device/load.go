@@ -11,6 +11,7 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu/internal/linear"
+	"github.com/heddle/heddle/backend/cpu/internal/ops"
 	"github.com/heddle/heddle/backend/cpu/internal/step"
 	"github.com/heddle/heddle/tensor"
 )
@@ -44,6 +45,10 @@ func (d *Device) newTransfer(t tensor.Type, shape tensor.Shape, layout backend.L
 			g, rows := k.Geometry(), shape[0]
 			return transfer{int(size), step.Ceil(rows, g.PanelRows), int(size) / rows * g.PanelRows, g.PanelBytes, k.Packer}, nil
 		}
+	}
+	if f := ops.NewFilters(string(layout), t, shape, d.level); f != nil {
+		units, in, out := f.Units()
+		return transfer{int(size), units, in, out, f.Packer}, nil
 	}
 	return transfer{}, fmt.Errorf("%s has no layout %q for %v%v", name, layout, t, shape)
 }

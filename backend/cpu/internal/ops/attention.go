@@ -98,7 +98,7 @@ func (b builder) packPages(pages []float32, l pageLayout, axis int) {
 		for head := range l.kvHeads {
 			from := (page*count+slots.lo)*stride + head*l.size
 			to := pages[(l.keys(page, head)+panel*l.size)*l.width:]
-			b.packTransposed(to, matrix(keys[from:], stride), slots.len(), l.size)
+			packTransposed(b.k, to, matrix(keys[from:], stride), slots.len(), l.size)
 			to = pages[(l.values(page, head)+slots.lo)*l.width:]
 			b.pack(to, l.slots, matrix(values[from:], stride), slots.len(), l.size)
 		}

@@ -44,6 +44,13 @@ func (r *rig) normal(shape ...int) *op.Value {
 	return r.input(tensor.F32, data, shape)
 }
 
+// weight is normal for a value that a backend may lay out.
+func (r *rig) weight(shape ...int) *op.Value {
+	v := r.normal(shape...)
+	v.Source = new(tensor.Tensor)
+	return v
+}
+
 func (r *rig) ints(data []int, shape ...int) *op.Value {
 	wide := make([]float64, len(data))
 	for i, x := range data {
@@ -103,6 +110,9 @@ func (r *rig) compile(level isa.Level, workers int) (steps []step.Step, memory f
 		return homes[v]
 	}
 	for _, n := range nodes {
+		if v, layout := FilterLayout(n); v != nil {
+			homes[v] = r.load(NewFilters(layout, v.Type, v.Shape, level), memory(v))
+		}
 		measure := &step.Builder{ISA: level, Workers: workers}
 		Lower(n)(measure)
 		b := &step.Builder{ISA: level, Workers: workers, Memory: memory, Arena: poisoned(r, measure.Used)}
@@ -125,6 +135,15 @@ func (r *rig) allocate(v *op.Value, level isa.Level) []byte {
 		}
 	}
 	return memory
+}
+
+func (r *rig) load(f *Filters, source []byte) []byte {
+	units, in, out := f.Units()
+	packed := guard.Make[byte](r, units*out)
+	for i := range units {
+		f.Packer()(rowOf(packed, i, out), source[i*in:min((i+1)*in, len(source))])
+	}
+	return packed
 }
 
 // run gives the items to the workers in a random order, and returns the results.

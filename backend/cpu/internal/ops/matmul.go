@@ -27,14 +27,14 @@ func (b builder) pack(panels []float32, stride int, src vec.Matrix, rows, column
 }
 
 // packTransposed makes the rows of src the columns of consecutive panels.
-func (b builder) packTransposed(panels []float32, src vec.Matrix, rows, depth int) {
-	width := b.k.PanelWidth
+func packTransposed(k *vec.Kernels, panels []float32, src vec.Matrix, rows, depth int) {
+	width := k.PanelWidth
 	for panel := range step.Ceil(rows, width) {
 		dst, own := rowOf(panels, panel, depth*width), part(panel, rows, width)
 		if own.len() < width {
 			clear(dst)
 		}
-		b.k.Transpose(matrix(dst, width), src.From(own.lo, 0), own.len(), depth)
+		k.Transpose(matrix(dst, width), src.From(own.lo, 0), own.len(), depth)
 	}
 }
 

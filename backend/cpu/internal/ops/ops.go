@@ -15,13 +15,15 @@ import (
 const maxChainInputs, maxChainSteps = 6, 32
 
 // Rules returns the fusions that Lower relies on: it supports a Map only as part
-// of a chain.
+// of a chain, and a Conv as part of a block.
 func Rules(p fuse.Patterns) []fuse.Rule {
-	return []fuse.Rule{fuse.Chains(maxChainInputs, maxChainSteps)}
+	return []fuse.Rule{p.ConvBlock, fuse.Chains(maxChainInputs, maxChainSteps)}
 }
 
 // Rewrite prepares a program's fused nodes for lowering.
-func Rewrite(p *op.Program, nodes []*op.Node) []*op.Node { return shareTurns(nodes) }
+func Rewrite(p *op.Program, nodes []*op.Node) []*op.Node {
+	return shareTurns(channelsLast(p, nodes))
+}
 
 // Lower returns the function that makes the steps of a node from [Rewrite], or nil
 // if the op is not supported.
@@ -74,6 +76,14 @@ func lowering(o op.Op) func(builder) {
 		return with(o, builder.store)
 	case op.MatMul:
 		return builder.matMul
+	case fuse.ConvBlock, op.Conv:
+		return builder.conv
+	case overlapAdd, op.ConvTranspose:
+		return builder.overlapAdd
+	case op.Pool:
+		return with(o, builder.pool)
+	case op.Interpolate:
+		return with(o, builder.interpolate)
 	case turns:
 		return with(o, builder.turns)
 	case op.RoPE:

@@ -4775,51 +4775,44 @@ TEXT ·copyRowsAVX2(SB), $0-48
 	SHLQ $0x02, DX
 	MOVQ srcStride+24(FP), BX
 	SHLQ $0x02, BX
-	MOVQ columns+40(FP), SI
-	MOVQ rows+32(FP), DI
+	MOVQ rows+32(FP), SI
+	MOVQ columns+40(FP), DI
+	SUBQ $0x08, DI
+	JLT  short
 
 row226:
 	XORQ R8, R8
-	MOVQ SI, R9
-	SUBQ $0x10, R9
-	JLT  rest228
 
-vectors227:
-	VMOVUPS (CX)(R8*4), Y0
-	VMOVUPS 32(CX)(R8*4), Y1
-	VMOVUPS Y0, (AX)(R8*4)
-	VMOVUPS Y1, 32(AX)(R8*4)
-	ADDQ    $0x10, R8
-	SUBQ    $0x10, R9
-	JGE     vectors227
-
-rest228:
-	ADDQ $0x10, R9
-	SUBQ $0x08, R9
-	JLT  rest230
-
-vectors229:
+vector:
 	VMOVUPS (CX)(R8*4), Y0
 	VMOVUPS Y0, (AX)(R8*4)
 	ADDQ    $0x08, R8
-	SUBQ    $0x08, R9
-	JGE     vectors229
+	CMPQ    R8, DI
+	JLT     vector
+	VMOVUPS (CX)(DI*4), Y0
+	VMOVUPS Y0, (AX)(DI*4)
+	ADDQ    DX, AX
+	ADDQ    BX, CX
+	DECQ    SI
+	JNZ     row226
+	VZEROUPPER
+	RET
 
-rest230:
-	ADDQ         $0x08, R9
-	JZ           done231
-	VMOVQ        R9, X0
+short:
+	XORQ         R8, R8
+	MOVQ         columns+40(FP), DI
+	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(R8*4), Y0, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(R8*4)
 
-done231:
-	ADDQ DX, AX
-	ADDQ BX, CX
-	DECQ DI
-	JNZ  row226
+row227:
+	VMASKMOVPS (CX)(R8*4), Y0, Y1
+	VMASKMOVPS Y1, Y0, (AX)(R8*4)
+	ADDQ       DX, AX
+	ADDQ       BX, CX
+	DECQ       SI
+	JNZ        row227
 	VZEROUPPER
 	RET
 
@@ -4837,7 +4830,7 @@ TEXT ·transposeAVX2(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square232:
+square228:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -4889,7 +4882,7 @@ square232:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square232
+	JNZ         square228
 	VZEROUPPER
 	RET
 
@@ -4920,7 +4913,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run233:
+run229:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -4935,9 +4928,9 @@ run233:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest235
+	JLT   rest231
 
-steps234:
+steps230:
 	VMOVUPS      (CX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -4969,14 +4962,14 @@ steps234:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps234
+	JGE          steps230
 
-rest235:
+rest231:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest237
+	JLT  rest233
 
-steps236:
+steps232:
 	VMOVUPS      (CX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -4985,13 +4978,13 @@ steps236:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps236
+	JGE          steps232
 
-rest237:
+rest233:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run233
+	JNZ     run229
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -5036,7 +5029,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run238:
+run234:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -5051,9 +5044,9 @@ run238:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest240
+	JLT   rest236
 
-steps239:
+steps235:
 	VMOVUPS      (CX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -5105,14 +5098,14 @@ steps239:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps239
+	JGE          steps235
 
-rest240:
+rest236:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest242
+	JLT  rest238
 
-steps241:
+steps237:
 	VMOVUPS      (CX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -5125,13 +5118,13 @@ steps241:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps241
+	JGE          steps237
 
-rest242:
+rest238:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run238
+	JNZ     run234
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -5180,7 +5173,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run243:
+run239:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -5195,9 +5188,9 @@ run243:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest245
+	JLT   rest241
 
-steps244:
+steps240:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -5241,14 +5234,14 @@ steps244:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps244
+	JGE          steps240
 
-rest245:
+rest241:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest247
+	JLT  rest243
 
-steps246:
+steps242:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -5260,13 +5253,13 @@ steps246:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps246
+	JGE          steps242
 
-rest247:
+rest243:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run243
+	JNZ     run239
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -5323,7 +5316,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run248:
+run244:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -5338,9 +5331,9 @@ run248:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest250
+	JLT   rest246
 
-steps249:
+steps245:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -5412,14 +5405,14 @@ steps249:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps249
+	JGE          steps245
 
-rest250:
+rest246:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest252
+	JLT  rest248
 
-steps251:
+steps247:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -5437,13 +5430,13 @@ steps251:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps251
+	JGE          steps247
 
-rest252:
+rest248:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run248
+	JNZ     run244
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -5502,7 +5495,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run253:
+run249:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -5517,9 +5510,9 @@ run253:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest255
+	JLT   rest251
 
-steps254:
+steps250:
 	VMOVUPS      (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -5575,14 +5568,14 @@ steps254:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps254
+	JGE          steps250
 
-rest255:
+rest251:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest257
+	JLT  rest253
 
-steps256:
+steps252:
 	VMOVUPS      (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -5597,13 +5590,13 @@ steps256:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps256
+	JGE          steps252
 
-rest257:
+rest253:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run253
+	JNZ     run249
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -5672,7 +5665,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run258:
+run254:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -5687,9 +5680,9 @@ run258:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest260
+	JLT   rest256
 
-steps259:
+steps255:
 	VMOVUPS      (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -5781,14 +5774,14 @@ steps259:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps259
+	JGE          steps255
 
-rest260:
+rest256:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest262
+	JLT  rest258
 
-steps261:
+steps257:
 	VMOVUPS      (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -5811,13 +5804,13 @@ steps261:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps261
+	JGE          steps257
 
-rest262:
+rest258:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run258
+	JNZ     run254
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -5887,7 +5880,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run263:
+run259:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -5902,9 +5895,9 @@ run263:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest265
+	JLT   rest261
 
-steps264:
+steps260:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -5972,14 +5965,14 @@ steps264:
 	ADDQ         $+16, DX
 	ADDQ         $+256, BX
 	SUBQ         $0x04, R11
-	JGE          steps264
+	JGE          steps260
 
-rest265:
+rest261:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest267
+	JLT  rest263
 
-steps266:
+steps262:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -5997,13 +5990,13 @@ steps266:
 	ADDQ         $+4, DX
 	ADDQ         $+64, BX
 	SUBQ         $0x01, R11
-	JGE          steps266
+	JGE          steps262
 
-rest267:
+rest263:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run263
+	JNZ     run259
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -6074,7 +6067,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run268:
+run264:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -6090,9 +6083,9 @@ run268:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest270
+	JLT   rest266
 
-steps269:
+steps265:
 	VMOVUPS      (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -6173,14 +6166,14 @@ steps269:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps269
+	JGE          steps265
 
-rest270:
+rest266:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest272
+	JLT  rest268
 
-steps271:
+steps267:
 	VMOVUPS      (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -6202,13 +6195,13 @@ steps271:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps271
+	JGE          steps267
 
-rest272:
+rest268:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run268
+	JNZ     run264
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -6287,7 +6280,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run273:
+run269:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -6303,9 +6296,9 @@ run273:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest275
+	JLT   rest271
 
-steps274:
+steps270:
 	VMOVUPS      (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -6398,14 +6391,14 @@ steps274:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps274
+	JGE          steps270
 
-rest275:
+rest271:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest277
+	JLT  rest273
 
-steps276:
+steps272:
 	VMOVUPS      (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -6430,13 +6423,13 @@ steps276:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps276
+	JGE          steps272
 
-rest277:
+rest273:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run273
+	JNZ     run269
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -6492,7 +6485,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run278:
+run274:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -6507,9 +6500,9 @@ run278:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest280
+	JLT   rest276
 
-steps279:
+steps275:
 	VCVTPH2PS    (CX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -6537,14 +6530,14 @@ steps279:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps279
+	JGE          steps275
 
-rest280:
+rest276:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest282
+	JLT  rest278
 
-steps281:
+steps277:
 	VCVTPH2PS    (CX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -6553,13 +6546,13 @@ steps281:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps281
+	JGE          steps277
 
-rest282:
+rest278:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run278
+	JNZ     run274
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -6604,7 +6597,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run283:
+run279:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -6619,9 +6612,9 @@ run283:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest285
+	JLT   rest281
 
-steps284:
+steps280:
 	VCVTPH2PS    (CX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -6667,14 +6660,14 @@ steps284:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps284
+	JGE          steps280
 
-rest285:
+rest281:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest287
+	JLT  rest283
 
-steps286:
+steps282:
 	VCVTPH2PS    (CX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -6687,13 +6680,13 @@ steps286:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps286
+	JGE          steps282
 
-rest287:
+rest283:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run283
+	JNZ     run279
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -6742,7 +6735,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run288:
+run284:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -6757,9 +6750,9 @@ run288:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest290
+	JLT   rest286
 
-steps289:
+steps285:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -6799,14 +6792,14 @@ steps289:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps289
+	JGE          steps285
 
-rest290:
+rest286:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest292
+	JLT  rest288
 
-steps291:
+steps287:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -6818,13 +6811,13 @@ steps291:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps291
+	JGE          steps287
 
-rest292:
+rest288:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run288
+	JNZ     run284
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -6881,7 +6874,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run293:
+run289:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -6896,9 +6889,9 @@ run293:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest295
+	JLT   rest291
 
-steps294:
+steps290:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -6964,14 +6957,14 @@ steps294:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps294
+	JGE          steps290
 
-rest295:
+rest291:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest297
+	JLT  rest293
 
-steps296:
+steps292:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -6989,13 +6982,13 @@ steps296:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps296
+	JGE          steps292
 
-rest297:
+rest293:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run293
+	JNZ     run289
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -7054,7 +7047,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run298:
+run294:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -7069,9 +7062,9 @@ run298:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest300
+	JLT   rest296
 
-steps299:
+steps295:
 	VCVTPH2PS    (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -7123,14 +7116,14 @@ steps299:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps299
+	JGE          steps295
 
-rest300:
+rest296:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest302
+	JLT  rest298
 
-steps301:
+steps297:
 	VCVTPH2PS    (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -7145,13 +7138,13 @@ steps301:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps301
+	JGE          steps297
 
-rest302:
+rest298:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run298
+	JNZ     run294
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -7220,7 +7213,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run303:
+run299:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -7235,9 +7228,9 @@ run303:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest305
+	JLT   rest301
 
-steps304:
+steps300:
 	VCVTPH2PS    (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -7323,14 +7316,14 @@ steps304:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps304
+	JGE          steps300
 
-rest305:
+rest301:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest307
+	JLT  rest303
 
-steps306:
+steps302:
 	VCVTPH2PS    (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -7353,13 +7346,13 @@ steps306:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps306
+	JGE          steps302
 
-rest307:
+rest303:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run303
+	JNZ     run299
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -7429,7 +7422,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run308:
+run304:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -7444,9 +7437,9 @@ run308:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest310
+	JLT   rest306
 
-steps309:
+steps305:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -7510,14 +7503,14 @@ steps309:
 	ADDQ         $+16, DX
 	ADDQ         $+128, BX
 	SUBQ         $0x04, R11
-	JGE          steps309
+	JGE          steps305
 
-rest310:
+rest306:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest312
+	JLT  rest308
 
-steps311:
+steps307:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -7535,13 +7528,13 @@ steps311:
 	ADDQ         $+4, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x01, R11
-	JGE          steps311
+	JGE          steps307
 
-rest312:
+rest308:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run308
+	JNZ     run304
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -7612,7 +7605,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run313:
+run309:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -7628,9 +7621,9 @@ run313:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest315
+	JLT   rest311
 
-steps314:
+steps310:
 	VCVTPH2PS    (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -7707,14 +7700,14 @@ steps314:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps314
+	JGE          steps310
 
-rest315:
+rest311:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest317
+	JLT  rest313
 
-steps316:
+steps312:
 	VCVTPH2PS    (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -7736,13 +7729,13 @@ steps316:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps316
+	JGE          steps312
 
-rest317:
+rest313:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run313
+	JNZ     run309
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -7821,7 +7814,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run318:
+run314:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -7837,9 +7830,9 @@ run318:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest320
+	JLT   rest316
 
-steps319:
+steps315:
 	VCVTPH2PS    (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -7928,14 +7921,14 @@ steps319:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps319
+	JGE          steps315
 
-rest320:
+rest316:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest322
+	JLT  rest318
 
-steps321:
+steps317:
 	VCVTPH2PS    (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -7960,13 +7953,13 @@ steps321:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps321
+	JGE          steps317
 
-rest322:
+rest318:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run318
+	JNZ     run314
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -8022,7 +8015,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run323:
+run319:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -8037,9 +8030,9 @@ run323:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest325
+	JLT   rest321
 
-steps324:
+steps320:
 	VPMOVZXWD    (CX), Y2
 	VPSLLD       $0x10, Y2, Y2
 	VBROADCASTSS (AX), Y3
@@ -8075,14 +8068,14 @@ steps324:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps324
+	JGE          steps320
 
-rest325:
+rest321:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest327
+	JLT  rest323
 
-steps326:
+steps322:
 	VPMOVZXWD    (CX), Y2
 	VPSLLD       $0x10, Y2, Y2
 	VBROADCASTSS (AX), Y3
@@ -8093,13 +8086,13 @@ steps326:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps326
+	JGE          steps322
 
-rest327:
+rest323:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run323
+	JNZ     run319
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -8144,7 +8137,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run328:
+run324:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -8159,9 +8152,9 @@ run328:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest330
+	JLT   rest326
 
-steps329:
+steps325:
 	VPMOVZXWD    (CX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -8223,14 +8216,14 @@ steps329:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps329
+	JGE          steps325
 
-rest330:
+rest326:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest332
+	JLT  rest328
 
-steps331:
+steps327:
 	VPMOVZXWD    (CX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -8247,13 +8240,13 @@ steps331:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps331
+	JGE          steps327
 
-rest332:
+rest328:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run328
+	JNZ     run324
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -8302,7 +8295,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run333:
+run329:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -8317,9 +8310,9 @@ run333:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest335
+	JLT   rest331
 
-steps334:
+steps330:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (CX), Y5
@@ -8367,14 +8360,14 @@ steps334:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps334
+	JGE          steps330
 
-rest335:
+rest331:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest337
+	JLT  rest333
 
-steps336:
+steps332:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (CX), Y5
@@ -8388,13 +8381,13 @@ steps336:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps336
+	JGE          steps332
 
-rest337:
+rest333:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run333
+	JNZ     run329
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -8451,7 +8444,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run338:
+run334:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -8466,9 +8459,9 @@ run338:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest340
+	JLT   rest336
 
-steps339:
+steps335:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -8550,14 +8543,14 @@ steps339:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps339
+	JGE          steps335
 
-rest340:
+rest336:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest342
+	JLT  rest338
 
-steps341:
+steps337:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -8579,13 +8572,13 @@ steps341:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps341
+	JGE          steps337
 
-rest342:
+rest338:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run338
+	JNZ     run334
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -8644,7 +8637,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run343:
+run339:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -8659,9 +8652,9 @@ run343:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest345
+	JLT   rest341
 
-steps344:
+steps340:
 	VPMOVZXWD    (DX), Y6
 	VPSLLD       $0x10, Y6, Y6
 	VBROADCASTSS (CX), Y7
@@ -8721,14 +8714,14 @@ steps344:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps344
+	JGE          steps340
 
-rest345:
+rest341:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest347
+	JLT  rest343
 
-steps346:
+steps342:
 	VPMOVZXWD    (DX), Y6
 	VPSLLD       $0x10, Y6, Y6
 	VBROADCASTSS (CX), Y7
@@ -8745,13 +8738,13 @@ steps346:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps346
+	JGE          steps342
 
-rest347:
+rest343:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run343
+	JNZ     run339
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -8820,7 +8813,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run348:
+run344:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -8835,9 +8828,9 @@ run348:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest350
+	JLT   rest346
 
-steps349:
+steps345:
 	VPMOVZXWD    (DX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -8939,14 +8932,14 @@ steps349:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps349
+	JGE          steps345
 
-rest350:
+rest346:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest352
+	JLT  rest348
 
-steps351:
+steps347:
 	VPMOVZXWD    (DX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -8973,13 +8966,13 @@ steps351:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps351
+	JGE          steps347
 
-rest352:
+rest348:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run348
+	JNZ     run344
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -9049,7 +9042,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run353:
+run349:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -9064,9 +9057,9 @@ run353:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest355
+	JLT   rest351
 
-steps354:
+steps350:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (DX), Y9
@@ -9138,14 +9131,14 @@ steps354:
 	ADDQ         $+16, DX
 	ADDQ         $+128, BX
 	SUBQ         $0x04, R11
-	JGE          steps354
+	JGE          steps350
 
-rest355:
+rest351:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest357
+	JLT  rest353
 
-steps356:
+steps352:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (DX), Y9
@@ -9165,13 +9158,13 @@ steps356:
 	ADDQ         $+4, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x01, R11
-	JGE          steps356
+	JGE          steps352
 
-rest357:
+rest353:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run353
+	JNZ     run349
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -9242,7 +9235,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run358:
+run354:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -9258,9 +9251,9 @@ run358:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest360
+	JLT   rest356
 
-steps359:
+steps355:
 	VPMOVZXWD    (SI), Y10
 	VPSLLD       $0x10, Y10, Y10
 	VBROADCASTSS (DX), Y11
@@ -9345,14 +9338,14 @@ steps359:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps359
+	JGE          steps355
 
-rest360:
+rest356:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest362
+	JLT  rest358
 
-steps361:
+steps357:
 	VPMOVZXWD    (SI), Y10
 	VPSLLD       $0x10, Y10, Y10
 	VBROADCASTSS (DX), Y11
@@ -9376,13 +9369,13 @@ steps361:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps361
+	JGE          steps357
 
-rest362:
+rest358:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run358
+	JNZ     run354
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -9461,7 +9454,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run363:
+run359:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -9477,9 +9470,9 @@ run363:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest365
+	JLT   rest361
 
-steps364:
+steps360:
 	VPMOVZXWD    (SI), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (DX), Y13
@@ -9576,14 +9569,14 @@ steps364:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps364
+	JGE          steps360
 
-rest365:
+rest361:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest367
+	JLT  rest363
 
-steps366:
+steps362:
 	VPMOVZXWD    (SI), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (DX), Y13
@@ -9610,13 +9603,13 @@ steps366:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps366
+	JGE          steps362
 
-rest367:
+rest363:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run363
+	JNZ     run359
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -9644,3 +9637,3098 @@ rest367:
 	JGT     panel
 	VZEROUPPER
 	RET
+
+// func windowWeightedAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·windowWeightedAVX2(SB), $0-88
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ channels+32(FP), DX
+	SHLQ $0x02, DX
+	MOVQ pixels+24(FP), BX
+
+pixel364:
+	MOVQ channels+32(FP), SI
+	XORQ DI, DI
+	SUBQ $0x20, SI
+	JLT  rest366
+
+vectors365:
+	VBROADCASTSS lanes8_00000000<>+0(SB), Y0
+	VBROADCASTSS lanes8_00000000<>+0(SB), Y1
+	VBROADCASTSS lanes8_00000000<>+0(SB), Y2
+	VBROADCASTSS lanes8_00000000<>+0(SB), Y3
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row367:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap368:
+	VMOVUPS     (R11)(DI*4), Y4
+	VMOVUPS     32(R11)(DI*4), Y5
+	VMOVUPS     64(R11)(DI*4), Y6
+	VMOVUPS     96(R11)(DI*4), Y7
+	VMOVUPS     (R12)(DI*4), Y8
+	VMOVUPS     32(R12)(DI*4), Y9
+	VMOVUPS     64(R12)(DI*4), Y10
+	VMOVUPS     96(R12)(DI*4), Y11
+	VMOVAPS     Y0, Y0
+	VFMADD231PS Y4, Y8, Y0
+	VMOVAPS     Y1, Y1
+	VFMADD231PS Y5, Y9, Y1
+	VMOVAPS     Y2, Y2
+	VFMADD231PS Y6, Y10, Y2
+	VMOVAPS     Y3, Y3
+	VFMADD231PS Y7, Y11, Y3
+	VMOVAPS     Y0, Y0
+	VMOVAPS     Y1, Y1
+	VMOVAPS     Y2, Y2
+	VMOVAPS     Y3, Y3
+	ADDQ        columnStep+72(FP), R11
+	ADDQ        DX, R12
+	DECQ        R13
+	JNZ         tap368
+	ADDQ        rowStep+64(FP), R8
+	ADDQ        weightRowStep+80(FP), R9
+	DECQ        R10
+	JNZ         row367
+	VMOVUPS     Y0, (AX)(DI*4)
+	VMOVUPS     Y1, 32(AX)(DI*4)
+	VMOVUPS     Y2, 64(AX)(DI*4)
+	VMOVUPS     Y3, 96(AX)(DI*4)
+	ADDQ        $0x20, DI
+	SUBQ        $0x20, SI
+	JGE         vectors365
+
+rest366:
+	ADDQ $0x20, SI
+	SUBQ $0x08, SI
+	JLT  rest370
+
+vectors369:
+	VBROADCASTSS lanes8_00000000<>+0(SB), Y0
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row371:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap372:
+	VMOVUPS     (R11)(DI*4), Y1
+	VMOVUPS     (R12)(DI*4), Y2
+	VMOVAPS     Y0, Y0
+	VFMADD231PS Y1, Y2, Y0
+	VMOVAPS     Y0, Y0
+	ADDQ        columnStep+72(FP), R11
+	ADDQ        DX, R12
+	DECQ        R13
+	JNZ         tap372
+	ADDQ        rowStep+64(FP), R8
+	ADDQ        weightRowStep+80(FP), R9
+	DECQ        R10
+	JNZ         row371
+	VMOVUPS     Y0, (AX)(DI*4)
+	ADDQ        $0x08, DI
+	SUBQ        $0x08, SI
+	JGE         vectors369
+
+rest370:
+	ADDQ         $0x08, SI
+	JZ           done373
+	VMOVQ        SI, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VBROADCASTSS lanes8_00000000<>+0(SB), Y1
+	MOVQ         CX, SI
+	MOVQ         weights+16(FP), R8
+	MOVQ         rows+40(FP), R9
+
+row374:
+	MOVQ SI, R10
+	MOVQ R8, R11
+	MOVQ columns+48(FP), R12
+
+tap375:
+	VMASKMOVPS  (R10)(DI*4), Y0, Y2
+	VMASKMOVPS  (R11)(DI*4), Y0, Y3
+	VMOVAPS     Y1, Y1
+	VFMADD231PS Y2, Y3, Y1
+	VMOVAPS     Y1, Y1
+	ADDQ        columnStep+72(FP), R10
+	ADDQ        DX, R11
+	DECQ        R12
+	JNZ         tap375
+	ADDQ        rowStep+64(FP), SI
+	ADDQ        weightRowStep+80(FP), R8
+	DECQ        R9
+	JNZ         row374
+	VMASKMOVPS  Y1, Y0, (AX)(DI*4)
+
+done373:
+	ADDQ pixelStep+56(FP), CX
+	ADDQ DX, AX
+	DECQ BX
+	JNZ  pixel364
+	VZEROUPPER
+	RET
+
+// func windowSumAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+// Requires: AVX, AVX2
+TEXT ·windowSumAVX2(SB), $0-88
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ channels+32(FP), DX
+	SHLQ $0x02, DX
+	MOVQ pixels+24(FP), BX
+
+pixel376:
+	MOVQ channels+32(FP), SI
+	XORQ DI, DI
+	SUBQ $0x20, SI
+	JLT  rest378
+
+vectors377:
+	VBROADCASTSS lanes8_00000000<>+0(SB), Y0
+	VBROADCASTSS lanes8_00000000<>+0(SB), Y1
+	VBROADCASTSS lanes8_00000000<>+0(SB), Y2
+	VBROADCASTSS lanes8_00000000<>+0(SB), Y3
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row379:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap380:
+	VMOVUPS (R11)(DI*4), Y4
+	VMOVUPS 32(R11)(DI*4), Y5
+	VMOVUPS 64(R11)(DI*4), Y6
+	VMOVUPS 96(R11)(DI*4), Y7
+	VADDPS  Y4, Y0, Y0
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VADDPS  Y7, Y3, Y3
+	VMOVAPS Y0, Y0
+	VMOVAPS Y1, Y1
+	VMOVAPS Y2, Y2
+	VMOVAPS Y3, Y3
+	ADDQ    columnStep+72(FP), R11
+	ADDQ    DX, R12
+	DECQ    R13
+	JNZ     tap380
+	ADDQ    rowStep+64(FP), R8
+	ADDQ    weightRowStep+80(FP), R9
+	DECQ    R10
+	JNZ     row379
+	VMOVUPS Y0, (AX)(DI*4)
+	VMOVUPS Y1, 32(AX)(DI*4)
+	VMOVUPS Y2, 64(AX)(DI*4)
+	VMOVUPS Y3, 96(AX)(DI*4)
+	ADDQ    $0x20, DI
+	SUBQ    $0x20, SI
+	JGE     vectors377
+
+rest378:
+	ADDQ $0x20, SI
+	SUBQ $0x08, SI
+	JLT  rest382
+
+vectors381:
+	VBROADCASTSS lanes8_00000000<>+0(SB), Y0
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row383:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap384:
+	VMOVUPS (R11)(DI*4), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVAPS Y0, Y0
+	ADDQ    columnStep+72(FP), R11
+	ADDQ    DX, R12
+	DECQ    R13
+	JNZ     tap384
+	ADDQ    rowStep+64(FP), R8
+	ADDQ    weightRowStep+80(FP), R9
+	DECQ    R10
+	JNZ     row383
+	VMOVUPS Y0, (AX)(DI*4)
+	ADDQ    $0x08, DI
+	SUBQ    $0x08, SI
+	JGE     vectors381
+
+rest382:
+	ADDQ         $0x08, SI
+	JZ           done385
+	VMOVQ        SI, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VBROADCASTSS lanes8_00000000<>+0(SB), Y1
+	MOVQ         CX, SI
+	MOVQ         weights+16(FP), R8
+	MOVQ         rows+40(FP), R9
+
+row386:
+	MOVQ SI, R10
+	MOVQ R8, R11
+	MOVQ columns+48(FP), R12
+
+tap387:
+	VMASKMOVPS (R10)(DI*4), Y0, Y2
+	VADDPS     Y2, Y1, Y1
+	VMOVAPS    Y1, Y1
+	ADDQ       columnStep+72(FP), R10
+	ADDQ       DX, R11
+	DECQ       R12
+	JNZ        tap387
+	ADDQ       rowStep+64(FP), SI
+	ADDQ       weightRowStep+80(FP), R8
+	DECQ       R9
+	JNZ        row386
+	VMASKMOVPS Y1, Y0, (AX)(DI*4)
+
+done385:
+	ADDQ pixelStep+56(FP), CX
+	ADDQ DX, AX
+	DECQ BX
+	JNZ  pixel376
+	VZEROUPPER
+	RET
+
+// func windowMaxAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+// Requires: AVX, AVX2
+TEXT ·windowMaxAVX2(SB), $0-88
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ channels+32(FP), DX
+	SHLQ $0x02, DX
+	MOVQ pixels+24(FP), BX
+
+pixel388:
+	MOVQ channels+32(FP), SI
+	XORQ DI, DI
+	SUBQ $0x20, SI
+	JLT  rest390
+
+vectors389:
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y1
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y2
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y3
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row391:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap392:
+	VMOVUPS (R11)(DI*4), Y4
+	VMOVUPS 32(R11)(DI*4), Y5
+	VMOVUPS 64(R11)(DI*4), Y6
+	VMOVUPS 96(R11)(DI*4), Y7
+	VMAXPS  Y0, Y4, Y0
+	VMAXPS  Y1, Y5, Y1
+	VMAXPS  Y2, Y6, Y2
+	VMAXPS  Y3, Y7, Y3
+	VCMPPS  $0x03, Y4, Y4, Y4
+	VCMPPS  $0x03, Y5, Y5, Y5
+	VCMPPS  $0x03, Y6, Y6, Y6
+	VCMPPS  $0x03, Y7, Y7, Y7
+	VORPS   Y4, Y0, Y0
+	VORPS   Y5, Y1, Y1
+	VORPS   Y6, Y2, Y2
+	VORPS   Y7, Y3, Y3
+	VMOVAPS Y0, Y0
+	VMOVAPS Y1, Y1
+	VMOVAPS Y2, Y2
+	VMOVAPS Y3, Y3
+	ADDQ    columnStep+72(FP), R11
+	ADDQ    DX, R12
+	DECQ    R13
+	JNZ     tap392
+	ADDQ    rowStep+64(FP), R8
+	ADDQ    weightRowStep+80(FP), R9
+	DECQ    R10
+	JNZ     row391
+	VMOVUPS Y0, (AX)(DI*4)
+	VMOVUPS Y1, 32(AX)(DI*4)
+	VMOVUPS Y2, 64(AX)(DI*4)
+	VMOVUPS Y3, 96(AX)(DI*4)
+	ADDQ    $0x20, DI
+	SUBQ    $0x20, SI
+	JGE     vectors389
+
+rest390:
+	ADDQ $0x20, SI
+	SUBQ $0x08, SI
+	JLT  rest394
+
+vectors393:
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row395:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap396:
+	VMOVUPS (R11)(DI*4), Y1
+	VMAXPS  Y0, Y1, Y0
+	VCMPPS  $0x03, Y1, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVAPS Y0, Y0
+	ADDQ    columnStep+72(FP), R11
+	ADDQ    DX, R12
+	DECQ    R13
+	JNZ     tap396
+	ADDQ    rowStep+64(FP), R8
+	ADDQ    weightRowStep+80(FP), R9
+	DECQ    R10
+	JNZ     row395
+	VMOVUPS Y0, (AX)(DI*4)
+	ADDQ    $0x08, DI
+	SUBQ    $0x08, SI
+	JGE     vectors393
+
+rest394:
+	ADDQ         $0x08, SI
+	JZ           done397
+	VMOVQ        SI, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y1
+	MOVQ         CX, SI
+	MOVQ         weights+16(FP), R8
+	MOVQ         rows+40(FP), R9
+
+row398:
+	MOVQ SI, R10
+	MOVQ R8, R11
+	MOVQ columns+48(FP), R12
+
+tap399:
+	VMASKMOVPS (R10)(DI*4), Y0, Y2
+	VMAXPS     Y1, Y2, Y1
+	VCMPPS     $0x03, Y2, Y2, Y2
+	VORPS      Y2, Y1, Y1
+	VMOVAPS    Y1, Y1
+	ADDQ       columnStep+72(FP), R10
+	ADDQ       DX, R11
+	DECQ       R12
+	JNZ        tap399
+	ADDQ       rowStep+64(FP), SI
+	ADDQ       weightRowStep+80(FP), R8
+	DECQ       R9
+	JNZ        row398
+	VMASKMOVPS Y1, Y0, (AX)(DI*4)
+
+done397:
+	ADDQ pixelStep+56(FP), CX
+	ADDQ DX, AX
+	DECQ BX
+	JNZ  pixel388
+	VZEROUPPER
+	RET
+
+// func finishAVX2(dst *float32, x *float32, residual *float32, dstStride int, xStride int, residualStride int, pixels int, scale []float32, shift []float32, floor float32)
+// Requires: AVX, AVX2
+TEXT ·finishAVX2(SB), $0-108
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         residual+16(FP), DX
+	MOVQ         scale_base+56(FP), BX
+	MOVQ         shift_base+80(FP), SI
+	MOVQ         dstStride+24(FP), DI
+	SHLQ         $0x02, DI
+	MOVQ         xStride+32(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         residualStride+40(FP), R9
+	SHLQ         $0x02, R9
+	VBROADCASTSS floor+104(FP), Y0
+	MOVQ         pixels+48(FP), R10
+
+pixel400:
+	MOVQ scale_len+64(FP), R11
+	XORQ R12, R12
+	SUBQ $0x20, R11
+	JLT  rest402
+
+vectors401:
+	VMOVUPS (CX)(R12*4), Y1
+	VMOVUPS 32(CX)(R12*4), Y2
+	VMOVUPS 64(CX)(R12*4), Y3
+	VMOVUPS 96(CX)(R12*4), Y4
+	VMOVUPS (BX)(R12*4), Y5
+	VMOVUPS 32(BX)(R12*4), Y6
+	VMOVUPS 64(BX)(R12*4), Y7
+	VMOVUPS 96(BX)(R12*4), Y8
+	VMULPS  Y5, Y1, Y1
+	VMULPS  Y6, Y2, Y2
+	VMULPS  Y7, Y3, Y3
+	VMULPS  Y8, Y4, Y4
+	VMOVUPS (SI)(R12*4), Y5
+	VMOVUPS 32(SI)(R12*4), Y6
+	VMOVUPS 64(SI)(R12*4), Y7
+	VMOVUPS 96(SI)(R12*4), Y8
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VADDPS  Y7, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VMOVUPS (DX)(R12*4), Y5
+	VMOVUPS 32(DX)(R12*4), Y6
+	VMOVUPS 64(DX)(R12*4), Y7
+	VMOVUPS 96(DX)(R12*4), Y8
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VADDPS  Y7, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VMAXPS  Y1, Y0, Y1
+	VMAXPS  Y2, Y0, Y2
+	VMAXPS  Y3, Y0, Y3
+	VMAXPS  Y4, Y0, Y4
+	VMOVUPS Y1, (AX)(R12*4)
+	VMOVUPS Y2, 32(AX)(R12*4)
+	VMOVUPS Y3, 64(AX)(R12*4)
+	VMOVUPS Y4, 96(AX)(R12*4)
+	ADDQ    $0x20, R12
+	SUBQ    $0x20, R11
+	JGE     vectors401
+
+rest402:
+	ADDQ $0x20, R11
+	SUBQ $0x08, R11
+	JLT  rest404
+
+vectors403:
+	VMOVUPS (CX)(R12*4), Y1
+	VMOVUPS (BX)(R12*4), Y2
+	VMULPS  Y2, Y1, Y1
+	VMOVUPS (SI)(R12*4), Y2
+	VADDPS  Y2, Y1, Y1
+	VMOVUPS (DX)(R12*4), Y2
+	VADDPS  Y2, Y1, Y1
+	VMAXPS  Y1, Y0, Y1
+	VMOVUPS Y1, (AX)(R12*4)
+	ADDQ    $0x08, R12
+	SUBQ    $0x08, R11
+	JGE     vectors403
+
+rest404:
+	ADDQ         $0x08, R11
+	JZ           done405
+	VMOVQ        R11, X1
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     Y2, Y1, Y1
+	VMASKMOVPS   (CX)(R12*4), Y1, Y2
+	VMASKMOVPS   (BX)(R12*4), Y1, Y3
+	VMULPS       Y3, Y2, Y2
+	VMASKMOVPS   (SI)(R12*4), Y1, Y3
+	VADDPS       Y3, Y2, Y2
+	VMASKMOVPS   (DX)(R12*4), Y1, Y3
+	VADDPS       Y3, Y2, Y2
+	VMAXPS       Y2, Y0, Y2
+	VMASKMOVPS   Y2, Y1, (AX)(R12*4)
+
+done405:
+	ADDQ DI, AX
+	ADDQ R8, CX
+	ADDQ R9, DX
+	DECQ R10
+	JNZ  pixel400
+	VZEROUPPER
+	RET
+
+// func spread2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// Requires: AVX, AVX2
+TEXT ·spread2AVX2(SB), $544-60
+	MOVQ   dstRow+16(FP), AX
+	SHLQ   $0x02, AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   srcRow+32(FP), DX
+	SHLQ   $0x02, DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	LEAQ   31(SP), SI
+	ANDQ   $-32, SI
+	VXORPS Y0, Y0, Y0
+	MOVQ   channels+48(FP), DI
+	XORQ   R8, R8
+	SUBQ   $0x08, DI
+	JLT    rest407
+
+vectors406:
+	MOVQ    src+8(FP), R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y4
+	ADDQ    DX, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, (SI)
+	VMOVUPS Y5, 128(SI)
+	VMOVUPS Y3, 256(SI)
+	VMOVUPS Y2, 384(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y4
+	ADDQ    DX, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, 32(SI)
+	VMOVUPS Y5, 160(SI)
+	VMOVUPS Y3, 288(SI)
+	VMOVUPS Y2, 416(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y4
+	ADDQ    DX, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, 64(SI)
+	VMOVUPS Y5, 192(SI)
+	VMOVUPS Y3, 320(SI)
+	VMOVUPS Y2, 448(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y4
+	ADDQ    DX, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, 96(SI)
+	VMOVUPS Y5, 224(SI)
+	VMOVUPS Y3, 352(SI)
+	VMOVUPS Y2, 480(SI)
+	ADDQ    BX, R9
+	MOVQ    dst+0(FP), R9
+	VMOVUPS (SI), Y1
+	VMOVUPS 32(SI), Y2
+	VMOVUPS 64(SI), Y3
+	VMOVUPS 96(SI), Y4
+	MOVQ    R9, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Y5, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Y3, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Y2, (R10)(R8*4)
+	ADDQ    CX, R10
+	ADDQ    AX, R9
+	VMOVUPS 128(SI), Y1
+	VMOVUPS 160(SI), Y2
+	VMOVUPS 192(SI), Y3
+	VMOVUPS 224(SI), Y4
+	MOVQ    R9, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Y5, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Y3, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Y2, (R10)(R8*4)
+	ADDQ    CX, R10
+	ADDQ    AX, R9
+	VMOVUPS 256(SI), Y1
+	VMOVUPS 288(SI), Y2
+	VMOVUPS 320(SI), Y3
+	VMOVUPS 352(SI), Y4
+	MOVQ    R9, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Y5, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Y3, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Y2, (R10)(R8*4)
+	ADDQ    CX, R10
+	ADDQ    AX, R9
+	VMOVUPS 384(SI), Y1
+	VMOVUPS 416(SI), Y2
+	VMOVUPS 448(SI), Y3
+	VMOVUPS 480(SI), Y4
+	MOVQ    R9, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Y5, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Y3, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Y2, (R10)(R8*4)
+	ADDQ    CX, R10
+	ADDQ    AX, R9
+	ADDQ    $0x08, R8
+	SUBQ    $0x08, DI
+	JGE     vectors406
+
+rest407:
+	ADDQ         $0x08, DI
+	JZ           done408
+	VMOVQ        DI, X1
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     Y2, Y1, Y1
+	MOVQ         src+8(FP), DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y6, 128(SI)
+	VMOVUPS      Y4, 256(SI)
+	VMOVUPS      Y3, 384(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y6, 160(SI)
+	VMOVUPS      Y4, 288(SI)
+	VMOVUPS      Y3, 416(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y6, 192(SI)
+	VMOVUPS      Y4, 320(SI)
+	VMOVUPS      Y3, 448(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      Y6, 224(SI)
+	VMOVUPS      Y4, 352(SI)
+	VMOVUPS      Y3, 480(SI)
+	ADDQ         BX, DI
+	MOVQ         dst+0(FP), DI
+	VMOVUPS      (SI), Y2
+	VMOVUPS      32(SI), Y3
+	VMOVUPS      64(SI), Y4
+	VMOVUPS      96(SI), Y5
+	MOVQ         DI, R9
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y4, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      128(SI), Y2
+	VMOVUPS      160(SI), Y3
+	VMOVUPS      192(SI), Y4
+	VMOVUPS      224(SI), Y5
+	MOVQ         DI, R9
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y4, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      256(SI), Y2
+	VMOVUPS      288(SI), Y3
+	VMOVUPS      320(SI), Y4
+	VMOVUPS      352(SI), Y5
+	MOVQ         DI, R9
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y4, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      384(SI), Y2
+	VMOVUPS      416(SI), Y3
+	VMOVUPS      448(SI), Y4
+	VMOVUPS      480(SI), Y5
+	MOVQ         DI, R9
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y4, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+
+done408:
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVSS     X0, ret+56(FP)
+	VZEROUPPER
+	RET
+
+// func gather2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// Requires: AVX, AVX2
+TEXT ·gather2AVX2(SB), $544-60
+	MOVQ   dstRow+16(FP), AX
+	SHLQ   $0x02, AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   srcRow+32(FP), DX
+	SHLQ   $0x02, DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	LEAQ   31(SP), SI
+	ANDQ   $-32, SI
+	VXORPS Y0, Y0, Y0
+	MOVQ   channels+48(FP), DI
+	XORQ   R8, R8
+	SUBQ   $0x08, DI
+	JLT    rest410
+
+vectors409:
+	MOVQ    src+8(FP), R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y4
+	ADDQ    DX, R10
+	VADDPS  Y3, Y2, Y5
+	VADDPS  Y5, Y1, Y1
+	VSUBPS  Y3, Y2, Y2
+	VADDPS  Y4, Y2, Y2
+	VMOVUPS Y1, (SI)
+	VMOVUPS Y2, 128(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y4
+	ADDQ    DX, R10
+	VADDPS  Y3, Y2, Y5
+	VADDPS  Y5, Y1, Y1
+	VSUBPS  Y3, Y2, Y2
+	VADDPS  Y4, Y2, Y2
+	VMOVUPS Y1, 32(SI)
+	VMOVUPS Y2, 160(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y4
+	ADDQ    DX, R10
+	VADDPS  Y3, Y2, Y5
+	VADDPS  Y5, Y1, Y1
+	VSUBPS  Y3, Y2, Y2
+	VADDPS  Y4, Y2, Y2
+	VMOVUPS Y1, 64(SI)
+	VMOVUPS Y2, 192(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Y4
+	ADDQ    DX, R10
+	VADDPS  Y3, Y2, Y5
+	VADDPS  Y5, Y1, Y1
+	VSUBPS  Y3, Y2, Y2
+	VADDPS  Y4, Y2, Y2
+	VMOVUPS Y1, 96(SI)
+	VMOVUPS Y2, 224(SI)
+	ADDQ    BX, R9
+	MOVQ    dst+0(FP), R9
+	VMOVUPS (SI), Y1
+	VMOVUPS 32(SI), Y2
+	VMOVUPS 64(SI), Y3
+	VMOVUPS 96(SI), Y4
+	MOVQ    R9, R10
+	VADDPS  Y3, Y2, Y5
+	VADDPS  Y5, Y1, Y1
+	VSUBPS  Y3, Y2, Y2
+	VADDPS  Y4, Y2, Y2
+	VMOVUPS Y1, (R10)(R8*4)
+	ADDQ    CX, R10
+	VSUBPS  Y1, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y2, (R10)(R8*4)
+	ADDQ    CX, R10
+	VSUBPS  Y2, Y2, Y1
+	VORPS   Y1, Y0, Y0
+	ADDQ    AX, R9
+	VMOVUPS 128(SI), Y1
+	VMOVUPS 160(SI), Y2
+	VMOVUPS 192(SI), Y3
+	VMOVUPS 224(SI), Y4
+	MOVQ    R9, R10
+	VADDPS  Y3, Y2, Y5
+	VADDPS  Y5, Y1, Y1
+	VSUBPS  Y3, Y2, Y2
+	VADDPS  Y4, Y2, Y2
+	VMOVUPS Y1, (R10)(R8*4)
+	ADDQ    CX, R10
+	VSUBPS  Y1, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVUPS Y2, (R10)(R8*4)
+	ADDQ    CX, R10
+	VSUBPS  Y2, Y2, Y1
+	VORPS   Y1, Y0, Y0
+	ADDQ    AX, R9
+	ADDQ    $0x08, R8
+	SUBQ    $0x08, DI
+	JGE     vectors409
+
+rest410:
+	ADDQ         $0x08, DI
+	JZ           done411
+	VMOVQ        DI, X1
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     Y2, Y1, Y1
+	MOVQ         src+8(FP), DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y6
+	VADDPS       Y6, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y5, Y3, Y3
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y3, 128(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y6
+	VADDPS       Y6, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y5, Y3, Y3
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y3, 160(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y6
+	VADDPS       Y6, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y5, Y3, Y3
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y3, 192(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y6
+	VADDPS       Y6, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y5, Y3, Y3
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      Y3, 224(SI)
+	ADDQ         BX, DI
+	MOVQ         dst+0(FP), DI
+	VMOVUPS      (SI), Y2
+	VMOVUPS      32(SI), Y3
+	VMOVUPS      64(SI), Y4
+	VMOVUPS      96(SI), Y5
+	MOVQ         DI, R9
+	VADDPS       Y4, Y3, Y6
+	VADDPS       Y6, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y5, Y3, Y3
+	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y2, Y2, Y2
+	VORPS        Y2, Y0, Y0
+	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y3, Y3, Y2
+	VORPS        Y2, Y0, Y0
+	ADDQ         AX, DI
+	VMOVUPS      128(SI), Y2
+	VMOVUPS      160(SI), Y3
+	VMOVUPS      192(SI), Y4
+	VMOVUPS      224(SI), Y5
+	MOVQ         DI, R9
+	VADDPS       Y4, Y3, Y6
+	VADDPS       Y6, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y5, Y3, Y3
+	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y2, Y2, Y2
+	VORPS        Y2, Y0, Y0
+	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y3, Y3, Y1
+	VORPS        Y1, Y0, Y0
+	ADDQ         AX, DI
+
+done411:
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVSS     X0, ret+56(FP)
+	VZEROUPPER
+	RET
+
+// func spread4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// Requires: AVX, AVX2, FMA3
+TEXT ·spread4AVX2(SB), $1184-60
+	MOVQ   dstRow+16(FP), AX
+	SHLQ   $0x02, AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   srcRow+32(FP), DX
+	SHLQ   $0x02, DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	LEAQ   31(SP), SI
+	ANDQ   $-32, SI
+	VXORPS Y0, Y0, Y0
+	MOVQ   channels+48(FP), DI
+	XORQ   R8, R8
+	SUBQ   $0x08, DI
+	JLT    rest413
+
+vectors412:
+	MOVQ         src+8(FP), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, (SI)
+	VMOVUPS      Y9, 192(SI)
+	VMOVUPS      Y10, 384(SI)
+	VMOVUPS      Y2, 576(SI)
+	VMOVUPS      Y4, 768(SI)
+	VMOVUPS      Y6, 960(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, 32(SI)
+	VMOVUPS      Y9, 224(SI)
+	VMOVUPS      Y10, 416(SI)
+	VMOVUPS      Y2, 608(SI)
+	VMOVUPS      Y4, 800(SI)
+	VMOVUPS      Y6, 992(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, 64(SI)
+	VMOVUPS      Y9, 256(SI)
+	VMOVUPS      Y10, 448(SI)
+	VMOVUPS      Y2, 640(SI)
+	VMOVUPS      Y4, 832(SI)
+	VMOVUPS      Y6, 1024(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, 96(SI)
+	VMOVUPS      Y9, 288(SI)
+	VMOVUPS      Y10, 480(SI)
+	VMOVUPS      Y2, 672(SI)
+	VMOVUPS      Y4, 864(SI)
+	VMOVUPS      Y6, 1056(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, 128(SI)
+	VMOVUPS      Y9, 320(SI)
+	VMOVUPS      Y10, 512(SI)
+	VMOVUPS      Y2, 704(SI)
+	VMOVUPS      Y4, 896(SI)
+	VMOVUPS      Y6, 1088(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, 160(SI)
+	VMOVUPS      Y9, 352(SI)
+	VMOVUPS      Y10, 544(SI)
+	VMOVUPS      Y2, 736(SI)
+	VMOVUPS      Y4, 928(SI)
+	VMOVUPS      Y6, 1120(SI)
+	ADDQ         BX, R9
+	MOVQ         dst+0(FP), R9
+	VMOVUPS      (SI), Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      64(SI), Y3
+	VMOVUPS      96(SI), Y4
+	VMOVUPS      128(SI), Y5
+	VMOVUPS      160(SI), Y6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y9, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y10, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y2, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y6, (R10)(R8*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	VMOVUPS      192(SI), Y1
+	VMOVUPS      224(SI), Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      320(SI), Y5
+	VMOVUPS      352(SI), Y6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y9, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y10, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y2, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y6, (R10)(R8*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	VMOVUPS      384(SI), Y1
+	VMOVUPS      416(SI), Y2
+	VMOVUPS      448(SI), Y3
+	VMOVUPS      480(SI), Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      544(SI), Y6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y9, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y10, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y2, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y6, (R10)(R8*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	VMOVUPS      576(SI), Y1
+	VMOVUPS      608(SI), Y2
+	VMOVUPS      640(SI), Y3
+	VMOVUPS      672(SI), Y4
+	VMOVUPS      704(SI), Y5
+	VMOVUPS      736(SI), Y6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y9, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y10, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y2, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y6, (R10)(R8*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	VMOVUPS      768(SI), Y1
+	VMOVUPS      800(SI), Y2
+	VMOVUPS      832(SI), Y3
+	VMOVUPS      864(SI), Y4
+	VMOVUPS      896(SI), Y5
+	VMOVUPS      928(SI), Y6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y9, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y10, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y2, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y6, (R10)(R8*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	VMOVUPS      960(SI), Y1
+	VMOVUPS      992(SI), Y2
+	VMOVUPS      1024(SI), Y3
+	VMOVUPS      1056(SI), Y4
+	VMOVUPS      1088(SI), Y5
+	VMOVUPS      1120(SI), Y6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y9, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y10, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y2, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y6, (R10)(R8*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	ADDQ         $0x08, R8
+	SUBQ         $0x08, DI
+	JGE          vectors412
+
+rest413:
+	ADDQ         $0x08, DI
+	JZ           done414
+	VMOVQ        DI, X1
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     Y2, Y1, Y1
+	MOVQ         src+8(FP), DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y7
+	ADDQ         DX, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMOVUPS      Y9, (SI)
+	VMOVUPS      Y10, 192(SI)
+	VMOVUPS      Y11, 384(SI)
+	VMOVUPS      Y3, 576(SI)
+	VMOVUPS      Y5, 768(SI)
+	VMOVUPS      Y7, 960(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y7
+	ADDQ         DX, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMOVUPS      Y9, 32(SI)
+	VMOVUPS      Y10, 224(SI)
+	VMOVUPS      Y11, 416(SI)
+	VMOVUPS      Y3, 608(SI)
+	VMOVUPS      Y5, 800(SI)
+	VMOVUPS      Y7, 992(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y7
+	ADDQ         DX, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMOVUPS      Y9, 64(SI)
+	VMOVUPS      Y10, 256(SI)
+	VMOVUPS      Y11, 448(SI)
+	VMOVUPS      Y3, 640(SI)
+	VMOVUPS      Y5, 832(SI)
+	VMOVUPS      Y7, 1024(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y7
+	ADDQ         DX, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMOVUPS      Y9, 96(SI)
+	VMOVUPS      Y10, 288(SI)
+	VMOVUPS      Y11, 480(SI)
+	VMOVUPS      Y3, 672(SI)
+	VMOVUPS      Y5, 864(SI)
+	VMOVUPS      Y7, 1056(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y7
+	ADDQ         DX, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMOVUPS      Y9, 128(SI)
+	VMOVUPS      Y10, 320(SI)
+	VMOVUPS      Y11, 512(SI)
+	VMOVUPS      Y3, 704(SI)
+	VMOVUPS      Y5, 896(SI)
+	VMOVUPS      Y7, 1088(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y7
+	ADDQ         DX, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMOVUPS      Y9, 160(SI)
+	VMOVUPS      Y10, 352(SI)
+	VMOVUPS      Y11, 544(SI)
+	VMOVUPS      Y3, 736(SI)
+	VMOVUPS      Y5, 928(SI)
+	VMOVUPS      Y7, 1120(SI)
+	ADDQ         BX, DI
+	MOVQ         dst+0(FP), DI
+	VMOVUPS      (SI), Y2
+	VMOVUPS      32(SI), Y3
+	VMOVUPS      64(SI), Y4
+	VMOVUPS      96(SI), Y5
+	VMOVUPS      128(SI), Y6
+	VMOVUPS      160(SI), Y7
+	MOVQ         DI, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y10, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y11, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y7, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      192(SI), Y2
+	VMOVUPS      224(SI), Y3
+	VMOVUPS      256(SI), Y4
+	VMOVUPS      288(SI), Y5
+	VMOVUPS      320(SI), Y6
+	VMOVUPS      352(SI), Y7
+	MOVQ         DI, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y10, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y11, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y7, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      384(SI), Y2
+	VMOVUPS      416(SI), Y3
+	VMOVUPS      448(SI), Y4
+	VMOVUPS      480(SI), Y5
+	VMOVUPS      512(SI), Y6
+	VMOVUPS      544(SI), Y7
+	MOVQ         DI, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y10, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y11, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y7, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      576(SI), Y2
+	VMOVUPS      608(SI), Y3
+	VMOVUPS      640(SI), Y4
+	VMOVUPS      672(SI), Y5
+	VMOVUPS      704(SI), Y6
+	VMOVUPS      736(SI), Y7
+	MOVQ         DI, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y10, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y11, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y7, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      768(SI), Y2
+	VMOVUPS      800(SI), Y3
+	VMOVUPS      832(SI), Y4
+	VMOVUPS      864(SI), Y5
+	VMOVUPS      896(SI), Y6
+	VMOVUPS      928(SI), Y7
+	MOVQ         DI, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y10, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y11, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y7, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      960(SI), Y2
+	VMOVUPS      992(SI), Y3
+	VMOVUPS      1024(SI), Y4
+	VMOVUPS      1056(SI), Y5
+	VMOVUPS      1088(SI), Y6
+	VMOVUPS      1120(SI), Y7
+	MOVQ         DI, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y10, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y11, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMASKMOVPS   Y7, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+
+done414:
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVSS     X0, ret+56(FP)
+	VZEROUPPER
+	RET
+
+DATA lanes8_c0290000<>+0(SB)/8, $0xc0290000c0290000
+DATA lanes8_c0290000<>+8(SB)/8, $0xc0290000c0290000
+DATA lanes8_c0290000<>+16(SB)/8, $0xc0290000c0290000
+DATA lanes8_c0290000<>+24(SB)/8, $0xc0290000c0290000
+GLOBL lanes8_c0290000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3f610000<>+0(SB)/8, $0x3f6100003f610000
+DATA lanes8_3f610000<>+8(SB)/8, $0x3f6100003f610000
+DATA lanes8_3f610000<>+16(SB)/8, $0x3f6100003f610000
+DATA lanes8_3f610000<>+24(SB)/8, $0x3f6100003f610000
+GLOBL lanes8_3f610000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_c0100000<>+0(SB)/8, $0xc0100000c0100000
+DATA lanes8_c0100000<>+8(SB)/8, $0xc0100000c0100000
+DATA lanes8_c0100000<>+16(SB)/8, $0xc0100000c0100000
+DATA lanes8_c0100000<>+24(SB)/8, $0xc0100000c0100000
+GLOBL lanes8_c0100000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3f200000<>+0(SB)/8, $0x3f2000003f200000
+DATA lanes8_3f200000<>+8(SB)/8, $0x3f2000003f200000
+DATA lanes8_3f200000<>+16(SB)/8, $0x3f2000003f200000
+DATA lanes8_3f200000<>+24(SB)/8, $0x3f2000003f200000
+GLOBL lanes8_3f200000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_bf200000<>+0(SB)/8, $0xbf200000bf200000
+DATA lanes8_bf200000<>+8(SB)/8, $0xbf200000bf200000
+DATA lanes8_bf200000<>+16(SB)/8, $0xbf200000bf200000
+DATA lanes8_bf200000<>+24(SB)/8, $0xbf200000bf200000
+GLOBL lanes8_bf200000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_bec80000<>+0(SB)/8, $0xbec80000bec80000
+DATA lanes8_bec80000<>+8(SB)/8, $0xbec80000bec80000
+DATA lanes8_bec80000<>+16(SB)/8, $0xbec80000bec80000
+DATA lanes8_bec80000<>+24(SB)/8, $0xbec80000bec80000
+GLOBL lanes8_bec80000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3fc00000<>+0(SB)/8, $0x3fc000003fc00000
+DATA lanes8_3fc00000<>+8(SB)/8, $0x3fc000003fc00000
+DATA lanes8_3fc00000<>+16(SB)/8, $0x3fc000003fc00000
+DATA lanes8_3fc00000<>+24(SB)/8, $0x3fc000003fc00000
+GLOBL lanes8_3fc00000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_bfc00000<>+0(SB)/8, $0xbfc00000bfc00000
+DATA lanes8_bfc00000<>+8(SB)/8, $0xbfc00000bfc00000
+DATA lanes8_bfc00000<>+16(SB)/8, $0xbfc00000bfc00000
+DATA lanes8_bfc00000<>+24(SB)/8, $0xbfc00000bfc00000
+GLOBL lanes8_bfc00000<>(SB), RODATA|NOPTR, $32
+
+// func gather4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// Requires: AVX, AVX2, FMA3
+TEXT ·gather4AVX2(SB), $1184-60
+	MOVQ   dstRow+16(FP), AX
+	SHLQ   $0x02, AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   srcRow+32(FP), DX
+	SHLQ   $0x02, DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	LEAQ   31(SP), SI
+	ANDQ   $-32, SI
+	VXORPS Y0, Y0, Y0
+	MOVQ   channels+48(FP), DI
+	XORQ   R8, R8
+	SUBQ   $0x08, DI
+	JLT    rest416
+
+vectors415:
+	MOVQ         src+8(FP), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y6
+	ADDQ         DX, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y8, 192(SI)
+	VMOVUPS      Y5, 384(SI)
+	VMOVUPS      Y4, 576(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y6
+	ADDQ         DX, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y8, 224(SI)
+	VMOVUPS      Y5, 416(SI)
+	VMOVUPS      Y4, 608(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y6
+	ADDQ         DX, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, 64(SI)
+	VMOVUPS      Y8, 256(SI)
+	VMOVUPS      Y5, 448(SI)
+	VMOVUPS      Y4, 640(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y6
+	ADDQ         DX, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, 96(SI)
+	VMOVUPS      Y8, 288(SI)
+	VMOVUPS      Y5, 480(SI)
+	VMOVUPS      Y4, 672(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y6
+	ADDQ         DX, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, 128(SI)
+	VMOVUPS      Y8, 320(SI)
+	VMOVUPS      Y5, 512(SI)
+	VMOVUPS      Y4, 704(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Y6
+	ADDQ         DX, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, 160(SI)
+	VMOVUPS      Y8, 352(SI)
+	VMOVUPS      Y5, 544(SI)
+	VMOVUPS      Y4, 736(SI)
+	ADDQ         BX, R9
+	MOVQ         dst+0(FP), R9
+	VMOVUPS      (SI), Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      64(SI), Y3
+	VMOVUPS      96(SI), Y4
+	VMOVUPS      128(SI), Y5
+	VMOVUPS      160(SI), Y6
+	MOVQ         R9, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y1, Y1, Y1
+	VORPS        Y1, Y0, Y0
+	VMOVUPS      Y8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y8, Y8, Y1
+	VORPS        Y1, Y0, Y0
+	VMOVUPS      Y5, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y5, Y5, Y1
+	VORPS        Y1, Y0, Y0
+	VMOVUPS      Y4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y4, Y4, Y1
+	VORPS        Y1, Y0, Y0
+	ADDQ         AX, R9
+	VMOVUPS      192(SI), Y1
+	VMOVUPS      224(SI), Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      320(SI), Y5
+	VMOVUPS      352(SI), Y6
+	MOVQ         R9, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y1, Y1, Y1
+	VORPS        Y1, Y0, Y0
+	VMOVUPS      Y8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y8, Y8, Y1
+	VORPS        Y1, Y0, Y0
+	VMOVUPS      Y5, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y5, Y5, Y1
+	VORPS        Y1, Y0, Y0
+	VMOVUPS      Y4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y4, Y4, Y1
+	VORPS        Y1, Y0, Y0
+	ADDQ         AX, R9
+	VMOVUPS      384(SI), Y1
+	VMOVUPS      416(SI), Y2
+	VMOVUPS      448(SI), Y3
+	VMOVUPS      480(SI), Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      544(SI), Y6
+	MOVQ         R9, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y1, Y1, Y1
+	VORPS        Y1, Y0, Y0
+	VMOVUPS      Y8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y8, Y8, Y1
+	VORPS        Y1, Y0, Y0
+	VMOVUPS      Y5, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y5, Y5, Y1
+	VORPS        Y1, Y0, Y0
+	VMOVUPS      Y4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y4, Y4, Y1
+	VORPS        Y1, Y0, Y0
+	ADDQ         AX, R9
+	VMOVUPS      576(SI), Y1
+	VMOVUPS      608(SI), Y2
+	VMOVUPS      640(SI), Y3
+	VMOVUPS      672(SI), Y4
+	VMOVUPS      704(SI), Y5
+	VMOVUPS      736(SI), Y6
+	MOVQ         R9, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y1, Y1, Y1
+	VORPS        Y1, Y0, Y0
+	VMOVUPS      Y8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y8, Y8, Y1
+	VORPS        Y1, Y0, Y0
+	VMOVUPS      Y5, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y5, Y5, Y1
+	VORPS        Y1, Y0, Y0
+	VMOVUPS      Y4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Y4, Y4, Y1
+	VORPS        Y1, Y0, Y0
+	ADDQ         AX, R9
+	ADDQ         $0x08, R8
+	SUBQ         $0x08, DI
+	JGE          vectors415
+
+rest416:
+	ADDQ         $0x08, DI
+	JZ           done417
+	VMOVQ        DI, X1
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     Y2, Y1, Y1
+	MOVQ         src+8(FP), DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y7
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y9, 192(SI)
+	VMOVUPS      Y6, 384(SI)
+	VMOVUPS      Y5, 576(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y7
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y9, 224(SI)
+	VMOVUPS      Y6, 416(SI)
+	VMOVUPS      Y5, 608(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y7
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y9, 256(SI)
+	VMOVUPS      Y6, 448(SI)
+	VMOVUPS      Y5, 640(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y7
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      Y9, 288(SI)
+	VMOVUPS      Y6, 480(SI)
+	VMOVUPS      Y5, 672(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y7
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMOVUPS      Y2, 128(SI)
+	VMOVUPS      Y9, 320(SI)
+	VMOVUPS      Y6, 512(SI)
+	VMOVUPS      Y5, 704(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(R8*4), Y1, Y7
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      Y9, 352(SI)
+	VMOVUPS      Y6, 544(SI)
+	VMOVUPS      Y5, 736(SI)
+	ADDQ         BX, DI
+	MOVQ         dst+0(FP), DI
+	VMOVUPS      (SI), Y2
+	VMOVUPS      32(SI), Y3
+	VMOVUPS      64(SI), Y4
+	VMOVUPS      96(SI), Y5
+	VMOVUPS      128(SI), Y6
+	VMOVUPS      160(SI), Y7
+	MOVQ         DI, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y2, Y2, Y2
+	VORPS        Y2, Y0, Y0
+	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y9, Y9, Y2
+	VORPS        Y2, Y0, Y0
+	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y6, Y6, Y2
+	VORPS        Y2, Y0, Y0
+	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y5, Y5, Y2
+	VORPS        Y2, Y0, Y0
+	ADDQ         AX, DI
+	VMOVUPS      192(SI), Y2
+	VMOVUPS      224(SI), Y3
+	VMOVUPS      256(SI), Y4
+	VMOVUPS      288(SI), Y5
+	VMOVUPS      320(SI), Y6
+	VMOVUPS      352(SI), Y7
+	MOVQ         DI, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y2, Y2, Y2
+	VORPS        Y2, Y0, Y0
+	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y9, Y9, Y2
+	VORPS        Y2, Y0, Y0
+	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y6, Y6, Y2
+	VORPS        Y2, Y0, Y0
+	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y5, Y5, Y2
+	VORPS        Y2, Y0, Y0
+	ADDQ         AX, DI
+	VMOVUPS      384(SI), Y2
+	VMOVUPS      416(SI), Y3
+	VMOVUPS      448(SI), Y4
+	VMOVUPS      480(SI), Y5
+	VMOVUPS      512(SI), Y6
+	VMOVUPS      544(SI), Y7
+	MOVQ         DI, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y2, Y2, Y2
+	VORPS        Y2, Y0, Y0
+	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y9, Y9, Y2
+	VORPS        Y2, Y0, Y0
+	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y6, Y6, Y2
+	VORPS        Y2, Y0, Y0
+	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y5, Y5, Y2
+	VORPS        Y2, Y0, Y0
+	ADDQ         AX, DI
+	VMOVUPS      576(SI), Y2
+	VMOVUPS      608(SI), Y3
+	VMOVUPS      640(SI), Y4
+	VMOVUPS      672(SI), Y5
+	VMOVUPS      704(SI), Y6
+	VMOVUPS      736(SI), Y7
+	MOVQ         DI, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y2, Y2, Y2
+	VORPS        Y2, Y0, Y0
+	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y9, Y9, Y2
+	VORPS        Y2, Y0, Y0
+	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y6, Y6, Y2
+	VORPS        Y2, Y0, Y0
+	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Y5, Y5, Y1
+	VORPS        Y1, Y0, Y0
+	ADDQ         AX, DI
+
+done417:
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVSS     X0, ret+56(FP)
+	VZEROUPPER
+	RET
+
+DATA lanes8_40100000<>+0(SB)/8, $0x4010000040100000
+DATA lanes8_40100000<>+8(SB)/8, $0x4010000040100000
+DATA lanes8_40100000<>+16(SB)/8, $0x4010000040100000
+DATA lanes8_40100000<>+24(SB)/8, $0x4010000040100000
+GLOBL lanes8_40100000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3ec80000<>+0(SB)/8, $0x3ec800003ec80000
+DATA lanes8_3ec80000<>+8(SB)/8, $0x3ec800003ec80000
+DATA lanes8_3ec80000<>+16(SB)/8, $0x3ec800003ec80000
+DATA lanes8_3ec80000<>+24(SB)/8, $0x3ec800003ec80000
+GLOBL lanes8_3ec80000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_40580000<>+0(SB)/8, $0x4058000040580000
+DATA lanes8_40580000<>+8(SB)/8, $0x4058000040580000
+DATA lanes8_40580000<>+16(SB)/8, $0x4058000040580000
+DATA lanes8_40580000<>+24(SB)/8, $0x4058000040580000
+GLOBL lanes8_40580000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3e7a0000<>+0(SB)/8, $0x3e7a00003e7a0000
+DATA lanes8_3e7a0000<>+8(SB)/8, $0x3e7a00003e7a0000
+DATA lanes8_3e7a0000<>+16(SB)/8, $0x3e7a00003e7a0000
+DATA lanes8_3e7a0000<>+24(SB)/8, $0x3e7a00003e7a0000
+GLOBL lanes8_3e7a0000<>(SB), RODATA|NOPTR, $32

@@ -295,3 +295,27 @@ func tileBF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, c
 
 //go:noescape
 func tileBF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+
+//go:noescape
+func windowWeightedAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+
+//go:noescape
+func windowSumAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+
+//go:noescape
+func windowMaxAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+
+//go:noescape
+func finishAVX512(dst *float32, x *float32, residual *float32, dstStride int, xStride int, residualStride int, pixels int, scale []float32, shift []float32, floor float32)
+
+//go:noescape
+func spread2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+
+//go:noescape
+func gather2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+
+//go:noescape
+func spread4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+
+//go:noescape
+func gather4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32

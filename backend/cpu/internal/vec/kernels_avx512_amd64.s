@@ -5697,51 +5697,44 @@ TEXT ·copyRowsAVX512(SB), $0-48
 	SHLQ $0x02, DX
 	MOVQ srcStride+24(FP), BX
 	SHLQ $0x02, BX
-	MOVQ columns+40(FP), SI
-	MOVQ rows+32(FP), DI
+	MOVQ rows+32(FP), SI
+	MOVQ columns+40(FP), DI
+	SUBQ $0x10, DI
+	JLT  short
 
 row226:
 	XORQ R8, R8
-	MOVQ SI, R9
-	SUBQ $0x20, R9
-	JLT  rest228
 
-vectors227:
-	VMOVUPS (CX)(R8*4), Z0
-	VMOVUPS 64(CX)(R8*4), Z1
-	VMOVUPS Z0, (AX)(R8*4)
-	VMOVUPS Z1, 64(AX)(R8*4)
-	ADDQ    $0x20, R8
-	SUBQ    $0x20, R9
-	JGE     vectors227
-
-rest228:
-	ADDQ $0x20, R9
-	SUBQ $0x10, R9
-	JLT  rest230
-
-vectors229:
+vector:
 	VMOVUPS (CX)(R8*4), Z0
 	VMOVUPS Z0, (AX)(R8*4)
 	ADDQ    $0x10, R8
-	SUBQ    $0x10, R9
-	JGE     vectors229
+	CMPQ    R8, DI
+	JLT     vector
+	VMOVUPS (CX)(DI*4), Z0
+	VMOVUPS Z0, (AX)(DI*4)
+	ADDQ    DX, AX
+	ADDQ    BX, CX
+	DECQ    SI
+	JNZ     row226
+	VZEROUPPER
+	RET
 
-rest230:
-	ADDQ         $0x10, R9
-	JZ           done231
-	VMOVQ        R9, X0
+short:
+	XORQ         R8, R8
+	MOVQ         columns+40(FP), DI
+	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
 	VPCMPGTD     Z1, Z0, K1
-	VMOVUPS.Z    (CX)(R8*4), K1, Z0
-	VMOVUPS      Z0, K1, (AX)(R8*4)
 
-done231:
-	ADDQ DX, AX
-	ADDQ BX, CX
-	DECQ DI
-	JNZ  row226
+row227:
+	VMOVUPS.Z (CX)(R8*4), K1, Z0
+	VMOVUPS   Z0, K1, (AX)(R8*4)
+	ADDQ      DX, AX
+	ADDQ      BX, CX
+	DECQ      SI
+	JNZ       row227
 	VZEROUPPER
 	RET
 
@@ -5759,7 +5752,7 @@ TEXT ·transposeAVX512(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square232:
+square228:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -5811,7 +5804,7 @@ square232:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square232
+	JNZ         square228
 	VZEROUPPER
 	RET
 
@@ -5842,7 +5835,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run233:
+run229:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -5857,9 +5850,9 @@ run233:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest235
+	JLT   rest231
 
-steps234:
+steps230:
 	VMOVUPS      (CX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -5899,14 +5892,14 @@ steps234:
 	ADDQ         $+16, AX
 	ADDQ         $+512, CX
 	SUBQ         $0x04, R9
-	JGE          steps234
+	JGE          steps230
 
-rest235:
+rest231:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest237
+	JLT  rest233
 
-steps236:
+steps232:
 	VMOVUPS      (CX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -5915,13 +5908,13 @@ steps236:
 	ADDQ         $+4, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x01, R9
-	JGE          steps236
+	JGE          steps232
 
-rest237:
+rest233:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run233
+	JNZ     run229
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -5966,7 +5959,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run238:
+run234:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -5981,9 +5974,9 @@ run238:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest240
+	JLT   rest236
 
-steps239:
+steps235:
 	VMOVUPS      (CX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -6047,14 +6040,14 @@ steps239:
 	ADDQ         $+16, AX
 	ADDQ         $+512, CX
 	SUBQ         $0x04, R9
-	JGE          steps239
+	JGE          steps235
 
-rest240:
+rest236:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest242
+	JLT  rest238
 
-steps241:
+steps237:
 	VMOVUPS      (CX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -6067,13 +6060,13 @@ steps241:
 	ADDQ         $+4, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x01, R9
-	JGE          steps241
+	JGE          steps237
 
-rest242:
+rest238:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run238
+	JNZ     run234
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -6122,7 +6115,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run243:
+run239:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -6137,9 +6130,9 @@ run243:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest245
+	JLT   rest241
 
-steps244:
+steps240:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -6191,14 +6184,14 @@ steps244:
 	ADDQ         $+16, CX
 	ADDQ         $+512, DX
 	SUBQ         $0x04, R10
-	JGE          steps244
+	JGE          steps240
 
-rest245:
+rest241:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest247
+	JLT  rest243
 
-steps246:
+steps242:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -6210,13 +6203,13 @@ steps246:
 	ADDQ         $+4, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x01, R10
-	JGE          steps246
+	JGE          steps242
 
-rest247:
+rest243:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run243
+	JNZ     run239
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -6273,7 +6266,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run248:
+run244:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -6288,9 +6281,9 @@ run248:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest250
+	JLT   rest246
 
-steps249:
+steps245:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -6374,14 +6367,14 @@ steps249:
 	ADDQ         $+16, CX
 	ADDQ         $+512, DX
 	SUBQ         $0x04, R10
-	JGE          steps249
+	JGE          steps245
 
-rest250:
+rest246:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest252
+	JLT  rest248
 
-steps251:
+steps247:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -6399,13 +6392,13 @@ steps251:
 	ADDQ         $+4, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x01, R10
-	JGE          steps251
+	JGE          steps247
 
-rest252:
+rest248:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run248
+	JNZ     run244
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -6464,7 +6457,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run253:
+run249:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -6479,9 +6472,9 @@ run253:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest255
+	JLT   rest251
 
-steps254:
+steps250:
 	VMOVUPS      (DX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -6545,14 +6538,14 @@ steps254:
 	ADDQ         $+16, CX
 	ADDQ         $+512, DX
 	SUBQ         $0x04, R10
-	JGE          steps254
+	JGE          steps250
 
-rest255:
+rest251:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest257
+	JLT  rest253
 
-steps256:
+steps252:
 	VMOVUPS      (DX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -6567,13 +6560,13 @@ steps256:
 	ADDQ         $+4, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x01, R10
-	JGE          steps256
+	JGE          steps252
 
-rest257:
+rest253:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run253
+	JNZ     run249
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -6642,7 +6635,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run258:
+run254:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -6657,9 +6650,9 @@ run258:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest260
+	JLT   rest256
 
-steps259:
+steps255:
 	VMOVUPS      (DX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -6763,14 +6756,14 @@ steps259:
 	ADDQ         $+16, CX
 	ADDQ         $+512, DX
 	SUBQ         $0x04, R10
-	JGE          steps259
+	JGE          steps255
 
-rest260:
+rest256:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest262
+	JLT  rest258
 
-steps261:
+steps257:
 	VMOVUPS      (DX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -6793,13 +6786,13 @@ steps261:
 	ADDQ         $+4, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x01, R10
-	JGE          steps261
+	JGE          steps257
 
-rest262:
+rest258:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run258
+	JNZ     run254
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -6869,7 +6862,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run263:
+run259:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -6884,9 +6877,9 @@ run263:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest265
+	JLT   rest261
 
-steps264:
+steps260:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -6962,14 +6955,14 @@ steps264:
 	ADDQ         $+16, DX
 	ADDQ         $+512, BX
 	SUBQ         $0x04, R11
-	JGE          steps264
+	JGE          steps260
 
-rest265:
+rest261:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest267
+	JLT  rest263
 
-steps266:
+steps262:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -6987,13 +6980,13 @@ steps266:
 	ADDQ         $+4, DX
 	ADDQ         $+128, BX
 	SUBQ         $0x01, R11
-	JGE          steps266
+	JGE          steps262
 
-rest267:
+rest263:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run263
+	JNZ     run259
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -7064,7 +7057,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run268:
+run264:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -7080,9 +7073,9 @@ run268:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest270
+	JLT   rest266
 
-steps269:
+steps265:
 	VMOVUPS      (SI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -7171,14 +7164,14 @@ steps269:
 	ADDQ         $+16, BX
 	ADDQ         $+512, SI
 	SUBQ         $0x04, R12
-	JGE          steps269
+	JGE          steps265
 
-rest270:
+rest266:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest272
+	JLT  rest268
 
-steps271:
+steps267:
 	VMOVUPS      (SI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -7200,13 +7193,13 @@ steps271:
 	ADDQ         $+4, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x01, R12
-	JGE          steps271
+	JGE          steps267
 
-rest272:
+rest268:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run268
+	JNZ     run264
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -7285,7 +7278,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run273:
+run269:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -7301,9 +7294,9 @@ run273:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest275
+	JLT   rest271
 
-steps274:
+steps270:
 	VMOVUPS      (SI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -7404,14 +7397,14 @@ steps274:
 	ADDQ         $+16, BX
 	ADDQ         $+512, SI
 	SUBQ         $0x04, R12
-	JGE          steps274
+	JGE          steps270
 
-rest275:
+rest271:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest277
+	JLT  rest273
 
-steps276:
+steps272:
 	VMOVUPS      (SI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -7436,13 +7429,13 @@ steps276:
 	ADDQ         $+4, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x01, R12
-	JGE          steps276
+	JGE          steps272
 
-rest277:
+rest273:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run273
+	JNZ     run269
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -7529,7 +7522,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run278:
+run274:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -7545,9 +7538,9 @@ run278:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest280
+	JLT   rest276
 
-steps279:
+steps275:
 	VMOVUPS      (SI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -7660,14 +7653,14 @@ steps279:
 	ADDQ         $+16, BX
 	ADDQ         $+512, SI
 	SUBQ         $0x04, R12
-	JGE          steps279
+	JGE          steps275
 
-rest280:
+rest276:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest282
+	JLT  rest278
 
-steps281:
+steps277:
 	VMOVUPS      (SI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -7695,13 +7688,13 @@ steps281:
 	ADDQ         $+4, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x01, R12
-	JGE          steps281
+	JGE          steps277
 
-rest282:
+rest278:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run278
+	JNZ     run274
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -7796,7 +7789,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run283:
+run279:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -7812,9 +7805,9 @@ run283:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest285
+	JLT   rest281
 
-steps284:
+steps280:
 	VMOVUPS      (SI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -7939,14 +7932,14 @@ steps284:
 	ADDQ         $+16, BX
 	ADDQ         $+512, SI
 	SUBQ         $0x04, R12
-	JGE          steps284
+	JGE          steps280
 
-rest285:
+rest281:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest287
+	JLT  rest283
 
-steps286:
+steps282:
 	VMOVUPS      (SI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -7977,13 +7970,13 @@ steps286:
 	ADDQ         $+4, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x01, R12
-	JGE          steps286
+	JGE          steps282
 
-rest287:
+rest283:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run283
+	JNZ     run279
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -8086,7 +8079,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run288:
+run284:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -8103,9 +8096,9 @@ run288:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest290
+	JLT   rest286
 
-steps289:
+steps285:
 	VMOVUPS      (DI), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -8243,14 +8236,14 @@ steps289:
 	ADDQ         $+16, SI
 	ADDQ         $+512, DI
 	SUBQ         $0x04, R13
-	JGE          steps289
+	JGE          steps285
 
-rest290:
+rest286:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest292
+	JLT  rest288
 
-steps291:
+steps287:
 	VMOVUPS      (DI), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -8285,13 +8278,13 @@ steps291:
 	ADDQ         $+4, SI
 	ADDQ         $+128, DI
 	SUBQ         $0x01, R13
-	JGE          steps291
+	JGE          steps287
 
-rest292:
+rest288:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run288
+	JNZ     run284
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -8402,7 +8395,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run293:
+run289:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -8419,9 +8412,9 @@ run293:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest295
+	JLT   rest291
 
-steps294:
+steps290:
 	VMOVUPS      (DI), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -8571,14 +8564,14 @@ steps294:
 	ADDQ         $+16, SI
 	ADDQ         $+512, DI
 	SUBQ         $0x04, R13
-	JGE          steps294
+	JGE          steps290
 
-rest295:
+rest291:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest297
+	JLT  rest293
 
-steps296:
+steps292:
 	VMOVUPS      (DI), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -8616,13 +8609,13 @@ steps296:
 	ADDQ         $+4, SI
 	ADDQ         $+128, DI
 	SUBQ         $0x01, R13
-	JGE          steps296
+	JGE          steps292
 
-rest297:
+rest293:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run293
+	JNZ     run289
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -8741,7 +8734,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run298:
+run294:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -8758,9 +8751,9 @@ run298:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest300
+	JLT   rest296
 
-steps299:
+steps295:
 	VMOVUPS      (DI), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -8922,14 +8915,14 @@ steps299:
 	ADDQ         $+16, SI
 	ADDQ         $+512, DI
 	SUBQ         $0x04, R13
-	JGE          steps299
+	JGE          steps295
 
-rest300:
+rest296:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest302
+	JLT  rest298
 
-steps301:
+steps297:
 	VMOVUPS      (DI), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -8970,13 +8963,13 @@ steps301:
 	ADDQ         $+4, SI
 	ADDQ         $+128, DI
 	SUBQ         $0x01, R13
-	JGE          steps301
+	JGE          steps297
 
-rest302:
+rest298:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run298
+	JNZ     run294
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -9103,7 +9096,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run303:
+run299:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -9120,9 +9113,9 @@ run303:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest305
+	JLT   rest301
 
-steps304:
+steps300:
 	VMOVUPS      (DI), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -9296,14 +9289,14 @@ steps304:
 	ADDQ         $+16, SI
 	ADDQ         $+512, DI
 	SUBQ         $0x04, R13
-	JGE          steps304
+	JGE          steps300
 
-rest305:
+rest301:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest307
+	JLT  rest303
 
-steps306:
+steps302:
 	VMOVUPS      (DI), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -9347,13 +9340,13 @@ steps306:
 	ADDQ         $+4, SI
 	ADDQ         $+128, DI
 	SUBQ         $0x01, R13
-	JGE          steps306
+	JGE          steps302
 
-rest307:
+rest303:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run303
+	JNZ     run299
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -9427,7 +9420,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run308:
+run304:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -9442,9 +9435,9 @@ run308:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest310
+	JLT   rest306
 
-steps309:
+steps305:
 	VCVTPH2PS    (CX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -9476,14 +9469,14 @@ steps309:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps309
+	JGE          steps305
 
-rest310:
+rest306:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest312
+	JLT  rest308
 
-steps311:
+steps307:
 	VCVTPH2PS    (CX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -9492,13 +9485,13 @@ steps311:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps311
+	JGE          steps307
 
-rest312:
+rest308:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run308
+	JNZ     run304
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -9543,7 +9536,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run313:
+run309:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -9558,9 +9551,9 @@ run313:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest315
+	JLT   rest311
 
-steps314:
+steps310:
 	VCVTPH2PS    (CX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -9612,14 +9605,14 @@ steps314:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps314
+	JGE          steps310
 
-rest315:
+rest311:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest317
+	JLT  rest313
 
-steps316:
+steps312:
 	VCVTPH2PS    (CX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -9632,13 +9625,13 @@ steps316:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps316
+	JGE          steps312
 
-rest317:
+rest313:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run313
+	JNZ     run309
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -9687,7 +9680,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run318:
+run314:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -9702,9 +9695,9 @@ run318:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest320
+	JLT   rest316
 
-steps319:
+steps315:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -9748,14 +9741,14 @@ steps319:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps319
+	JGE          steps315
 
-rest320:
+rest316:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest322
+	JLT  rest318
 
-steps321:
+steps317:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -9767,13 +9760,13 @@ steps321:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps321
+	JGE          steps317
 
-rest322:
+rest318:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run318
+	JNZ     run314
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -9830,7 +9823,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run323:
+run319:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -9845,9 +9838,9 @@ run323:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest325
+	JLT   rest321
 
-steps324:
+steps320:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -9919,14 +9912,14 @@ steps324:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps324
+	JGE          steps320
 
-rest325:
+rest321:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest327
+	JLT  rest323
 
-steps326:
+steps322:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -9944,13 +9937,13 @@ steps326:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps326
+	JGE          steps322
 
-rest327:
+rest323:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run323
+	JNZ     run319
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -10009,7 +10002,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run328:
+run324:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -10024,9 +10017,9 @@ run328:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest330
+	JLT   rest326
 
-steps329:
+steps325:
 	VCVTPH2PS    (DX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -10082,14 +10075,14 @@ steps329:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps329
+	JGE          steps325
 
-rest330:
+rest326:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest332
+	JLT  rest328
 
-steps331:
+steps327:
 	VCVTPH2PS    (DX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -10104,13 +10097,13 @@ steps331:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps331
+	JGE          steps327
 
-rest332:
+rest328:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run328
+	JNZ     run324
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -10179,7 +10172,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run333:
+run329:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -10194,9 +10187,9 @@ run333:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest335
+	JLT   rest331
 
-steps334:
+steps330:
 	VCVTPH2PS    (DX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -10288,14 +10281,14 @@ steps334:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps334
+	JGE          steps330
 
-rest335:
+rest331:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest337
+	JLT  rest333
 
-steps336:
+steps332:
 	VCVTPH2PS    (DX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -10318,13 +10311,13 @@ steps336:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps336
+	JGE          steps332
 
-rest337:
+rest333:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run333
+	JNZ     run329
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -10394,7 +10387,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run338:
+run334:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -10409,9 +10402,9 @@ run338:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest340
+	JLT   rest336
 
-steps339:
+steps335:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -10479,14 +10472,14 @@ steps339:
 	ADDQ         $+16, DX
 	ADDQ         $+256, BX
 	SUBQ         $0x04, R11
-	JGE          steps339
+	JGE          steps335
 
-rest340:
+rest336:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest342
+	JLT  rest338
 
-steps341:
+steps337:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -10504,13 +10497,13 @@ steps341:
 	ADDQ         $+4, DX
 	ADDQ         $+64, BX
 	SUBQ         $0x01, R11
-	JGE          steps341
+	JGE          steps337
 
-rest342:
+rest338:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run338
+	JNZ     run334
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -10581,7 +10574,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run343:
+run339:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -10597,9 +10590,9 @@ run343:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest345
+	JLT   rest341
 
-steps344:
+steps340:
 	VCVTPH2PS    (SI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -10680,14 +10673,14 @@ steps344:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps344
+	JGE          steps340
 
-rest345:
+rest341:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest347
+	JLT  rest343
 
-steps346:
+steps342:
 	VCVTPH2PS    (SI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -10709,13 +10702,13 @@ steps346:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps346
+	JGE          steps342
 
-rest347:
+rest343:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run343
+	JNZ     run339
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -10794,7 +10787,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run348:
+run344:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -10810,9 +10803,9 @@ run348:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest350
+	JLT   rest346
 
-steps349:
+steps345:
 	VCVTPH2PS    (SI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -10905,14 +10898,14 @@ steps349:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps349
+	JGE          steps345
 
-rest350:
+rest346:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest352
+	JLT  rest348
 
-steps351:
+steps347:
 	VCVTPH2PS    (SI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -10937,13 +10930,13 @@ steps351:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps351
+	JGE          steps347
 
-rest352:
+rest348:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run348
+	JNZ     run344
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11030,7 +11023,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run353:
+run349:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -11046,9 +11039,9 @@ run353:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest355
+	JLT   rest351
 
-steps354:
+steps350:
 	VCVTPH2PS    (SI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -11153,14 +11146,14 @@ steps354:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps354
+	JGE          steps350
 
-rest355:
+rest351:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest357
+	JLT  rest353
 
-steps356:
+steps352:
 	VCVTPH2PS    (SI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -11188,13 +11181,13 @@ steps356:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps356
+	JGE          steps352
 
-rest357:
+rest353:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run353
+	JNZ     run349
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11289,7 +11282,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run358:
+run354:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -11305,9 +11298,9 @@ run358:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest360
+	JLT   rest356
 
-steps359:
+steps355:
 	VCVTPH2PS    (SI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -11424,14 +11417,14 @@ steps359:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps359
+	JGE          steps355
 
-rest360:
+rest356:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest362
+	JLT  rest358
 
-steps361:
+steps357:
 	VCVTPH2PS    (SI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -11462,13 +11455,13 @@ steps361:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps361
+	JGE          steps357
 
-rest362:
+rest358:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run358
+	JNZ     run354
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11571,7 +11564,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run363:
+run359:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -11588,9 +11581,9 @@ run363:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest365
+	JLT   rest361
 
-steps364:
+steps360:
 	VCVTPH2PS    (DI), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -11720,14 +11713,14 @@ steps364:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps364
+	JGE          steps360
 
-rest365:
+rest361:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest367
+	JLT  rest363
 
-steps366:
+steps362:
 	VCVTPH2PS    (DI), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -11762,13 +11755,13 @@ steps366:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps366
+	JGE          steps362
 
-rest367:
+rest363:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run363
+	JNZ     run359
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11879,7 +11872,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run368:
+run364:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -11896,9 +11889,9 @@ run368:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest370
+	JLT   rest366
 
-steps369:
+steps365:
 	VCVTPH2PS    (DI), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -12040,14 +12033,14 @@ steps369:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps369
+	JGE          steps365
 
-rest370:
+rest366:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest372
+	JLT  rest368
 
-steps371:
+steps367:
 	VCVTPH2PS    (DI), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -12085,13 +12078,13 @@ steps371:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps371
+	JGE          steps367
 
-rest372:
+rest368:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run368
+	JNZ     run364
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -12210,7 +12203,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run373:
+run369:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -12227,9 +12220,9 @@ run373:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest375
+	JLT   rest371
 
-steps374:
+steps370:
 	VCVTPH2PS    (DI), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -12383,14 +12376,14 @@ steps374:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps374
+	JGE          steps370
 
-rest375:
+rest371:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest377
+	JLT  rest373
 
-steps376:
+steps372:
 	VCVTPH2PS    (DI), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -12431,13 +12424,13 @@ steps376:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps376
+	JGE          steps372
 
-rest377:
+rest373:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run373
+	JNZ     run369
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -12564,7 +12557,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run378:
+run374:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -12581,9 +12574,9 @@ run378:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest380
+	JLT   rest376
 
-steps379:
+steps375:
 	VCVTPH2PS    (DI), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -12749,14 +12742,14 @@ steps379:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps379
+	JGE          steps375
 
-rest380:
+rest376:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest382
+	JLT  rest378
 
-steps381:
+steps377:
 	VCVTPH2PS    (DI), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -12800,13 +12793,13 @@ steps381:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps381
+	JGE          steps377
 
-rest382:
+rest378:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run378
+	JNZ     run374
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -12880,7 +12873,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run383:
+run379:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -12895,9 +12888,9 @@ run383:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest385
+	JLT   rest381
 
-steps384:
+steps380:
 	VPMOVZXWD    (CX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -12937,14 +12930,14 @@ steps384:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps384
+	JGE          steps380
 
-rest385:
+rest381:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest387
+	JLT  rest383
 
-steps386:
+steps382:
 	VPMOVZXWD    (CX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -12955,13 +12948,13 @@ steps386:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps386
+	JGE          steps382
 
-rest387:
+rest383:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run383
+	JNZ     run379
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -13006,7 +12999,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run388:
+run384:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -13021,9 +13014,9 @@ run388:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest390
+	JLT   rest386
 
-steps389:
+steps385:
 	VPMOVZXWD    (CX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -13091,14 +13084,14 @@ steps389:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps389
+	JGE          steps385
 
-rest390:
+rest386:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest392
+	JLT  rest388
 
-steps391:
+steps387:
 	VPMOVZXWD    (CX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -13115,13 +13108,13 @@ steps391:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps391
+	JGE          steps387
 
-rest392:
+rest388:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run388
+	JNZ     run384
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -13170,7 +13163,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run393:
+run389:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -13185,9 +13178,9 @@ run393:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest395
+	JLT   rest391
 
-steps394:
+steps390:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -13239,14 +13232,14 @@ steps394:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps394
+	JGE          steps390
 
-rest395:
+rest391:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest397
+	JLT  rest393
 
-steps396:
+steps392:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -13260,13 +13253,13 @@ steps396:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps396
+	JGE          steps392
 
-rest397:
+rest393:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run393
+	JNZ     run389
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -13323,7 +13316,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run398:
+run394:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -13338,9 +13331,9 @@ run398:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest400
+	JLT   rest396
 
-steps399:
+steps395:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -13428,14 +13421,14 @@ steps399:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps399
+	JGE          steps395
 
-rest400:
+rest396:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest402
+	JLT  rest398
 
-steps401:
+steps397:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -13457,13 +13450,13 @@ steps401:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps401
+	JGE          steps397
 
-rest402:
+rest398:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run398
+	JNZ     run394
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -13522,7 +13515,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run403:
+run399:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -13537,9 +13530,9 @@ run403:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest405
+	JLT   rest401
 
-steps404:
+steps400:
 	VPMOVZXWD    (DX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -13603,14 +13596,14 @@ steps404:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps404
+	JGE          steps400
 
-rest405:
+rest401:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest407
+	JLT  rest403
 
-steps406:
+steps402:
 	VPMOVZXWD    (DX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -13627,13 +13620,13 @@ steps406:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps406
+	JGE          steps402
 
-rest407:
+rest403:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run403
+	JNZ     run399
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -13702,7 +13695,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run408:
+run404:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -13717,9 +13710,9 @@ run408:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest410
+	JLT   rest406
 
-steps409:
+steps405:
 	VPMOVZXWD    (DX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -13827,14 +13820,14 @@ steps409:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps409
+	JGE          steps405
 
-rest410:
+rest406:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest412
+	JLT  rest408
 
-steps411:
+steps407:
 	VPMOVZXWD    (DX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -13861,13 +13854,13 @@ steps411:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps411
+	JGE          steps407
 
-rest412:
+rest408:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run408
+	JNZ     run404
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -13937,7 +13930,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run413:
+run409:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -13952,9 +13945,9 @@ run413:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest415
+	JLT   rest411
 
-steps414:
+steps410:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -14030,14 +14023,14 @@ steps414:
 	ADDQ         $+16, DX
 	ADDQ         $+256, BX
 	SUBQ         $0x04, R11
-	JGE          steps414
+	JGE          steps410
 
-rest415:
+rest411:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest417
+	JLT  rest413
 
-steps416:
+steps412:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -14057,13 +14050,13 @@ steps416:
 	ADDQ         $+4, DX
 	ADDQ         $+64, BX
 	SUBQ         $0x01, R11
-	JGE          steps416
+	JGE          steps412
 
-rest417:
+rest413:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run413
+	JNZ     run409
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -14134,7 +14127,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run418:
+run414:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -14150,9 +14143,9 @@ run418:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest420
+	JLT   rest416
 
-steps419:
+steps415:
 	VPMOVZXWD    (SI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -14241,14 +14234,14 @@ steps419:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps419
+	JGE          steps415
 
-rest420:
+rest416:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest422
+	JLT  rest418
 
-steps421:
+steps417:
 	VPMOVZXWD    (SI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -14272,13 +14265,13 @@ steps421:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps421
+	JGE          steps417
 
-rest422:
+rest418:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run418
+	JNZ     run414
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -14357,7 +14350,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run423:
+run419:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -14373,9 +14366,9 @@ run423:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest425
+	JLT   rest421
 
-steps424:
+steps420:
 	VPMOVZXWD    (SI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -14476,14 +14469,14 @@ steps424:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps424
+	JGE          steps420
 
-rest425:
+rest421:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest427
+	JLT  rest423
 
-steps426:
+steps422:
 	VPMOVZXWD    (SI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -14510,13 +14503,13 @@ steps426:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps426
+	JGE          steps422
 
-rest427:
+rest423:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run423
+	JNZ     run419
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -14603,7 +14596,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run428:
+run424:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -14619,9 +14612,9 @@ run428:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest430
+	JLT   rest426
 
-steps429:
+steps425:
 	VPMOVZXWD    (SI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -14734,14 +14727,14 @@ steps429:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps429
+	JGE          steps425
 
-rest430:
+rest426:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest432
+	JLT  rest428
 
-steps431:
+steps427:
 	VPMOVZXWD    (SI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -14771,13 +14764,13 @@ steps431:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps431
+	JGE          steps427
 
-rest432:
+rest428:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run428
+	JNZ     run424
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -14872,7 +14865,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run433:
+run429:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -14888,9 +14881,9 @@ run433:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest435
+	JLT   rest431
 
-steps434:
+steps430:
 	VPMOVZXWD    (SI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -15015,14 +15008,14 @@ steps434:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps434
+	JGE          steps430
 
-rest435:
+rest431:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest437
+	JLT  rest433
 
-steps436:
+steps432:
 	VPMOVZXWD    (SI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -15055,13 +15048,13 @@ steps436:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps436
+	JGE          steps432
 
-rest437:
+rest433:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run433
+	JNZ     run429
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -15164,7 +15157,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run438:
+run434:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -15181,9 +15174,9 @@ run438:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest440
+	JLT   rest436
 
-steps439:
+steps435:
 	VPMOVZXWD    (DI), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -15321,14 +15314,14 @@ steps439:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps439
+	JGE          steps435
 
-rest440:
+rest436:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest442
+	JLT  rest438
 
-steps441:
+steps437:
 	VPMOVZXWD    (DI), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -15365,13 +15358,13 @@ steps441:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps441
+	JGE          steps437
 
-rest442:
+rest438:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run438
+	JNZ     run434
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -15482,7 +15475,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run443:
+run439:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -15499,9 +15492,9 @@ run443:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest445
+	JLT   rest441
 
-steps444:
+steps440:
 	VPMOVZXWD    (DI), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -15651,14 +15644,14 @@ steps444:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps444
+	JGE          steps440
 
-rest445:
+rest441:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest447
+	JLT  rest443
 
-steps446:
+steps442:
 	VPMOVZXWD    (DI), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -15698,13 +15691,13 @@ steps446:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps446
+	JGE          steps442
 
-rest447:
+rest443:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run443
+	JNZ     run439
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -15823,7 +15816,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run448:
+run444:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -15840,9 +15833,9 @@ run448:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest450
+	JLT   rest446
 
-steps449:
+steps445:
 	VPMOVZXWD    (DI), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -16004,14 +15997,14 @@ steps449:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps449
+	JGE          steps445
 
-rest450:
+rest446:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest452
+	JLT  rest448
 
-steps451:
+steps447:
 	VPMOVZXWD    (DI), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -16054,13 +16047,13 @@ steps451:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps451
+	JGE          steps447
 
-rest452:
+rest448:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run448
+	JNZ     run444
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -16187,7 +16180,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run453:
+run449:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -16204,9 +16197,9 @@ run453:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest455
+	JLT   rest451
 
-steps454:
+steps450:
 	VPMOVZXWD    (DI), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -16380,14 +16373,14 @@ steps454:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps454
+	JGE          steps450
 
-rest455:
+rest451:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest457
+	JLT  rest453
 
-steps456:
+steps452:
 	VPMOVZXWD    (DI), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -16433,13 +16426,13 @@ steps456:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps456
+	JGE          steps452
 
-rest457:
+rest453:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run453
+	JNZ     run449
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -16485,3 +16478,3154 @@ rest457:
 	JGT     panel
 	VZEROUPPER
 	RET
+
+// func windowWeightedAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+// Requires: AVX, AVX512F
+TEXT ·windowWeightedAVX512(SB), $0-88
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ channels+32(FP), DX
+	SHLQ $0x02, DX
+	MOVQ pixels+24(FP), BX
+
+pixel454:
+	MOVQ channels+32(FP), SI
+	XORQ DI, DI
+	SUBQ $0x40, SI
+	JLT  rest456
+
+vectors455:
+	VBROADCASTSS lanes16_00000000<>+0(SB), Z0
+	VBROADCASTSS lanes16_00000000<>+0(SB), Z1
+	VBROADCASTSS lanes16_00000000<>+0(SB), Z2
+	VBROADCASTSS lanes16_00000000<>+0(SB), Z3
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row457:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap458:
+	VMOVUPS     (R11)(DI*4), Z4
+	VMOVUPS     64(R11)(DI*4), Z5
+	VMOVUPS     128(R11)(DI*4), Z6
+	VMOVUPS     192(R11)(DI*4), Z7
+	VMOVUPS     (R12)(DI*4), Z8
+	VMOVUPS     64(R12)(DI*4), Z9
+	VMOVUPS     128(R12)(DI*4), Z10
+	VMOVUPS     192(R12)(DI*4), Z11
+	VMOVAPS     Z0, Z0
+	VFMADD231PS Z4, Z8, Z0
+	VMOVAPS     Z1, Z1
+	VFMADD231PS Z5, Z9, Z1
+	VMOVAPS     Z2, Z2
+	VFMADD231PS Z6, Z10, Z2
+	VMOVAPS     Z3, Z3
+	VFMADD231PS Z7, Z11, Z3
+	VMOVAPS     Z0, Z0
+	VMOVAPS     Z1, Z1
+	VMOVAPS     Z2, Z2
+	VMOVAPS     Z3, Z3
+	ADDQ        columnStep+72(FP), R11
+	ADDQ        DX, R12
+	DECQ        R13
+	JNZ         tap458
+	ADDQ        rowStep+64(FP), R8
+	ADDQ        weightRowStep+80(FP), R9
+	DECQ        R10
+	JNZ         row457
+	VMOVUPS     Z0, (AX)(DI*4)
+	VMOVUPS     Z1, 64(AX)(DI*4)
+	VMOVUPS     Z2, 128(AX)(DI*4)
+	VMOVUPS     Z3, 192(AX)(DI*4)
+	ADDQ        $0x40, DI
+	SUBQ        $0x40, SI
+	JGE         vectors455
+
+rest456:
+	ADDQ $0x40, SI
+	SUBQ $0x10, SI
+	JLT  rest460
+
+vectors459:
+	VBROADCASTSS lanes16_00000000<>+0(SB), Z0
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row461:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap462:
+	VMOVUPS     (R11)(DI*4), Z1
+	VMOVUPS     (R12)(DI*4), Z2
+	VMOVAPS     Z0, Z0
+	VFMADD231PS Z1, Z2, Z0
+	VMOVAPS     Z0, Z0
+	ADDQ        columnStep+72(FP), R11
+	ADDQ        DX, R12
+	DECQ        R13
+	JNZ         tap462
+	ADDQ        rowStep+64(FP), R8
+	ADDQ        weightRowStep+80(FP), R9
+	DECQ        R10
+	JNZ         row461
+	VMOVUPS     Z0, (AX)(DI*4)
+	ADDQ        $0x10, DI
+	SUBQ        $0x10, SI
+	JGE         vectors459
+
+rest460:
+	ADDQ         $0x10, SI
+	JZ           done463
+	VMOVQ        SI, X0
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
+	VBROADCASTSS X0, Z0
+	VPCMPGTD     Z1, Z0, K1
+	VBROADCASTSS lanes16_00000000<>+0(SB), Z0
+	MOVQ         CX, SI
+	MOVQ         weights+16(FP), R8
+	MOVQ         rows+40(FP), R9
+
+row464:
+	MOVQ SI, R10
+	MOVQ R8, R11
+	MOVQ columns+48(FP), R12
+
+tap465:
+	VMOVUPS.Z   (R10)(DI*4), K1, Z1
+	VMOVUPS.Z   (R11)(DI*4), K1, Z2
+	VMOVAPS     Z0, Z0
+	VFMADD231PS Z1, Z2, Z0
+	VMOVAPS     Z0, Z0
+	ADDQ        columnStep+72(FP), R10
+	ADDQ        DX, R11
+	DECQ        R12
+	JNZ         tap465
+	ADDQ        rowStep+64(FP), SI
+	ADDQ        weightRowStep+80(FP), R8
+	DECQ        R9
+	JNZ         row464
+	VMOVUPS     Z0, K1, (AX)(DI*4)
+
+done463:
+	ADDQ pixelStep+56(FP), CX
+	ADDQ DX, AX
+	DECQ BX
+	JNZ  pixel454
+	VZEROUPPER
+	RET
+
+// func windowSumAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+// Requires: AVX, AVX512F
+TEXT ·windowSumAVX512(SB), $0-88
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ channels+32(FP), DX
+	SHLQ $0x02, DX
+	MOVQ pixels+24(FP), BX
+
+pixel466:
+	MOVQ channels+32(FP), SI
+	XORQ DI, DI
+	SUBQ $0x40, SI
+	JLT  rest468
+
+vectors467:
+	VBROADCASTSS lanes16_00000000<>+0(SB), Z0
+	VBROADCASTSS lanes16_00000000<>+0(SB), Z1
+	VBROADCASTSS lanes16_00000000<>+0(SB), Z2
+	VBROADCASTSS lanes16_00000000<>+0(SB), Z3
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row469:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap470:
+	VMOVUPS (R11)(DI*4), Z4
+	VMOVUPS 64(R11)(DI*4), Z5
+	VMOVUPS 128(R11)(DI*4), Z6
+	VMOVUPS 192(R11)(DI*4), Z7
+	VADDPS  Z4, Z0, Z0
+	VADDPS  Z5, Z1, Z1
+	VADDPS  Z6, Z2, Z2
+	VADDPS  Z7, Z3, Z3
+	VMOVAPS Z0, Z0
+	VMOVAPS Z1, Z1
+	VMOVAPS Z2, Z2
+	VMOVAPS Z3, Z3
+	ADDQ    columnStep+72(FP), R11
+	ADDQ    DX, R12
+	DECQ    R13
+	JNZ     tap470
+	ADDQ    rowStep+64(FP), R8
+	ADDQ    weightRowStep+80(FP), R9
+	DECQ    R10
+	JNZ     row469
+	VMOVUPS Z0, (AX)(DI*4)
+	VMOVUPS Z1, 64(AX)(DI*4)
+	VMOVUPS Z2, 128(AX)(DI*4)
+	VMOVUPS Z3, 192(AX)(DI*4)
+	ADDQ    $0x40, DI
+	SUBQ    $0x40, SI
+	JGE     vectors467
+
+rest468:
+	ADDQ $0x40, SI
+	SUBQ $0x10, SI
+	JLT  rest472
+
+vectors471:
+	VBROADCASTSS lanes16_00000000<>+0(SB), Z0
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row473:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap474:
+	VMOVUPS (R11)(DI*4), Z1
+	VADDPS  Z1, Z0, Z0
+	VMOVAPS Z0, Z0
+	ADDQ    columnStep+72(FP), R11
+	ADDQ    DX, R12
+	DECQ    R13
+	JNZ     tap474
+	ADDQ    rowStep+64(FP), R8
+	ADDQ    weightRowStep+80(FP), R9
+	DECQ    R10
+	JNZ     row473
+	VMOVUPS Z0, (AX)(DI*4)
+	ADDQ    $0x10, DI
+	SUBQ    $0x10, SI
+	JGE     vectors471
+
+rest472:
+	ADDQ         $0x10, SI
+	JZ           done475
+	VMOVQ        SI, X0
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
+	VBROADCASTSS X0, Z0
+	VPCMPGTD     Z1, Z0, K1
+	VBROADCASTSS lanes16_00000000<>+0(SB), Z0
+	MOVQ         CX, SI
+	MOVQ         weights+16(FP), R8
+	MOVQ         rows+40(FP), R9
+
+row476:
+	MOVQ SI, R10
+	MOVQ R8, R11
+	MOVQ columns+48(FP), R12
+
+tap477:
+	VMOVUPS.Z (R10)(DI*4), K1, Z1
+	VADDPS    Z1, Z0, Z0
+	VMOVAPS   Z0, Z0
+	ADDQ      columnStep+72(FP), R10
+	ADDQ      DX, R11
+	DECQ      R12
+	JNZ       tap477
+	ADDQ      rowStep+64(FP), SI
+	ADDQ      weightRowStep+80(FP), R8
+	DECQ      R9
+	JNZ       row476
+	VMOVUPS   Z0, K1, (AX)(DI*4)
+
+done475:
+	ADDQ pixelStep+56(FP), CX
+	ADDQ DX, AX
+	DECQ BX
+	JNZ  pixel466
+	VZEROUPPER
+	RET
+
+// func windowMaxAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+// Requires: AVX, AVX512F
+TEXT ·windowMaxAVX512(SB), $0-88
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ channels+32(FP), DX
+	SHLQ $0x02, DX
+	MOVQ pixels+24(FP), BX
+
+pixel478:
+	MOVQ channels+32(FP), SI
+	XORQ DI, DI
+	SUBQ $0x40, SI
+	JLT  rest480
+
+vectors479:
+	VBROADCASTSS lanes16_ff800000<>+0(SB), Z0
+	VBROADCASTSS lanes16_ff800000<>+0(SB), Z1
+	VBROADCASTSS lanes16_ff800000<>+0(SB), Z2
+	VBROADCASTSS lanes16_ff800000<>+0(SB), Z3
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row481:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap482:
+	VMOVUPS   (R11)(DI*4), Z4
+	VMOVUPS   64(R11)(DI*4), Z5
+	VMOVUPS   128(R11)(DI*4), Z6
+	VMOVUPS   192(R11)(DI*4), Z7
+	VMAXPS    Z0, Z4, Z0
+	VMAXPS    Z1, Z5, Z1
+	VMAXPS    Z2, Z6, Z2
+	VMAXPS    Z3, Z7, Z3
+	VCMPPS    $0x03, Z4, Z4, K1
+	VCMPPS    $0x03, Z5, Z5, K2
+	VCMPPS    $0x03, Z6, Z6, K3
+	VCMPPS    $0x03, Z7, Z7, K4
+	VBLENDMPS Z4, Z0, K1, Z8
+	VBLENDMPS Z5, Z1, K2, Z9
+	VBLENDMPS Z6, Z2, K3, Z10
+	VBLENDMPS Z7, Z3, K4, Z11
+	VMOVAPS   Z8, Z0
+	VMOVAPS   Z9, Z1
+	VMOVAPS   Z10, Z2
+	VMOVAPS   Z11, Z3
+	ADDQ      columnStep+72(FP), R11
+	ADDQ      DX, R12
+	DECQ      R13
+	JNZ       tap482
+	ADDQ      rowStep+64(FP), R8
+	ADDQ      weightRowStep+80(FP), R9
+	DECQ      R10
+	JNZ       row481
+	VMOVUPS   Z0, (AX)(DI*4)
+	VMOVUPS   Z1, 64(AX)(DI*4)
+	VMOVUPS   Z2, 128(AX)(DI*4)
+	VMOVUPS   Z3, 192(AX)(DI*4)
+	ADDQ      $0x40, DI
+	SUBQ      $0x40, SI
+	JGE       vectors479
+
+rest480:
+	ADDQ $0x40, SI
+	SUBQ $0x10, SI
+	JLT  rest484
+
+vectors483:
+	VBROADCASTSS lanes16_ff800000<>+0(SB), Z0
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row485:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap486:
+	VMOVUPS   (R11)(DI*4), Z1
+	VMAXPS    Z0, Z1, Z0
+	VCMPPS    $0x03, Z1, Z1, K1
+	VBLENDMPS Z1, Z0, K1, Z12
+	VMOVAPS   Z12, Z0
+	ADDQ      columnStep+72(FP), R11
+	ADDQ      DX, R12
+	DECQ      R13
+	JNZ       tap486
+	ADDQ      rowStep+64(FP), R8
+	ADDQ      weightRowStep+80(FP), R9
+	DECQ      R10
+	JNZ       row485
+	VMOVUPS   Z0, (AX)(DI*4)
+	ADDQ      $0x10, DI
+	SUBQ      $0x10, SI
+	JGE       vectors483
+
+rest484:
+	ADDQ         $0x10, SI
+	JZ           done487
+	VMOVQ        SI, X0
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
+	VBROADCASTSS X0, Z0
+	VPCMPGTD     Z1, Z0, K1
+	VBROADCASTSS lanes16_ff800000<>+0(SB), Z0
+	MOVQ         CX, SI
+	MOVQ         weights+16(FP), R8
+	MOVQ         rows+40(FP), R9
+
+row488:
+	MOVQ SI, R10
+	MOVQ R8, R11
+	MOVQ columns+48(FP), R12
+
+tap489:
+	VMOVUPS.Z (R10)(DI*4), K1, Z1
+	VMAXPS    Z0, Z1, Z0
+	VCMPPS    $0x03, Z1, Z1, K2
+	VBLENDMPS Z1, Z0, K2, Z13
+	VMOVAPS   Z13, Z0
+	ADDQ      columnStep+72(FP), R10
+	ADDQ      DX, R11
+	DECQ      R12
+	JNZ       tap489
+	ADDQ      rowStep+64(FP), SI
+	ADDQ      weightRowStep+80(FP), R8
+	DECQ      R9
+	JNZ       row488
+	VMOVUPS   Z0, K1, (AX)(DI*4)
+
+done487:
+	ADDQ pixelStep+56(FP), CX
+	ADDQ DX, AX
+	DECQ BX
+	JNZ  pixel478
+	VZEROUPPER
+	RET
+
+// func finishAVX512(dst *float32, x *float32, residual *float32, dstStride int, xStride int, residualStride int, pixels int, scale []float32, shift []float32, floor float32)
+// Requires: AVX, AVX512F
+TEXT ·finishAVX512(SB), $0-108
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         residual+16(FP), DX
+	MOVQ         scale_base+56(FP), BX
+	MOVQ         shift_base+80(FP), SI
+	MOVQ         dstStride+24(FP), DI
+	SHLQ         $0x02, DI
+	MOVQ         xStride+32(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         residualStride+40(FP), R9
+	SHLQ         $0x02, R9
+	VBROADCASTSS floor+104(FP), Z0
+	MOVQ         pixels+48(FP), R10
+
+pixel490:
+	MOVQ scale_len+64(FP), R11
+	XORQ R12, R12
+	SUBQ $0x40, R11
+	JLT  rest492
+
+vectors491:
+	VMOVUPS (CX)(R12*4), Z1
+	VMOVUPS 64(CX)(R12*4), Z2
+	VMOVUPS 128(CX)(R12*4), Z3
+	VMOVUPS 192(CX)(R12*4), Z4
+	VMOVUPS (BX)(R12*4), Z5
+	VMOVUPS 64(BX)(R12*4), Z6
+	VMOVUPS 128(BX)(R12*4), Z7
+	VMOVUPS 192(BX)(R12*4), Z8
+	VMULPS  Z5, Z1, Z1
+	VMULPS  Z6, Z2, Z2
+	VMULPS  Z7, Z3, Z3
+	VMULPS  Z8, Z4, Z4
+	VMOVUPS (SI)(R12*4), Z5
+	VMOVUPS 64(SI)(R12*4), Z6
+	VMOVUPS 128(SI)(R12*4), Z7
+	VMOVUPS 192(SI)(R12*4), Z8
+	VADDPS  Z5, Z1, Z1
+	VADDPS  Z6, Z2, Z2
+	VADDPS  Z7, Z3, Z3
+	VADDPS  Z8, Z4, Z4
+	VMOVUPS (DX)(R12*4), Z5
+	VMOVUPS 64(DX)(R12*4), Z6
+	VMOVUPS 128(DX)(R12*4), Z7
+	VMOVUPS 192(DX)(R12*4), Z8
+	VADDPS  Z5, Z1, Z1
+	VADDPS  Z6, Z2, Z2
+	VADDPS  Z7, Z3, Z3
+	VADDPS  Z8, Z4, Z4
+	VMAXPS  Z1, Z0, Z1
+	VMAXPS  Z2, Z0, Z2
+	VMAXPS  Z3, Z0, Z3
+	VMAXPS  Z4, Z0, Z4
+	VMOVUPS Z1, (AX)(R12*4)
+	VMOVUPS Z2, 64(AX)(R12*4)
+	VMOVUPS Z3, 128(AX)(R12*4)
+	VMOVUPS Z4, 192(AX)(R12*4)
+	ADDQ    $0x40, R12
+	SUBQ    $0x40, R11
+	JGE     vectors491
+
+rest492:
+	ADDQ $0x40, R11
+	SUBQ $0x10, R11
+	JLT  rest494
+
+vectors493:
+	VMOVUPS (CX)(R12*4), Z1
+	VMOVUPS (BX)(R12*4), Z2
+	VMULPS  Z2, Z1, Z1
+	VMOVUPS (SI)(R12*4), Z2
+	VADDPS  Z2, Z1, Z1
+	VMOVUPS (DX)(R12*4), Z2
+	VADDPS  Z2, Z1, Z1
+	VMAXPS  Z1, Z0, Z1
+	VMOVUPS Z1, (AX)(R12*4)
+	ADDQ    $0x10, R12
+	SUBQ    $0x10, R11
+	JGE     vectors493
+
+rest494:
+	ADDQ         $0x10, R11
+	JZ           done495
+	VMOVQ        R11, X1
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
+	VBROADCASTSS X1, Z1
+	VPCMPGTD     Z2, Z1, K1
+	VMOVUPS.Z    (CX)(R12*4), K1, Z1
+	VMOVUPS.Z    (BX)(R12*4), K1, Z2
+	VMULPS       Z2, Z1, Z1
+	VMOVUPS.Z    (SI)(R12*4), K1, Z2
+	VADDPS       Z2, Z1, Z1
+	VMOVUPS.Z    (DX)(R12*4), K1, Z2
+	VADDPS       Z2, Z1, Z1
+	VMAXPS       Z1, Z0, Z1
+	VMOVUPS      Z1, K1, (AX)(R12*4)
+
+done495:
+	ADDQ DI, AX
+	ADDQ R8, CX
+	ADDQ R9, DX
+	DECQ R10
+	JNZ  pixel490
+	VZEROUPPER
+	RET
+
+// func spread2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·spread2AVX512(SB), $1088-60
+	MOVQ   dstRow+16(FP), AX
+	SHLQ   $0x02, AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   srcRow+32(FP), DX
+	SHLQ   $0x02, DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	LEAQ   63(SP), SI
+	ANDQ   $-64, SI
+	VXORPS Z0, Z0, Z0
+	MOVQ   channels+48(FP), DI
+	XORQ   R8, R8
+	SUBQ   $0x10, DI
+	JLT    rest497
+
+vectors496:
+	MOVQ    src+8(FP), R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Z1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z4
+	ADDQ    DX, R10
+	VSUBPS  Z1, Z3, Z1
+	VADDPS  Z2, Z3, Z5
+	VSUBPS  Z2, Z3, Z3
+	VSUBPS  Z2, Z4, Z2
+	VMOVUPS Z1, (SI)
+	VMOVUPS Z5, 256(SI)
+	VMOVUPS Z3, 512(SI)
+	VMOVUPS Z2, 768(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Z1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z4
+	ADDQ    DX, R10
+	VSUBPS  Z1, Z3, Z1
+	VADDPS  Z2, Z3, Z5
+	VSUBPS  Z2, Z3, Z3
+	VSUBPS  Z2, Z4, Z2
+	VMOVUPS Z1, 64(SI)
+	VMOVUPS Z5, 320(SI)
+	VMOVUPS Z3, 576(SI)
+	VMOVUPS Z2, 832(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Z1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z4
+	ADDQ    DX, R10
+	VSUBPS  Z1, Z3, Z1
+	VADDPS  Z2, Z3, Z5
+	VSUBPS  Z2, Z3, Z3
+	VSUBPS  Z2, Z4, Z2
+	VMOVUPS Z1, 128(SI)
+	VMOVUPS Z5, 384(SI)
+	VMOVUPS Z3, 640(SI)
+	VMOVUPS Z2, 896(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Z1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z4
+	ADDQ    DX, R10
+	VSUBPS  Z1, Z3, Z1
+	VADDPS  Z2, Z3, Z5
+	VSUBPS  Z2, Z3, Z3
+	VSUBPS  Z2, Z4, Z2
+	VMOVUPS Z1, 192(SI)
+	VMOVUPS Z5, 448(SI)
+	VMOVUPS Z3, 704(SI)
+	VMOVUPS Z2, 960(SI)
+	ADDQ    BX, R9
+	MOVQ    dst+0(FP), R9
+	VMOVUPS (SI), Z1
+	VMOVUPS 64(SI), Z2
+	VMOVUPS 128(SI), Z3
+	VMOVUPS 192(SI), Z4
+	MOVQ    R9, R10
+	VSUBPS  Z1, Z3, Z1
+	VADDPS  Z2, Z3, Z5
+	VSUBPS  Z2, Z3, Z3
+	VSUBPS  Z2, Z4, Z2
+	VMOVUPS Z1, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Z5, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Z3, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Z2, (R10)(R8*4)
+	ADDQ    CX, R10
+	ADDQ    AX, R9
+	VMOVUPS 256(SI), Z1
+	VMOVUPS 320(SI), Z2
+	VMOVUPS 384(SI), Z3
+	VMOVUPS 448(SI), Z4
+	MOVQ    R9, R10
+	VSUBPS  Z1, Z3, Z1
+	VADDPS  Z2, Z3, Z5
+	VSUBPS  Z2, Z3, Z3
+	VSUBPS  Z2, Z4, Z2
+	VMOVUPS Z1, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Z5, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Z3, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Z2, (R10)(R8*4)
+	ADDQ    CX, R10
+	ADDQ    AX, R9
+	VMOVUPS 512(SI), Z1
+	VMOVUPS 576(SI), Z2
+	VMOVUPS 640(SI), Z3
+	VMOVUPS 704(SI), Z4
+	MOVQ    R9, R10
+	VSUBPS  Z1, Z3, Z1
+	VADDPS  Z2, Z3, Z5
+	VSUBPS  Z2, Z3, Z3
+	VSUBPS  Z2, Z4, Z2
+	VMOVUPS Z1, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Z5, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Z3, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Z2, (R10)(R8*4)
+	ADDQ    CX, R10
+	ADDQ    AX, R9
+	VMOVUPS 768(SI), Z1
+	VMOVUPS 832(SI), Z2
+	VMOVUPS 896(SI), Z3
+	VMOVUPS 960(SI), Z4
+	MOVQ    R9, R10
+	VSUBPS  Z1, Z3, Z1
+	VADDPS  Z2, Z3, Z5
+	VSUBPS  Z2, Z3, Z3
+	VSUBPS  Z2, Z4, Z2
+	VMOVUPS Z1, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Z5, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Z3, (R10)(R8*4)
+	ADDQ    CX, R10
+	VMOVUPS Z2, (R10)(R8*4)
+	ADDQ    CX, R10
+	ADDQ    AX, R9
+	ADDQ    $0x10, R8
+	SUBQ    $0x10, DI
+	JGE     vectors496
+
+rest497:
+	ADDQ         $0x10, DI
+	JZ           done498
+	VMOVQ        DI, X1
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
+	VBROADCASTSS X1, Z1
+	VPCMPGTD     Z2, Z1, K1
+	MOVQ         src+8(FP), DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VSUBPS       Z1, Z3, Z1
+	VADDPS       Z2, Z3, Z5
+	VSUBPS       Z2, Z3, Z3
+	VSUBPS       Z2, Z4, Z2
+	VMOVUPS      Z1, (SI)
+	VMOVUPS      Z5, 256(SI)
+	VMOVUPS      Z3, 512(SI)
+	VMOVUPS      Z2, 768(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VSUBPS       Z1, Z3, Z1
+	VADDPS       Z2, Z3, Z5
+	VSUBPS       Z2, Z3, Z3
+	VSUBPS       Z2, Z4, Z2
+	VMOVUPS      Z1, 64(SI)
+	VMOVUPS      Z5, 320(SI)
+	VMOVUPS      Z3, 576(SI)
+	VMOVUPS      Z2, 832(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VSUBPS       Z1, Z3, Z1
+	VADDPS       Z2, Z3, Z5
+	VSUBPS       Z2, Z3, Z3
+	VSUBPS       Z2, Z4, Z2
+	VMOVUPS      Z1, 128(SI)
+	VMOVUPS      Z5, 384(SI)
+	VMOVUPS      Z3, 640(SI)
+	VMOVUPS      Z2, 896(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VSUBPS       Z1, Z3, Z1
+	VADDPS       Z2, Z3, Z5
+	VSUBPS       Z2, Z3, Z3
+	VSUBPS       Z2, Z4, Z2
+	VMOVUPS      Z1, 192(SI)
+	VMOVUPS      Z5, 448(SI)
+	VMOVUPS      Z3, 704(SI)
+	VMOVUPS      Z2, 960(SI)
+	ADDQ         BX, DI
+	MOVQ         dst+0(FP), DI
+	VMOVUPS      (SI), Z1
+	VMOVUPS      64(SI), Z2
+	VMOVUPS      128(SI), Z3
+	VMOVUPS      192(SI), Z4
+	MOVQ         DI, R9
+	VSUBPS       Z1, Z3, Z1
+	VADDPS       Z2, Z3, Z5
+	VSUBPS       Z2, Z3, Z3
+	VSUBPS       Z2, Z4, Z2
+	VMOVUPS      Z1, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z5, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z3, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z2, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      256(SI), Z1
+	VMOVUPS      320(SI), Z2
+	VMOVUPS      384(SI), Z3
+	VMOVUPS      448(SI), Z4
+	MOVQ         DI, R9
+	VSUBPS       Z1, Z3, Z1
+	VADDPS       Z2, Z3, Z5
+	VSUBPS       Z2, Z3, Z3
+	VSUBPS       Z2, Z4, Z2
+	VMOVUPS      Z1, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z5, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z3, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z2, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      512(SI), Z1
+	VMOVUPS      576(SI), Z2
+	VMOVUPS      640(SI), Z3
+	VMOVUPS      704(SI), Z4
+	MOVQ         DI, R9
+	VSUBPS       Z1, Z3, Z1
+	VADDPS       Z2, Z3, Z5
+	VSUBPS       Z2, Z3, Z3
+	VSUBPS       Z2, Z4, Z2
+	VMOVUPS      Z1, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z5, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z3, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z2, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      768(SI), Z1
+	VMOVUPS      832(SI), Z2
+	VMOVUPS      896(SI), Z3
+	VMOVUPS      960(SI), Z4
+	MOVQ         DI, R9
+	VSUBPS       Z1, Z3, Z1
+	VADDPS       Z2, Z3, Z5
+	VSUBPS       Z2, Z3, Z3
+	VSUBPS       Z2, Z4, Z2
+	VMOVUPS      Z1, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z5, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z3, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z2, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+
+done498:
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VMOVSS     X0, ret+56(FP)
+	VZEROUPPER
+	RET
+
+// func gather2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·gather2AVX512(SB), $1088-60
+	MOVQ   dstRow+16(FP), AX
+	SHLQ   $0x02, AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   srcRow+32(FP), DX
+	SHLQ   $0x02, DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	LEAQ   63(SP), SI
+	ANDQ   $-64, SI
+	VXORPS Z0, Z0, Z0
+	MOVQ   channels+48(FP), DI
+	XORQ   R8, R8
+	SUBQ   $0x10, DI
+	JLT    rest500
+
+vectors499:
+	MOVQ    src+8(FP), R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Z1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z4
+	ADDQ    DX, R10
+	VADDPS  Z3, Z2, Z5
+	VADDPS  Z5, Z1, Z1
+	VSUBPS  Z3, Z2, Z2
+	VADDPS  Z4, Z2, Z2
+	VMOVUPS Z1, (SI)
+	VMOVUPS Z2, 256(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Z1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z4
+	ADDQ    DX, R10
+	VADDPS  Z3, Z2, Z5
+	VADDPS  Z5, Z1, Z1
+	VSUBPS  Z3, Z2, Z2
+	VADDPS  Z4, Z2, Z2
+	VMOVUPS Z1, 64(SI)
+	VMOVUPS Z2, 320(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Z1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z4
+	ADDQ    DX, R10
+	VADDPS  Z3, Z2, Z5
+	VADDPS  Z5, Z1, Z1
+	VSUBPS  Z3, Z2, Z2
+	VADDPS  Z4, Z2, Z2
+	VMOVUPS Z1, 128(SI)
+	VMOVUPS Z2, 384(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(R8*4), Z1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(R8*4), Z4
+	ADDQ    DX, R10
+	VADDPS  Z3, Z2, Z5
+	VADDPS  Z5, Z1, Z1
+	VSUBPS  Z3, Z2, Z2
+	VADDPS  Z4, Z2, Z2
+	VMOVUPS Z1, 192(SI)
+	VMOVUPS Z2, 448(SI)
+	ADDQ    BX, R9
+	MOVQ    dst+0(FP), R9
+	VMOVUPS (SI), Z1
+	VMOVUPS 64(SI), Z2
+	VMOVUPS 128(SI), Z3
+	VMOVUPS 192(SI), Z4
+	MOVQ    R9, R10
+	VADDPS  Z3, Z2, Z5
+	VADDPS  Z5, Z1, Z1
+	VSUBPS  Z3, Z2, Z2
+	VADDPS  Z4, Z2, Z2
+	VMOVUPS Z1, (R10)(R8*4)
+	ADDQ    CX, R10
+	VSUBPS  Z1, Z1, Z1
+	VORPS   Z1, Z0, Z0
+	VMOVUPS Z2, (R10)(R8*4)
+	ADDQ    CX, R10
+	VSUBPS  Z2, Z2, Z1
+	VORPS   Z1, Z0, Z0
+	ADDQ    AX, R9
+	VMOVUPS 256(SI), Z1
+	VMOVUPS 320(SI), Z2
+	VMOVUPS 384(SI), Z3
+	VMOVUPS 448(SI), Z4
+	MOVQ    R9, R10
+	VADDPS  Z3, Z2, Z5
+	VADDPS  Z5, Z1, Z1
+	VSUBPS  Z3, Z2, Z2
+	VADDPS  Z4, Z2, Z2
+	VMOVUPS Z1, (R10)(R8*4)
+	ADDQ    CX, R10
+	VSUBPS  Z1, Z1, Z1
+	VORPS   Z1, Z0, Z0
+	VMOVUPS Z2, (R10)(R8*4)
+	ADDQ    CX, R10
+	VSUBPS  Z2, Z2, Z1
+	VORPS   Z1, Z0, Z0
+	ADDQ    AX, R9
+	ADDQ    $0x10, R8
+	SUBQ    $0x10, DI
+	JGE     vectors499
+
+rest500:
+	ADDQ         $0x10, DI
+	JZ           done501
+	VMOVQ        DI, X1
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
+	VBROADCASTSS X1, Z1
+	VPCMPGTD     Z2, Z1, K1
+	MOVQ         src+8(FP), DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VADDPS       Z3, Z2, Z5
+	VADDPS       Z5, Z1, Z1
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z4, Z2, Z2
+	VMOVUPS      Z1, (SI)
+	VMOVUPS      Z2, 256(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VADDPS       Z3, Z2, Z5
+	VADDPS       Z5, Z1, Z1
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z4, Z2, Z2
+	VMOVUPS      Z1, 64(SI)
+	VMOVUPS      Z2, 320(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VADDPS       Z3, Z2, Z5
+	VADDPS       Z5, Z1, Z1
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z4, Z2, Z2
+	VMOVUPS      Z1, 128(SI)
+	VMOVUPS      Z2, 384(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VADDPS       Z3, Z2, Z5
+	VADDPS       Z5, Z1, Z1
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z4, Z2, Z2
+	VMOVUPS      Z1, 192(SI)
+	VMOVUPS      Z2, 448(SI)
+	ADDQ         BX, DI
+	MOVQ         dst+0(FP), DI
+	VMOVUPS      (SI), Z1
+	VMOVUPS      64(SI), Z2
+	VMOVUPS      128(SI), Z3
+	VMOVUPS      192(SI), Z4
+	MOVQ         DI, R9
+	VADDPS       Z3, Z2, Z5
+	VADDPS       Z5, Z1, Z1
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z4, Z2, Z2
+	VMOVUPS      Z1, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z1, Z1, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z2, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z2, Z2, Z1
+	VORPS        Z1, Z0, Z0
+	ADDQ         AX, DI
+	VMOVUPS      256(SI), Z1
+	VMOVUPS      320(SI), Z2
+	VMOVUPS      384(SI), Z3
+	VMOVUPS      448(SI), Z4
+	MOVQ         DI, R9
+	VADDPS       Z3, Z2, Z5
+	VADDPS       Z5, Z1, Z1
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z4, Z2, Z2
+	VMOVUPS      Z1, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z1, Z1, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z2, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z2, Z2, Z1
+	VORPS        Z1, Z0, Z0
+	ADDQ         AX, DI
+
+done501:
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VMOVSS     X0, ret+56(FP)
+	VZEROUPPER
+	RET
+
+// func spread4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·spread4AVX512(SB), $2368-60
+	MOVQ   dstRow+16(FP), AX
+	SHLQ   $0x02, AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   srcRow+32(FP), DX
+	SHLQ   $0x02, DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	LEAQ   63(SP), SI
+	ANDQ   $-64, SI
+	VXORPS Z0, Z0, Z0
+	MOVQ   channels+48(FP), DI
+	XORQ   R8, R8
+	SUBQ   $0x10, DI
+	JLT    rest503
+
+vectors502:
+	MOVQ         src+8(FP), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, (SI)
+	VMOVUPS      Z9, 384(SI)
+	VMOVUPS      Z10, 768(SI)
+	VMOVUPS      Z2, 1152(SI)
+	VMOVUPS      Z4, 1536(SI)
+	VMOVUPS      Z6, 1920(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, 64(SI)
+	VMOVUPS      Z9, 448(SI)
+	VMOVUPS      Z10, 832(SI)
+	VMOVUPS      Z2, 1216(SI)
+	VMOVUPS      Z4, 1600(SI)
+	VMOVUPS      Z6, 1984(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, 128(SI)
+	VMOVUPS      Z9, 512(SI)
+	VMOVUPS      Z10, 896(SI)
+	VMOVUPS      Z2, 1280(SI)
+	VMOVUPS      Z4, 1664(SI)
+	VMOVUPS      Z6, 2048(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, 192(SI)
+	VMOVUPS      Z9, 576(SI)
+	VMOVUPS      Z10, 960(SI)
+	VMOVUPS      Z2, 1344(SI)
+	VMOVUPS      Z4, 1728(SI)
+	VMOVUPS      Z6, 2112(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, 256(SI)
+	VMOVUPS      Z9, 640(SI)
+	VMOVUPS      Z10, 1024(SI)
+	VMOVUPS      Z2, 1408(SI)
+	VMOVUPS      Z4, 1792(SI)
+	VMOVUPS      Z6, 2176(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, 320(SI)
+	VMOVUPS      Z9, 704(SI)
+	VMOVUPS      Z10, 1088(SI)
+	VMOVUPS      Z2, 1472(SI)
+	VMOVUPS      Z4, 1856(SI)
+	VMOVUPS      Z6, 2240(SI)
+	ADDQ         BX, R9
+	MOVQ         dst+0(FP), R9
+	VMOVUPS      (SI), Z1
+	VMOVUPS      64(SI), Z2
+	VMOVUPS      128(SI), Z3
+	VMOVUPS      192(SI), Z4
+	VMOVUPS      256(SI), Z5
+	VMOVUPS      320(SI), Z6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z9, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z10, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z2, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z6, (R10)(R8*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	VMOVUPS      384(SI), Z1
+	VMOVUPS      448(SI), Z2
+	VMOVUPS      512(SI), Z3
+	VMOVUPS      576(SI), Z4
+	VMOVUPS      640(SI), Z5
+	VMOVUPS      704(SI), Z6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z9, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z10, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z2, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z6, (R10)(R8*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	VMOVUPS      768(SI), Z1
+	VMOVUPS      832(SI), Z2
+	VMOVUPS      896(SI), Z3
+	VMOVUPS      960(SI), Z4
+	VMOVUPS      1024(SI), Z5
+	VMOVUPS      1088(SI), Z6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z9, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z10, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z2, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z6, (R10)(R8*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	VMOVUPS      1152(SI), Z1
+	VMOVUPS      1216(SI), Z2
+	VMOVUPS      1280(SI), Z3
+	VMOVUPS      1344(SI), Z4
+	VMOVUPS      1408(SI), Z5
+	VMOVUPS      1472(SI), Z6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z9, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z10, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z2, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z6, (R10)(R8*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	VMOVUPS      1536(SI), Z1
+	VMOVUPS      1600(SI), Z2
+	VMOVUPS      1664(SI), Z3
+	VMOVUPS      1728(SI), Z4
+	VMOVUPS      1792(SI), Z5
+	VMOVUPS      1856(SI), Z6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z9, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z10, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z2, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z6, (R10)(R8*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	VMOVUPS      1920(SI), Z1
+	VMOVUPS      1984(SI), Z2
+	VMOVUPS      2048(SI), Z3
+	VMOVUPS      2112(SI), Z4
+	VMOVUPS      2176(SI), Z5
+	VMOVUPS      2240(SI), Z6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z9, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z10, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z2, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VMOVUPS      Z6, (R10)(R8*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	ADDQ         $0x10, R8
+	SUBQ         $0x10, DI
+	JGE          vectors502
+
+rest503:
+	ADDQ         $0x10, DI
+	JZ           done504
+	VMOVQ        DI, X1
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
+	VBROADCASTSS X1, Z1
+	VPCMPGTD     Z2, Z1, K1
+	MOVQ         src+8(FP), DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z5
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z6
+	ADDQ         DX, R9
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, (SI)
+	VMOVUPS      Z9, 384(SI)
+	VMOVUPS      Z10, 768(SI)
+	VMOVUPS      Z2, 1152(SI)
+	VMOVUPS      Z4, 1536(SI)
+	VMOVUPS      Z6, 1920(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z5
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z6
+	ADDQ         DX, R9
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, 64(SI)
+	VMOVUPS      Z9, 448(SI)
+	VMOVUPS      Z10, 832(SI)
+	VMOVUPS      Z2, 1216(SI)
+	VMOVUPS      Z4, 1600(SI)
+	VMOVUPS      Z6, 1984(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z5
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z6
+	ADDQ         DX, R9
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, 128(SI)
+	VMOVUPS      Z9, 512(SI)
+	VMOVUPS      Z10, 896(SI)
+	VMOVUPS      Z2, 1280(SI)
+	VMOVUPS      Z4, 1664(SI)
+	VMOVUPS      Z6, 2048(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z5
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z6
+	ADDQ         DX, R9
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, 192(SI)
+	VMOVUPS      Z9, 576(SI)
+	VMOVUPS      Z10, 960(SI)
+	VMOVUPS      Z2, 1344(SI)
+	VMOVUPS      Z4, 1728(SI)
+	VMOVUPS      Z6, 2112(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z5
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z6
+	ADDQ         DX, R9
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, 256(SI)
+	VMOVUPS      Z9, 640(SI)
+	VMOVUPS      Z10, 1024(SI)
+	VMOVUPS      Z2, 1408(SI)
+	VMOVUPS      Z4, 1792(SI)
+	VMOVUPS      Z6, 2176(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z5
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z6
+	ADDQ         DX, R9
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, 320(SI)
+	VMOVUPS      Z9, 704(SI)
+	VMOVUPS      Z10, 1088(SI)
+	VMOVUPS      Z2, 1472(SI)
+	VMOVUPS      Z4, 1856(SI)
+	VMOVUPS      Z6, 2240(SI)
+	ADDQ         BX, DI
+	MOVQ         dst+0(FP), DI
+	VMOVUPS      (SI), Z1
+	VMOVUPS      64(SI), Z2
+	VMOVUPS      128(SI), Z3
+	VMOVUPS      192(SI), Z4
+	VMOVUPS      256(SI), Z5
+	VMOVUPS      320(SI), Z6
+	MOVQ         DI, R9
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z9, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z10, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z2, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z4, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z6, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      384(SI), Z1
+	VMOVUPS      448(SI), Z2
+	VMOVUPS      512(SI), Z3
+	VMOVUPS      576(SI), Z4
+	VMOVUPS      640(SI), Z5
+	VMOVUPS      704(SI), Z6
+	MOVQ         DI, R9
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z9, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z10, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z2, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z4, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z6, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      768(SI), Z1
+	VMOVUPS      832(SI), Z2
+	VMOVUPS      896(SI), Z3
+	VMOVUPS      960(SI), Z4
+	VMOVUPS      1024(SI), Z5
+	VMOVUPS      1088(SI), Z6
+	MOVQ         DI, R9
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z9, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z10, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z2, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z4, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z6, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      1152(SI), Z1
+	VMOVUPS      1216(SI), Z2
+	VMOVUPS      1280(SI), Z3
+	VMOVUPS      1344(SI), Z4
+	VMOVUPS      1408(SI), Z5
+	VMOVUPS      1472(SI), Z6
+	MOVQ         DI, R9
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z9, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z10, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z2, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z4, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z6, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      1536(SI), Z1
+	VMOVUPS      1600(SI), Z2
+	VMOVUPS      1664(SI), Z3
+	VMOVUPS      1728(SI), Z4
+	VMOVUPS      1792(SI), Z5
+	VMOVUPS      1856(SI), Z6
+	MOVQ         DI, R9
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z9, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z10, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z2, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z4, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z6, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+	VMOVUPS      1920(SI), Z1
+	VMOVUPS      1984(SI), Z2
+	VMOVUPS      2048(SI), Z3
+	VMOVUPS      2112(SI), Z4
+	VMOVUPS      2176(SI), Z5
+	VMOVUPS      2240(SI), Z6
+	MOVQ         DI, R9
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z7
+	VFMADD213PS  Z5, Z3, Z7
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z8
+	VFMADD213PS  Z7, Z1, Z8
+	VBROADCASTSS lanes16_c0290000<>+0(SB), Z1
+	VFMADD213PS  Z6, Z4, Z1
+	VBROADCASTSS lanes16_3f610000<>+0(SB), Z6
+	VFMADD213PS  Z1, Z2, Z6
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_c0100000<>+0(SB), Z7
+	VFMADD213PS  Z4, Z2, Z7
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z9
+	VFMADD213PS  Z1, Z7, Z9
+	VBROADCASTSS lanes16_bf200000<>+0(SB), Z10
+	VFMADD213PS  Z1, Z7, Z10
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z1
+	VFMADD213PS  Z5, Z3, Z1
+	VBROADCASTSS lanes16_bec80000<>+0(SB), Z3
+	VFMADD213PS  Z4, Z2, Z3
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z2
+	VFMADD213PS  Z1, Z3, Z2
+	VBROADCASTSS lanes16_bfc00000<>+0(SB), Z4
+	VFMADD213PS  Z1, Z3, Z4
+	VMOVUPS      Z8, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z9, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z10, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z2, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z4, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VMOVUPS      Z6, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	ADDQ         AX, DI
+
+done504:
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VMOVSS     X0, ret+56(FP)
+	VZEROUPPER
+	RET
+
+DATA lanes16_c0290000<>+0(SB)/8, $0xc0290000c0290000
+DATA lanes16_c0290000<>+8(SB)/8, $0xc0290000c0290000
+DATA lanes16_c0290000<>+16(SB)/8, $0xc0290000c0290000
+DATA lanes16_c0290000<>+24(SB)/8, $0xc0290000c0290000
+DATA lanes16_c0290000<>+32(SB)/8, $0xc0290000c0290000
+DATA lanes16_c0290000<>+40(SB)/8, $0xc0290000c0290000
+DATA lanes16_c0290000<>+48(SB)/8, $0xc0290000c0290000
+DATA lanes16_c0290000<>+56(SB)/8, $0xc0290000c0290000
+GLOBL lanes16_c0290000<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_3f610000<>+0(SB)/8, $0x3f6100003f610000
+DATA lanes16_3f610000<>+8(SB)/8, $0x3f6100003f610000
+DATA lanes16_3f610000<>+16(SB)/8, $0x3f6100003f610000
+DATA lanes16_3f610000<>+24(SB)/8, $0x3f6100003f610000
+DATA lanes16_3f610000<>+32(SB)/8, $0x3f6100003f610000
+DATA lanes16_3f610000<>+40(SB)/8, $0x3f6100003f610000
+DATA lanes16_3f610000<>+48(SB)/8, $0x3f6100003f610000
+DATA lanes16_3f610000<>+56(SB)/8, $0x3f6100003f610000
+GLOBL lanes16_3f610000<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_c0100000<>+0(SB)/8, $0xc0100000c0100000
+DATA lanes16_c0100000<>+8(SB)/8, $0xc0100000c0100000
+DATA lanes16_c0100000<>+16(SB)/8, $0xc0100000c0100000
+DATA lanes16_c0100000<>+24(SB)/8, $0xc0100000c0100000
+DATA lanes16_c0100000<>+32(SB)/8, $0xc0100000c0100000
+DATA lanes16_c0100000<>+40(SB)/8, $0xc0100000c0100000
+DATA lanes16_c0100000<>+48(SB)/8, $0xc0100000c0100000
+DATA lanes16_c0100000<>+56(SB)/8, $0xc0100000c0100000
+GLOBL lanes16_c0100000<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_3f200000<>+0(SB)/8, $0x3f2000003f200000
+DATA lanes16_3f200000<>+8(SB)/8, $0x3f2000003f200000
+DATA lanes16_3f200000<>+16(SB)/8, $0x3f2000003f200000
+DATA lanes16_3f200000<>+24(SB)/8, $0x3f2000003f200000
+DATA lanes16_3f200000<>+32(SB)/8, $0x3f2000003f200000
+DATA lanes16_3f200000<>+40(SB)/8, $0x3f2000003f200000
+DATA lanes16_3f200000<>+48(SB)/8, $0x3f2000003f200000
+DATA lanes16_3f200000<>+56(SB)/8, $0x3f2000003f200000
+GLOBL lanes16_3f200000<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_bf200000<>+0(SB)/8, $0xbf200000bf200000
+DATA lanes16_bf200000<>+8(SB)/8, $0xbf200000bf200000
+DATA lanes16_bf200000<>+16(SB)/8, $0xbf200000bf200000
+DATA lanes16_bf200000<>+24(SB)/8, $0xbf200000bf200000
+DATA lanes16_bf200000<>+32(SB)/8, $0xbf200000bf200000
+DATA lanes16_bf200000<>+40(SB)/8, $0xbf200000bf200000
+DATA lanes16_bf200000<>+48(SB)/8, $0xbf200000bf200000
+DATA lanes16_bf200000<>+56(SB)/8, $0xbf200000bf200000
+GLOBL lanes16_bf200000<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_bec80000<>+0(SB)/8, $0xbec80000bec80000
+DATA lanes16_bec80000<>+8(SB)/8, $0xbec80000bec80000
+DATA lanes16_bec80000<>+16(SB)/8, $0xbec80000bec80000
+DATA lanes16_bec80000<>+24(SB)/8, $0xbec80000bec80000
+DATA lanes16_bec80000<>+32(SB)/8, $0xbec80000bec80000
+DATA lanes16_bec80000<>+40(SB)/8, $0xbec80000bec80000
+DATA lanes16_bec80000<>+48(SB)/8, $0xbec80000bec80000
+DATA lanes16_bec80000<>+56(SB)/8, $0xbec80000bec80000
+GLOBL lanes16_bec80000<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_3fc00000<>+0(SB)/8, $0x3fc000003fc00000
+DATA lanes16_3fc00000<>+8(SB)/8, $0x3fc000003fc00000
+DATA lanes16_3fc00000<>+16(SB)/8, $0x3fc000003fc00000
+DATA lanes16_3fc00000<>+24(SB)/8, $0x3fc000003fc00000
+DATA lanes16_3fc00000<>+32(SB)/8, $0x3fc000003fc00000
+DATA lanes16_3fc00000<>+40(SB)/8, $0x3fc000003fc00000
+DATA lanes16_3fc00000<>+48(SB)/8, $0x3fc000003fc00000
+DATA lanes16_3fc00000<>+56(SB)/8, $0x3fc000003fc00000
+GLOBL lanes16_3fc00000<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_bfc00000<>+0(SB)/8, $0xbfc00000bfc00000
+DATA lanes16_bfc00000<>+8(SB)/8, $0xbfc00000bfc00000
+DATA lanes16_bfc00000<>+16(SB)/8, $0xbfc00000bfc00000
+DATA lanes16_bfc00000<>+24(SB)/8, $0xbfc00000bfc00000
+DATA lanes16_bfc00000<>+32(SB)/8, $0xbfc00000bfc00000
+DATA lanes16_bfc00000<>+40(SB)/8, $0xbfc00000bfc00000
+DATA lanes16_bfc00000<>+48(SB)/8, $0xbfc00000bfc00000
+DATA lanes16_bfc00000<>+56(SB)/8, $0xbfc00000bfc00000
+GLOBL lanes16_bfc00000<>(SB), RODATA|NOPTR, $64
+
+// func gather4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·gather4AVX512(SB), $2368-60
+	MOVQ   dstRow+16(FP), AX
+	SHLQ   $0x02, AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   srcRow+32(FP), DX
+	SHLQ   $0x02, DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	LEAQ   63(SP), SI
+	ANDQ   $-64, SI
+	VXORPS Z0, Z0, Z0
+	MOVQ   channels+48(FP), DI
+	XORQ   R8, R8
+	SUBQ   $0x10, DI
+	JLT    rest506
+
+vectors505:
+	MOVQ         src+8(FP), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z6
+	ADDQ         DX, R10
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, (SI)
+	VMOVUPS      Z8, 384(SI)
+	VMOVUPS      Z5, 768(SI)
+	VMOVUPS      Z4, 1152(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z6
+	ADDQ         DX, R10
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, 64(SI)
+	VMOVUPS      Z8, 448(SI)
+	VMOVUPS      Z5, 832(SI)
+	VMOVUPS      Z4, 1216(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z6
+	ADDQ         DX, R10
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, 128(SI)
+	VMOVUPS      Z8, 512(SI)
+	VMOVUPS      Z5, 896(SI)
+	VMOVUPS      Z4, 1280(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z6
+	ADDQ         DX, R10
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, 192(SI)
+	VMOVUPS      Z8, 576(SI)
+	VMOVUPS      Z5, 960(SI)
+	VMOVUPS      Z4, 1344(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z6
+	ADDQ         DX, R10
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, 256(SI)
+	VMOVUPS      Z8, 640(SI)
+	VMOVUPS      Z5, 1024(SI)
+	VMOVUPS      Z4, 1408(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(R8*4), Z1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(R8*4), Z6
+	ADDQ         DX, R10
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, 320(SI)
+	VMOVUPS      Z8, 704(SI)
+	VMOVUPS      Z5, 1088(SI)
+	VMOVUPS      Z4, 1472(SI)
+	ADDQ         BX, R9
+	MOVQ         dst+0(FP), R9
+	VMOVUPS      (SI), Z1
+	VMOVUPS      64(SI), Z2
+	VMOVUPS      128(SI), Z3
+	VMOVUPS      192(SI), Z4
+	VMOVUPS      256(SI), Z5
+	VMOVUPS      320(SI), Z6
+	MOVQ         R9, R10
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z1, Z1, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z8, Z8, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z5, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z5, Z5, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z4, Z4, Z1
+	VORPS        Z1, Z0, Z0
+	ADDQ         AX, R9
+	VMOVUPS      384(SI), Z1
+	VMOVUPS      448(SI), Z2
+	VMOVUPS      512(SI), Z3
+	VMOVUPS      576(SI), Z4
+	VMOVUPS      640(SI), Z5
+	VMOVUPS      704(SI), Z6
+	MOVQ         R9, R10
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z1, Z1, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z8, Z8, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z5, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z5, Z5, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z4, Z4, Z1
+	VORPS        Z1, Z0, Z0
+	ADDQ         AX, R9
+	VMOVUPS      768(SI), Z1
+	VMOVUPS      832(SI), Z2
+	VMOVUPS      896(SI), Z3
+	VMOVUPS      960(SI), Z4
+	VMOVUPS      1024(SI), Z5
+	VMOVUPS      1088(SI), Z6
+	MOVQ         R9, R10
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z1, Z1, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z8, Z8, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z5, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z5, Z5, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z4, Z4, Z1
+	VORPS        Z1, Z0, Z0
+	ADDQ         AX, R9
+	VMOVUPS      1152(SI), Z1
+	VMOVUPS      1216(SI), Z2
+	VMOVUPS      1280(SI), Z3
+	VMOVUPS      1344(SI), Z4
+	VMOVUPS      1408(SI), Z5
+	VMOVUPS      1472(SI), Z6
+	MOVQ         R9, R10
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z1, Z1, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z8, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z8, Z8, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z5, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z5, Z5, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z4, (R10)(R8*4)
+	ADDQ         CX, R10
+	VSUBPS       Z4, Z4, Z1
+	VORPS        Z1, Z0, Z0
+	ADDQ         AX, R9
+	ADDQ         $0x10, R8
+	SUBQ         $0x10, DI
+	JGE          vectors505
+
+rest506:
+	ADDQ         $0x10, DI
+	JZ           done507
+	VMOVQ        DI, X1
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
+	VBROADCASTSS X1, Z1
+	VPCMPGTD     Z2, Z1, K1
+	MOVQ         src+8(FP), DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z5
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z6
+	ADDQ         DX, R9
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, (SI)
+	VMOVUPS      Z8, 384(SI)
+	VMOVUPS      Z5, 768(SI)
+	VMOVUPS      Z4, 1152(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z5
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z6
+	ADDQ         DX, R9
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, 64(SI)
+	VMOVUPS      Z8, 448(SI)
+	VMOVUPS      Z5, 832(SI)
+	VMOVUPS      Z4, 1216(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z5
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z6
+	ADDQ         DX, R9
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, 128(SI)
+	VMOVUPS      Z8, 512(SI)
+	VMOVUPS      Z5, 896(SI)
+	VMOVUPS      Z4, 1280(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z5
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z6
+	ADDQ         DX, R9
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, 192(SI)
+	VMOVUPS      Z8, 576(SI)
+	VMOVUPS      Z5, 960(SI)
+	VMOVUPS      Z4, 1344(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z5
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z6
+	ADDQ         DX, R9
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, 256(SI)
+	VMOVUPS      Z8, 640(SI)
+	VMOVUPS      Z5, 1024(SI)
+	VMOVUPS      Z4, 1408(SI)
+	ADDQ         BX, DI
+	MOVQ         DI, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z1
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z2
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z3
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z4
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z5
+	ADDQ         DX, R9
+	VMOVUPS.Z    (R9)(R8*4), K1, Z6
+	ADDQ         DX, R9
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, 320(SI)
+	VMOVUPS      Z8, 704(SI)
+	VMOVUPS      Z5, 1088(SI)
+	VMOVUPS      Z4, 1472(SI)
+	ADDQ         BX, DI
+	MOVQ         dst+0(FP), DI
+	VMOVUPS      (SI), Z1
+	VMOVUPS      64(SI), Z2
+	VMOVUPS      128(SI), Z3
+	VMOVUPS      192(SI), Z4
+	VMOVUPS      256(SI), Z5
+	VMOVUPS      320(SI), Z6
+	MOVQ         DI, R9
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z1, Z1, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z8, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z8, Z8, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z5, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z5, Z5, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z4, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z4, Z4, Z1
+	VORPS        Z1, Z0, Z0
+	ADDQ         AX, DI
+	VMOVUPS      384(SI), Z1
+	VMOVUPS      448(SI), Z2
+	VMOVUPS      512(SI), Z3
+	VMOVUPS      576(SI), Z4
+	VMOVUPS      640(SI), Z5
+	VMOVUPS      704(SI), Z6
+	MOVQ         DI, R9
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z1, Z1, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z8, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z8, Z8, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z5, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z5, Z5, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z4, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z4, Z4, Z1
+	VORPS        Z1, Z0, Z0
+	ADDQ         AX, DI
+	VMOVUPS      768(SI), Z1
+	VMOVUPS      832(SI), Z2
+	VMOVUPS      896(SI), Z3
+	VMOVUPS      960(SI), Z4
+	VMOVUPS      1024(SI), Z5
+	VMOVUPS      1088(SI), Z6
+	MOVQ         DI, R9
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z1, Z1, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z8, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z8, Z8, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z5, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z5, Z5, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z4, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z4, Z4, Z1
+	VORPS        Z1, Z0, Z0
+	ADDQ         AX, DI
+	VMOVUPS      1152(SI), Z1
+	VMOVUPS      1216(SI), Z2
+	VMOVUPS      1280(SI), Z3
+	VMOVUPS      1344(SI), Z4
+	VMOVUPS      1408(SI), Z5
+	VMOVUPS      1472(SI), Z6
+	MOVQ         DI, R9
+	VADDPS       Z3, Z2, Z7
+	VSUBPS       Z3, Z2, Z2
+	VADDPS       Z5, Z4, Z3
+	VSUBPS       Z5, Z4, Z4
+	VADDPS       Z7, Z1, Z1
+	VADDPS       Z3, Z1, Z1
+	VBROADCASTSS lanes16_3fc00000<>+0(SB), Z5
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_3f200000<>+0(SB), Z8
+	VFMADD213PS  Z5, Z2, Z8
+	VBROADCASTSS lanes16_40100000<>+0(SB), Z5
+	VMULPS       Z5, Z3, Z3
+	VBROADCASTSS lanes16_3ec80000<>+0(SB), Z5
+	VFMADD213PS  Z3, Z7, Z5
+	VBROADCASTSS lanes16_40580000<>+0(SB), Z3
+	VFMADD213PS  Z6, Z4, Z3
+	VBROADCASTSS lanes16_3e7a0000<>+0(SB), Z4
+	VFMADD213PS  Z3, Z2, Z4
+	VMOVUPS      Z1, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z1, Z1, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z8, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z8, Z8, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z5, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z5, Z5, Z1
+	VORPS        Z1, Z0, Z0
+	VMOVUPS      Z4, K1, (R9)(R8*4)
+	ADDQ         CX, R9
+	VSUBPS       Z4, Z4, Z1
+	VORPS        Z1, Z0, Z0
+	ADDQ         AX, DI
+
+done507:
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VMOVSS     X0, ret+56(FP)
+	VZEROUPPER
+	RET
+
+DATA lanes16_40100000<>+0(SB)/8, $0x4010000040100000
+DATA lanes16_40100000<>+8(SB)/8, $0x4010000040100000
+DATA lanes16_40100000<>+16(SB)/8, $0x4010000040100000
+DATA lanes16_40100000<>+24(SB)/8, $0x4010000040100000
+DATA lanes16_40100000<>+32(SB)/8, $0x4010000040100000
+DATA lanes16_40100000<>+40(SB)/8, $0x4010000040100000
+DATA lanes16_40100000<>+48(SB)/8, $0x4010000040100000
+DATA lanes16_40100000<>+56(SB)/8, $0x4010000040100000
+GLOBL lanes16_40100000<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_3ec80000<>+0(SB)/8, $0x3ec800003ec80000
+DATA lanes16_3ec80000<>+8(SB)/8, $0x3ec800003ec80000
+DATA lanes16_3ec80000<>+16(SB)/8, $0x3ec800003ec80000
+DATA lanes16_3ec80000<>+24(SB)/8, $0x3ec800003ec80000
+DATA lanes16_3ec80000<>+32(SB)/8, $0x3ec800003ec80000
+DATA lanes16_3ec80000<>+40(SB)/8, $0x3ec800003ec80000
+DATA lanes16_3ec80000<>+48(SB)/8, $0x3ec800003ec80000
+DATA lanes16_3ec80000<>+56(SB)/8, $0x3ec800003ec80000
+GLOBL lanes16_3ec80000<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_40580000<>+0(SB)/8, $0x4058000040580000
+DATA lanes16_40580000<>+8(SB)/8, $0x4058000040580000
+DATA lanes16_40580000<>+16(SB)/8, $0x4058000040580000
+DATA lanes16_40580000<>+24(SB)/8, $0x4058000040580000
+DATA lanes16_40580000<>+32(SB)/8, $0x4058000040580000
+DATA lanes16_40580000<>+40(SB)/8, $0x4058000040580000
+DATA lanes16_40580000<>+48(SB)/8, $0x4058000040580000
+DATA lanes16_40580000<>+56(SB)/8, $0x4058000040580000
+GLOBL lanes16_40580000<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_3e7a0000<>+0(SB)/8, $0x3e7a00003e7a0000
+DATA lanes16_3e7a0000<>+8(SB)/8, $0x3e7a00003e7a0000
+DATA lanes16_3e7a0000<>+16(SB)/8, $0x3e7a00003e7a0000
+DATA lanes16_3e7a0000<>+24(SB)/8, $0x3e7a00003e7a0000
+DATA lanes16_3e7a0000<>+32(SB)/8, $0x3e7a00003e7a0000
+DATA lanes16_3e7a0000<>+40(SB)/8, $0x3e7a00003e7a0000
+DATA lanes16_3e7a0000<>+48(SB)/8, $0x3e7a00003e7a0000
+DATA lanes16_3e7a0000<>+56(SB)/8, $0x3e7a00003e7a0000
+GLOBL lanes16_3e7a0000<>(SB), RODATA|NOPTR, $64

@@ -86,4 +86,12 @@ func (k *Kernels) useAVX2() {
 	k.tiles[BF16][3][0] = tileBF16Rows4Panels1AVX2
 	k.tiles[BF16][4][0] = tileBF16Rows5Panels1AVX2
 	k.tiles[BF16][5][0] = tileBF16Rows6Panels1AVX2
+	k.windows[WindowWeighted] = windowWeightedAVX2
+	k.windows[WindowSum] = windowSumAVX2
+	k.windows[WindowMax] = windowMaxAVX2
+	k.finish = finishAVX2
+	k.spread[2] = spread2AVX2
+	k.gather[2] = gather2AVX2
+	k.spread[4] = spread4AVX2
+	k.gather[4] = gather4AVX2
 }

@@ -104,4 +104,12 @@ func (k *Kernels) useAVX512() {
 	k.tiles[BF16][9][0] = tileBF16Rows10Panels1AVX512
 	k.tiles[BF16][10][0] = tileBF16Rows11Panels1AVX512
 	k.tiles[BF16][11][0] = tileBF16Rows12Panels1AVX512
+	k.windows[WindowWeighted] = windowWeightedAVX512
+	k.windows[WindowSum] = windowSumAVX512
+	k.windows[WindowMax] = windowMaxAVX512
+	k.finish = finishAVX512
+	k.spread[2] = spread2AVX512
+	k.gather[2] = gather2AVX512
+	k.spread[4] = spread4AVX512
+	k.gather[4] = gather4AVX512
 }

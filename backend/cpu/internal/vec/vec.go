@@ -41,6 +41,10 @@ type Kernels struct {
 	transpose func(dst, src *float32, dstStride, srcStride, squares int)
 
 	tiles [formats][maxTileRows][2]tile // by format, rows-1 and panels-1
+
+	windows        [windowKinds]window
+	finish         func(dst, x, residual *float32, dstStride, xStride, residualStride, pixels int, scale, shift []float32, floor float32)
+	spread, gather [maxWinograd + 1]transform // by size
 }
 
 // functions are the element-wise kernels for one type of operand.

@@ -108,7 +108,7 @@ func (c cursor) store(array reg.Register, x value) {
 
 // reduce folds term over n elements and returns the result from the function.
 func (g *generator) reduce(n reg.Register, unroll int, neutral float32, combine func(x, y value) value, term func(cursor) value) {
-	partial := g.produce(func(_ int, dst reg.Register) { VBROADCASTSS(g.Float(neutral), dst) }, make(value, unroll))
+	partial := g.filled(unroll, neutral)
 	g.each(n, unroll, func(at cursor) {
 		x := term(at)
 		if at.valid != nil {

@@ -26,6 +26,7 @@ func main() {
 		g.rotations()
 		g.moves()
 		g.products()
+		g.images()
 	})
 	name := fmt.Sprintf("%s_table_%s_amd64.go", flag.Arg(1), strings.ToLower(g.Name))
 	if err := os.WriteFile(name, fmt.Appendf(nil, tableFile, g.Name, g.Lanes, g.tileRows(), &g.table), 0o644); err != nil {

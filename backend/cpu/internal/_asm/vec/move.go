@@ -21,15 +21,40 @@ func (g *generator) moves() {
 			VCVTPS2PH(U8(toNearest), g.atMost(g.atLeast(at.load(x), low), high)[0], Mem{Base: dst, Index: at.index, Scale: 2})
 		})
 	})
-	g.kernel("copyRows", "copyRows", "func(dst, src *float32, dstStride, srcStride, rows, columns int)", func() {
-		dst, src, dstStride, srcStride, columns := integer("dst"), integer("src"), stride("dstStride"), stride("srcStride"), integer("columns")
-		simd.Repeat(integer("rows"), "row", func() {
-			g.each(columns, 2, func(at cursor) { at.store(dst, at.load(src)) })
+	g.kernel("copyRows", "copyRows", "func(dst, src *float32, dstStride, srcStride, rows, columns int)", g.copyRows)
+	g.kernel("transpose", "transpose", "func(dst, src *float32, dstStride, srcStride, squares int)", transpose)
+}
+
+// copyRows ends a row with a vector that overlaps the one before, if there is room,
+// since masked stores are slow on AMD's cores.
+func (g *generator) copyRows() {
+	dst, src, dstStride, srcStride := integer("dst"), integer("src"), stride("dstStride"), stride("srcStride")
+	rows, last, index := integer("rows"), integer("columns"), GP64()
+	move := func(at cursor) { at.store(dst, at.load(src)) }
+	eachRow := func(body func()) {
+		simd.Repeat(rows, "row", func() {
+			body()
 			ADDQ(dstStride, dst)
 			ADDQ(srcStride, src)
 		})
+	}
+	SUBQ(U8(g.Lanes), last)
+	JLT(LabelRef("short"))
+	eachRow(func() {
+		XORQ(index, index)
+		Label("vector")
+		move(cursor{g, index, 1, nil})
+		ADDQ(U8(g.Lanes), index)
+		CMPQ(index, last)
+		JLT(LabelRef("vector"))
+		move(cursor{g, last, 1, nil})
 	})
-	g.kernel("transpose", "transpose", "func(dst, src *float32, dstStride, srcStride, squares int)", transpose)
+	g.Return()
+
+	Label("short")
+	XORQ(index, index)
+	partial := cursor{g, index, 1, g.firstLanes(integer("columns"))}
+	eachRow(func() { move(partial) })
 }
 
 // stride loads a parameter that counts float32s, as bytes.

@@ -80,6 +80,14 @@ func (g *generator) bits(x uint32) value   { return value{g.Broadcast(g.Const(x)
 func (g *generator) float(x float32) value { return g.bits(math.Float32bits(x)) }
 func (g *generator) zero() value           { return value{g.Zero()} }
 
+// filled is a constant with vectors of its own, which may be overwritten.
+func (g *generator) filled(width int, x float32) (v value) {
+	for range width {
+		v = append(v, g.float(x)...)
+	}
+	return v
+}
+
 func (g *generator) add(x, y value) value { return g.binary(VADDPS, x, y) }
 func (g *generator) sub(x, y value) value { return g.binary(VSUBPS, x, y) }
 func (g *generator) mul(x, y value) value { return g.binary(VMULPS, x, y) }
@@ -118,7 +126,7 @@ func (g *generator) fma(x, y, z value) value {
 // polynomial takes its coefficients from the constant term up.
 func (g *generator) polynomial(x value, coefficients ...float32) value {
 	last := len(coefficients) - 1
-	sum := g.produce(func(_ int, dst reg.Register) { VBROADCASTSS(g.Float(coefficients[last]), dst) }, x)
+	sum := g.filled(len(x), coefficients[last])
 	for c := last - 1; c >= 0; c-- {
 		term := g.float(coefficients[c])
 		for i := range sum {

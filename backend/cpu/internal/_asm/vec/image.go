@@ -1,0 +1,161 @@
+package main
+
+import (
+	"fmt"
+
+	. "github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/reg"
+
+	"github.com/heddle/heddle/backend/cpu/internal/_asm/simd"
+)
+
+// images emits the kernels for images whose channels are last. A lane is a channel.
+func (g *generator) images() {
+	g.window("Weighted", 0, func(total value, x, weight func() value) value { return g.fma(x(), weight(), total) })
+	g.window("Sum", 0, func(total value, x, _ func() value) value { return g.add(total, x()) })
+	g.window("Max", -inf, func(total value, x, _ func() value) value { return g.max(total, x()) })
+
+	const signature = "func(dst, x, residual *float32, dstStride, xStride, residualStride, pixels int, scale, shift []float32, floor float32)"
+	g.kernel("finish", "finish", signature, func() {
+		dst, x, residual, scale, shift := integer("dst"), integer("x"), integer("residual"), base("scale"), base("shift")
+		dstStride, xStride, residualStride, floor := stride("dstStride"), stride("xStride"), stride("residualStride"), g.scalar("floor")
+		simd.Repeat(integer("pixels"), "pixel", func() {
+			g.each(length("scale"), lightUnroll, func(at cursor) {
+				y := g.add(g.mul(at.load(x), at.load(scale)), at.load(shift))
+				at.store(dst, g.atLeast(g.add(y, at.load(residual)), floor))
+			})
+			ADDQ(dstStride, dst)
+			ADDQ(xStride, x)
+			ADDQ(residualStride, residual)
+		})
+	})
+
+	g.winograd(2, g.spread2, g.gather2)
+	g.winograd(4, g.spread4, g.gather4)
+}
+
+// window emits the kernel that folds a rectangle of pixels into each of a row of
+// pixels. Its steps are in bytes, and stay on the stack for want of registers.
+func (g *generator) window(kind string, neutral float32, fold func(total value, x, weight func() value) value) {
+	const signature = "func(dst, x, weights *float32, pixels, channels, rows, columns, pixelStep, rowStep, columnStep, weightRowStep int)"
+	advance := func(pointer reg.Register, step string) { ADDQ(address(Param(step)), pointer) }
+	from := func(pointer reg.Register) reg.Register {
+		start := GP64()
+		MOVQ(pointer, start)
+		return start
+	}
+	g.kernel("windows[Window"+kind+"]", "window"+kind, signature, func() {
+		dst, x, pixelBytes := integer("dst"), integer("x"), stride("channels")
+		simd.Repeat(integer("pixels"), "pixel", func() {
+			g.each(integer("channels"), lightUnroll, func(at cursor) {
+				total := g.filled(at.width, neutral)
+				xRow, weightRow := from(x), integer("weights")
+				simd.Repeat(integer("rows"), "row", func() {
+					tap, weight := from(xRow), from(weightRow)
+					simd.Repeat(integer("columns"), "tap", func() {
+						g.set(total, fold(total, func() value { return at.load(tap) }, func() value { return at.load(weight) }))
+						advance(tap, "columnStep")
+						ADDQ(pixelBytes, weight)
+					})
+					advance(xRow, "rowStep")
+					advance(weightRow, "weightRowStep")
+				})
+				at.store(dst, total)
+			})
+			advance(x, "pixelStep")
+			ADDQ(pixelBytes, dst)
+		})
+	})
+}
+
+// A transform is one of Winograd's, along one axis.
+type transform func(x []value) []value
+
+// winograd emits the two transforms of F(size×size, 3×3).
+func (g *generator) winograd(size int, spread, gather transform) {
+	const signature = "func(dst, src *float32, dstRow, dstColumn, srcRow, srcColumn, channels int) float32"
+	g.kernel(fmt.Sprintf("spread[%d]", size), fmt.Sprint("spread", size), signature, func() { g.bothAxes(spread, size+2, false) })
+	g.kernel(fmt.Sprintf("gather[%d]", size), fmt.Sprint("gather", size), signature, func() { g.bothAxes(gather, size+2, true) })
+}
+
+// bothAxes applies f to the columns of a square of pixels, which it keeps on the
+// stack, and then to the rows of that. It returns 0 or, if it is asked to watch
+// and a result is not finite, NaN.
+func (g *generator) bothAxes(f transform, side int, watch bool) {
+	dstRow, dstColumn, srcRow, srcColumn := stride("dstRow"), stride("dstColumn"), stride("srcRow"), stride("srcColumn")
+	kept, alarm := g.Local(side*side), g.zero()
+	g.each(integer("channels"), 1, func(at cursor) {
+		line, pixel, x := integer("src"), GP64(), make([]value, side)
+		rows := 0
+		for column := range side {
+			MOVQ(line, pixel)
+			for row := range side {
+				x[row] = at.load(pixel)
+				ADDQ(srcRow, pixel)
+			}
+			y := f(x)
+			for row, v := range y {
+				VMOVUPS(v[0], kept.Offset((row*side+column)*g.Bytes()))
+			}
+			ADDQ(srcColumn, line)
+			rows = len(y)
+		}
+		Load(Param("dst"), line)
+		for row := range rows {
+			for column := range side {
+				x[column] = value{g.Load(kept.Offset((row*side + column) * g.Bytes()))}
+			}
+			MOVQ(line, pixel)
+			for _, y := range f(x) {
+				at.store(pixel, y)
+				ADDQ(dstColumn, pixel)
+				if watch {
+					VORPS(g.sub(y, y)[0], alarm[0], alarm[0])
+				}
+			}
+			ADDQ(dstRow, line)
+		}
+	})
+	g.returnFloat(g.fold(alarm, g.add))
+}
+
+// The transforms below are the matrices that package vec derives from its points,
+// with each pair of points ±p sharing its even and its odd terms.
+const near, far = 0.625, 1.5
+
+func (g *generator) spread2(d []value) []value {
+	return []value{g.sub(d[2], d[0]), g.add(d[2], d[1]), g.sub(d[2], d[1]), g.sub(d[3], d[1])}
+}
+
+func (g *generator) gather2(m []value) []value {
+	return []value{g.add(m[0], g.add(m[1], m[2])), g.add(g.sub(m[1], m[2]), m[3])}
+}
+
+// axpy returns a × x + y.
+func (g *generator) axpy(a float32, x, y value) value {
+	sum := g.float(a)
+	VFMADD213PS(y[0], x[0], sum[0])
+	return sum
+}
+
+func (g *generator) spread4(d []value) []value {
+	end := func(d []value) value { return g.axpy(near*near*far*far, d[0], g.axpy(-near*near-far*far, d[2], d[4])) }
+	first, last := end(d), end(d[1:])
+	pair := func(p, other float32) (plus, minus value) {
+		even, odd := g.axpy(-other*other, d[2], d[4]), g.axpy(-other*other, d[1], d[3])
+		return g.axpy(p, odd, even), g.axpy(-p, odd, even)
+	}
+	plusNear, minusNear := pair(near, far)
+	plusFar, minusFar := pair(far, near)
+	return []value{first, plusNear, minusNear, plusFar, minusFar, last}
+}
+
+func (g *generator) gather4(m []value) []value {
+	evenNear, oddNear, evenFar, oddFar := g.add(m[1], m[2]), g.sub(m[1], m[2]), g.add(m[3], m[4]), g.sub(m[3], m[4])
+	return []value{
+		g.add(g.add(m[0], evenNear), evenFar),
+		g.axpy(near, oddNear, g.mul(oddFar, g.float(far))),
+		g.axpy(near*near, evenNear, g.mul(evenFar, g.float(far*far))),
+		g.axpy(near*near*near, oddNear, g.axpy(far*far*far, oddFar, m[5])),
+	}
+}

@@ -1,0 +1,188 @@
+package ops
+
+import (
+	"slices"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/heddle/heddle/backend/cpu/internal/step"
+	"github.com/heddle/heddle/backend/cpu/internal/vec"
+	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/internal/op"
+)
+
+// patchElements bounds a worker's patches, to leave room for filters beside them
+// in the second-level cache or, failing that, the third.
+const patchElements = 128 << 10
+
+// A convolution is a [fuse.ConvBlock] with its channels last. Its plain form is a
+// product: a row is the patch of input under a pixel's window, and a column a filter.
+type convolution struct {
+	*Filters
+	block        fuse.ConvBlock
+	in, out      images
+	down, across slide
+	packed       []float32
+	workers      []convWorker
+
+	scale, shift, residual []float32 // optional
+	ones, zeros            []float32 // stand in for those
+}
+
+type convWorker struct {
+	multiplier
+	patches vec.Matrix // has no stride if the input's pixels are the patches
+	holds   int        // which block of input the worker has prepared in this run, if any
+	_       cpu.CacheLinePad
+}
+
+func (b builder) conv() {
+	o := b.Op.(fuse.ConvBlock)
+	c := &convolution{
+		Filters: newFilters(b.k, o.Filters.Shape, o.Groups, chooseWinograd(o)),
+		block:   o, in: b.images(o.Input), out: b.images(o.Output),
+		scale: b.floats(o.Scale), shift: b.floats(o.Shift), residual: b.floats(o.Residual),
+	}
+	c.ones, c.zeros = slices.Repeat([]float32{1}, c.outputs), make([]float32, c.outputs)
+	c.down, c.across = slides(c.in, [2]int(o.Filters.Shape[2:]), o.Conv)
+	c.packed = b.packedFilters(c.Filters, o.Filters)
+	switch {
+	case c.depthwise():
+		c.addDepthwise(b)
+	case c.winograd != 0:
+		c.addWinograd(b)
+	default:
+		c.addPlain(b)
+	}
+}
+
+func (c *convolution) addDepthwise(b builder) {
+	s := slider{c.k, vec.WindowWeighted, c.in, c.out, c.down, c.across, matrix(c.packed, c.across.taps*c.outputs)}
+	b.name = "Conv depthwise"
+	b.eachLine(c.taps, func(_, line int) {
+		s.line(line)
+		c.finish(matrix(c.out.line(line), c.outputs), part(line, len(c.out.data), c.out.width), interval{0, c.outputs})
+	})
+}
+
+// hire gives each worker room for the patches of some pixels.
+func (c *convolution) hire(b builder, pixels int) {
+	for _, m := range b.multipliers() {
+		w := convWorker{multiplier: m}
+		if c.taps > 1 || c.block.Stride != [2]int{1, 1} || c.block.Padding != [2]int{} {
+			stride := vec.OddLines(c.depth())
+			w.patches = matrix(b.scratch(pixels*stride), stride)
+		}
+		c.workers = append(c.workers, w)
+	}
+}
+
+// begin starts a run.
+func (c *convolution) begin(counts []int, items int) step.Work {
+	for i := range c.workers {
+		c.workers[i].holds = -1
+	}
+	results := c.block.Output.Elements(counts)
+	return step.Work{
+		Items:      items,
+		Bytes:      4 * int64(c.block.Input.Elements(counts)+results+c.outputs*c.depth()),
+		Operations: 2 * int64(results) * int64(c.depth()),
+	}
+}
+
+// evenly returns the size of blocks that cover n things, given its limit. Unless
+// the blocks have plenty of items, it is chosen so that workers get equal numbers.
+func evenly(n, limit, itemsPerBlock, workers, least int) int {
+	blocks := max(1, step.Ceil(n, limit))
+	for blocks*itemsPerBlock%workers != 0 && blocks*itemsPerBlock < 8*workers && n/(blocks+1) >= least {
+		blocks++
+	}
+	return max(1, step.Ceil(n, blocks))
+}
+
+// addPlain has an item multiply a block of pixels by some filters of one group.
+// A worker keeps the patches, since its next item usually wants the same.
+func (c *convolution) addPlain(b builder) {
+	limit := min(productRows, max(c.k.TileRows, patchElements/c.depth()))
+	c.hire(b, limit)
+	members := c.outputs / c.groups
+	across := step.Ceil(members, productColumns)
+	var total, size int
+	b.Add(step.Step{
+		Name: "Conv",
+		Begin: func(counts []int) step.Work {
+			total = c.block.Output.Rows(counts)
+			size = evenly(total, limit, c.groups*across, len(c.workers), c.k.TileRows)
+			return c.begin(counts, step.Ceil(total, size)*c.groups*across)
+		},
+		Task: func(worker, item int) {
+			w, block := &c.workers[worker], item/across
+			pixels, group, filters := part(block/c.groups, total, size), block%c.groups, part(item%across, members, productColumns)
+			if w.holds != block {
+				w.holds = block
+				c.unfold(w, pixels, group)
+			}
+			c.multiply(w, pixels, group, interval{group*members + filters.lo, group*members + filters.hi})
+		},
+	})
+}
+
+// unfold copies the patches of some pixels, which count through the batch.
+func (c *convolution) unfold(w *convWorker, pixels interval, group int) {
+	if w.patches.Stride == 0 {
+		return
+	}
+	for line := pixels.lo / c.out.width; line*c.out.width < pixels.hi; line++ {
+		image, y, first := line/c.out.height, line%c.out.height, line*c.out.width
+		rows := c.down.inside(y)
+		c.across.alike(interval{pixels.lo - first, pixels.hi - first}.within(interval{0, c.out.width}), func(xs, columns interval) {
+			patches := w.patches.From(first+xs.lo-pixels.lo, 0)
+			for i := 0; i < xs.len() && (rows.len() < c.down.taps || columns.len() < c.across.taps); i++ {
+				clear(patches.Row(i, c.depth()))
+			}
+			adjacent := 1 // taps that lie side by side in the input
+			if c.groups == 1 && c.across.dilation == 1 {
+				adjacent = columns.len()
+			}
+			for row := rows.lo; row < rows.hi; row++ {
+				for column := columns.lo; column < columns.hi; column += adjacent {
+					src := c.in.from(image, c.down.at(y, row), c.across.at(xs.lo, column))[group*c.inputs:]
+					c.k.Copy(patches.From(0, (row*c.across.taps+column)*c.inputs), matrix(src, c.across.stride*c.in.channels),
+						xs.len(), adjacent*c.inputs)
+				}
+			}
+		})
+	}
+}
+
+// multiply completes some channels of the pixels that the worker has unfolded.
+func (c *convolution) multiply(w *convWorker, pixels interval, group int, channels interval) {
+	patches := w.patches
+	if patches.Stride == 0 {
+		patches = matrix(c.in.data, c.in.channels).From(pixels.lo, group*c.inputs)
+	}
+	panels := c.packed[channels.lo/c.unitFilters()*c.unitElements()+channels.lo%c.unitFilters()*c.depth():]
+	c.finish(w.multiply(patches, panels, pixels.len(), c.depth(), channels.len()), pixels, channels)
+}
+
+// finish takes sums through the rest of the block, into the result.
+func (c *convolution) finish(sums vec.Matrix, pixels, channels interval) {
+	or := func(given, absent []float32) []float32 {
+		if given == nil {
+			given = absent
+		}
+		return given[channels.lo:channels.hi]
+	}
+	dst, residual := matrix(c.out.data, c.outputs).From(pixels.lo, channels.lo), matrix(c.zeros, 0)
+	if c.residual != nil {
+		residual = matrix(c.residual, c.outputs).From(pixels.lo, channels.lo)
+	}
+	activation, floor := c.block.Activation, -inf
+	if activation == op.ReLU {
+		activation, floor = op.Identity, 0
+	}
+	c.k.Finish(dst, sums, residual, pixels.len(), or(c.scale, c.ones), or(c.shift, c.zeros), floor)
+	for i := 0; i < pixels.len() && activation != op.Identity; i++ {
+		c.k.Unary(activation, dst.Row(i, channels.len()), dst.Row(i, channels.len()))
+	}
+}

@@ -1,0 +1,143 @@
+package ops
+
+import (
+	"fmt"
+
+	"github.com/heddle/heddle/backend/cpu/internal/isa"
+	"github.com/heddle/heddle/backend/cpu/internal/step"
+	"github.com/heddle/heddle/backend/cpu/internal/vec"
+	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/internal/view"
+	"github.com/heddle/heddle/tensor"
+)
+
+// Filters describes how a convolution's filters are packed.
+//
+// Depthwise ones become [taps][channels]. Others become panels whose depth is
+// [taps][inputs], in units that each hold a group, or productColumns filters if
+// there is only one. With Winograd's method a unit goes on with such panels, of
+// depth [inputs], for each position; the plain ones serve tiles that are not finite.
+type Filters struct {
+	k                             *vec.Kernels
+	outputs, inputs, taps, groups int // inputs of a group
+	winograd                      vec.Winograd
+}
+
+const filterLayout = "filters groups=%d winograd=%d"
+
+// FilterLayout returns the weight that holds a node's filters, if there is one, and
+// the layout to load it in.
+func FilterLayout(n *op.Node) (weight *op.Value, layout string) {
+	if o, ok := n.Op.(fuse.ConvBlock); ok && o.Filters.Source != nil {
+		return o.Filters, fmt.Sprintf(filterLayout, o.Groups, chooseWinograd(o))
+	}
+	return nil, ""
+}
+
+// NewFilters returns the packing for a layout from [FilterLayout], or nil for any other.
+func NewFilters(layout string, t tensor.Type, shape tensor.Shape, level isa.Level) *Filters {
+	var groups int
+	var w vec.Winograd
+	if _, err := fmt.Sscanf(layout, filterLayout, &groups, &w); err != nil || t != tensor.F32 || len(shape) != 4 || shape.Elements() == 0 {
+		return nil
+	}
+	if groups < 1 || shape[0]%groups != 0 || w != 0 && (w != 2 && w != 4 || groups != 1 || shape[2] != 3 || shape[3] != 3) {
+		return nil
+	}
+	return newFilters(vec.New(level), shape, groups, w)
+}
+
+func newFilters(k *vec.Kernels, shape tensor.Shape, groups int, w vec.Winograd) *Filters {
+	return &Filters{k, shape[0], shape[1], shape[2] * shape[3], groups, w}
+}
+
+func (f *Filters) depthwise() bool { return f.inputs == 1 && f.groups == f.outputs && f.groups > 1 }
+func (f *Filters) depth() int      { return f.taps * f.inputs }
+
+func (f *Filters) unitFilters() int {
+	switch {
+	case f.depthwise():
+		return f.outputs
+	case f.groups == 1:
+		return min(f.outputs, productColumns)
+	}
+	return f.outputs / f.groups
+}
+
+// unitColumns is unitFilters in whole panels.
+func (f *Filters) unitColumns() int { return vec.RoundUp(f.unitFilters(), f.k.PanelWidth) }
+
+func (f *Filters) unitElements() int {
+	if f.winograd == 0 {
+		return f.unitColumns() * f.depth()
+	}
+	return f.unitColumns() * (f.depth() + f.winograd.Side()*f.winograd.Side()*f.inputs)
+}
+
+// Units returns the number of units, and the bytes of one before and after packing.
+func (f *Filters) Units() (units, in, out int) {
+	return step.Ceil(f.outputs, f.unitFilters()), 4 * f.unitFilters() * f.depth(), 4 * f.unitElements()
+}
+
+// Packer returns a function that packs a unit into zeroed memory.
+func (f *Filters) Packer() func(out, in []byte) {
+	return func(out, in []byte) {
+		unit, filters := view.As[float32](out), view.As[float32](in)
+		if f.pack(unit, filters); f.winograd != 0 {
+			f.packPositions(unit[f.unitColumns()*f.depth():], filters)
+		}
+	}
+}
+
+func (f *Filters) pack(unit, filters []float32) {
+	count, width := len(filters)/f.depth(), f.k.PanelWidth
+	switch {
+	case f.depthwise():
+		f.k.Transpose(matrix(unit, count), matrix(filters, f.taps), count, f.taps)
+	case f.taps == 1:
+		packTransposed(f.k, unit, matrix(filters, f.inputs), count, f.inputs)
+	default:
+		for panel := range step.Ceil(count, width) {
+			dst, own := rowOf(unit, panel, f.depth()*width), part(panel, count, width)
+			clear(dst)
+			for input := range f.inputs {
+				src := matrix(filters, f.depth()).From(own.lo, input*f.taps)
+				f.k.Transpose(matrix(dst[input*width:], f.inputs*width), src, own.len(), f.taps)
+			}
+		}
+	}
+}
+
+func (f *Filters) packPositions(positions, filters []float32) {
+	count, width, spread := len(filters)/f.depth(), f.k.PanelWidth, f.winograd.FilterSpreader()
+	// Positions lie a power of two apart, so they are filled a row of a panel at a time.
+	row := matrix(make([]float32, f.winograd.Side()*f.winograd.Side()*width), width)
+	for panel := range step.Ceil(count, width) {
+		own := part(panel, count, width)
+		for input := range f.inputs {
+			for filter := own.lo; filter < own.hi; filter++ {
+				spread(row.Data[filter-own.lo:], width, rowOf(filters, filter*f.inputs+input, f.taps))
+			}
+			dst := matrix(positions[(panel*f.inputs+input)*width:], f.unitColumns()*f.inputs)
+			f.k.Copy(dst, row, len(row.Data)/width, own.len())
+		}
+	}
+}
+
+// packedFilters returns a block's filters, and adds the step that packs them for
+// each run unless they are a weight.
+func (b builder) packedFilters(f *Filters, v *op.Value) []float32 {
+	filters := b.floats(v)
+	if v.Source != nil {
+		return filters
+	}
+	units, _, _ := f.Units()
+	packed := b.scratch(units * f.unitElements())
+	b.name += " packing"
+	b.eachRow(func([]int) int { return units }, f.unitElements(), func(_, unit int) {
+		own := part(unit, f.outputs, f.unitFilters())
+		f.pack(rowOf(packed, unit, f.unitElements()), filters[own.lo*f.depth():own.hi*f.depth()])
+	})
+	return packed
+}
