@@ -1,0 +1,96 @@
+package fuse_test
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/tensor"
+)
+
+type program struct{ op.Program }
+
+func value(shape ...int) *op.Value { return &op.Value{Shape: shape} }
+
+func weight(shape ...int) *op.Value {
+	src, _ := tensor.New(make([]float32, tensor.Shape(shape).Elements()), shape...)
+	return &op.Value{Shape: shape, Source: src}
+}
+
+func (p *program) do(o op.Op, in ...*op.Value) *op.Value {
+	if f, ok := o.(op.Func); ok {
+		o = op.Map{Func: f}
+	}
+	n, err := op.NewNode(o, in...)
+	if err != nil {
+		panic(err)
+	}
+	p.Nodes = append(p.Nodes, n)
+	return n.Out[0]
+}
+
+func (p *program) wantFused(t *testing.T, want string, outputs ...*op.Value) {
+	t.Helper()
+	p.Outputs = outputs
+	all := fuse.Patterns{RMSNorm: true, Activations: []op.Func{op.SiLU, op.ReLU}}
+	var names []string
+	for _, n := range fuse.Apply(&p.Program, all.QKV, all.Gated, all.Dense, all.ConvBlock, fuse.Chains(3, 4)) {
+		names = append(names, op.Name(n.Op))
+	}
+	if got := strings.Join(names, " "); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestDecoderLayerIsFiveKernels(t *testing.T) {
+	var p program
+	x, frequencies, cache := value(3, 8), weight(2), op.NewCache(1, 2, 4)
+	batch := []*op.Value{{Type: tensor.I32, Shape: []int{3}}, {Type: tensor.I32, Shape: []int{3}}, {Type: tensor.I32, Shape: []int{1, 1}}}
+	linear := func(x *op.Value) *op.Value { return p.do(op.Linear{}, x, weight(8, 8)) }
+	h := p.do(op.RMSNorm{}, x, weight(8))
+	heads := func() *op.Value { return p.do(op.Reshape{Shape: []int{3, 2, 4}}, p.do(op.Add, linear(h), weight(8))) }
+	turned := func() *op.Value { return p.do(op.RoPE{}, p.do(op.RMSNorm{}, heads(), weight(4)), batch[1], frequencies) }
+	cache = p.do(op.CacheWrite{}, append([]*op.Value{cache, turned(), heads()}, batch...)...)
+	mixed := p.do(op.PagedAttention{}, append([]*op.Value{turned(), cache}, batch...)...)
+	x = p.do(op.Add, x, linear(p.do(op.Reshape{Shape: []int{3, 8}}, mixed)))
+	h = p.do(op.RMSNorm{}, x, weight(8))
+	x = p.do(op.Add, x, linear(p.do(op.Mul, p.do(op.SiLU, linear(h)), linear(h))))
+
+	p.wantFused(t, "QKV PagedAttention Reshape Dense Gated Dense", x)
+	p.wantFused(t, "QKV PagedAttention Reshape Dense RMSNorm Gated Dense", x, h)
+}
+
+func TestConvBlock(t *testing.T) {
+	var p program
+	x := value(1, 2, 3, 3)
+	y := p.do(op.Conv{Stride: [2]int{1, 1}, Dilation: [2]int{1, 1}, Groups: 1}, x, weight(2, 2, 1, 1))
+	scaled := p.do(op.Mul, y, weight(2, 1, 1))
+	y = p.do(op.ReLU, p.do(op.Add, x, p.do(op.Add, scaled, weight(2, 1, 1))))
+	p.wantFused(t, "ConvBlock", y)
+	p.wantFused(t, "ConvBlock Add+Add+ReLU", y, scaled)
+}
+
+func TestChainsStopAtLimitsAndWrites(t *testing.T) {
+	var p program
+	state := value(5)
+	state.State = state
+	y := p.do(op.Neg, state)
+	p.do(op.Store{}, state, value(5))
+	y = p.do(op.Mul, p.do(op.Abs, y), p.do(op.Exp, value(1)))
+	p.wantFused(t, "Neg Store Exp Abs+Mul", y)
+	for range 3 {
+		y = p.do(op.Add, y, value(5))
+	}
+	p.wantFused(t, "Neg Store Exp Abs+Mul+Add Add+Add", y)
+}
+
+func TestWalkMergesAxes(t *testing.T) {
+	c := fuse.Chain{Inputs: []*op.Value{value(2, 1, 3, 4, 5), value(3, 1, 1), value()}, Output: value(2, 1, 3, 4, 5)}
+	sizes, strides := c.Walk()
+	if !slices.Equal(sizes, []int{2, 3, 20}) || !reflect.DeepEqual(strides, [][]int{{60, 20, 1}, {0, 1, 0}, {0, 0, 0}}) {
+		t.Errorf("got the sizes %v and the strides %v", sizes, strides)
+	}
+}

@@ -1,0 +1,13 @@
+module example.com/toybackend
+
+go 1.26.0
+
+require github.com/heddle/heddle v0.0.0
+
+require (
+	github.com/klauspost/cpuid/v2 v2.4.2 // indirect
+	github.com/x448/float16 v0.8.4 // indirect
+	golang.org/x/sys v0.51.0 // indirect
+)
+
+replace github.com/heddle/heddle => ../..

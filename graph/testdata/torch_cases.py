@@ -1,0 +1,181 @@
+"""Writes seeded inputs for every op, with PyTorch's results, as JSON.
+
+A case's name says which of the test's builders it is for, and its arguments are
+the integers that both sides use.
+"""
+
+import base64
+import json
+import math
+
+import torch
+import torch.nn.functional as F
+
+torch.manual_seed(1)
+cases = []
+
+
+def pack(t):
+    t = t.to(torch.float32 if t.is_floating_point() else torch.int32).contiguous()
+    data = base64.b64encode(t.numpy().tobytes()).decode()
+    return {"Integer": not t.is_floating_point(), "Shape": list(t.shape), "Data": data}
+
+
+def case(name, f, *inputs, args=()):
+    # PyTorch computes in float64, so that its own rounding is not in the comparison.
+    out = f(*[x.double() if x.is_floating_point() else x for x in inputs])
+    outputs = out if isinstance(out, tuple) else (out,)
+    cases.append({"Name": name, "Args": list(args), "In": [pack(x) for x in inputs], "Out": [pack(y) for y in outputs]})
+
+
+def rand(*shape):
+    return torch.randn(shape)
+
+
+def wild(*shape, every=6):
+    x = (3 * torch.randn(shape)).round(decimals=1)
+    special = torch.tensor([math.nan, math.inf, -math.inf, 0.0])[torch.randint(4, shape)]
+    return torch.where(torch.randint(every, shape) == 0, special, x)
+
+
+def below(limit, *shape):
+    return torch.randint(limit, shape)
+
+
+def elementwise():
+    unary = {
+        "Neg": torch.neg, "Abs": torch.abs, "Exp": torch.exp, "Log": torch.log, "Sqrt": torch.sqrt,
+        "Sin": torch.sin, "Cos": torch.cos, "Tanh": torch.tanh, "Sigmoid": torch.sigmoid, "ReLU": F.relu,
+        "SiLU": F.silu, "GELU": lambda x: x * torch.special.ndtr(x), "Softplus": F.softplus,
+        "GELUTanh": lambda x: F.gelu(x, approximate="tanh"), "LeakyReLU": lambda x: F.leaky_relu(x, 0.25),
+        "Clamp": lambda x: x.clamp(-1, 2), "Scale": lambda x: x * 1.5, "Softmax": lambda x: x.softmax(-1),
+    }  # fmt: skip
+    binary = {
+        "Add": torch.add, "Sub": torch.sub, "Mul": torch.mul, "Div": torch.div, "Pow": torch.pow,
+        "Minimum": torch.minimum, "Maximum": torch.maximum, "Equal": torch.eq, "NotEqual": torch.ne,
+        "Less": torch.lt, "LessEqual": torch.le, "Greater": torch.gt, "GreaterEqual": torch.ge,
+    }  # fmt: skip
+    for name, f in unary.items():
+        for x in rand(1, 1), rand(0, 5), 3 * rand(3, 37), wild(30, 7):
+            case(name, f, x)
+    case("GELU", F.gelu, 3 * rand(3, 37))
+    for name, f in binary.items():
+        for x, y in (rand(3, 1, 5), rand(7, 1)), (rand(0, 5), rand(5)), (wild(40, 9, every=2), wild(40, 9, every=2)):
+            case(name, f, x, y)
+        if name not in ("Div", "Pow"):
+            case(name, f, below(9, 4, 9) - 4, below(9, 9) - 4)
+    case("Where", lambda c, x, y: torch.where(c != 0, x, y), below(3, 5, 1), wild(5, 9), wild(9))
+    case("Cast", lambda x: x.int(), 50 * rand(4, 9))
+    case("Cast", lambda x: x.float(), below(1 << 30, 4, 9))
+
+
+def along_axes():
+    reductions = {
+        "Sum": torch.sum, "Mean": torch.mean, "Max": torch.amax, "Min": torch.amin,
+        "ArgMax": torch.argmax, "CumSum": torch.cumsum,
+    }  # fmt: skip
+    for x in rand(1, 1, 1), rand(5, 1, 35), rand(0, 3, 2), wild(6, 7, 5, every=12):
+        for axis in 0, 1, -1:
+            size = x.shape[axis]
+            for name, f in reductions.items():
+                if size > 0 or name in ("Sum", "Mean", "CumSum"):
+                    case(name, lambda x: f(x, axis), x, args=[axis])
+            if size == 0:
+                continue
+            picks = torch.randperm(size)[: (size + 1) // 2]
+            entries = torch.randn_like(x.index_select(axis, picks))
+            padding = [0, 0] * (2 - axis % 3) + [2, 1]
+            case("Gather", lambda x, i: x.index_select(axis, i), x, below(size, 4), args=[axis])
+            case("Scatter", lambda x, i, e: x.index_copy(axis, i, e), x, picks, entries, args=[axis])
+            case("Slice", lambda x: x.narrow(axis, size // 2, size - size // 2), x, args=[axis, size // 2, size])
+            case("Concat", lambda x, e: torch.cat([x, e, x], axis), x, entries, args=[axis])
+            case("Pad", lambda x: F.pad(x, padding, value=-1.5), x, args=[axis, 2, 1])
+        case("Transpose", lambda x: x.permute(0, 2, 1), x, args=[0, -1, 1])
+        case("Reshape", lambda x: x.flatten(1), x, args=[-1, x.shape[1] * x.shape[2]])
+        case("Unsqueeze", lambda x: x.unsqueeze(-2), x, args=[-2])
+    case("Transpose", lambda x: x.permute(2, 0, 1), rand(2, 3, 5), args=[2, 0, 1])
+    case("Gather", lambda x, i: F.embedding(i, x), rand(9, 5), below(9, 2, 3), args=[0])
+    special = rand(4, 9)
+    special[:, 2], special[:, 5], special[:, 7] = math.nan, math.inf, -math.inf
+    for x, k in (rand(1, 1), 1), (rand(0, 4), 2), (rand(3, 2, 41), 7), (special, 9):
+        case("TopK", lambda x: tuple(x.topk(k)), x, args=[k])
+
+
+def layers():
+    for x in rand(1, 1), rand(0, 6), rand(3, 2, 35), wild(20, 9, every=25):
+        n = x.shape[-1]
+        case("Linear", F.linear, x, rand(7, n))
+        case("MatMul", torch.matmul, x, rand(n, 3))
+        case("RMSNorm", lambda x, w: F.rms_norm(x, [n], w, 1e-3), x, rand(n))
+        case("LayerNorm", lambda x, w, b: F.layer_norm(x, [n], w, b, 1e-3), x, rand(n), rand(n))
+    case("MatMul", torch.matmul, rand(2, 1, 5, 3), rand(4, 3, 7))
+    case("MatMul", torch.matmul, rand(0, 5, 3), rand(0, 3, 7))
+    for x in rand(2, 6), rand(0, 6, 3), rand(3, 6, 5, 1), wild(5, 6, 3, every=25):
+        case("GroupNorm", lambda x, w, b: F.group_norm(x, 3, w, b, 1e-3), x, rand(6), rand(6), args=[3])
+        case("BatchNorm", lambda *v: F.batch_norm(*v, eps=1e-3), x, rand(6), torch.rand(6), rand(6), rand(6))
+
+
+def images():
+    for x in rand(2, 4, 9, 11), rand(0, 4, 9, 11), wild(1, 4, 9, 11, every=150):
+        signal = x[:, :, 0]
+        for stride, padding, dilation, groups in (1, 0, 1, 1), (2, 1, 1, 2), (3, 2, 2, 4):
+            args = [stride, padding, dilation, groups]
+            back = [stride, padding, stride - 1, groups, dilation]
+            case("Conv2D", lambda *v: F.conv2d(*v, *args), x, rand(8, 4 // groups, 3, 2), rand(8), args=args)
+            case("Conv1D", lambda *v: F.conv1d(*v, *args), signal, rand(8, 4 // groups, 3), rand(8), args=args)
+            case("ConvTranspose", lambda *v: F.conv_transpose2d(*v, *back), x, rand(4, 3, 2, 3), rand(3 * groups), args=args)
+            case("ConvTranspose", lambda *v: F.conv_transpose1d(*v, *back), signal, rand(4, 1, 3), rand(groups), args=args)
+        for args in [1, 1, 0], [2, 2, 0], [3, 2, 1]:
+            case("MaxPool", lambda x: F.max_pool2d(x, *args), x, args=args)
+            case("MaxPool", lambda x: F.max_pool1d(x, *args), signal, args=args)
+            case("AvgPool", lambda x: F.avg_pool2d(x, *args), x, args=args)
+            case("AvgPool", lambda x: F.avg_pool1d(x, *args), signal, args=args)
+    for x in rand(2, 3, 5, 7), rand(0, 3, 5, 7), rand(1, 1, 1, 1):
+        for size in [1, 1], [10, 14], [3, 16]:
+            case("Nearest", lambda x: F.interpolate(x, size), x, args=size)
+            case("Bilinear", lambda x: F.interpolate(x, size, mode="bilinear"), x, args=size)
+            case("Bilinear", lambda x: F.interpolate(x, size[1:], mode="linear"), x[:, :, 0], args=size[1:])
+    case("Nearest", lambda x: F.interpolate(x, [7, 9]), wild(1, 2, 5, 7), args=[7, 9])
+
+
+def attend(q, k, v, mask=None, causal=False):
+    q, k, v = (t.transpose(-2, -3) for t in (q, k, v))
+    return F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=True).transpose(-2, -3)
+
+
+def ragged(q, k, v, ends):
+    sequence = torch.bucketize(torch.arange(len(q)), ends, right=True)
+    return attend(q, k, v, sequence[:, None] == sequence[None, :])
+
+
+def rotate(x, positions, frequencies, halves):
+    turn = torch.polar(torch.ones(()).double(), positions[:, None, None] * frequencies)
+    if halves:
+        z = torch.complex(*x.chunk(2, -1)) * turn
+        return torch.cat([z.real, z.imag], -1)
+    return torch.view_as_real(torch.view_as_complex(x.unflatten(-1, (-1, 2))) * turn).flatten(-2)
+
+
+def attention():
+    for lead in [1], [19], [2, 5], [0, 5]:
+        q, k, v = rand(*lead, 6, 5), rand(*lead, 2, 5), rand(*lead, 2, 5)
+        mask = rand(lead[-1], lead[-1]).masked_fill(below(3, lead[-1], lead[-1]) == 0, -math.inf)
+        mask[0] = -math.inf
+        case("Attention", attend, q, k, v)
+        case("Causal", lambda *v: attend(*v, causal=True), q, k, v)
+        case("Masked", attend, q, k, v, mask)
+    case("Attention", attend, rand(3, 2, 8), rand(11, 2, 8), rand(11, 2, 8))
+    case("Ragged", ragged, rand(12, 2, 8), rand(12, 1, 8), rand(12, 1, 8), torch.tensor([1, 5, 5, 12]))
+    for tokens in 0, 1, 7:
+        for halves in 0, 1:
+            case("RoPE", lambda *v: rotate(*v, halves), rand(tokens, 3, 8), below(9000, tokens), torch.rand(4), args=[halves])
+    q, k, v = rand(45, 4, 8), rand(45, 2, 8).half().float(), rand(45, 2, 8).half().float()
+    case("Paged", lambda *v: attend(*v, causal=True), q, k, v)
+
+
+elementwise()
+along_axes()
+layers()
+images()
+attention()
+print(json.dumps(cases))
