@@ -45,7 +45,7 @@ func (m *Model) Chat(ctx context.Context, messages []Message, options *GenerateO
 func chatRequest(messages []Message, o *GenerateOptions) chat.Request {
 	r := chat.Request{Schema: o.Schema, Vars: o.Variables, RequireTool: o.RequireTool, ToolName: o.ForceTool}
 	for _, t := range o.Tools {
-		r.Tools = append(r.Tools, chat.Tool{Name: t.Name, Description: t.Description, Parameters: t.Parameters})
+		r.Tools = append(r.Tools, chat.Tool{Name: t.Name, Description: t.Description, Parameters: t.Parameters, Strict: t.Strict})
 	}
 	for _, m := range messages {
 		message := chat.Message{Role: string(m.Role), Content: m.Content, Name: m.Name, Reasoning: m.Reasoning, ToolCallID: m.ToolCallID}

@@ -32,6 +32,9 @@ type Tool struct {
 	Name        string
 	Description string
 	Parameters  json.RawMessage // a JSON Schema of the arguments; see [SchemaFor]
+	// Strict enforces Parameters even when the model is free not to call a tool.
+	// A call that RequireTool or ForceTool asks for is always held to them.
+	Strict bool
 }
 
 // A ToolCall is the model's request to run a [Tool].

@@ -25,6 +25,12 @@ func OpenTokenizer(path string) (*Tokenizer, error) {
 		return nil, err
 	}
 	defer f.Close()
+	return LoadTokenizer(f)
+}
+
+// LoadTokenizer is like [OpenTokenizer] for a file that is open already, and
+// leaves it open.
+func LoadTokenizer(f *gguf.File) (*Tokenizer, error) {
 	t, err := tokenizer.Load(f)
 	if err != nil {
 		return nil, err

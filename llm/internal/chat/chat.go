@@ -103,7 +103,7 @@ func (f *Format) probe() {
 			{Role: "assistant", ToolCalls: []Call{{ID: id, Name: "probe", Arguments: `{"a":"b"}`}}},
 			{Role: "tool", Name: "probe", ToolCallID: id, Content: "!"},
 		},
-		Tools: []Tool{{"probe", canary, []byte(`{"type":"object","properties":{"a":{"type":"string","description":"a"}},"required":["a"]}`)}},
+		Tools: []Tool{{Name: "probe", Description: canary, Parameters: []byte(`{"type":"object","properties":{"a":{"type":"string","description":"a"}},"required":["a"]}`)}},
 	})
 	if calls := toolcall.Recognize(prompt.String()); calls != nil && strings.Contains(prompt.String(), canary) {
 		f.calls, f.native = calls, true

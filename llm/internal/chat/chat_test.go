@@ -87,7 +87,7 @@ func roundTrip(text string) Request {
 			{Role: "assistant", ToolCalls: []Call{{ID: "call_" + text, Name: "f" + text, Arguments: `{"a` + text + `":"argument` + text + `"}`}}},
 			{Role: "tool", ToolCallID: "call_" + text, Content: "result" + text},
 		},
-		Tools: []Tool{{"f" + text, "purpose" + text, []byte(`{"type":"object","properties":{"a` + text + `":{"type":"string","description":"` + text + `"}}}`)}},
+		Tools: []Tool{{Name: "f" + text, Description: "purpose" + text, Parameters: []byte(`{"type":"object","properties":{"a` + text + `":{"type":"string","description":"` + text + `"}}}`)}},
 	}
 }
 
@@ -207,6 +207,12 @@ func TestForcedCallsInEachFormat(t *testing.T) {
 		r.ToolName = "g"
 		if _, ok := play(t, f, prepare(t, f, r), c.reply); ok {
 			t.Errorf("%s: f was allowed when g was forced", c.template)
+		}
+		r.ToolName, r.RequireTool, r.Tools[0].Strict = "", false, true
+		for reply, want := range map[string]bool{c.reply: true, "</think> a <b> [c] {d}": true, strings.Replace(c.reply, ": 1", ": true", 1): false} {
+			if _, ok := play(t, f, prepare(t, f, r), reply); ok != want {
+				t.Errorf("%s: with a strict tool, %q is allowed: %v", c.template, reply, ok)
+			}
 		}
 	}
 }

@@ -35,6 +35,8 @@ type Message struct {
 type Tool struct {
 	Name, Description string
 	Parameters        []byte
+	// Strict enforces Parameters even when the model is free not to call a tool.
+	Strict bool
 }
 
 type (
@@ -154,34 +156,42 @@ const maxConstrainedTools = 128
 
 // answerRule returns what the reply must be after any reasoning, or nil if it is free.
 func (f *Format) answerRule(r Request) (*grammar.Rule, error) {
-	forced := r.RequireTool || r.ToolName != ""
-	if !forced && len(r.Schema) == 0 {
-		return nil, nil
-	}
-	var rules []*grammar.Rule
-	for _, tool := range r.Tools {
-		if r.ToolName != "" && tool.Name != r.ToolName {
-			continue
-		}
-		if len(rules) == maxConstrainedTools {
-			return nil, fmt.Errorf("a constrained reply can choose among at most %d tools", maxConstrainedTools)
-		}
-		arguments, err := grammar.FromObjectSchema(tool.parameters())
-		if err != nil {
-			return nil, fmt.Errorf("tool %.80s: %w", tool.Name, err)
-		}
-		rules = append(rules, f.calls.Rule(tool.Name, arguments))
-	}
+	var value *grammar.Rule
 	if len(r.Schema) > 0 {
-		value, err := grammar.FromSchema(r.Schema)
-		if err != nil {
+		var err error
+		if value, err = grammar.FromSchema(r.Schema); err != nil {
 			return nil, err
 		}
-		if !forced {
-			rules = append(rules, value)
-		}
 	}
-	return grammar.Choice(rules...), nil
+	forced := r.RequireTool || r.ToolName != ""
+	if !forced && value == nil && !slices.ContainsFunc(r.Tools, func(t Tool) bool { return t.Strict }) {
+		return nil, nil
+	}
+	var tools []toolcall.Signature
+	for _, t := range r.Tools {
+		if r.ToolName != "" && t.Name != r.ToolName {
+			continue
+		}
+		if len(tools) == maxConstrainedTools {
+			return nil, fmt.Errorf("a constrained reply can choose among at most %d tools", maxConstrainedTools)
+		}
+		schema := t.parameters()
+		if !forced && !t.Strict {
+			schema = []byte("{}")
+		}
+		arguments, err := grammar.FromObjectSchema(schema)
+		if err != nil {
+			return nil, fmt.Errorf("tool %.80s: %w", t.Name, err)
+		}
+		tools = append(tools, toolcall.Signature{Name: t.Name, Arguments: arguments})
+	}
+	switch {
+	case forced:
+		return f.calls.OneCall(tools), nil
+	case value != nil:
+		return grammar.Choice(value, f.calls.OneCall(tools)), nil
+	}
+	return f.calls.AnyReply(tools), nil
 }
 
 func (t Tool) parameters() []byte {

@@ -29,7 +29,7 @@ func load(t testing.TB, name string) (*tokenizer.Tokenizer, *Vocabulary) {
 // The tries and the shortcut for plain tokens must agree with trying each token.
 func TestAllowedIsExact(t *testing.T) {
 	tok, v := load(t, "llama-spm") // which has two tokens for most bytes
-	rules := []*Rule{Sequence(Until("</think>"), Literal("1"))}
+	rules := []*Rule{Sequence(Until("</think>"), Literal("1")), Unless("<a>", Literal("1")), NotBeginning("{")}
 	for _, c := range schemas {
 		rules = append(rules, compile(t, c.schema))
 	}

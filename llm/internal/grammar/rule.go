@@ -55,6 +55,14 @@ func oneOf(bytes string) *Rule {
 	return r
 }
 
+func noneOf(bytes string) *Rule {
+	r := oneOf(bytes)
+	for i := range r.bytes {
+		r.bytes[i] = ^r.bytes[i]
+	}
+	return r
+}
+
 var (
 	empty      = Sequence()
 	singleByte = func() (rules [256]*Rule) {
@@ -119,19 +127,33 @@ func Repeat(r *Rule, low, high int) *Rule {
 
 // Until matches any text that ends with its first occurrence of marker, in which
 // the first byte must not recur.
-func Until(marker string) *Rule {
-	// After states[i], the text so far ends with marker[:i].
-	states := make([]*Rule, len(marker)+1)
-	for i := range len(marker) {
+func Until(marker string) *Rule { return scan(marker, empty, false) }
+
+// Unless matches any text without marker, and any in which then matches what
+// follows the first.
+func Unless(marker string, then *Rule) *Rule { return scan(marker, then, true) }
+
+// NotBeginning matches any text whose first byte is not one of bytes.
+func NotBeginning(bytes string) *Rule {
+	rest := Repeat(byteRange(0, 255), 0, Unbounded)
+	rest.open = true
+	return Sequence(noneOf(bytes), rest)
+}
+
+func scan(marker string, then *Rule, mayEnd bool) *Rule {
+	// In states[i], the text so far ends with marker[:i].
+	states := make([]*Rule, len(marker), len(marker)+1)
+	for i := range states {
 		states[i] = new(Rule)
 	}
-	states[len(marker)] = empty
+	states = append(states, then)
 	for i, b := range []byte(marker) {
-		other := byteRange(0, 255)
-		other.bytes[b/64] &^= 1 << (b % 64)
-		other.bytes[marker[0]/64] &^= 1 << (marker[0] % 64)
-		states[i].parts = []*Rule{
-			Sequence(singleByte[b], states[i+1]), Sequence(singleByte[marker[0]], states[1]), Sequence(other, states[0]),
+		states[i].parts = []*Rule{Sequence(singleByte[b], states[i+1]), Sequence(noneOf(marker[:1]+marker[i:i+1]), states[0])}
+		if i > 0 {
+			states[i].parts = append(states[i].parts, Sequence(singleByte[marker[0]], states[1]))
+		}
+		if mayEnd {
+			states[i].parts = append(states[i].parts, empty)
 		}
 	}
 	states[0].open = strings.ContainsAny(marker[:1], notPlain)

@@ -33,7 +33,7 @@ type Format struct {
 	ShortIDs bool
 
 	signature *regexp.Regexp // of a call of "probe"
-	// rule matches a call, given its name and the rule for its arguments.
+	// rule matches a call after its opener, given its name and the rule for its arguments.
 	rule func(name string, arguments *grammar.Rule) *grammar.Rule
 }
 
@@ -43,7 +43,7 @@ var (
 		opener: "<tool_call>", closer: "</tool_call>", Markers: []string{"<tool_call>", "</tool_call>"},
 		signature: regexp.MustCompile(`<tool_call>\s*\{"name": "probe", "arguments": \{`),
 		rule: func(name string, arguments *grammar.Rule) *grammar.Rule {
-			return grammar.Sequence(grammar.Literal("<tool_call>\n"), object(name, "arguments", arguments), grammar.Literal("}\n</tool_call>"))
+			return grammar.Sequence(grammar.Literal("\n"), object(name, "arguments", arguments), grammar.Literal("}\n</tool_call>"))
 		},
 	}
 	Llama3 = &Format{
@@ -57,8 +57,7 @@ var (
 		opener: "[TOOL_CALLS]", Markers: []string{"[TOOL_CALLS]"}, ShortIDs: true,
 		signature: regexp.MustCompile(`\[TOOL_CALLS\] ?\[\{"name": "probe"`),
 		rule: func(name string, arguments *grammar.Rule) *grammar.Rule {
-			return grammar.Sequence(grammar.Literal("[TOOL_CALLS]"), grammar.Optional(grammar.Literal(" ")),
-				grammar.Literal("["), object(name, "arguments", arguments), grammar.Literal("}]"))
+			return grammar.Sequence(grammar.Optional(grammar.Literal(" ")), grammar.Literal("["), object(name, "arguments", arguments), grammar.Literal("}]"))
 		},
 	}
 	// MistralNamed is that of Mistral Small 3.2 and later.
@@ -67,7 +66,7 @@ var (
 		signature: regexp.MustCompile(`\[TOOL_CALLS\]probe(\[CALL_ID\]\w+)?\[ARGS\]\{`),
 		rule: func(name string, arguments *grammar.Rule) *grammar.Rule {
 			id := grammar.Sequence(grammar.Literal("[CALL_ID]"), grammar.Repeat(grammar.Alphanumeric, IDLength, IDLength))
-			return grammar.Sequence(grammar.Literal("[TOOL_CALLS]"+name), grammar.Optional(id), grammar.Literal("[ARGS]"), arguments)
+			return grammar.Sequence(grammar.Literal(name), grammar.Optional(id), grammar.Literal("[ARGS]"), arguments)
 		},
 	}
 )
@@ -87,9 +86,32 @@ func Recognize(prompt string) *Format {
 	return nil
 }
 
-// Rule matches one call of a tool.
-func (f *Format) Rule(name string, arguments *grammar.Rule) *grammar.Rule {
-	return f.rule(name, arguments)
+// A Signature is a tool's name, and the rule for its arguments.
+type Signature struct {
+	Name      string
+	Arguments *grammar.Rule
+}
+
+func (f *Format) afterOpener(tools []Signature) *grammar.Rule {
+	var rules []*grammar.Rule
+	for _, t := range tools {
+		rules = append(rules, f.rule(t.Name, t.Arguments))
+	}
+	return grammar.Choice(rules...)
+}
+
+// OneCall matches a reply that is a call of one of the tools, and nothing else.
+func (f *Format) OneCall(tools []Signature) *grammar.Rule {
+	return grammar.Sequence(grammar.Literal(f.opener), f.afterOpener(tools))
+}
+
+// AnyReply matches free text, which may end in well-formed calls of the tools.
+func (f *Format) AnyReply(tools []Signature) *grammar.Rule {
+	if f.opener == "" {
+		return grammar.Choice(f.OneCall(tools), grammar.NotBeginning("{"+whiteSpace))
+	}
+	more := grammar.Repeat(grammar.Sequence(grammar.Space, f.OneCall(tools)), 0, grammar.Unbounded)
+	return grammar.Unless(f.opener, grammar.Sequence(f.afterOpener(tools), more))
 }
 
 // decode returns the calls in a header and a JSON value, or nil if they are malformed.
