@@ -11,7 +11,8 @@ import (
 // The K formats are fitted from the top down. The F16 scales of a block are set
 // first, from its widest group. That leaves each group a small lattice of
 // integer scales and minimums, which is searched by the error that a reader
-// will really see, so no later rounding spoils the choice.
+// will really see, so no later rounding spoils the choice. Last, Q4_K and Q5_K
+// adjust their F16 scales to what was chosen.
 
 // A grid is the values step·code − offset, for codes from 0 to top.
 type grid struct {
@@ -19,72 +20,197 @@ type grid struct {
 	top          int32
 }
 
-// nearest returns the code of the value that is closest to v; inverse is 1/step.
-func (g grid) nearest(v, inverse float32) int32 {
-	return min(max(int32(float32((v+g.offset)*inverse)+0.5), 0), g.top)
-}
+// A match holds the sums over a group's values x and their codes q. The squared
+// error of those codes on any grid follows from it, without another pass.
+type match struct{ n, q, qq, x, qx float64 }
 
-func (g grid) encode(codes []uint8, x []float32) {
+// round sets each code to the nearest point of the grid.
+func (g grid) round(codes []uint8, x []float32) match {
 	inverse := reciprocal(g.step)
+	shift := float32(g.offset*inverse) + 0.5
+	var sumQ, sumQQ int32
+	var sumX, sumQX float64
+	codes = codes[:len(x)]
 	for i, v := range x {
-		codes[i] = uint8(g.nearest(v, inverse))
+		q := min(max(int32(float32(v*inverse)+shift), 0), g.top)
+		codes[i] = uint8(q)
+		sumQ, sumQQ = sumQ+q, sumQQ+q*q
+		sumX, sumQX = sumX+float64(v), sumQX+float64(v)*float64(q)
 	}
+	return match{float64(len(x)), float64(sumQ), float64(sumQQ), sumX, sumQX}
 }
 
-// loss returns the squared error of x on the grid.
-func (g grid) loss(x []float32) (sum float32) {
-	inverse := reciprocal(g.step)
-	for _, v := range x {
-		e := g.step*float32(g.nearest(v, inverse)) - g.offset - v
-		sum += float32(e * e)
-	}
-	return sum
+// loss returns the squared error on a grid, less the sum of x², which no choice changes.
+func (m match) loss(g grid) float64 {
+	step, offset := float64(g.step), float64(g.offset)
+	return step*(step*m.qq-2*(offset*m.q+m.qx)) + offset*(offset*m.n+2*m.x)
 }
+
+// A group of Q6_K tries the scales from a little below the one that just reaches
+// its peak to well above: a coarser grid that happens to fit often wins.
+const scalesBelow, scalesAbove = 3, 8
 
 func fitCentred(f *block.Format, codes []uint8, scales []int8, x []float32) float16.Float16 {
-	zero, top := float32(f.Zero), int32(topCode(f))
-	half := float16.Fromfloat32(peak(x) / zero / 128)
+	zero := float32(f.Zero)
+	half := awayFromZero(peak(x) / zero / -math.MinInt8)
 	d := half.Float32()
+	at := func(scale int) grid {
+		step := d * float32(scale)
+		return grid{step, step * zero, int32(topCode(f))}
+	}
 	for g := range scales {
-		group := x[g*f.Group:][:f.Group]
-		ideal := -peak(group) / zero * reciprocal(d)
-		best, least := 0, float32(math.Inf(1))
-		for k := -3; k <= 8; k++ {
-			scale := min(max(int(math.Round(float64(ideal+float32(k)*float32(math.Copysign(1, float64(ideal)))))), -128), 127)
-			step := d * float32(scale)
-			if loss := (grid{step, step * zero, top}).loss(group); loss < least {
+		group, codes := x[g*f.Group:][:f.Group], codes[g*f.Group:]
+		// The peak goes to code 0, the side with one more level.
+		reach, sign := -peak(group)/zero*reciprocal(d), 1
+		if reach < 0 {
+			sign = -1
+		}
+		first := min(int(abs(reach)+0.5), math.MaxInt8) - scalesBelow
+		best, least := 0, 0.0
+		for size := max(first, 1); size <= first+scalesBelow+scalesAbove; size++ {
+			scale := sign * size
+			if scale != int(int8(scale)) {
+				break
+			}
+			if loss := at(scale).round(codes, group).loss(at(scale)); loss < least {
 				best, least = scale, loss
 			}
 		}
 		scales[g] = int8(best)
-		step := d * float32(best)
-		grid{step, step * zero, top}.encode(codes[g*f.Group:], group)
+		at(best).round(codes, group)
 	}
 	return half
 }
 
-func fitAffine(f *block.Format, codes []uint8, scales, mins []int8, x []float32) (float16.Float16, float16.Float16) {
+// A lattice is the grids that a block of Q4_K or Q5_K offers to its groups.
+type lattice struct {
+	d, dMin float32
+	top     int32
+}
+
+type point struct{ scale, minimum int8 }
+
+const largestSixBits = 63
+
+func (l lattice) at(p point) grid {
+	return grid{l.d * float32(p.scale), l.dMin * float32(p.minimum), l.top}
+}
+
+// units returns how many times unit goes into x, as far as six bits can say.
+func units(x float64, unit float32) int8 {
+	return int8(min(max(float32(x)*reciprocal(unit), 0), largestSixBits))
+}
+
+func fitAffine(f *block.Format, codes []uint8, scales, mins []int8, x []float32) (d, dMin float16.Float16) {
+	const groups, sign = 8, 0x8000
+	// Minimums only lower a grid, so a block that lies above zero is fitted upside down.
+	if low, _ := bounds(x); low > 0 {
+		var negated [256]float32
+		for i, v := range x {
+			negated[i] = -v
+		}
+		d, dMin = fitAffine(f, codes, scales, mins, negated[:])
+		return d ^ sign, dMin ^ sign
+	}
 	top := int32(topCode(f))
-	var steps, offsets [8]float32
-	for g := range scales {
+	var spans [groups]grid
+	var widest grid
+	for g := range spans {
 		low, high := bounds(x[g*f.Group:][:f.Group])
 		low = min(low, 0)
-		steps[g], offsets[g] = (high-low)/float32(top), -low
+		spans[g] = grid{(high - low) / float32(top), -low, top}
+		widest.step, widest.offset = max(widest.step, spans[g].step), max(widest.offset, -low)
 	}
-	h, hMin := float16.Fromfloat32(peak(steps[:])/63), float16.Fromfloat32(peak(offsets[:])/63)
-	d, dMin := h.Float32(), hMin.Float32()
-	for g := range scales {
-		group := x[g*f.Group:][:f.Group]
-		s0, m0 := int(steps[g]*reciprocal(d)+0.5), int(offsets[g]*reciprocal(dMin)+0.5)
-		least := float32(math.Inf(1))
-		for s := max(min(s0, 63)-3, 0); s <= min(s0+1, 63); s++ {
-			for m := max(min(m0, 63)-4, 0); m <= min(m0+1, 63); m++ {
-				if loss := (grid{d * float32(s), dMin * float32(m), top}).loss(group); loss < least {
-					scales[g], mins[g], least = int8(s), int8(m), loss
-				}
+	d, dMin = awayFromZero(widest.step/largestSixBits), awayFromZero(widest.offset/largestSixBits)
+	l := lattice{d.Float32(), dMin.Float32(), top}
+
+	var points [groups]point
+	var matches [groups]match
+	for g, span := range spans {
+		group, codes := x[g*f.Group:][:f.Group], codes[g*f.Group:]
+		points[g] = l.search(span, codes, group)
+		scales[g], mins[g] = points[g].scale, points[g].minimum
+		matches[g] = l.at(points[g]).round(codes, group)
+	}
+	return refit(d, dMin, points[:], matches[:])
+}
+
+// trims are how far, in steps, the ends of a trial grid lie inside a group's range.
+var trims = [...]float32{-0.35, 0.05, 0.45}
+
+// Below this scale, neighbouring points differ by more than the trims explore.
+const coarseScale = 24
+
+// search returns the best point for a group, whose range is span. It scribbles on codes.
+func (l lattice) search(span grid, codes []uint8, x []float32) (best point) {
+	least := 0.0
+	// try rounds to a grid, and weighs the points around the line that fits those codes best.
+	try := func(trial grid) {
+		m := trial.round(codes, x)
+		step := m.bestStep(float64(trial.step))
+		for _, scale := range [...]int8{units(step, l.d), units(step+float64(l.d), l.d)} {
+			offset := (float64(l.d)*float64(scale)*m.q - m.x) / m.n
+			p := point{scale, units(offset+float64(l.dMin)/2, l.dMin)}
+			if loss := m.loss(l.at(p)); loss < least {
+				best, least = p, loss
 			}
 		}
-		grid{d * float32(scales[g]), dMin * float32(mins[g]), top}.encode(codes[g*f.Group:], group)
 	}
-	return h, hMin
+	for _, low := range trims {
+		for _, high := range trims {
+			trim, offset := low+high, span.offset-low*span.step
+			if span.offset == 0 { // the low end cannot move, so every trial goes to the high end
+				trim, offset = 3*low+high-0.5, 0
+			}
+			try(grid{span.step * (1 - trim/float32(l.top)), offset, l.top})
+		}
+	}
+	if from := best; from.scale < coarseScale {
+		try(l.at(point{from.scale - 1, from.minimum}))
+		try(l.at(point{from.scale + 1, from.minimum}))
+	}
+	try(l.at(best))
+	return best
+}
+
+// bestStep returns the slope of the least-squares line whose offset is not
+// negative, or the fallback if the codes are all alike.
+func (m match) bestStep(fallback float64) float64 {
+	spread := m.n*m.qq - m.q*m.q
+	if spread == 0 {
+		return fallback
+	}
+	if step := (m.n*m.qx - m.q*m.x) / spread; step*m.q >= m.x {
+		return step
+	}
+	return m.qx / m.qq
+}
+
+// refit adjusts a block's scales to the codes and points that were chosen, by
+// least squares: each in turn, since they are rounded to F16.
+func refit(d, dMin float16.Float16, points []point, matches []match) (float16.Float16, float16.Float16) {
+	// An element is d·a − dMin·b, where a is scale·code and b is the minimum.
+	var aa, ab, bb, ax, bx float64
+	for g, m := range matches {
+		scale, minimum := float64(points[g].scale), float64(points[g].minimum)
+		aa, ab, bb = aa+scale*scale*m.qq, ab+scale*minimum*m.q, bb+minimum*minimum*m.n
+		ax, bx = ax+scale*m.qx, bx+minimum*m.x
+	}
+	if aa > 0 {
+		d = float16.Fromfloat32(float32((ax + ab*float64(dMin.Float32())) / aa))
+	}
+	if bb > 0 {
+		dMin = float16.Fromfloat32(float32((ab*float64(d.Float32()) - bx) / bb))
+	}
+	return d, dMin
+}
+
+// awayFromZero rounds a block's scale so that its grids still reach the
+// extremes, even where F16 is subnormal and coarse.
+func awayFromZero(x float32) float16.Float16 {
+	h := float16.Fromfloat32(x)
+	if abs(h.Float32()) < abs(x) {
+		h++
+	}
+	return h
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"math"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -127,6 +128,48 @@ func TestMixesMatchLlamaQuantize(t *testing.T) {
 			}
 			if got, limit := distance(values(ours.Tensors), original), distance(values(reordered), original); !(got <= limit) {
 				t.Errorf("%s: the error is %.5f, and llama-quantize's %.5f", name, got, limit)
+			}
+		}
+	}
+}
+
+func TestSearchBeatsLlamaQuantize(t *testing.T) {
+	quantize, random := testenv.Tool(t, "llama-quantize"), rand.New(rand.NewPCG(1, 2))
+	normal := random.NormFloat64
+	var tensors []gguf.Tensor
+	for _, kind := range []struct {
+		name string
+		draw func(column int) float64
+	}{
+		{"gaussian", func(int) float64 { return 0.03 * normal() }},
+		{"tiny", func(int) float64 { return 1e-4 * normal() }},
+		{"uniform", func(int) float64 { return random.Float64() - 0.5 }},
+		{"positive", func(int) float64 { return 1 + 0.2*normal() }},
+		{"negative", func(int) float64 { return -1 + 0.2*normal() }},
+		{"heavy_tails", func(int) float64 { return normal() * math.Exp(normal()) }},
+		{"outlier", func(column int) float64 { return normal() * float64(1+50*(column/255)) }},
+		{"uneven", func(column int) float64 { return normal() * math.Exp(float64(column/32)/2) }},
+		{"sparse", func(int) float64 { return normal() * float64(random.IntN(8)/7) }},
+	} {
+		x := make([]float32, 128*256)
+		for i := range x {
+			x[i] = float32(kind.draw(i % 256))
+		}
+		tensors = append(tensors, gguf.Tensor{Name: kind.name + ".weight", Source: must(tensor.New(x, 128, 256))})
+	}
+	source, path := filepath.Join(t.TempDir(), "f32.gguf"), filepath.Join(t.TempDir(), "theirs.gguf")
+	save(t, source, must(gguf.OpenFS(synthetic.FS{}, "llama-tiny:f32")).Metadata, tensors...)
+
+	for _, name := range []string{"q4_k_m", "q5_k_m", "q6_k"} {
+		run(t, quantize, source, path+name, name, "1")
+		ours, theirs := open(t, converted(t, source, name)), open(t, path+name)
+		for i, got := range ours.Tensors {
+			want, _ := theirs.Tensor(got.Name)
+			original := values(tensors[i : i+1])
+			ratio := distance(values([]gguf.Tensor{got}), original) / distance(values([]gguf.Tensor{want}), original)
+			t.Logf("%v, %s: %.3f of llama-quantize's error", got.Type(), got.Name, ratio)
+			if got.Type() != want.Type() || !(ratio <= 1) {
+				t.Fail()
 			}
 		}
 	}
