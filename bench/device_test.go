@@ -15,18 +15,18 @@ var (
 )
 
 // openDevice returns the device that the flags name, until the benchmark ends.
-func openDevice(b *testing.B) backend.Device {
+func openDevice(b testing.TB) backend.Device {
 	device, err := auto.Open(*deviceName, &auto.Options{Threads: *threads})
 	check(b, err)
 	closeLater(b, device)
 	return device
 }
 
-func check(b *testing.B, err error) {
+func check(b testing.TB, err error) {
 	b.Helper()
 	if err != nil {
 		b.Fatal(err)
 	}
 }
 
-func closeLater(b *testing.B, c io.Closer) { b.Cleanup(func() { check(b, c.Close()) }) }
+func closeLater(b testing.TB, c io.Closer) { b.Cleanup(func() { check(b, c.Close()) }) }
