@@ -103,13 +103,13 @@ DEVICE void copy_tokens(const GemmParams& p, const Schedule& schedule, int token
 
 // A wave's two tiles take turns of a line each, so that one is unpacked while the
 // other's instructions run. The assembler allows that only if nothing branches
-// between the turns of a slab.
+// between the turns, and nothing is under way from one slab to the next. The other
+// group of waves fills that gap.
 template <int N, class F>
 DEVICE void multiply(Depths depths, Segment segment, Ring& tokens, Ring& weights, const float2 (&factors)[2], float (&sums)[2][N / 8][4]) {
   // Wider codes would not fit the registers, so each turn loads only its own line.
   constexpr bool EARLY = F::QUANTIZED;
   const bool leader = lane_index() == 0;
-  u32 last_lines = 0;  // the barrier that frees the previous slab's tokens
   pin(sums);
 #pragma unroll 1
   for (int slab = segment.first; slab < segment.end; slab++) {
@@ -125,9 +125,8 @@ DEVICE void multiply(Depths depths, Segment segment, Ring& tokens, Ring& weights
       const u8* span = Places<N>::span(depths, weights.place, 2 * wave_index() + i, F::SPAN_BYTES);
       const auto load = [&] { slabs[i].load(span + F::codes_in_span(half), span + F::own_in_span(half), span + F::SHARED_IN_SPAN, invert_powers(factors[i])); };
       if (EARLY && line == 0) load();
-      await_wgmmas<1>();
+      if (line > 0) await_wgmmas<1>();
       if (!EARLY) load();
-      if (turn == 1) arrive_if(leader && slab > segment.first, last_lines);
 #pragma unroll
       for (int step = 0; step < LINE_STEPS; step++) slabs[i].unpack(a[i][step], line * LINE_STEPS + step);
       pin(a[i]);
@@ -139,12 +138,11 @@ DEVICE void multiply(Depths depths, Segment segment, Ring& tokens, Ring& weights
     sync_wave();
     arrive_if(leader && half == F::SPAN_SLABS - 1, weights.empty());
     if (half == F::SPAN_SLABS - 1) weights.advance();
-    last_lines = tokens.empty();
+    await_wgmmas<0>();
+    arrive_if(leader, tokens.empty());
     tokens.advance();
   }
-  await_wgmmas<0>();
   pin(sums);
-  arrive_if(leader, last_lines);
 }
 
 template <int N>
