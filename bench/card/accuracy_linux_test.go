@@ -120,9 +120,10 @@ func TestPerplexity(t *testing.T) {
 	}
 }
 
-// maxLogitError allows for activations that are rounded to 8 bits, differently on
-// each device, before each of the model's products.
-const maxLogitError = 0.1
+// maxLogitError allows for activations that are rounded to 8 bits. On llama-1b that
+// puts the CPU's own logits up to 0.11 from those of F32 arithmetic, and a card's
+// may be as far off in another direction. A wrong weight gives more than 1.
+const maxLogitError = 0.25
 
 func TestLogits(t *testing.T) {
 	c := beginParallel(t)
