@@ -12,6 +12,7 @@ import (
 
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/internal/synthetic"
+	"github.com/heddle/heddle/internal/testenv"
 	"github.com/heddle/heddle/llm/convert"
 	"github.com/heddle/heddle/llm/internal/checkpoint/checkpointtest"
 	"github.com/heddle/heddle/quant"
@@ -116,6 +117,11 @@ func TestFailuresLoseNothing(t *testing.T) {
 	if !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v after cancelling", err)
 	}
+	t.Run("full disk", func(t *testing.T) {
+		testenv.WithFullDisk(t, 4<<20, func() {
+			wantError(t, convert.FS(t.Context(), synthetic.FS{}, "llama-tiny:f32", out, nil), "file too large")
+		})
+	})
 	if data, entries := must(os.ReadFile(out)), must(os.ReadDir(folder)); string(data) != "precious" || len(entries) != 1 {
 		t.Errorf("the folder holds %v, and the output %.20q", entries, data)
 	}

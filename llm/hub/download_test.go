@@ -13,6 +13,8 @@ import (
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/heddle/heddle/internal/testenv"
 )
 
 func (m *mock) partial() string {
@@ -100,6 +102,16 @@ func TestCancelKeepsWhatArrived(t *testing.T) {
 	}
 	m.wantPayload(t)
 	m.wantDownloads(t, "m.gguf", "m.gguf bytes=3000-")
+}
+
+func TestFullDiskKeepsWhatArrived(t *testing.T) {
+	m := newPayloadMock(t)
+	testenv.WithFullDisk(t, 90_000, func() {
+		_, err := m.fetch(t, "")
+		wantError(t, err, "file too large")
+	})
+	m.wantPayload(t)
+	m.wantDownloads(t, "m.gguf", "m.gguf bytes=90000-")
 }
 
 // TestKilledProcess also runs as the process that is killed.
