@@ -1,0 +1,5 @@
+//go:build !amd64
+
+package main
+
+func peak([]string, int) []contestant { return nil }

@@ -1,0 +1,106 @@
+"""Times the peers: reads the name of some work on each line, and prints its median seconds.
+
+The arguments are the number of threads and the seconds that a turn lasts.
+"""
+
+import functools
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+import onnxruntime
+from onnx import TensorProto, helper, numpy_helper
+
+THREADS, TURN = int(sys.argv[1]), float(sys.argv[2])
+RANDOM = np.random.default_rng(1)
+
+Work = Callable[[], object]
+
+
+def normal(*shape: int) -> np.ndarray:
+    return RANDOM.standard_normal(shape, dtype=np.float32)
+
+
+class Network:
+    """An ONNX graph with random weights, whose input is named x."""
+
+    def __init__(self) -> None:
+        self.nodes: list = []
+        self.weights: list = []
+
+    def apply(self, op: str, *operands: str, **attributes: object) -> str:
+        name = f"value{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op, operands, [name], **attributes))
+        return name
+
+    def weight(self, *shape: int) -> str:
+        name = f"weight{len(self.weights)}"
+        self.weights.append(numpy_helper.from_array(normal(*shape) / np.float32(np.prod(shape[1:]) ** 0.5), name))
+        return name
+
+    def linear(self, x: str, inputs: int, outputs: int) -> str:
+        return self.apply("Gemm", x, self.weight(outputs, inputs), self.weight(outputs), transB=1)
+
+    def convolve(self, x: str, inputs: int, outputs: int, size: int, stride: int) -> str:
+        """A convolution with its BatchNorm folded in, as exporters leave it."""
+        filters, bias = self.weight(outputs, inputs, size, size), self.weight(outputs)
+        return self.apply("Conv", x, filters, bias, strides=[stride] * 2, pads=[size // 2] * 4)
+
+    def compile(self, y: str, *shape: int) -> Work:
+        inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, shape)]
+        outputs = [helper.make_tensor_value_info(y, TensorProto.FLOAT, None)]
+        graph = helper.make_graph(self.nodes, "network", inputs, outputs, self.weights)
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = THREADS
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+        return functools.partial(session.run, None, {"x": normal(*shape)})
+
+
+def resnet18() -> Work:
+    n, inputs = Network(), 64
+    x = n.apply("Relu", n.convolve("x", 3, inputs, 7, 2))
+    x = n.apply("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    for block in range(8):
+        outputs = 64 << block // 2
+        stride = outputs // inputs
+        shortcut = x if stride == 1 else n.convolve(x, inputs, outputs, 1, stride)
+        x = n.apply("Relu", n.convolve(x, inputs, outputs, 3, stride))
+        x = n.apply("Relu", n.apply("Add", n.convolve(x, outputs, outputs, 3, 1), shortcut))
+        inputs = outputs
+    features = n.apply("Flatten", n.apply("GlobalAveragePool", x))
+    return n.compile(n.linear(features, inputs, 1000), 1, 3, 224, 224)
+
+
+def mlp() -> Work:
+    n, x = Network(), "x"
+    for _ in range(2):
+        x = n.apply("Relu", n.linear(x, 1024, 1024))
+    return n.compile(n.linear(x, 1024, 1024), 64, 1024)
+
+
+def product() -> Work:
+    """NumPy's wheels for x86-64 multiply with OpenBLAS."""
+    return functools.partial(np.matmul, *(normal(2048, 2048) for _ in range(3)))
+
+
+@functools.cache
+def warmed(name: str) -> Work:
+    work = {"resnet18": resnet18, "mlp": mlp, "product": product}[name]()
+    work()
+    return work
+
+
+def main() -> None:
+    for line in sys.stdin:
+        work, times = warmed(line.strip()), []
+        end = time.perf_counter() + TURN
+        while (start := time.perf_counter()) < end:
+            work()
+            times.append(time.perf_counter() - start)
+        print(statistics.median(times), flush=True)
+
+
+main()
