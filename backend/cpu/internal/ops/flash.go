@@ -20,7 +20,7 @@ const (
 	tileQueries  = 96
 	stripQueries = 24
 
-	// With no more items than this for each worker, workers share a query's blocks,
+	// With fewer items than this for each worker, workers share a query's blocks,
 	// provided that the blocks' results fit in sharedBytes.
 	itemsPerWorker = 4
 	sharedBytes    = 16 << 20
@@ -89,6 +89,7 @@ func (b builder) flash(l pageLayout, scale float32, reach int) *flash {
 			partial: matrix(b.scratch(rows(stripQueries)*f.stride), f.stride),
 			scores:  matrix(b.scratch(rows(stripQueries)*scoreStride), scoreStride),
 			runs:    step.Scratch[vec.Run](b.Builder, keyBlock/op.PageSize),
+			pages:   step.Scratch[int](b.Builder, keyBlock/op.PageSize+1),
 		})
 	}
 	if few := itemsPerWorker * b.Workers; b.Workers > 1 && reach > keyBlock {
@@ -131,7 +132,7 @@ func (f *flash) plan(tokens int) step.Work {
 	}
 
 	f.tokens, f.tileCount, f.shares = tokens, len(tiles), 1
-	if n := len(tiles) * f.kvHeads; n <= len(f.unfinished) && f.kvHeads*blocks*tokens*f.group*f.stride <= len(f.shared) {
+	if n := len(tiles) * f.kvHeads; n < len(f.unfinished) && f.kvHeads*blocks*tokens*f.group*f.stride <= len(f.shared) {
 		f.shares = blocks
 		for i := range n {
 			f.unfinished[i].Store(int32(blocks))

@@ -5,18 +5,38 @@ import (
 
 	"golang.org/x/sys/cpu"
 
+	"github.com/heddle/heddle/backend/cpu/internal/step"
 	"github.com/heddle/heddle/backend/cpu/internal/vec"
 	"github.com/heddle/heddle/internal/op"
 )
 
 // A mixture is a query's result over some keys, before the division: values
-// weighted by exp(score - greatest), padding, and last greatest and the total weight.
+// weighted by exp(score - ceiling), padding, and last the ceiling and the total
+// weight. The ceiling is finite, so that a score of -Inf weighs 0, and a whole
+// number, so that merging needs only a table of exponentials.
 type mixture []float32
 
 func mixtureStride(paddedSize int) int { return vec.OddLines(paddedSize + 2) }
 
-func (m mixture) greatest() *float32 { return &m[len(m)-2] }
-func (m mixture) weight() *float32   { return &m[len(m)-1] }
+func (m mixture) ceiling() *float32 { return &m[len(m)-2] }
+func (m mixture) weight() *float32  { return &m[len(m)-1] }
+
+// fades holds exp(-i), for as long as that is a normal number.
+var fades = func() (table [88]float32) {
+	for i := range table {
+		table[i] = float32(math.Exp(float64(-i)))
+	}
+	return table
+}()
+
+// fading returns exp(-gap) for a whole number. A gap is NaN only beside a weight
+// that is NaN already.
+func fading(gap float32) float32 {
+	if gap < float32(len(fades)) {
+		return fades[int(gap)]
+	}
+	return 0
+}
 
 // scoreStride leaves room for a block that begins and ends inside panels.
 var scoreStride = vec.OddLines(keyBlock + op.PageSize)
@@ -30,6 +50,8 @@ type flashWorker struct {
 	scaled, totals  vec.Matrix // a query and a mixture for each row of the tile
 	scores, partial vec.Matrix // for each row of a strip
 	firstSlot       int        // of the scores
+	pages           []int      // where the head's keys are, from firstPage on
+	firstPage       int
 	runs            []vec.Run
 	_               cpu.CacheLinePad
 }
@@ -72,6 +94,7 @@ func (w *flashWorker) attend(dst vec.Matrix, strip interval, block int) {
 	if first.lo >= last.hi {
 		return
 	}
+	w.findPages(interval{first.lo, last.hi})
 	w.score(strip, interval{first.lo, last.hi})
 	for token := strip.lo; token < strip.hi; token++ {
 		w.weigh(dst, strip, token, w.seen(token, block))
@@ -102,32 +125,48 @@ func (w *flashWorker) attend(dst vec.Matrix, strip interval, block int) {
 	}
 }
 
-// page returns where the i'th page of the tile's sequence is.
-func (w *flashWorker) page(i int) int {
+// findPages looks up the pages that hold the slots, and the one that the tile needs next.
+func (w *flashWorker) findPages(slots interval) {
 	sequence := w.sights[w.tile.lo].sequence
+	w.firstPage, w.firstSlot, w.pages = slots.lo/w.slots, slots.lo/w.width*w.width, w.pages[:0]
 	if w.paging == nil {
-		return sequence
+		w.pages = append(w.pages, w.keys(sequence, w.head))
+		return
 	}
-	return w.paging.page(sequence, i)
+	end := min(slots.hi+op.PageSize, w.span(w.tile).hi)
+	for i := w.firstPage; i*op.PageSize < end; i++ {
+		w.pages = append(w.pages, w.keys(w.paging.page(sequence, i), w.head))
+	}
 }
 
-// score multiplies a strip's queries by the panels of keys that cover the slots,
-// and meanwhile prefetches the same pages' values.
+// eachPage yields the slots page by page: the page's place in w.pages, its first
+// slot, and its share of the slots counted from there.
+func (w *flashWorker) eachPage(slots interval, yield func(i, start int, own interval, last bool)) {
+	for i, start := 0, w.firstPage*w.slots; start < slots.hi; i, start = i+1, start+w.slots {
+		if own := (interval{slots.lo - start, slots.hi - start}).within(interval{0, w.slots}); !own.empty() {
+			yield(i, start, own, start+w.slots >= slots.hi)
+		}
+	}
+}
+
+// score multiplies a strip's queries by the panels of keys that cover the slots.
+// Pages lie anywhere, so here and in mix each one prefetches the next to be read.
 func (w *flashWorker) score(strip, slots interval) {
-	w.firstSlot = slots.lo / w.width * w.width
 	p := vec.Product{
 		A: w.scaled.From(w.row(w.tile, strip.lo), 0), B: vec.Panels{Data: w.memory, Format: w.format, Stride: w.size},
 		Rows: strip.len() * w.group, Runs: w.runs[:1],
 	}
-	for slot, i := w.firstSlot, w.firstSlot/w.slots; slot < slots.hi; slot, i = (i+1)*w.slots, i+1 {
-		keys := w.keys(w.page(i), w.head) + (slot-i*w.slots)/w.width*w.size
+	w.eachPage(interval{w.firstSlot, slots.hi}, func(i, start int, own interval, last bool) {
+		keys := w.pages[i] + own.lo/w.width*w.size
 		p.Runs[0] = vec.Run{B: keys, Depth: w.size, Ahead: keys}
-		if w.paging != nil {
-			p.Runs[0].Ahead += w.keyRows
+		if !last {
+			p.Runs[0].Ahead = w.pages[i+1]
+		} else if w.paging != nil {
+			p.Runs[0].Ahead = w.pages[0] + w.keyRows
 		}
-		p.C, p.Panels = w.scores.From(0, slot-w.firstSlot), (min(slots.hi, (i+1)*w.slots)-slot+w.width-1)/w.width
+		p.C, p.Panels = w.scores.From(0, start+own.lo-w.firstSlot), step.Ceil(own.len(), w.width)
 		w.k.Multiply(&p)
-	}
+	})
 }
 
 // weigh turns a token's scores for the slots into weights.
@@ -141,26 +180,27 @@ func (w *flashWorker) weigh(dst vec.Matrix, strip interval, token int, slots int
 		if w.mask != nil {
 			w.mask(scores, token, w.head*w.group+h, slots.lo)
 		}
-		greatest := max(w.k.Max(scores), -math.MaxFloat32) // finite, so that a score of -Inf weighs 0
-		*m.greatest(), *m.weight() = greatest, float32(w.k.ExpSum(scores, scores, greatest))
+		ceiling := float32(math.Ceil(max(float64(w.k.Max(scores)), -math.MaxFloat32)))
+		*m.ceiling(), *m.weight() = ceiling, float32(w.k.ExpSum(scores, scores, ceiling))
 	}
 }
 
-// mix multiplies rows of weights by the slots' values, and meanwhile prefetches
-// the next block's keys.
+// mix multiplies rows of weights by the slots' values.
 func (w *flashWorker) mix(dst vec.Matrix, row, rows int, slots interval, accumulate bool) {
 	if slots.empty() {
 		return
 	}
-	runs, end := w.runs[:0], w.span(w.tile).hi
-	for slot, i := slots.lo, slots.lo/w.slots; slot < slots.hi; slot, i = (i+1)*w.slots, i+1 {
-		values := w.values(w.page(i), w.head) + slot - i*w.slots
-		run := vec.Run{A: slot - w.firstSlot, B: values, Depth: min(slots.hi, (i+1)*w.slots) - slot, Ahead: values}
-		if next := i + keyBlock/op.PageSize; w.paging != nil && next*op.PageSize < end {
-			run.Ahead = w.keys(w.page(next), w.head)
+	runs := w.runs[:0]
+	w.eachPage(slots, func(i, start int, own interval, last bool) {
+		values := w.pages[i] + w.keyRows + own.lo
+		run := vec.Run{A: start + own.lo - w.firstSlot, B: values, Depth: own.len(), Ahead: values}
+		if !last {
+			run.Ahead = w.pages[i+1] + w.keyRows
+		} else if i+1 < len(w.pages) {
+			run.Ahead = w.pages[i+1]
 		}
 		runs = append(runs, run)
-	}
+	})
 	w.k.Multiply(&vec.Product{
 		C: dst.From(row, 0), A: w.scores.From(row, 0), B: vec.Panels{Data: w.memory, Format: w.format, Stride: w.slots},
 		Rows: rows, Panels: w.valuePanels(), Runs: runs, Accumulate: accumulate,
@@ -189,11 +229,9 @@ func (w *flashWorker) merge(mixtures vec.Matrix, tokens interval, block int) {
 				copy(total, m)
 				continue
 			}
-			lead := float64(*m.greatest()) - float64(*total.greatest())
-			keep, take := float32(1), float32(math.Exp(-math.Abs(lead)))
-			if lead > 0 {
-				keep, take, *total.greatest() = take, keep, *m.greatest()
-			}
+			ceiling := max(*total.ceiling(), *m.ceiling())
+			keep, take := fading(ceiling-*total.ceiling()), fading(ceiling-*m.ceiling())
+			*total.ceiling() = ceiling
 			w.k.Mix(total[:w.size], total, m, keep, take)
 			*total.weight() = *total.weight()*keep + *m.weight()*take
 		}

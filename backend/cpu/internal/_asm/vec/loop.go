@@ -106,15 +106,19 @@ func (c cursor) store(array reg.Register, x value) {
 	}
 }
 
-// reduce folds term over n elements and returns the result from the function.
-func (g *generator) reduce(n reg.Register, unroll int, neutral float32, combine func(x, y value) value, term func(cursor) value) {
-	partial := g.filled(unroll, neutral)
-	g.each(n, unroll, func(at cursor) {
+// reduce folds term over n elements, in width vectors of partial results, and
+// returns the result from the function.
+func (g *generator) reduce(n reg.Register, width int, neutral float32, combine func(x, y value) value, term func(cursor) value) {
+	partial := g.filled(width, neutral)
+	g.each(n, lightUnroll, func(at cursor) {
 		x := term(at)
 		if at.valid != nil {
 			x = g.choose(at.valid, x, g.float(neutral))
 		}
-		g.set(partial, combine(partial[:at.width], x))
+		for len(x) > width {
+			x = combine(x[:len(x)/2], x[len(x)/2:])
+		}
+		g.set(partial, combine(partial[:len(x)], x))
 	})
 	g.returnFloat(g.fold(partial, combine))
 }

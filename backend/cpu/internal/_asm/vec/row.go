@@ -28,7 +28,7 @@ func (g *generator) rows() {
 	})
 	g.kernel("expSum", "expSum", "func(dst, x []float32, greatest float32) float32", func() {
 		dst, x, greatest := base("dst"), base("x"), g.scalar("greatest")
-		g.reduce(length("dst"), g.heavyUnroll(), 0, g.add, func(at cursor) value {
+		g.reduce(length("dst"), 1, 0, g.add, func(at cursor) value {
 			weight := g.quickExp(g.sub(at.load(x), greatest))
 			at.store(dst, weight)
 			return weight
