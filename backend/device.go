@@ -3,8 +3,6 @@ package backend
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
 
 	"github.com/heddle/heddle/tensor"
 )
@@ -33,8 +31,9 @@ type Device interface {
 	Load(ctx context.Context, src tensor.Source, layout Layout) (Buffer, error)
 
 	// Compile binds a program to a buffer for each value of [Program.Bound], made
-	// as Plan asked, and reserves all else that a run needs. The caller keeps
-	// the buffers open until it has closed the executable.
+	// as Plan asked, and reserves all else that a run needs. An input or an output
+	// may also be of any other kind that the device offers. The caller keeps the
+	// buffers open until it has closed the executable.
 	Compile(p *Program, buffers map[*Value]Buffer) (Executable, error)
 
 	// Close releases the device. Whatever still uses it fails from then on with
@@ -53,6 +52,14 @@ type Info struct {
 	Processors  int      // worker threads, or a GPU's multiprocessors
 	Memory      int64    // bytes in all, within any limit on this process
 	FreeMemory  int64    // bytes that could be allocated now
+
+	Kinds      []MemoryKind // those that Alloc offers besides Local
+	Coherence  Coherence    // where its Coherent memory is
+	PageFaults bool         // Managed pages move when they are touched, not only when prefetched
+
+	// Host is set if the device computes with the host's processors. Compile then
+	// takes, for an input or an output, any device's buffer whose Bytes is not nil.
+	Host bool
 }
 
 // A Plan is what a program needs of a device.
@@ -72,36 +79,3 @@ type Storage struct {
 // A Layout is a device's own name for an arrangement of a weight's bytes.
 // The empty one is the source's.
 type Layout string
-
-// MemoryKind says who can address a buffer.
-type MemoryKind uint8
-
-const (
-	// Local memory is the device's own, and the fastest for it.
-	Local MemoryKind = iota
-	// Coherent memory is addressed by both the host and the device.
-	Coherent
-)
-
-// A Buffer is a device's memory. ReadAt and WriteAt return when the copy is
-// complete, and must not be used on a buffer while a run is using it.
-type Buffer interface {
-	io.ReaderAt
-	io.WriterAt
-
-	// Bytes returns the memory itself if the host can address it, and otherwise
-	// nil. The slice is valid until the buffer is closed.
-	Bytes() []byte
-
-	Close() error
-}
-
-// A MemoryError reports an allocation that did not fit. The device stays usable.
-type MemoryError struct {
-	Device       string
-	Needed, Free int64 // bytes
-}
-
-func (e *MemoryError) Error() string {
-	return fmt.Sprintf("%s is out of memory: %d bytes are needed and %d are free", e.Device, e.Needed, e.Free)
-}

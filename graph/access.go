@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/tensor"
@@ -23,7 +24,7 @@ func Set[E tensor.Element](r *Runner, x Value, data []E) error {
 	}
 	v, rows := s.value, 0
 	switch {
-	case s.role == outputRole:
+	case s.input == nil && v.State == nil:
 		return fmt.Errorf("cannot set %v: it is neither an input nor a state", v)
 	case v.Dim == nil && len(data) != v.Shape.Elements():
 		return fmt.Errorf("%v takes %d elements, not %d", v, v.Shape.Elements(), len(data))
@@ -33,10 +34,14 @@ func Set[E tensor.Element](r *Runner, x Value, data []E) error {
 			return fmt.Errorf("%v takes up to %d rows of %d elements, not %d elements", v, v.Dim.Max, row, len(data))
 		}
 	}
-	if _, err := s.buffer.WriteAt(view.Bytes(data), 0); err != nil {
-		return err
+	if bytes, own := view.Bytes(data), s.Bytes(); len(bytes) == 0 || len(own) == 0 || &bytes[0] != &own[0] {
+		if _, err := s.WriteAt(bytes, 0); err != nil {
+			return err
+		}
 	}
-	s.rows = rows
+	if s.input != nil {
+		s.input.rows = rows
+	}
 	return nil
 }
 
@@ -48,7 +53,7 @@ func Get[E tensor.Element](r *Runner, x Value, dst []E) ([]E, error) {
 		return dst[:0], err
 	}
 	dst = slices.Grow(dst[:0], n)[:n]
-	_, err = s.buffer.ReadAt(view.Bytes(dst), 0)
+	_, err = s.ReadAt(view.Bytes(dst), 0)
 	return dst, err
 }
 
@@ -61,28 +66,48 @@ func GetAt[E tensor.Element](r *Runner, x Value, offset int, dst []E) error {
 	if offset < 0 || offset > n-len(dst) {
 		return fmt.Errorf("cannot read %d elements at %d: %v holds %d", len(dst), offset, x, n)
 	}
-	_, err = s.buffer.ReadAt(view.Bytes(dst), elementBytes*int64(offset))
+	_, err = s.ReadAt(view.Bytes(dst), elementBytes*int64(offset))
 	return err
+}
+
+// View returns the memory of an input or an output, at its largest, if the host
+// can address it: see [Options.Memory]. To fill an input with no copy, write into
+// its view and give that, cut to length, to [Set].
+//
+// The slice must not be used during a run, nor once the runner or its device is closed.
+func View[E tensor.Element](r *Runner, x Value) ([]E, error) {
+	s, err := r.find(x, tensor.TypeOf[E]())
+	if err != nil {
+		return nil, err
+	}
+	memory := s.Bytes()
+	if memory == nil {
+		return nil, fmt.Errorf("the host cannot address %v: compile with Options.Memory", x)
+	}
+	return view.As[E](memory[:s.value.Bytes()]), nil
+}
+
+// Buffer returns the buffer of an input, an output or a state, such as a
+// [backend.Migrator] to advise. It stays the runner's to close.
+func (r *Runner) Buffer(x Value) (backend.Buffer, error) {
+	s, err := r.find(x, x.computedType())
+	return s.Buffer, err
 }
 
 // Tensor is like [Get], but returns a new tensor, which has a shape and prints.
 func (r *Runner) Tensor(x Value) (*tensor.Tensor, error) {
-	t := x.Type()
-	if t != tensor.I32 {
-		t = tensor.F32
-	}
-	s, n, err := r.readable(x, t)
+	s, n, err := r.readable(x, x.computedType())
 	if err != nil {
 		return nil, err
 	}
 	data, shape := make([]byte, elementBytes*n), x.Shape()
-	if _, err := s.buffer.ReadAt(data, 0); err != nil {
+	if _, err := s.ReadAt(data, 0); err != nil {
 		return nil, err
 	}
 	if s.value.Dim != nil {
 		shape[0] = n / shape[1:].Elements()
 	}
-	return tensor.FromBytes(t, data, shape...)
+	return tensor.FromBytes(s.value.Type, data, shape...)
 }
 
 // Reset sets every state to zeros. A cache needs no reset: start again at position 0.
@@ -90,46 +115,63 @@ func (r *Runner) Reset() error {
 	if err := r.idle(); err != nil {
 		return err
 	}
-	for _, v := range r.program.whole.States {
-		if op.IsCache(v) {
-			continue
-		}
-		if _, err := r.slots[v].buffer.WriteAt(make([]byte, v.Bytes()), 0); err != nil {
-			return err
+	for _, b := range r.program.buffers {
+		if v := b.value; v.State != nil && !op.IsCache(v) {
+			if _, err := r.buffers[b.index].WriteAt(make([]byte, v.Bytes()), 0); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func (r *Runner) find(x Value, t tensor.Type) (*slot, error) {
+func (x Value) computedType() tensor.Type {
+	if x.Type() == tensor.I32 {
+		return tensor.I32
+	}
+	return tensor.F32
+}
+
+// A slot is a value as the host reaches it.
+type slot struct {
+	backend.Buffer
+	value *op.Value
+	input *input // if it is one
+}
+
+func (r *Runner) find(x Value, t tensor.Type) (slot, error) {
 	if err := r.idle(); err != nil {
-		return nil, err
+		return slot{}, err
 	}
 	if x.v == nil || x.g != r.program.graph {
-		return nil, errors.New("the value is not from the runner's graph")
+		return slot{}, errors.New("the value is not from the runner's graph")
 	}
-	s := r.slots[cmp.Or(x.v.State, r.program.copies[x.v], x.v)]
+	b := r.program.places[cmp.Or(x.v.State, r.program.outputs[x.v], x.v)]
 	switch {
-	case s == nil:
-		return nil, fmt.Errorf("%v is not kept: give it to Compile as an output, or set Options.KeepAll", x)
-	case op.IsCache(s.value):
-		return nil, errors.New("only its device can read or write a cache")
-	case s.value.Type != t:
-		return nil, fmt.Errorf("the value is %v, but the data is %v", s.value, t)
+	case op.IsCache(x.v):
+		return slot{}, errors.New("only its device can read or write a cache")
+	case b == nil:
+		return slot{}, fmt.Errorf("%v is not kept: give it to Compile as an output, or set Options.KeepAll", x)
+	case b.value.Type != t:
+		return slot{}, fmt.Errorf("the value is %v, but the data is %v", b.value, t)
+	}
+	s := slot{Buffer: r.buffers[b.index].Buffer, value: b.value}
+	if i := slices.Index(r.program.whole.Inputs, b.value); i >= 0 {
+		s.input = &r.inputs[i]
 	}
 	return s, nil
 }
 
 // readable finds a value that has contents, and counts its elements.
-func (r *Runner) readable(x Value, t tensor.Type) (*slot, int, error) {
+func (r *Runner) readable(x Value, t tensor.Type) (slot, int, error) {
 	s, err := r.find(x, t)
 	switch {
 	case err != nil:
-		return nil, 0, err
-	case s.role == outputRole && !r.finished:
-		return nil, 0, fmt.Errorf("%v holds no result: no run has finished", x)
-	case s.role == inputRole && s.value.Dim != nil:
-		return s, max(s.rows, 0) * s.value.Shape[1:].Elements(), nil
+		return s, 0, err
+	case s.input == nil && s.value.State == nil && !r.finished:
+		return s, 0, fmt.Errorf("%v holds no result: no run has finished", x)
+	case s.input != nil && s.value.Dim != nil:
+		return s, max(s.input.rows, 0) * s.value.Shape[1:].Elements(), nil
 	}
 	return s, s.value.Elements(r.counts), nil
 }

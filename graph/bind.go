@@ -1,23 +1,30 @@
 package graph
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/heddle/heddle/backend"
-	"github.com/heddle/heddle/graph/internal/host"
+	"github.com/heddle/heddle/graph/internal/partition"
+	"github.com/heddle/heddle/graph/internal/schedule"
 	"github.com/heddle/heddle/internal/op"
 )
 
 // NewRunner reserves all the memory that a run needs.
 //
 // If one of the given runners has a [State] that this program uses, the two share
-// its contents, and must not run at the same time. Other states start as zeros.
+// its contents, and their runs must not overlap except as [Runner.Start] orders
+// them. Other states start as zeros.
 func (p *Program) NewRunner(share ...*Runner) (*Runner, error) {
-	r := &Runner{program: p, slots: map[*op.Value]*slot{}, counts: make([]int, len(p.whole.Dims))}
+	r := &Runner{program: p, counts: make([]int, len(p.whole.Dims))}
 	weights, err := p.holdWeights(r)
 	if err == nil {
-		err = r.bind(weights, share)
+		err = r.allocate(share)
+	}
+	if err == nil {
+		err = r.compile(weights)
 	}
 	if err != nil {
 		if closeErr := r.Close(); closeErr != nil {
@@ -35,122 +42,106 @@ func (p *Program) holdWeights(r *Runner) (map[weightKey]*sharedBuffer, error) {
 		return nil, fmt.Errorf("the program is %w", backend.ErrClosed)
 	}
 	for _, w := range p.weights {
-		r.held = append(r.held, w.hold())
+		r.weights = append(r.weights, w.hold())
 	}
 	return p.weights, nil
 }
 
-// A slot is where the host reaches a value: the first buffer that holds it.
-type slot struct {
-	value  *op.Value
-	device backend.Device
-	buffer *sharedBuffer
-	role   role
-	rows   int // of an input, or unset
-}
-
-type role uint8
-
-const (
-	outputRole role = iota
-	inputRole
-	stateRole
-)
-
-const unset = -1
-
-func (r *Runner) bind(weights map[weightKey]*sharedBuffer, share []*Runner) error {
+func (r *Runner) allocate(share []*Runner) error {
 	p := r.program
-	for _, v := range p.whole.States {
-		if err := r.bindState(v, share); err != nil {
+	for _, b := range p.buffers {
+		shared, err := p.findState(b, share)
+		if err != nil {
 			return err
 		}
-	}
-	for _, s := range p.segments {
-		if err := r.bindSegment(s, weights); err != nil {
-			return err
-		}
-	}
-	for _, v := range p.whole.Inputs {
-		// An input that nothing reads can still be set, and give a Dim its size.
-		if r.slots[v] == nil {
-			if _, err := r.newSlot(v, host.Device{}, backend.Storage{Bytes: v.Bytes()}); err != nil {
+		if shared == nil {
+			buffer, err := b.device.Alloc(b.Bytes, b.Kind)
+			if err != nil {
 				return err
 			}
-			if v.Dim == nil {
-				r.slots[v].rows = 0
-			}
+			shared = &sharedBuffer{Buffer: buffer}
 		}
-		r.slots[v].role = inputRole
-		r.inputs = append(r.inputs, r.slots[v])
+		r.buffers = append(r.buffers, shared.hold())
+	}
+	for _, v := range p.whole.Inputs {
+		// One that nothing reads need not be set, unless it sizes a Dim.
+		read := slices.ContainsFunc(p.segments, func(s *segment) bool { return s.Origin[v] != nil })
+		if r.inputs = append(r.inputs, input{value: v}); read || v.Dim != nil {
+			r.inputs[len(r.inputs)-1].rows = unset
+		}
 	}
 	return nil
 }
 
-func (r *Runner) bindState(v *op.Value, share []*Runner) error {
-	home := r.program.homes[v]
+// findState returns the buffer in which another runner keeps the state of a place.
+func (p *Program) findState(b *place, share []*Runner) (*sharedBuffer, error) {
+	original := func(p *Program, b *place) *op.Value { return cmp.Or(p.caches[b.value], b.value.State) }
 	for _, other := range share {
-		if other == nil || other.slots == nil {
-			return fmt.Errorf("a runner to share with is nil or %w", backend.ErrClosed)
+		if other == nil || other.program == nil {
+			return nil, fmt.Errorf("a runner to share with is nil or %w", backend.ErrClosed)
 		}
-		if s := other.slots[v]; s != nil {
-			if s.device != home {
-				return fmt.Errorf("cannot share the state %v: it is on %s, not %s", v, s.device.Info().Name, home.Info().Name)
+		var elsewhere *place
+		for _, theirs := range other.program.buffers {
+			switch {
+			case b.value.State == nil || original(other.program, theirs) != original(p, b):
+			case theirs.device == b.device && slices.Equal(theirs.value.Shape, b.value.Shape):
+				return other.buffers[theirs.index], nil
+			default:
+				elsewhere = theirs
 			}
-			r.slots[v], r.held = s, append(r.held, s.buffer.hold())
-			return nil
+		}
+		if elsewhere != nil {
+			return nil, fmt.Errorf("cannot share a state: it is %v on %s, not %v on %s",
+				elsewhere.value, elsewhere.device.Info().Name, b.value, b.device.Info().Name)
 		}
 	}
-	storage := backend.Storage{Bytes: v.Bytes()}
+	return nil, nil
+}
+
+func (r *Runner) compile(weights map[weightKey]*sharedBuffer) error {
+	members, stages := map[*partition.Segment]backend.Member{}, map[*partition.Segment]*schedule.Stage{}
+	var all []*schedule.Stage
 	for _, s := range r.program.segments {
-		if planned, ok := s.plan.Storage[v]; ok {
-			storage = planned
-		}
-	}
-	s, err := r.newSlot(v, home, storage)
-	if err == nil {
-		s.role = stateRole
-	}
-	return err
-}
-
-func (r *Runner) bindSegment(s segment, weights map[weightKey]*sharedBuffer) error {
-	st := stage{device: s.Device}
-	buffers := map[*op.Value]backend.Buffer{}
-	for _, v := range s.Program.Bound() {
-		switch from := r.slots[s.Origin[v]]; {
-		case v.Source != nil:
+		stage := &schedule.Stage{Device: s.Device, Wave: s.Wave, InTeam: s.Team != nil}
+		buffers := map[*op.Value]backend.Buffer{}
+		for _, v := range s.Program.Weights {
 			buffers[v] = weights[s.key(v)].Buffer
-		case v.State != nil:
-			buffers[v] = r.slots[v].buffer.Buffer
-		default:
-			own, err := r.newSlot(v, s.Device, s.plan.Storage[v])
-			if err != nil {
-				return err
-			}
-			buffers[v] = own.buffer.Buffer
-			if from != nil {
-				st.transfers = append(st.transfers, newTransfer(v, from.buffer, own.buffer))
+		}
+		for v, b := range s.places {
+			if buffers[v] = r.buffers[b.index].Buffer; b.device != s.Device {
+				stage.Borrowed = append(stage.Borrowed, buffers[v])
 			}
 		}
+		for _, c := range s.copies {
+			stage.Receive(c.to.value, r.buffers[c.from.index].Buffer, r.buffers[c.to.index].Buffer)
+		}
+		members[s.Segment], stages[s.Segment] = backend.Member{Device: s.Device, Program: s.Program, Buffers: buffers}, stage
+		all = append(all, stage)
 	}
-	var err error
-	if st.Executable, err = s.Device.Compile(s.Program, buffers); err == nil {
-		r.stages = append(r.stages, st)
-	}
-	return err
-}
+	r.schedule = schedule.New(all)
 
-// newSlot allocates a buffer for v, and keeps the slot if it is v's first.
-func (r *Runner) newSlot(v *op.Value, device backend.Device, storage backend.Storage) (*slot, error) {
-	buffer, err := device.Alloc(storage.Bytes, storage.Kind)
-	if err != nil {
-		return nil, err
+	for _, s := range r.program.segments {
+		var err error
+		switch {
+		case s.Team == nil:
+			var e backend.Executable
+			if e, err = s.Device.Compile(s.Program, members[s.Segment].Buffers); err == nil {
+				stages[s.Segment].Executable = e
+			}
+		case s.Team[0] == s.Segment:
+			var team []backend.Member
+			for _, member := range s.Team {
+				team = append(team, members[member])
+			}
+			var executables []backend.Executable
+			executables, err = s.Device.(backend.Teamer).CompileTeam(team)
+			for i, e := range executables {
+				stages[s.Team[i]].Executable = e
+			}
+		}
+		if err != nil {
+			return err
+		}
 	}
-	s := &slot{value: v, device: device, buffer: &sharedBuffer{Buffer: buffer, holders: 1}, rows: unset}
-	r.held = append(r.held, s.buffer)
-	if r.slots[v] == nil {
-		r.slots[v] = s
-	}
-	return s, nil
+	return nil
 }

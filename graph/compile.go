@@ -9,17 +9,25 @@ import (
 	"sync"
 
 	"github.com/heddle/heddle/backend"
-	"github.com/heddle/heddle/graph/internal/derive"
 	"github.com/heddle/heddle/graph/internal/host"
 	"github.com/heddle/heddle/graph/internal/partition"
+	"github.com/heddle/heddle/graph/internal/shard"
+	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/internal/op"
 )
 
 // Options adjusts compilation. Nil options are the zero value.
 type Options struct {
-	// Fallback lists devices, in order of preference, for the operations that the
-	// main device does not support. Without one, such an operation is an error.
+	// Split spreads the graph over more devices.
+	Split Split
+
+	// Fallback lists devices, in order of preference, for the operations that their
+	// own device does not support. Without one, such an operation is an error.
 	Fallback []backend.Device
+
+	// Memory, if it is Coherent or Managed, is the kind that holds the inputs and
+	// outputs, so that [View] can reach them. By default each device chooses.
+	Memory backend.MemoryKind
 
 	// KeepAll makes every value of the graph readable after a run, for debugging.
 	// It turns off fusion and the reuse of memory.
@@ -31,9 +39,12 @@ type Options struct {
 type Program struct {
 	graph    *Graph
 	whole    *op.Program
-	segments []segment
-	homes    map[*op.Value]backend.Device // of the states
-	copies   map[*op.Value]*op.Value      // the output that stands for a constant
+	placed   partition.Placement
+	outputs  map[*op.Value]*op.Value // from the graph's values to the program's
+	caches   map[*op.Value]*op.Value // the original of each device's part of a cache
+	segments []*segment
+	places   map[*op.Value]*place // where the host reaches an input, an output or a state
+	buffers  []*place             // all that a runner has
 
 	mu      sync.Mutex
 	weights map[weightKey]*sharedBuffer // nil once closed
@@ -41,7 +52,9 @@ type Program struct {
 
 type segment struct {
 	*partition.Segment
-	plan backend.Plan
+	plan   backend.Plan
+	places map[*op.Value]*place // of what it binds, weights aside
+	copies []copying            // before it starts
 }
 
 // Compile checks the graph, keeps what the outputs and the writes to states
@@ -59,82 +72,75 @@ func (g *Graph) Compile(ctx context.Context, device backend.Device, options *Opt
 
 // lower does all of compilation that takes no device memory.
 func (g *Graph) lower(device backend.Device, options *Options, outputs []Value) (*Program, error) {
-	if g.err != nil {
-		return nil, g.err
-	}
 	o := cmp.Or(options, &Options{})
-	devices := slices.Concat([]backend.Device{device}, o.Fallback, []backend.Device{host.Device{}})
-	if slices.Contains(devices, nil) {
-		return nil, errors.New("a device is nil")
-	}
-	p := &Program{graph: g, copies: map[*op.Value]*op.Value{}}
-	if err := p.collect(outputs, o.KeepAll); err != nil {
+	if err := cmp.Or(g.err, checkDevices(o.Fallback)); err != nil {
 		return nil, err
 	}
-	placed, err := partition.Place(p.whole, devices)
+	whole, stands, err := g.collect(outputs, o.KeepAll)
 	if err != nil {
 		return nil, err
 	}
-	p.homes = placed.States
-	for _, s := range partition.Cut(p.whole, placed) {
+	groups, err := g.groups(whole, device, o.Split)
+	if err != nil {
+		return nil, err
+	}
+	sharded, err := shard.Rewrite(whole, groups)
+	if err != nil {
+		return nil, err
+	}
+	for v, output := range stands {
+		stands[v] = sharded.Outputs[output]
+	}
+
+	p := &Program{graph: g, whole: sharded.Program, outputs: stands, caches: sharded.Caches}
+	partition.Prune(p.whole, sharded.Teams)
+	if p.placed, err = partition.Place(p.whole, sharded.Devices, append(slices.Clone(o.Fallback), host.Device{})); err != nil {
+		return nil, err
+	}
+	for _, s := range partition.Cut(p.whole, p.placed, sharded.Teams) {
 		plan, err := s.Device.Plan(s.Program)
 		if err != nil {
 			return nil, err
 		}
-		p.segments = append(p.segments, segment{s, plan})
+		p.segments = append(p.segments, &segment{Segment: s, plan: plan, places: map[*op.Value]*place{}})
 	}
-	return p, nil
+	return p, p.arrange(device, o.Memory)
 }
 
-// collect makes the whole program from the graph.
-func (p *Program) collect(outputs []Value, keepAll bool) error {
-	g := p.graph
-	nodes, wanted := slices.Clone(g.nodes), map[*op.Value]bool{}
+// collect returns the part of the graph that is needed, and the output that
+// stands for each value that is to be read.
+func (g *Graph) collect(outputs []Value, keepAll bool) (*op.Program, map[*op.Value]*op.Value, error) {
+	p := &op.Program{Dims: slices.Clone(g.dims), Inputs: slices.Clone(g.inputs), States: slices.Clone(g.states), Nodes: slices.Clone(g.nodes)}
+	stands, wanted := map[*op.Value]*op.Value{}, map[*op.Value]bool{}
 	for i, x := range outputs {
 		if err := g.check(x); err != nil {
-			return fmt.Errorf("output %d %w", i, err)
+			return nil, nil, fmt.Errorf("output %d %w", i, err)
 		}
-		if x.isWeight() && p.copies[x.v] == nil {
-			n, err := op.NewNode(op.Reshape{Shape: x.v.Shape}, weight(derive.Widen(x.v.Source)))
+		if x.isWeight() && !wanted[x.v] {
+			n, err := op.NewNode(op.Reshape{Shape: x.v.Shape}, derive.Weight(derive.Widen(x.v.Source)))
 			if err != nil {
-				return err
+				return nil, nil, err
 			}
-			nodes, p.copies[x.v] = append(nodes, n), n.Out[0]
+			p.Nodes, p.Outputs, stands[x.v] = append(p.Nodes, n), append(p.Outputs, n.Out[0]), n.Out[0]
 		}
-		wanted[cmp.Or(p.copies[x.v], x.v)] = true
+		wanted[x.v] = true
 	}
-
-	p.whole = &op.Program{Dims: slices.Clone(g.dims), Inputs: slices.Clone(g.inputs), States: slices.Clone(g.states)}
-	read := map[*op.Value]bool{}
-	for _, n := range slices.Backward(nodes) {
-		live := false
+	for _, n := range g.nodes {
 		for _, v := range n.Out {
 			if v.State == nil && (wanted[v] || keepAll) {
-				p.whole.Outputs = append(p.whole.Outputs, v)
-			}
-			live = live || wanted[v] || keepAll || read[v] || v.State != nil
-		}
-		if live {
-			p.whole.Nodes = append(p.whole.Nodes, n)
-			for _, v := range n.In {
-				read[v] = true
+				p.Outputs, stands[v] = append(p.Outputs, v), v
 			}
 		}
 	}
-	slices.Reverse(p.whole.Nodes)
-	slices.Reverse(p.whole.Outputs)
-	return p.checkDims()
-}
+	partition.Prune(p, nil)
 
-// checkDims makes sure that some input gives each dimension its size.
-func (p *Program) checkDims() error {
-	for _, n := range p.whole.Nodes {
+	for _, n := range p.Nodes {
 		dim := n.Out[0].Dim
-		if dim != nil && !slices.ContainsFunc(p.whole.Inputs, func(v *op.Value) bool { return v.Dim == dim }) {
-			return fmt.Errorf("%v: no input has the Dim of the result %v", n, n.Out[0])
+		if dim != nil && !slices.ContainsFunc(p.Inputs, func(v *op.Value) bool { return v.Dim == dim }) {
+			return nil, nil, fmt.Errorf("%v: no input has the Dim of the result %v", n, n.Out[0])
 		}
 	}
-	return nil
+	return p, stands, nil
 }
 
 // Close releases the program's hold on its weights. Its open runners keep working.

@@ -3,7 +3,7 @@ package graph
 import (
 	"fmt"
 
-	"github.com/heddle/heddle/graph/internal/derive"
+	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/tensor"
 )

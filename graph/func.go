@@ -12,8 +12,8 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-// A Func is an operation of your own, written in Go. It runs on the host, on the
-// goroutine that runs the graph, with its operands copied from their device.
+// A Func is an operation of your own, written in Go. It runs on the host,
+// between the device's stretches of the graph.
 type Func struct {
 	// Name appears in listings, profiles and errors.
 	Name string
@@ -51,6 +51,6 @@ func (g *Graph) Func(f Func, operands ...Value) Value {
 		out.Dim, out.Shape = in[0].Dim, in[0].Shape
 	}
 	n.Out = []*op.Value{out}
-	g.nodes = append(g.nodes, n)
+	g.record(n)
 	return Value{g, out}
 }

@@ -9,7 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heddle/heddle/graph/internal/derive"
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/quant"
 	"github.com/heddle/heddle/tensor"
@@ -23,6 +24,9 @@ type Graph struct {
 	states []*op.Value
 	latest map[*op.Value]*op.Value // the newest version of each state
 	nodes  []*op.Node
+
+	placing []backend.Device // as Place last said
+	placed  map[*op.Node][]backend.Device
 }
 
 // New returns an empty graph.
@@ -44,6 +48,13 @@ func (g *Graph) fail(err error) Value {
 	}
 	g.err = fmt.Errorf("%s:%d: %w", frame.File, frame.Line, err)
 	return Value{g: g}
+}
+
+func (g *Graph) record(n *op.Node) {
+	if g.placed == nil {
+		g.placed = map[*op.Node][]backend.Device{}
+	}
+	g.nodes, g.placed[n] = append(g.nodes, n), g.placing
 }
 
 // The stand-ins that Dim returns lie far from every size, and far enough from
@@ -107,7 +118,7 @@ func (g *Graph) Weight(src tensor.Source) Value {
 	if !value.Comparable() {
 		return g.fail(fmt.Errorf("Weight: a source of type %T is not comparable; pass a pointer to it", src))
 	}
-	v := weight(src)
+	v := derive.Weight(src)
 	if v.Type != tensor.I32 && !quant.Supported(v.Type) {
 		return g.fail(fmt.Errorf("Weight(%v): cannot compute with %v; the types are I32 and %v", v, v.Type, quant.Types()))
 	}
@@ -117,13 +128,9 @@ func (g *Graph) Weight(src tensor.Source) Value {
 	return Value{g, v}
 }
 
-func weight(src tensor.Source) *op.Value {
-	return &op.Value{Type: src.Type(), Shape: src.Shape(), Source: src}
-}
-
 // Scalar returns an F32 constant with no axes, which broadcasts to any shape.
 func (g *Graph) Scalar(x float32) Value {
-	return Value{g, weight(derive.Scalar(math.Float32bits(x)))}
+	return Value{g, derive.Weight(derive.Scalar(math.Float32bits(x)))}
 }
 
 // Const returns a weight that holds a copy of data.

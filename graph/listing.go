@@ -16,18 +16,11 @@ func (g *Graph) String() string {
 
 // String lists the program as [Graph.String] does, with each operation's device.
 func (p *Program) String() string {
-	var devices []backend.Device
-	for _, s := range p.segments {
-		for range s.Program.Nodes {
-			devices = append(devices, s.Device)
-		}
-	}
-	return list(p.whole, devices)
+	return list(p.whole, p.placed.Nodes)
 }
 
-// list prints a line for each value that is not a weight. devices, if there are
-// any, has an entry for each node.
-func list(p *op.Program, devices []backend.Device) string {
+// list prints a line for each value that is not a weight. devices may be nil.
+func list(p *op.Program, devices map[*op.Node]backend.Device) string {
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	names := map[*op.Value]string{}
@@ -49,16 +42,23 @@ func list(p *op.Program, devices []backend.Device) string {
 		return strings.Join(used, ", ")
 	}
 
+	deviceNames := map[backend.Device]string{}
+	for _, d := range devices {
+		if _, ok := deviceNames[d]; !ok {
+			deviceNames[d] = d.Info().Name
+		}
+	}
+
 	for _, v := range p.Inputs {
 		fmt.Fprintln(table, define(v)+"Input")
 	}
 	for _, v := range p.States {
 		fmt.Fprintln(table, define(v)+"State")
 	}
-	for i, n := range p.Nodes {
+	for _, n := range p.Nodes {
 		fmt.Fprintf(table, "%s%s(%s)", define(n.Out...), op.Name(n.Op), use(n.In))
 		if devices != nil {
-			fmt.Fprint(table, "\t", devices[i].Info().Name)
+			fmt.Fprint(table, "\t", deviceNames[devices[n]])
 		}
 		fmt.Fprintln(table)
 	}

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/heddle/heddle/graph/internal/derive"
+	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/internal/op"
 )
 
@@ -23,7 +23,7 @@ func (x Value) Reshape(shape ...int) Value {
 		sizes[rest] = x.v.Shape.Elements() / max(sizes.Elements(), 1)
 	}
 	if x.isWeight() {
-		if _, err := op.NewNode(op.Reshape{Shape: sizes}, weight(derive.Widen(x.v.Source))); err != nil {
+		if _, err := op.NewNode(op.Reshape{Shape: sizes}, derive.Weight(derive.Widen(x.v.Source))); err != nil {
 			return x.g.fail(err)
 		}
 		return x.g.Weight(derive.Reshape(x.v.Source, sizes))

@@ -53,6 +53,15 @@ func drawGraph(t *rapid.T) randomGraph {
 		func(x V) V { return x.Concat(1, pick()).Slice(1, g.width/2, g.width/2+g.width) },
 		func(x V) V { return flat(images(x).Transpose(0, 2, 3, 1)) },
 		func(x V) V { return flat(conv(conv(images(x)).ReLU()).Add(images(pick()))) },
+		func(x V) V {
+			heads := func(x V) V { return x.Reshape(-1, channels, side*side) }
+			return flat(heads(linear(x)).Attention(heads(pick()), heads(linear(x)), &graph.AttentionOptions{Causal: true}))
+		},
+		func(x V) V { return flat(images(x).CumSum(2).MaxPool(graph.PoolOptions{Size: [2]int{1, 1}})).Tanh() },
+		func(x V) V { return x.Add(images(x).Mean(2).Unsqueeze(2).Pad(2, 0, side-1, 1).Reshape(-1, g.width)) },
+		func(x V) V {
+			return x.Add(weight(5, g.width).Gather(0, g.input.Mean(1).Abs().Scale(4).Clamp(0, 4).Cast(tensor.I32)))
+		},
 		func(x V) V { return x.Add(g.State(memory).Tanh()) },
 		func(x V) V { return x.Add(linear(g.State(memory))) },
 		func(x V) V { return x.Mul(g.State(memory).Store(pick().Sum(0).Tanh())) },
@@ -88,6 +97,25 @@ func TestFusionAndReuseChangeNoResult(t *testing.T) {
 		g := drawGraph(t)
 		unfused := newRunner(t, g.Graph, device, &graph.Options{KeepAll: true}, g.outputs...)
 		g.wantSameResults(t, newRunner(t, g.Graph, device, nil, g.outputs...), unfused)
+	})
+}
+
+func TestSplittingChangesNoResult(t *testing.T) {
+	cpus := []backend.Device{openCPU(t), openCPU(t), openCPU(t), openCPU(t)}
+	rapid.Check(t, func(t *rapid.T) {
+		g, teams := drawGraph(t), rapid.Bool().Draw(t, "teams")
+		var devices []backend.Device
+		var split graph.Split
+		for _, cpu := range cpus[:rapid.IntRange(1, len(cpus)).Draw(t, "devices")] {
+			if teams || rapid.Bool().Draw(t, "reference") {
+				cpu = &refdevice.Device{Teams: teams}
+			}
+			devices, split.Shares = append(devices, cpu), append(split.Shares, rapid.SampledFrom([]float64{1, 3, 0.1}).Draw(t, "share"))
+		}
+		split.Peers = devices[1:]
+		split.Stages = rapid.IntRange(1, len(devices)).Filter(func(n int) bool { return len(devices)%n == 0 }).Draw(t, "stages")
+		spread := newRunner(t, g.Graph, devices[0], &graph.Options{Split: split}, g.outputs...)
+		g.wantSameResults(t, spread, newRunner(t, g.Graph, cpus[0], nil, g.outputs...))
 	})
 }
 

@@ -155,7 +155,7 @@ func TestStates(t *testing.T) {
 	elsewhere := must(reader.Compile(t.Context(), &refdevice.Device{Name: "other"}, nil, doubled))
 	defer elsewhere.Close()
 	_, err := elsewhere.NewRunner(second)
-	wantError(t, err, "it is on cpu, not other")
+	wantError(t, err, "it is F32[2] on cpu, not F32[2] on other")
 }
 
 func TestFuncBetweenDeviceSegments(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/heddle/heddle/graph/internal/derive"
+	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/tensor"
 )
@@ -93,7 +93,7 @@ func (g *Graph) add(o op.Op, operands []Value) ([]*op.Value, error) {
 	if foldable(n) {
 		return fold(n)
 	}
-	g.nodes = append(g.nodes, n)
+	g.record(n)
 	for _, v := range n.Out {
 		if v.State != nil {
 			g.latest[v.State] = v
@@ -112,9 +112,9 @@ func (g *Graph) operands(o op.Op, operands []Value) ([]*op.Value, error) {
 		}
 		switch in[i] = x.v; {
 		case op.KeepsFileType(o, i, x.v):
-			in[i] = weight(x.v.Source)
+			in[i] = derive.Weight(x.v.Source)
 		case x.isWeight():
-			in[i] = weight(derive.Widen(x.v.Source))
+			in[i] = derive.Weight(derive.Widen(x.v.Source))
 		}
 	}
 	return in, nil
@@ -154,7 +154,7 @@ func fold(n *op.Node) ([]*op.Value, error) {
 		if err != nil {
 			return nil, err
 		}
-		out[i] = weight(t)
+		out[i] = derive.Weight(t)
 	}
 	return out, nil
 }

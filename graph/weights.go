@@ -19,7 +19,7 @@ type weightKey struct {
 	layout backend.Layout
 }
 
-func (s segment) key(weight *op.Value) weightKey {
+func (s *segment) key(weight *op.Value) weightKey {
 	return weightKey{s.Device, weight.Source, s.plan.Storage[weight].Layout}
 }
 
@@ -88,7 +88,7 @@ func (b *sharedBuffer) load(ctx context.Context) error {
 const maxLoaders = 8
 
 // loadWeights holds and loads the weights of the segments.
-func loadWeights(ctx context.Context, segments []segment) (map[weightKey]*sharedBuffer, error) {
+func loadWeights(ctx context.Context, segments []*segment) (map[weightKey]*sharedBuffer, error) {
 	weights := map[weightKey]*sharedBuffer{}
 	var queue []*sharedBuffer
 	for _, s := range segments {

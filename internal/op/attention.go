@@ -64,6 +64,15 @@ func (o Attention) infer(in []*Value) []*Value {
 	return like(q)
 }
 
+func (o Attention) splits(n *Node) []Split {
+	heads := len(n.In[0].Shape) - 2
+	s := Split{cutting(n, heads, heads, heads), heads, n.In[1].Shape[heads]}
+	if mask := n.In[len(n.In)-1].Shape; o.Masked && len(mask) >= 3 && mask[len(mask)-3] > 1 {
+		s.In[3] = len(mask) - 3
+	}
+	return []Split{s}
+}
+
 func (o Attention) eval(in, out []Array) {
 	q, k, v := in[0], in[1], in[2]
 	t := len(q.Shape) - 3

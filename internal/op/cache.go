@@ -12,6 +12,9 @@ const PageSize = 32
 // MaxHalf is the greatest finite F16, at which writes to a cache saturate.
 const MaxHalf = 65504
 
+// cacheHeads is the axis of a cache's KV heads.
+const cacheHeads = 3
+
 // NewCache returns a paged cache of keys and values: an F16 state
 // [pages, PageSize, 2, kvHeads, size], keys first.
 //
@@ -38,7 +41,7 @@ func needPaging(tokens, cache *Value, paging []*Value) (kvHeads, size int) {
 	needShape(paging[1], tensor.I32, tokens.Dim, tokens.Shape[0])
 	needType(tensor.I32, paging[2])
 	needRank(2, paging[2])
-	return cache.Shape[3], cache.Shape[4]
+	return cache.Shape[cacheHeads], cache.Shape.RowLength()
 }
 
 // slot returns the key and the value of a KV head at a position of a sequence.
@@ -46,7 +49,7 @@ func (a Array) slot(table Array, sequence, position float64, head int) (key, val
 	pages := table.row(checkIndex(sequence, table.Shape[0]))
 	p := checkIndex(position, len(pages)*PageSize)
 	slot := checkIndex(pages[p/PageSize], a.Shape[0])*PageSize + p%PageSize
-	kvHeads := a.Shape[3]
+	kvHeads := a.Shape[cacheHeads]
 	return a.row(2*slot*kvHeads + head), a.row((2*slot+1)*kvHeads + head)
 }
 
@@ -61,6 +64,10 @@ func (CacheWrite) infer(in []*Value) []*Value {
 	needShape(k, tensor.F32, k.Dim, k.Shape[0], kvHeads, size)
 	needShape(in[2], tensor.F32, k.Dim, k.Shape...)
 	return nextVersion(cache)
+}
+
+func (CacheWrite) splits(n *Node) []Split {
+	return []Split{{cutting(n, cacheHeads, 1, 1), cacheHeads, n.In[0].Shape[cacheHeads]}}
 }
 
 func (CacheWrite) eval(in, out []Array) {
@@ -96,9 +103,13 @@ func (o PagedAttention) infer(in []*Value) []*Value {
 	return like(in[0])
 }
 
+func (PagedAttention) splits(n *Node) []Split {
+	return []Split{{cutting(n, 1, cacheHeads), 1, n.In[1].Shape[cacheHeads]}}
+}
+
 func (o PagedAttention) eval(in, out []Array) {
 	q, cache, table := in[0], in[1], in[4]
-	heads, kvHeads := q.Shape[1], cache.Shape[3]
+	heads, kvHeads := q.Shape[1], cache.Shape[cacheHeads]
 	for r := range q.rows() {
 		sequence, first := in[2].Data[r/heads], 0
 		last := checkIndex(in[3].Data[r/heads], table.Shape[1]*PageSize)

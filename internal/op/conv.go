@@ -38,6 +38,14 @@ func windows(size, reach, stride, padding int) int {
 	return (size+2*padding-reach)/stride + 1
 }
 
+func (o Conv) splits(n *Node) []Split {
+	if o.Groups > 1 {
+		return nil
+	}
+	filters := n.In[1].Shape
+	return []Split{{[]int{Whole, 0}, 1, filters[0]}, {[]int{1, 1}, Summed, filters[1]}}
+}
+
 func (o Conv) eval(in, out []Array) {
 	o.taps(in[0], in[1], out[0], func(wide, narrow *float64, tap float64) {
 		if wide == nil {

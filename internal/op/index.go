@@ -32,6 +32,17 @@ func (o Gather) infer(in []*Value) []*Value {
 	return result(t, dim, slices.Concat(table.Shape[:o.Axis], picks.Shape, table.Shape[o.Axis+1:])...)
 }
 
+func (o Gather) splits(n *Node) (splits []Split) {
+	for axis, size := range n.In[0].Shape {
+		if axis < o.Axis {
+			splits = append(splits, Split{cutting(n, axis), axis, size})
+		} else if axis > o.Axis {
+			splits = append(splits, Split{cutting(n, axis), axis + len(n.In[1].Shape) - 1, size})
+		}
+	}
+	return splits
+}
+
 func (o Gather) eval(in, out []Array) {
 	outer, size, inner := Around(in[0].Shape, o.Axis)
 	picks := in[1].Data

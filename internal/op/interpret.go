@@ -1,6 +1,8 @@
 package op
 
 import (
+	"cmp"
+
 	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/quant"
 	"github.com/heddle/heddle/tensor"
@@ -12,7 +14,7 @@ func Interpret(p *Program, counts []int, values map[*Value]Array) (err error) {
 	for _, n := range p.Nodes {
 		in := make([]Array, len(n.In))
 		for i, v := range n.In {
-			if in[i] = values[v]; v.Source != nil {
+			if in[i] = values[cmp.Or(v.State, v)]; v.Source != nil {
 				if in[i], err = ReadArray(v.Source); err != nil {
 					return err
 				}
@@ -23,9 +25,7 @@ func Interpret(p *Program, counts []int, values map[*Value]Array) (err error) {
 			return err
 		}
 		for i, v := range n.Out {
-			if values[v] = out[i]; v.State != nil {
-				values[v.State] = out[i]
-			}
+			values[cmp.Or(v.State, v)] = out[i]
 		}
 	}
 	return nil

@@ -158,6 +158,20 @@ func (o Map) infer(in []*Value) []*Value {
 	return result(t, dim, shape...)
 }
 
+func (Map) splits(n *Node) (splits []Split) {
+	shape := n.Out[0].Shape
+	for axis, size := range shape {
+		s := Split{cutting(n), axis, size}
+		for i, v := range n.In {
+			if own := axis - len(shape) + len(v.Shape); own >= 0 && v.Shape[own] == size {
+				s.In[i] = own
+			}
+		}
+		splits = append(splits, s)
+	}
+	return splits
+}
+
 func (o Map) eval(in, out []Array) {
 	apply := definitions[o.Func].apply
 	if o.Func == Mul && out[0].Type == tensor.I32 {

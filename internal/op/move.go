@@ -19,6 +19,19 @@ func (o Reshape) infer(in []*Value) []*Value {
 	return result(x.Type, x.Dim, o.Shape...)
 }
 
+func (Reshape) splits(n *Node) (splits []Split) {
+	from, to := n.In[0].Shape, n.Out[0].Shape
+	for i := range from {
+		for j := range to {
+			// Two axes cut the same elements if as many come before each.
+			if units := CommonUnits(from[i], to[j]); units > 1 && from[:i].Elements() == to[:j].Elements() {
+				splits = append(splits, Split{[]int{i}, j, units})
+			}
+		}
+	}
+	return splits
+}
+
 func (Reshape) eval(in, out []Array) { copy(out[0].Data, in[0].Data) }
 
 // Transpose reorders axes: axis i of the result is axis Order[i] of the operand.
@@ -37,6 +50,13 @@ func (o Transpose) infer(in []*Value) []*Value {
 	}
 	need(x.Dim == nil || o.Order[0] == 0, "the order %v moves the varying axis", o.Order)
 	return result(x.Type, x.Dim, shape...)
+}
+
+func (o Transpose) splits(n *Node) (splits []Split) {
+	for to, from := range o.Order {
+		splits = append(splits, Split{[]int{from}, to, n.In[0].Shape[from]})
+	}
+	return splits
 }
 
 func (o Transpose) eval(in, out []Array) {
@@ -61,6 +81,8 @@ func (o Slice) infer(in []*Value) []*Value {
 	return result(x.Type, x.Dim, withAxis(x.Shape, o.Axis, o.End-o.Start)...)
 }
 
+func (o Slice) splits(n *Node) []Split { return across(n, o.Axis, 1) }
+
 func (o Slice) eval(in, out []Array) {
 	for i, index := range indices(out[0].Shape) {
 		index[o.Axis] += o.Start
@@ -82,6 +104,8 @@ func (o Concat) infer(in []*Value) []*Value {
 	}
 	return result(first.Type, first.Dim, withAxis(first.Shape, o.Axis, total)...)
 }
+
+func (o Concat) splits(n *Node) []Split { return across(n, o.Axis, len(n.In)) }
 
 func (o Concat) eval(in, out []Array) {
 	start := 0
@@ -107,6 +131,8 @@ func (o Pad) infer(in []*Value) []*Value {
 	needRange("padding", 0, o.Before, o.After)
 	return result(x.Type, x.Dim, withAxis(x.Shape, o.Axis, o.Before+x.Shape[o.Axis]+o.After)...)
 }
+
+func (o Pad) splits(n *Node) []Split { return across(n, o.Axis, 1) }
 
 func (o Pad) eval(in, out []Array) {
 	for i := range out[0].Data {

@@ -15,6 +15,8 @@ func (RMSNorm) infer(in []*Value) []*Value {
 	return like(in[0])
 }
 
+func (RMSNorm) splits(n *Node) []Split { return acrossRows(n) }
+
 func (o RMSNorm) eval(in, out []Array) {
 	for r := range in[0].rows() {
 		row := in[0].row(r)
@@ -35,6 +37,8 @@ func (LayerNorm) infer(in []*Value) []*Value {
 	needShape(in[2], tensor.F32, nil, n)
 	return like(in[0])
 }
+
+func (LayerNorm) splits(n *Node) []Split { return acrossRows(n) }
 
 func (o LayerNorm) eval(in, out []Array) {
 	n := in[0].Shape.RowLength()

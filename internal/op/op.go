@@ -1,6 +1,6 @@
 // Package op defines what a program is made of. Each op is a plain struct with
-// its shape rule and its float64 reference beside it; the reference is the
-// op's meaning, and every backend is tested against it.
+// its shape rule, float64 reference and sharding rule beside it; the reference is
+// the op's meaning, and every backend is tested against it.
 //
 // Computed values are F32 or I32, in row-major order, and no fixed axis is
 // empty. Only the weight of a [Linear] and the table of a [Gather] keep the type

@@ -14,6 +14,11 @@ func (o Linear) infer(in []*Value) []*Value {
 	return result(tensor.F32, x.Dim, withAxis(x.Shape, len(x.Shape)-1, w.Shape[0])...)
 }
 
+func (Linear) splits(n *Node) []Split {
+	last, w := len(n.In[0].Shape)-1, n.In[1]
+	return []Split{{[]int{Whole, 0}, last, w.Shape[0]}, {[]int{last, 1}, Summed, w.Shape[1] / w.Type.BlockSize()}}
+}
+
 func (Linear) eval(in, out []Array) {
 	x, w := in[0], in[1]
 	for r := range x.rows() {

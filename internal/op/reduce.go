@@ -45,6 +45,16 @@ func (o Reduce) infer(in []*Value) []*Value {
 	return result(t, dim, slices.Concat(x.Shape[:o.Axis], x.Shape[o.Axis+1:])...)
 }
 
+func (o Reduce) splits(n *Node) []Split {
+	splits := across(n, Whole, 1)
+	for _, s := range splits {
+		if s.Out >= o.Axis {
+			s.In[0]++
+		}
+	}
+	return splits
+}
+
 func (o Reduce) eval(in, out []Array) {
 	_, size, inner := Around(in[0].Shape, o.Axis)
 	line := make([]float64, size)
@@ -79,6 +89,8 @@ func (o CumSum) infer(in []*Value) []*Value {
 	return like(in[0])
 }
 
+func (o CumSum) splits(n *Node) []Split { return across(n, o.Axis, 1) }
+
 func (o CumSum) eval(in, out []Array) {
 	_, size, inner := Around(in[0].Shape, o.Axis)
 	sums := out[0].Data
@@ -102,6 +114,8 @@ func (o TopK) infer(in []*Value) []*Value {
 	return append(result(tensor.F32, x.Dim, shape...), result(tensor.I32, x.Dim, shape...)...)
 }
 
+func (TopK) splits(n *Node) []Split { return acrossRows(n) }
+
 func (o TopK) eval(in, out []Array) {
 	order := make([]int, in[0].Shape.RowLength())
 	for r := range in[0].rows() {
@@ -124,6 +138,8 @@ func (Softmax) infer(in []*Value) []*Value {
 	needRows(in[0])
 	return like(in[0])
 }
+
+func (Softmax) splits(n *Node) []Split { return acrossRows(n) }
 
 func (Softmax) eval(in, out []Array) {
 	copy(out[0].Data, in[0].Data)

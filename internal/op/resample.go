@@ -28,6 +28,8 @@ func (o Pool) infer(in []*Value) []*Value {
 	return result(tensor.F32, x.Dim, x.Shape[0], x.Shape[1], size(0), size(1))
 }
 
+func (Pool) splits(n *Node) []Split { return []Split{{[]int{1}, 1, n.In[0].Shape[1]}} }
+
 func (o Pool) eval(in, out []Array) {
 	area := o.Size[0] * o.Size[1]
 	for i, p := range indices(out[0].Shape) {
@@ -57,6 +59,8 @@ func (o Interpolate) infer(in []*Value) []*Value {
 	needRange("a size", 1, o.Size[:]...)
 	return result(tensor.F32, x.Dim, x.Shape[0], x.Shape[1], o.Size[0], o.Size[1])
 }
+
+func (Interpolate) splits(n *Node) []Split { return []Split{{[]int{1}, 1, n.In[0].Shape[1]}} }
 
 func (o Interpolate) eval(in, out []Array) {
 	height, width := in[0].Shape[2], in[0].Shape[3]

@@ -26,6 +26,8 @@ func (RoPE) infer(in []*Value) []*Value {
 	return like(x)
 }
 
+func (RoPE) splits(n *Node) []Split { return []Split{{cutting(n, 1), 1, n.In[0].Shape[1]}} }
+
 func (o RoPE) eval(in, out []Array) {
 	copy(out[0].Data, in[0].Data)
 	heads, frequencies, scale := in[0].Shape[1], in[2].Data, float64(o.Scale)

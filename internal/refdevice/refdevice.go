@@ -21,6 +21,7 @@ type Device struct {
 	Name    string
 	Refuses func(*op.Node) bool        // optional
 	Spoil   func(*op.Value, []float64) // optional: changes an output before it is stored
+	Teams   bool                       // it can form a team with others that can
 	Buffers atomic.Int64               // how many are open
 }
 
@@ -62,13 +63,15 @@ func (d *Device) Load(_ context.Context, src tensor.Source, _ backend.Layout) (b
 }
 
 func (d *Device) Compile(p *op.Program, buffers map[*op.Value]backend.Buffer) (backend.Executable, error) {
-	return &executable{d, p, buffers}, nil
+	return &executable{device: d, program: p, buffers: buffers}, nil
 }
 
 type executable struct {
 	device  *Device
 	program *op.Program
 	buffers map[*op.Value]backend.Buffer
+	team    team
+	rank    int
 }
 
 func (e *executable) Start(_ context.Context, counts []int, _ ...backend.Event) error {
@@ -82,8 +85,17 @@ func (e *executable) Start(_ context.Context, counts []int, _ ...backend.Event) 
 			return err
 		}
 	}
-	if err := op.Interpret(e.program, counts, values); err != nil {
-		return err
+	// After a failure the sums go on, since the rest of the team waits for them.
+	var failure error
+	for _, n := range e.program.Nodes {
+		if _, sums := n.Op.(op.AllReduce); sums {
+			values[n.Out[0]] = e.team.sum(e.rank, n, counts, values)
+		} else if failure == nil {
+			failure = op.Interpret(&op.Program{Nodes: []*op.Node{n}}, counts, values)
+		}
+	}
+	if failure != nil {
+		return failure
 	}
 	for _, v := range slices.Concat(e.program.Outputs, e.program.States) {
 		if e.device.Spoil != nil {

@@ -23,8 +23,10 @@ func (f Func) String() string { return f.Name }
 // Device keeps its buffers on the Go heap.
 type Device struct{}
 
-func (Device) Info() backend.Info { return backend.Info{Name: "host", Description: "Go functions"} }
-func (Device) Close() error       { return nil }
+func (Device) Info() backend.Info {
+	return backend.Info{Name: "host", Description: "Go functions", Host: true}
+}
+func (Device) Close() error { return nil }
 
 func (Device) Supports(n *op.Node) bool {
 	_, ok := n.Op.(Func)

@@ -7,61 +7,116 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// A Segment is a stretch of nodes on one device. Segments run in order.
+// A Segment is the work of one device in one wave. The segments of a wave need
+// nothing from each other, except through a team, and so can run at once.
 type Segment struct {
 	Device  backend.Device
 	Program *op.Program
+	Wave    int
+
+	// Team holds the segments, this one among them, that meet in AllReduce nodes.
+	Team []*Segment
 
 	// Origin gives the value of the whole program that an input stands for. It is
 	// the input itself, except for a copy of another device's state.
 	Origin map[*op.Value]*op.Value
 }
 
-// Cut splits a placed program. An input that no node reads is in no segment, nor
-// is a state that only other devices read.
-func Cut(p *op.Program, placed Placement) []*Segment {
-	var segments []*Segment
-	producer := map[*op.Value]*Segment{}
+// Cut splits a placed program into segments, in order of their waves. teams gives,
+// for an AllReduce, that of each member. An input that no node reads is in no
+// segment, nor is a state that only other devices read.
+func Cut(p *op.Program, placed Placement, teams map[*op.Node][]*op.Node) []*Segment {
+	c := cutter{
+		Placement: placed, dims: p.Dims,
+		latest: map[backend.Device]*Segment{}, producer: map[*op.Value]*Segment{}, copied: map[*op.Value]int{},
+	}
 	for _, n := range p.Nodes {
-		if d := placed.Nodes[n]; len(segments) == 0 || segments[len(segments)-1].Device != d {
-			segments = append(segments, &Segment{d, &op.Program{Dims: p.Dims}, map[*op.Value]*op.Value{}})
-		}
-		s := segments[len(segments)-1]
-		local := &op.Node{Op: n.Op, In: slices.Clone(n.In), Out: n.Out}
-		for i, v := range n.In {
-			switch from := producer[v]; {
-			case v.Source != nil:
-				s.Program.Weights = append(s.Program.Weights, v)
-			case v.State != nil && placed.States[v.State] == s.Device:
-				add(&s.Program.States, v.State)
-			case v.State != nil:
-				local.In[i] = &op.Value{Type: v.Type, Shape: v.Shape}
-				s.receive(local.In[i], v.State)
-			case from != s:
-				s.receive(v, v)
-				if from != nil {
-					add(&from.Program.Outputs, v)
-				}
+		switch team := teams[n]; {
+		case team == nil:
+			c.add(n, c.earliest(n))
+		case team[0] == n:
+			wave := 0
+			for _, member := range team {
+				wave = max(wave, c.earliest(member))
+			}
+			segments := make([]*Segment, len(team))
+			for i, member := range team {
+				segments[i] = c.add(member, wave)
+				segments[i].Team = segments
 			}
 		}
-		for _, v := range n.Out {
-			producer[v] = s
-		}
-		s.Program.Nodes = append(s.Program.Nodes, local)
 	}
-
 	for _, v := range p.Outputs {
-		add(&producer[v].Program.Outputs, v)
+		include(&c.producer[v].Program.Outputs, v)
 	}
-	return segments
+	slices.SortStableFunc(c.segments, func(a, b *Segment) int { return a.Wave - b.Wave })
+	return c.segments
+}
+
+type cutter struct {
+	Placement
+	dims     []*op.Dim
+	segments []*Segment
+	latest   map[backend.Device]*Segment
+	producer map[*op.Value]*Segment
+	copied   map[*op.Value]int // the last wave that starts by copying a state
+}
+
+// earliest returns the first wave in which a node can run.
+func (c *cutter) earliest(n *op.Node) (wave int) {
+	device := c.Nodes[n]
+	if s := c.latest[device]; s != nil {
+		wave = s.Wave
+	}
+	for _, v := range n.In {
+		if from := c.producer[v]; from != nil && from.Device != device {
+			wave = max(wave, from.Wave+1)
+		}
+		if v.State != nil && n.Writes(v.State) {
+			wave = max(wave, c.copied[v.State])
+		}
+	}
+	return wave
+}
+
+func (c *cutter) add(n *op.Node, wave int) *Segment {
+	device := c.Nodes[n]
+	s := c.latest[device]
+	if s == nil || s.Wave != wave {
+		s = &Segment{Device: device, Program: &op.Program{Dims: c.dims}, Wave: wave, Origin: map[*op.Value]*op.Value{}}
+		c.segments, c.latest[device] = append(c.segments, s), s
+	}
+	local := &op.Node{Op: n.Op, In: slices.Clone(n.In), Out: n.Out}
+	for i, v := range n.In {
+		switch from := c.producer[v]; {
+		case v.Source != nil:
+			s.Program.Weights = append(s.Program.Weights, v)
+		case v.State != nil && c.States[v.State] == device:
+			include(&s.Program.States, v.State)
+		case v.State != nil:
+			local.In[i] = &op.Value{Type: v.Type, Shape: v.Shape}
+			s.receive(local.In[i], v.State)
+			c.copied[v.State] = max(c.copied[v.State], wave)
+		case from != s:
+			s.receive(v, v)
+			if from != nil {
+				include(&from.Program.Outputs, v)
+			}
+		}
+	}
+	for _, v := range n.Out {
+		c.producer[v] = s
+	}
+	s.Program.Nodes = append(s.Program.Nodes, local)
+	return s
 }
 
 func (s *Segment) receive(input, origin *op.Value) {
-	add(&s.Program.Inputs, input)
+	include(&s.Program.Inputs, input)
 	s.Origin[input] = origin
 }
 
-func add(set *[]*op.Value, v *op.Value) {
+func include(set *[]*op.Value, v *op.Value) {
 	if !slices.Contains(*set, v) {
 		*set = append(*set, v)
 	}

@@ -1,5 +1,5 @@
-// Package partition decides where each node of a program runs, and cuts the
-// program into one for each stretch on a device.
+// Package partition settles where each node of a program runs, and cuts the
+// program into one for each stretch that a device can run without waiting.
 package partition
 
 import (
@@ -11,26 +11,28 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// A Placement gives the device of each node, and the home of each state.
+// A Placement gives the device of each node, and the home of each state that a
+// node needs in its own memory.
 type Placement struct {
 	Nodes  map[*op.Node]backend.Device
 	States map[*op.Value]backend.Device
 }
 
-// Place puts each node on the first of the devices that supports it. The nodes
-// that must touch a state's own memory go to one device together.
-func Place(p *op.Program, devices []backend.Device) (Placement, error) {
+// Place puts each node on its preferred device or, if that does not support it, on
+// the first fallback that does. The nodes that are tied to a state go together.
+func Place(p *op.Program, preferred map[*op.Node]backend.Device, fallback []backend.Device) (Placement, error) {
 	placed := Placement{map[*op.Node]backend.Device{}, map[*op.Value]backend.Device{}}
-	together := func(nodes ...*op.Node) (backend.Device, error) {
+	together := func(nodes ...*op.Node) error {
+		devices := append([]backend.Device{preferred[nodes[0]]}, fallback...)
 		for _, d := range devices {
-			if !slices.ContainsFunc(nodes, func(n *op.Node) bool { return !d.Supports(n) }) {
+			if !slices.ContainsFunc(nodes, func(n *op.Node) bool { return !supports(d, n) }) {
 				for _, n := range nodes {
 					placed.Nodes[n] = d
 				}
-				return d, nil
+				return nil
 			}
 		}
-		return nil, unsupported(nodes, devices)
+		return unsupported(nodes, devices)
 	}
 
 	tied := map[*op.Value][]*op.Node{}
@@ -43,20 +45,32 @@ func Place(p *op.Program, devices []backend.Device) (Placement, error) {
 		}
 	}
 	for _, state := range p.States {
-		home, err := together(tied[state]...)
-		if err != nil {
-			return placed, err
+		if nodes := tied[state]; nodes != nil {
+			if err := together(nodes...); err != nil {
+				return placed, err
+			}
+			placed.States[state] = placed.Nodes[nodes[0]]
 		}
-		placed.States[state] = home
 	}
 	for _, n := range p.Nodes {
 		if placed.Nodes[n] == nil {
-			if _, err := together(n); err != nil {
+			if err := together(n); err != nil {
 				return placed, err
+			}
+		}
+		for _, v := range n.In {
+			if v.State != nil && placed.States[v.State] == nil {
+				placed.States[v.State] = preferred[n]
 			}
 		}
 	}
 	return placed, nil
+}
+
+// supports takes an AllReduce for granted: only a device that can team is given one.
+func supports(d backend.Device, n *op.Node) bool {
+	_, sums := n.Op.(op.AllReduce)
+	return sums || d.Supports(n)
 }
 
 func unsupported(nodes []*op.Node, devices []backend.Device) error {

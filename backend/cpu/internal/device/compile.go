@@ -96,7 +96,10 @@ func (d *Device) Compile(p *op.Program, buffers map[*op.Value]backend.Buffer) (b
 		return nil, err
 	}
 	for v, s := range b.storage {
-		if own, ok := buffers[v].(*buffer); !ok || own.device != d || int64(len(own.Bytes())) < s.Bytes {
+		// An input or an output may be in any memory that the host can address.
+		own, ok := buffers[v].(*buffer)
+		foreign := !ok || own.device != d
+		if buffers[v] == nil || foreign && (v.Source != nil || v.State != nil) || int64(len(buffers[v].Bytes())) < s.Bytes {
 			return nil, fmt.Errorf("%v needs an open buffer of %d bytes on this %s device", v, s.Bytes, name)
 		}
 	}

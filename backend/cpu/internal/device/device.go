@@ -48,6 +48,9 @@ func (d *Device) Info() backend.Info {
 		Processors:  d.pool.Workers(),
 		Memory:      d.budget,
 		FreeMemory:  d.free(),
+		Kinds:       []backend.MemoryKind{backend.Coherent},
+		Coherence:   backend.Unified,
+		Host:        true,
 	}
 }
 

@@ -5,12 +5,18 @@ package derive
 import (
 	"bytes"
 	"io"
+	"slices"
 
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/quant"
 	"github.com/heddle/heddle/tensor"
 )
+
+// Weight returns a value for one use of a source.
+func Weight(src tensor.Source) *op.Value {
+	return &op.Value{Type: src.Type(), Shape: src.Shape(), Source: src}
+}
 
 // Scalar is an F32 with no axes, kept as its bits so that NaN equals itself.
 type Scalar uint32
@@ -27,14 +33,15 @@ func Widen(src tensor.Source) tensor.Source {
 	if t := src.Type(); t == tensor.F32 || t == tensor.I32 {
 		return src
 	}
-	return widened{src}
+	return Widened{src}
 }
 
-type widened struct{ tensor.Source }
+// Widened is a source of floats as F32.
+type Widened struct{ tensor.Source }
 
-func (widened) Type() tensor.Type { return tensor.F32 }
+func (Widened) Type() tensor.Type { return tensor.F32 }
 
-func (w widened) ReadAt(p []byte, offset int64) (int, error) {
+func (w Widened) ReadAt(p []byte, offset int64) (int, error) {
 	t := w.Source.Type()
 	return readUnits(w, p, offset, 4*t.BlockSize(), func(dst []byte, first, count int) error {
 		blocks := make([]byte, count*t.BlockBytes())
@@ -50,38 +57,40 @@ func Reshape(src tensor.Source, shape tensor.Shape) tensor.Source {
 	if shape.RowLength()%src.Type().BlockSize() != 0 {
 		src = Widen(src)
 	}
-	r := reshaped{Source: src, rank: len(shape)}
+	r := Reshaped{Source: src, rank: len(shape)}
 	copy(r.sizes[:], shape)
 	return r
 }
 
-type reshaped struct {
+// Reshaped is a source's bytes with another shape.
+type Reshaped struct {
 	tensor.Source
 	sizes [op.MaxRank]int // a slice would not be comparable
 	rank  int
 }
 
-func (r reshaped) Shape() tensor.Shape { return r.sizes[:r.rank] }
+func (r Reshaped) Shape() tensor.Shape { return r.sizes[:r.rank] }
 
 // Transpose swaps the two axes of a matrix.
 func Transpose(src tensor.Source) tensor.Source {
-	if t, ok := src.(transposed); ok {
+	if t, ok := src.(Transposed); ok {
 		return t.Source
 	}
 	if src.Type().BlockSize() > 1 {
 		src = Widen(src)
 	}
-	return transposed{src}
+	return Transposed{src}
 }
 
-type transposed struct{ tensor.Source }
+// Transposed is a matrix of a plain type with its axes swapped.
+type Transposed struct{ tensor.Source }
 
-func (t transposed) Shape() tensor.Shape {
+func (t Transposed) Shape() tensor.Shape {
 	shape := t.Source.Shape()
 	return tensor.Shape{shape[1], shape[0]}
 }
 
-func (t transposed) ReadAt(p []byte, offset int64) (int, error) {
+func (t Transposed) ReadAt(p []byte, offset int64) (int, error) {
 	shape, element := t.Shape(), t.Type().BlockBytes()
 	rows, columns := shape[0], shape[1]
 	return readUnits(t, p, offset, columns*element, func(dst []byte, first, count int) error {
@@ -96,6 +105,37 @@ func (t transposed) ReadAt(p []byte, offset int64) (int, error) {
 		}
 		return nil
 	})
+}
+
+// Sliced is the part of a source from Start to End along an axis. Along the last
+// one, those are multiples of the type's block. It reads nothing outside the part.
+type Sliced struct {
+	tensor.Source
+	Axis, Start, End int
+}
+
+func (s Sliced) Shape() tensor.Shape {
+	shape := slices.Clone(s.Source.Shape())
+	shape[s.Axis] = s.End - s.Start
+	return shape
+}
+
+func (s Sliced) ReadAt(p []byte, offset int64) (n int, err error) {
+	t := s.Type()
+	outer, size, inner := op.Around(s.Source.Shape(), s.Axis)
+	bytesOf := func(entries int) int { return entries * inner / t.BlockSize() * t.BlockBytes() }
+	run := bytesOf(s.End - s.Start)
+	for at := int(offset); n < len(p); at = int(offset) + n {
+		if at < 0 || at >= outer*run {
+			return n, io.EOF
+		}
+		part := p[n:min(len(p), n+run-at%run)]
+		if err := readFull(s.Source, part, at/run*bytesOf(size)+bytesOf(s.Start)+at%run); err != nil {
+			return n, err
+		}
+		n += len(part)
+	}
+	return n, nil
 }
 
 // readUnits serves a ReadAt of src from a function that can only produce whole

@@ -1,0 +1,229 @@
+// Package schedule runs the stages of a program, wave after wave, and lets the
+// runs of a pipeline follow each other closely.
+package schedule
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/heddle/heddle/backend"
+)
+
+// A Schedule runs one runner's stages. One goroutine uses it at a time.
+type Schedule struct {
+	waves    [][]*Stage
+	only     *Stage                 // if there is just one, which needs no goroutine
+	lastWave map[backend.Device]int // in which each device works
+
+	driver  *worker   // does a run that Start began
+	helpers []*worker // do all the stages of a wave but the first
+
+	// The current run.
+	ctx     context.Context
+	counts  []int
+	profile bool
+	after   []mark
+	events  []backend.Event
+	started bool
+
+	// Its progress, which later runs on other schedules watch.
+	mu       sync.Mutex
+	advanced sync.Cond
+	runs     uint64 // that Start has begun
+	done     int    // waves of the latest
+}
+
+// A mark is one run of a schedule.
+type mark struct {
+	*Schedule
+	run uint64
+}
+
+// New returns the schedule of stages that are in order of their waves.
+func New(stages []*Stage) *Schedule {
+	s := &Schedule{lastWave: map[backend.Device]int{}}
+	s.advanced.L = &s.mu
+	for i, stage := range stages {
+		if i == 0 || stage.Wave != stages[i-1].Wave {
+			s.waves = append(s.waves, nil)
+		}
+		wave := len(s.waves) - 1
+		s.waves[wave], s.lastWave[stage.Device] = append(s.waves[wave], stage), wave
+		if len(s.waves[wave]) > len(s.helpers)+1 {
+			s.helpers = append(s.helpers, newWorker(s.runStage))
+		}
+	}
+	if len(stages) == 1 {
+		s.only = stages[0]
+	} else {
+		s.driver = newWorker(func(*Stage) error { return s.runWaves() })
+	}
+	return s
+}
+
+// Run does a whole run on the calling goroutine, as far as it can.
+func (s *Schedule) Run(ctx context.Context, counts []int) error {
+	if s.only != nil {
+		if err := s.Start(ctx, counts); err != nil {
+			return err
+		}
+		return s.Wait()
+	}
+	s.ctx, s.counts = ctx, counts
+	return s.runWaves()
+}
+
+// Profile is like Run, and returns the steps of each stage.
+func (s *Schedule) Profile(ctx context.Context, counts []int) (timings []backend.Timing, err error) {
+	s.ctx, s.counts, s.profile = ctx, counts, true
+	err = s.runWaves()
+	s.profile = false
+	for _, wave := range s.waves {
+		for _, stage := range wave {
+			timings = append(timings, stage.timings...)
+		}
+	}
+	return timings, err
+}
+
+// Follow makes the next Start use each device only when the other schedule's
+// current run, if it has one, has finished with it.
+func (s *Schedule) Follow(other *Schedule) {
+	switch {
+	case !other.started:
+	case other.only == nil:
+		s.after = append(s.after, mark{other, other.runs})
+	case s.only != nil:
+		s.events = append(s.events, other.only.Executable)
+	default:
+		_ = other.only.Executable.Wait() // its own Wait reports the failure again
+	}
+}
+
+// Start begins a run. counts must stay as it is until Wait returns.
+func (s *Schedule) Start(ctx context.Context, counts []int) (err error) {
+	if s.only == nil {
+		s.mu.Lock()
+		s.runs, s.done = s.runs+1, 0
+		s.mu.Unlock()
+		s.ctx, s.counts, s.started = ctx, counts, true
+		s.driver.jobs <- nil
+		return nil
+	}
+	s.awaitEarlierRuns(s.only.Device)
+	if err = s.only.receive(counts); err == nil {
+		err = s.only.Executable.Start(ctx, counts, s.events...)
+	}
+	s.after, s.events, s.started = s.after[:0], s.events[:0], err == nil
+	return err
+}
+
+// Wait returns the result of the run that Start began.
+func (s *Schedule) Wait() error {
+	if !s.started {
+		return errors.New("no run was started")
+	}
+	s.started = false
+	if s.only != nil {
+		return s.only.Executable.Wait()
+	}
+	return <-s.driver.results
+}
+
+// Running reports whether a Start awaits its Wait.
+func (s *Schedule) Running() bool { return s.started }
+
+func (s *Schedule) runWaves() (err error) {
+	for i, wave := range s.waves {
+		if err = s.runWave(wave); err != nil {
+			break
+		}
+		s.advance(i + 1)
+	}
+	// Whoever follows this run follows those before it too, even if it failed early.
+	for device := range s.lastWave {
+		s.awaitEarlierRuns(device)
+	}
+	s.advance(len(s.waves))
+	s.ctx, s.after = nil, s.after[:0]
+	return err
+}
+
+func (s *Schedule) runWave(wave []*Stage) error {
+	// Every copy comes before every start, since a stage may overwrite a state that another reads.
+	for _, stage := range wave {
+		s.awaitEarlierRuns(stage.Device)
+		if err := cmp.Or(s.ctx.Err(), stage.receive(s.counts)); err != nil {
+			return err
+		}
+	}
+	for i, stage := range wave[1:] {
+		s.helpers[i].jobs <- stage
+	}
+	err := s.runStage(wave[0])
+	for _, h := range s.helpers[:len(wave)-1] {
+		if other := <-h.results; other != nil {
+			err = errors.Join(err, other)
+		}
+	}
+	return err
+}
+
+func (s *Schedule) runStage(stage *Stage) error { return stage.run(s.ctx, s.counts, s.profile) }
+
+func (s *Schedule) advance(waves int) {
+	s.mu.Lock()
+	s.done = waves
+	s.mu.Unlock()
+	s.advanced.Broadcast()
+}
+
+func (s *Schedule) awaitEarlierRuns(device backend.Device) {
+	for _, m := range s.after {
+		if wave, uses := m.lastWave[device]; uses {
+			m.mu.Lock()
+			for m.runs == m.run && m.done <= wave {
+				m.advanced.Wait()
+			}
+			m.mu.Unlock()
+		}
+	}
+}
+
+// Close waits for any run, and closes the stages that were compiled.
+func (s *Schedule) Close() (err error) {
+	if s.started {
+		_ = s.Wait() // nobody wants the result
+	}
+	for _, w := range append(s.helpers, s.driver) {
+		if w != nil {
+			close(w.jobs)
+		}
+	}
+	for _, wave := range s.waves {
+		for _, stage := range wave {
+			if stage.Executable != nil {
+				err = errors.Join(err, stage.Executable.Close())
+			}
+		}
+	}
+	return err
+}
+
+// A worker is a goroutine that lives as long as the schedule, so that a run starts none.
+type worker struct {
+	jobs    chan *Stage
+	results chan error
+}
+
+func newWorker(do func(*Stage) error) *worker {
+	w := &worker{make(chan *Stage, 1), make(chan error, 1)}
+	go func() {
+		for stage := range w.jobs {
+			w.results <- do(stage)
+		}
+	}()
+	return w
+}

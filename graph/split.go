@@ -1,0 +1,154 @@
+package graph
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/graph/internal/pipeline"
+	"github.com/heddle/heddle/graph/internal/shard"
+	"github.com/heddle/heddle/internal/op"
+)
+
+// A Split spreads a graph over the main device and its peers.
+//
+// The devices form a pipeline of equal groups, in order. A group holds a stretch
+// of the graph, cut where few bytes are live, and its devices divide each weight
+// and cache in that stretch. With one stage that is a tensor split, which makes
+// a run faster; with a stage for each device it is a pure pipeline, which moves
+// the least data.
+type Split struct {
+	// Peers are the devices besides the main one. They may be of any backends.
+	Peers []backend.Device
+
+	// Shares weighs each device's part, the main one's first. Nil means equal parts.
+	// Parts are rounded to whole quantization blocks and groups of heads.
+	Shares []float64
+
+	// Stages is the number of groups, which must divide that of the devices.
+	// Zero means 1.
+	Stages int
+}
+
+// Place sends the operations that are added from now on to a device, or divides
+// their tensors among several, in the proportions of [Split.Shares] if it lists
+// them all. With no devices it returns the choice to Compile.
+func (g *Graph) Place(devices ...backend.Device) {
+	if err := checkDevices(devices); err != nil {
+		g.fail(fmt.Errorf("Place: %w", err))
+	}
+	g.placing = slices.Clone(devices)
+}
+
+func checkDevices(devices []backend.Device) error {
+	for i, d := range devices {
+		if d == nil {
+			return errors.New("a device is nil")
+		}
+		if slices.Index(devices, d) != i {
+			return fmt.Errorf("the device %s is listed twice; open it twice to split it", d.Info().Name)
+		}
+	}
+	return nil
+}
+
+// groups decides which devices compute each node.
+func (g *Graph) groups(p *op.Program, main backend.Device, split Split) (map[*op.Node]*shard.Group, error) {
+	devices, shares, stages := append([]backend.Device{main}, split.Peers...), split.Shares, max(split.Stages, 1)
+	if err := checkDevices(devices); err != nil {
+		return nil, err
+	}
+	if shares == nil {
+		shares = slices.Repeat([]float64{1}, len(devices))
+	}
+	if len(shares) != len(devices) || !(slices.Min(shares) >= 0 && slices.Max(shares) > 0 && slices.Max(shares) <= math.MaxFloat32) {
+		return nil, fmt.Errorf("the shares %v must be %d finite numbers, none negative and not all zero", shares, len(devices))
+	}
+	if split.Stages < 0 || len(devices)%stages != 0 {
+		return nil, fmt.Errorf("%d devices do not divide into %d stages", len(devices), split.Stages)
+	}
+
+	// Equal lists of devices get one group, so that a value stays divided between them.
+	var known []*shard.Group
+	groupOf := func(members []backend.Device) *shard.Group {
+		group := &shard.Group{}
+		for _, d := range members {
+			if i := slices.Index(devices, d); i >= 0 && shares[i] > 0 {
+				group.Devices, group.Shares = append(group.Devices, d), append(group.Shares, shares[i])
+			}
+		}
+		unlisted := func(d backend.Device) bool { return !slices.Contains(devices, d) }
+		if group.Devices == nil || slices.ContainsFunc(members, unlisted) {
+			group.Devices, group.Shares = members, slices.Repeat([]float64{1}, len(members))
+		}
+		if i := slices.IndexFunc(known, func(k *shard.Group) bool { return slices.Equal(k.Devices, group.Devices) }); i >= 0 {
+			return known[i]
+		}
+		known = append(known, group)
+		return group
+	}
+
+	width, stageShares := len(devices)/stages, make([]float64, stages)
+	for i, share := range shares {
+		stageShares[i/width] += share
+	}
+	groups, ends, stage := map[*op.Node]*shard.Group{}, pipeline.Cut(p, stageShares), 0
+	for i, n := range p.Nodes {
+		for i >= ends[stage] {
+			stage++
+		}
+		members := g.placed[n]
+		if len(members) == 0 {
+			members = devices[stage*width:][:width]
+		}
+		groups[n] = groupOf(members)
+	}
+	return groups, nil
+}
+
+// fitSteps is the number of halvings in the search for a device's share.
+const fitSteps = 10
+
+// Fit returns the pipeline that gives each device in turn as much of the graph as
+// its free memory holds, with one runner. devices[0] is the main device. If the
+// last cannot hold the rest, the error is a [*backend.MemoryError].
+func (g *Graph) Fit(devices []backend.Device, outputs ...Value) (Split, error) {
+	if len(devices) == 0 {
+		return Split{}, errors.New("there are no devices to fit")
+	}
+	if err := checkDevices(devices); err != nil {
+		return Split{}, err
+	}
+	split := Split{Peers: devices[1:], Shares: make([]float64, len(devices)), Stages: len(devices)}
+	rest := 1.0
+	for i, d := range devices {
+		// try gives the device a share, and the last device what is left.
+		try := func(share float64) error {
+			split.Shares[len(devices)-1] = rest - share
+			split.Shares[i] = share
+			plan, err := g.Plan(devices[0], &Options{Split: split}, outputs...)
+			for _, m := range plan {
+				if needed, free := m.Weights+m.State+m.Scratch, d.Info().FreeMemory; m.Device == d && needed > free {
+					return &backend.MemoryError{Device: d.Info().Name, Needed: needed, Free: free}
+				}
+			}
+			return err
+		}
+		err := try(rest)
+		if _, full := errors.AsType[*backend.MemoryError](err); !full || i == len(devices)-1 {
+			return split, err
+		}
+		fits, fails := 0.0, rest
+		for range fitSteps {
+			if middle := (fits + fails) / 2; try(middle) == nil {
+				fits = middle
+			} else {
+				fails = middle
+			}
+		}
+		split.Shares[i], rest = fits, rest-fits
+	}
+	return split, nil
+}
