@@ -19,9 +19,11 @@ import (
 // commands is in the order of the help text. Each has a file of its own.
 var commands = []command{
 	runCommand,
+	serveCommand,
 	embedCommand,
 	benchCommand,
 	perplexityCommand,
+	tokenizeCommand,
 	convertCommand,
 	inspectCommand,
 	devicesCommand,

@@ -1,0 +1,372 @@
+package openai_test
+
+import (
+	"bufio"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/heddle/heddle/bench/synthetic"
+	"github.com/heddle/heddle/internal/view"
+	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/openai"
+)
+
+const (
+	chatPath, completionsPath, embeddingsPath = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
+
+	hello   = `"messages":[{"role":"user","content":"Hello"}]`
+	endless = `{` + hello + `,"stream":true,"ignore_eos":true,"top_logprobs":20}`
+)
+
+func tinyModel(t testing.TB, options *llm.Options) *llm.Model {
+	t.Helper()
+	m, err := llm.OpenFS(t.Context(), synthetic.FS(), "llama-tiny:q8_0", options)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { m.Close() })
+	return m
+}
+
+func handle(m *llm.Model, options *openai.Options) http.Handler {
+	return openai.NewHandler(map[string]*llm.Model{"tiny": m}, options)
+}
+
+// An answer has the fields of any response or event.
+type answer struct {
+	Object, Model string
+	Choices       []struct {
+		Index          int
+		Text           string
+		Message, Delta message
+		Finish         string `json:"finish_reason"`
+		LogProbs       struct {
+			Content []struct {
+				Bytes []byte
+				Top   []any `json:"top_logprobs"`
+			}
+			Tokens  []string
+			Offsets []int `json:"text_offset"`
+		}
+	}
+	Data []struct {
+		ID        string
+		Embedding json.RawMessage
+	}
+	Usage struct {
+		Prompt     int `json:"prompt_tokens"`
+		Completion int `json:"completion_tokens"`
+	}
+	Error struct{ Message, Type, Param, Code string }
+}
+
+type message struct {
+	Role, Content string
+	Calls         []struct {
+		Index    *int
+		ID       string
+		Function struct{ Name, Arguments string }
+	} `json:"tool_calls"`
+}
+
+var errNoEnd = errors.New("the stream has no [DONE]")
+
+// decode reads a body, or each event of a stream, and calls pause after each.
+func decode(r *http.Response, pause func()) (answers []answer, err error) {
+	defer r.Body.Close()
+	if r.Header.Get("Content-Type") == "application/json" {
+		answers = make([]answer, 1)
+		return answers, json.NewDecoder(r.Body).Decode(&answers[0])
+	}
+	for lines := bufio.NewScanner(r.Body); lines.Scan(); {
+		if data, ok := strings.CutPrefix(lines.Text(), "data: "); data == "[DONE]" {
+			_, err := io.Copy(io.Discard, r.Body)
+			return answers, err
+		} else if ok {
+			answers = append(answers, answer{})
+			if err := json.Unmarshal([]byte(data), &answers[len(answers)-1]); err != nil {
+				return nil, err
+			}
+			pause()
+		}
+	}
+	return answers, errNoEnd
+}
+
+// call posts body, or gets the path if that is empty.
+func call(t testing.TB, h http.Handler, path, body string) (status int, answers []answer) {
+	t.Helper()
+	method, w := http.MethodPost, httptest.NewRecorder()
+	if body == "" {
+		method = http.MethodGet
+	}
+	h.ServeHTTP(w, httptest.NewRequest(method, path, strings.NewReader(body)))
+	answers, err := decode(w.Result(), func() {})
+	if err != nil {
+		t.Fatalf("%s: %v in %s", body, err, w.Body)
+	}
+	return w.Code, answers
+}
+
+func succeed(t testing.TB, h http.Handler, path, body string) []answer {
+	t.Helper()
+	status, answers := call(t, h, path, body)
+	if status != http.StatusOK {
+		t.Fatalf("%s: status %d: %s", body, status, answers[0].Error.Message)
+	}
+	return answers
+}
+
+// texts returns the text of each choice, followed by its reason to finish.
+func texts(answers []answer) (all []string) {
+	for _, a := range answers {
+		for _, c := range a.Choices {
+			all = append(all, make([]string, max(0, c.Index+1-len(all)))...)
+			all[c.Index] += c.Text + c.Message.Content + c.Delta.Content + c.Finish
+		}
+	}
+	return all
+}
+
+func TestChatMatchesTheModel(t *testing.T) {
+	m := tinyModel(t, nil)
+	want, err := llm.Collect(m.Chat(t.Context(), []llm.Message{{Role: llm.RoleUser, Content: "a\nb"}}, &llm.GenerateOptions{MaxTokens: 12}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, options := range []string{`"temperature":0`, `"top_p":0,"stop":null,"user":"u"`, `"top_k":1,"stream":true,"stream_options":{"include_usage":true}`} {
+		answers := succeed(t, handle(m, nil), chatPath, "\uFEFF"+`{"model":"any","max_completion_tokens":12,`+options+
+			`,"messages":[{"role":"user","content":[{"type":"text","text":"a"},{"type":"text","text":"b"}]}]}`)
+		first, last := answers[0].Choices[0], answers[len(answers)-1]
+		if got := texts(answers); got[0] != want.Content+"length" || first.Message.Role+first.Delta.Role != "assistant" {
+			t.Errorf("%s: got %q, want %q", options, got, want.Content)
+		}
+		if last.Model != "tiny" || last.Usage.Prompt != want.Usage.Prompt || last.Usage.Completion != 12 {
+			t.Errorf("%s: the answer ends with %+v", options, last)
+		}
+	}
+}
+
+func TestSeedsAndChoices(t *testing.T) {
+	h := handle(tinyModel(t, &llm.Options{Parallel: 2}), nil)
+	const body = `{` + hello + `,"max_tokens":8,"n":3,"seed":0,"temperature":2`
+	whole := succeed(t, h, chatPath, body+`}`)
+	got := texts(whole)
+	if diff := cmp.Diff(got, texts(succeed(t, h, chatPath, body+`,"stream":true}`))); diff != "" {
+		t.Error("the stream differs:", diff)
+	}
+	if len(got) != 3 || got[0] == got[1] || got[1] == got[2] || whole[0].Usage.Completion != 24 {
+		t.Errorf("got %q in %d tokens", got, whole[0].Usage.Completion)
+	}
+}
+
+func TestCompletions(t *testing.T) {
+	m := tinyModel(t, nil)
+	h := handle(m, nil)
+	both := texts(succeed(t, h, completionsPath, `{"prompt":["one","two"],"temperature":0}`))
+	tokens, _ := json.Marshal(m.Tokenize("two", nil))
+	a := succeed(t, h, completionsPath, fmt.Sprintf(`{"prompt":%s,"temperature":0,"echo":true}`, tokens))
+	if got := texts(a)[0]; got != "two"+both[1] || a[0].Usage.Completion != 16 {
+		t.Errorf("from tokens: %q; from texts: %q", got, both)
+	}
+	p := succeed(t, h, completionsPath, `{"prompt":"one","logprobs":0,"max_tokens":2}`)[0].Choices[0].LogProbs
+	if len(p.Tokens) != 2 || p.Offsets[0] != 3 {
+		t.Errorf("the log-probabilities are %+v", p)
+	}
+}
+
+func TestLogProbsAndBias(t *testing.T) {
+	m := tinyModel(t, nil)
+	tokens := m.Tokenize("x", &llm.TokenizeOptions{Bare: true})
+	body := fmt.Sprintf(`{%s,"max_tokens":3,"logprobs":true,"top_logprobs":2,"logit_bias":{"%d":100}}`, hello, tokens[len(tokens)-1])
+	c := succeed(t, handle(m, nil), chatPath, body)[0].Choices[0]
+	if p := c.LogProbs.Content; len(p) != 3 || len(p[0].Top) != 2 || c.Message.Content != strings.Repeat(string(p[0].Bytes), 3) || !strings.HasSuffix(c.Message.Content, "x") {
+		t.Errorf("got %+v", c)
+	}
+}
+
+const tools = `"tools":[{"type":"function","function":{"name":"f"}},
+	{"type":"function","function":{"name":"g","parameters":{"properties":{"a":{"const":1}},"required":["a"]}}}]`
+
+func TestForcedToolAndSchema(t *testing.T) {
+	h := handle(tinyModel(t, nil), nil)
+	for _, options := range []string{`"stream":false`, `"stream":true`, `"parallel_tool_calls":false`} {
+		answers := succeed(t, h, chatPath, `{`+hello+`,`+tools+`,"tool_choice":{"type":"function","function":{"name":"g"}},`+options+`}`)
+		var calls []string
+		for _, a := range answers {
+			for _, c := range slices.Concat(a.Choices[0].Message.Calls, a.Choices[0].Delta.Calls) {
+				calls = append(calls, fmt.Sprint(c.Function, c.ID != "", (c.Index != nil) == (a.Object == "chat.completion.chunk")))
+			}
+		}
+		if !slices.Equal(calls, []string{`{g {"a":1}} true true`}) || texts(answers)[0] != "tool_calls" {
+			t.Errorf("%s: got %q and %q", options, calls, texts(answers))
+		}
+	}
+	got := texts(succeed(t, h, chatPath, `{`+hello+`,"response_format":{"type":"json_schema","json_schema":{"name":"n","schema":{"const":"é"}}}}`))
+	if strings.TrimSpace(got[0]) != `"é"stop` {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestEmbeddings(t *testing.T) {
+	m := tinyModel(t, nil)
+	want, usage, err := m.Embed(t.Context(), []string{"one", "two"}, nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	a := succeed(t, handle(m, nil), embeddingsPath, `{"input":["one","two"]}`)[0]
+	var floats []float32
+	if json.Unmarshal(a.Data[1].Embedding, &floats); !slices.Equal(floats, want[1]) || a.Usage.Prompt != usage.Prompt {
+		t.Errorf("the floats or the usage, %+v, differ", a.Usage)
+	}
+	a = succeed(t, handle(m, nil), embeddingsPath, `{"input":"one","encoding_format":"base64"}`)[0]
+	if string(a.Data[0].Embedding) != `"`+base64.StdEncoding.EncodeToString(view.Bytes(want[0]))+`"` {
+		t.Error("the base64 differs")
+	}
+}
+
+func TestSeveralModels(t *testing.T) {
+	m := tinyModel(t, nil)
+	h := openai.NewHandler(map[string]*llm.Model{"b": m, "owner/a": m}, nil)
+	if data := succeed(t, h, "/v1/models", "")[0].Data; len(data) != 2 || data[1].ID != "owner/a" {
+		t.Errorf("the models are %+v", data)
+	}
+	succeed(t, h, "/v1/models/owner/a", "")
+	if status, a := call(t, h, chatPath, `{"model":"c",`+hello+`}`); status != 404 || a[0].Error.Code != "model_not_found" {
+		t.Errorf("got %d, %+v", status, a[0].Error)
+	}
+}
+
+var refusals = []struct {
+	path, body string
+	status     int
+	want       string // in the param, code or message
+}{
+	{"/v2", "", 404, "unknown_url"},
+	{chatPath, "", 405, "must be POST"},
+	{chatPath, `{"messages":`, 400, "not valid JSON"},
+	{chatPath, `[]`, 400, "the body cannot be this array"},
+	{chatPath, `{}`, 400, "needs a message"},
+	{chatPath, `{"model":1}`, 400, " model cannot be this number"},
+	{chatPath, `{"temperature":"hot"}`, 400, " temperature cannot be this string"},
+	{chatPath, `{"messages":[{"role":"user","content":1}]}`, 400, "messages.content"},
+	{chatPath, `{"messages":[{"role":"user","content":[{"type":"image_url"}]}]}`, 400, "messages[0].content"},
+	{chatPath, `{"messages":[{"role":"robot"}]}`, 400, `the role "robot"`},
+	{chatPath, `{"stream":true,"messages":[{"role":"user","content":"` + strings.Repeat("long ", 1500) + `"}]}`, 400, "context_length_exceeded"},
+	{chatPath, `{"user":"` + strings.Repeat("x", 10000) + `"}`, 413, "limit of 10000 bytes"},
+	{chatPath, `{` + hello + `,"temperature":-1}`, 400, "temperature is -1"},
+	{chatPath, `{` + hello + `,"max_tokens":0}`, 400, "max_tokens"},
+	{chatPath, `{` + hello + `,"n":129}`, 400, "n must be"},
+	{chatPath, `{` + hello + `,"top_logprobs":21}`, 400, "top_logprobs"},
+	{chatPath, `{` + hello + `,"logit_bias":{"99999":1}}`, 400, "token 99999"},
+	{chatPath, `{` + hello + `,"modalities":["audio"]}`, 400, "modalities is not supported"},
+	{chatPath, `{` + hello + `,"tool_choice":"sometimes"}`, 400, "tool_choice"},
+	{chatPath, `{` + hello + `,"tool_choice":"required"}`, 400, "none is offered"},
+	{chatPath, `{` + hello + `,"tools":[{"type":"custom"}]}`, 400, "tools[0].type"},
+	{chatPath, `{` + hello + `,"response_format":{"type":"json_schema"}}`, 400, "schema is missing"},
+	{chatPath, `{` + hello + `,"response_format":{"type":"json_schema","json_schema":{"schema":{"not":{}}}}}`, 400, `"not" is not supported`},
+	{completionsPath, `{"prompt":[]}`, 400, "prompt"},
+	{completionsPath, `{"prompt":[-1]}`, 400, "token -1"},
+	{completionsPath, `{"prompt":["a",1]}`, 400, "prompt cannot be"},
+	{completionsPath, `{"prompt":"a","suffix":"b"}`, 400, "suffix"},
+	{embeddingsPath, `{"input":null}`, 400, "input"},
+	{embeddingsPath, `{"input":[[]]}`, 400, "no tokens"},
+	{embeddingsPath, `{"input":"a","dimensions":3}`, 400, "256 dimensions"},
+	{embeddingsPath, `{"input":"a","encoding_format":"hex"}`, 400, "encoding_format"},
+	{"/v1/rerank", `{"documents":["a"]}`, 400, "query"},
+	{"/v1/rerank", `{"query":"q","documents":["a"]}`, 400, "cannot rerank"},
+}
+
+var smallBodies = &openai.Options{MaxBodyBytes: 10000}
+
+func TestRefusals(t *testing.T) {
+	h := handle(tinyModel(t, &llm.Options{Context: 256}), smallBodies)
+	for _, c := range refusals {
+		status, answers := call(t, h, c.path, c.body)
+		if e := answers[0].Error; status != c.status || e.Type != "invalid_request_error" || !strings.Contains(e.Param+" "+e.Code+" "+e.Message, c.want) {
+			t.Errorf("%.100s: got %d and %+v, want %d and %q", c.body, status, e, c.status, c.want)
+		}
+	}
+}
+
+// A hook is a client that does something when the first event arrives.
+type hook struct {
+	*httptest.ResponseRecorder
+	first func()
+}
+
+func (h *hook) Write(data []byte) (int, error) {
+	if h.Body.Len() == 0 {
+		h.first()
+	}
+	return h.ResponseRecorder.Write(data)
+}
+
+func TestBusyAndClosed(t *testing.T) {
+	m := tinyModel(t, &llm.Options{Context: 8192, Parallel: 1, Queue: -1})
+	h := handle(m, nil)
+	w := &hook{httptest.NewRecorder(), func() {
+		if status, a := call(t, h, chatPath, endless); status != 429 || a[0].Error.Type != "rate_limit_error" {
+			t.Errorf("while the only slot is taken: %d, %+v", status, a[0].Error)
+		}
+		m.Close()
+	}}
+	h.ServeHTTP(w, httptest.NewRequest("POST", chatPath, strings.NewReader(endless)))
+	answers, err := decode(w.Result(), func() {})
+	if e := answers[len(answers)-1].Error; err != errNoEnd || e.Type != "server_error" || !strings.Contains(e.Message, "closed") {
+		t.Errorf("the stream ended with %+v and %v", e, err)
+	}
+	if status, _ := call(t, h, chatPath, endless); status != 503 {
+		t.Errorf("after Close: %d", status)
+	}
+}
+
+func TestClientThatNeverReadsIsDropped(t *testing.T) {
+	h, returned := handle(tinyModel(t, &llm.Options{Context: 8192}), &openai.Options{WriteTimeout: 50 * time.Millisecond}), make(chan bool)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h.ServeHTTP(w, r)
+		close(returned)
+	}))
+	defer server.Close()
+	// Far more than the sockets' buffers hold.
+	response, err := http.Post(server.URL+chatPath, "", strings.NewReader(strings.Replace(endless, "{", `{"n":8,`, 1)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	<-returned
+	if _, err := decode(response, func() {}); err == nil {
+		t.Error("the stream was whole")
+	}
+}
+
+func FuzzRequest(f *testing.F) {
+	paths := []string{chatPath, completionsPath, embeddingsPath, "/v1/rerank"}
+	for _, c := range refusals {
+		f.Add(uint8(slices.Index(paths, c.path)), c.body[:min(len(c.body), 500)])
+	}
+	f.Add(uint8(0), `{`+hello+`,`+tools+`,"tool_choice":"required","stream":true,"stop":["a"],"logprobs":true}`)
+	f.Add(uint8(0), `{"messages":[{"role":"assistant","tool_calls":[{"id":"1","function":{"name":"f","arguments":"{}"}}]},{"role":"tool"}]}`)
+	f.Add(uint8(1), `{"prompt":[[1,2]],"logprobs":2,"n":2,"presence_penalty":1,"repeat_penalty":2,"response_format":{"type":"json_object"}}`)
+	h := handle(tinyModel(f, &llm.Options{Context: 512}), nil)
+	f.Fuzz(func(t *testing.T, path uint8, body string) {
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+		defer cancel()
+		w := httptest.NewRecorder()
+		h.ServeHTTP(w, httptest.NewRequestWithContext(ctx, "POST", paths[int(path)%len(paths)], strings.NewReader(body)))
+		if _, err := decode(w.Result(), func() {}); w.Code == 500 || err != nil && ctx.Err() == nil {
+			t.Errorf("status %d, %v: %s", w.Code, err, w.Body)
+		}
+	})
+}
