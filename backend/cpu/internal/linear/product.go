@@ -12,23 +12,31 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// itemsPerWorker is how many tiles each worker should have, at least, for all
-// to finish together. With fewer, tiles are made narrower.
-const itemsPerWorker = 32
+const (
+	// itemsPerWorker is how many tiles each worker should have, at least, for all
+	// to finish together. With fewer, tiles are made narrower.
+	itemsPerWorker = 32
+
+	// strandedItemsPerWorker is the fewest that strands, whose tiles are larger,
+	// may leave. So many workers would saturate the memory anyway.
+	strandedItemsPerWorker = 4
+)
 
 // A weight is a matrix in panels, with its bias and its form of the input.
 type weight struct {
 	*op.Value
 	matrix.Geometry
-	kernels matrix.Kernels
-	panels  []byte
-	bias    []float32 // optional
-	input   *form
+	kernels  matrix.Kernels
+	strander matrix.Strander // optional
+	panels   []byte
+	bias     []float32 // optional
+	input    *form
 }
 
 func (in *input) weight(b *step.Builder, p fuse.Product) *weight {
 	k := Kernels(p.Weight.Type, in.length, b.ISA)
-	return &weight{p.Weight, k.Geometry(), k, step.Value[byte](b, p.Weight), optional(b, p.Bias), in.form(b, k)}
+	strander, _ := k.(matrix.Strander)
+	return &weight{p.Weight, k.Geometry(), k, strander, step.Value[byte](b, p.Weight), optional(b, p.Bias), in.form(b, k)}
 }
 
 // A target is out = activation(weight·x) × factor·x + residual, where all but
@@ -39,10 +47,29 @@ type target struct {
 	residual, out  []float32
 }
 
-func (t *target) outputs() int { return t.weight.Shape[0] }
+func (t *target) width() int { return t.weight.Shape[0] }
 
-// A tile is part of a target.
-type tile struct{ token, tokens, output, outputs int }
+// A stretch is a range of a target's outputs that is cut into tiles. If it has
+// a stride it is the first of several strands, which are that many outputs apart.
+type stretch struct {
+	*target
+	first, outputs, stride int
+}
+
+// A tile is what one item computes. Its rows are tokens or, with a stride, the
+// strands of the only token.
+type tile struct {
+	stretch
+	token, rows int
+}
+
+// place returns the token and the first output of a tile's row.
+func (t *tile) place(row int) (token, output int) {
+	if t.stride > 0 {
+		return t.token, t.first + row*t.stride
+	}
+	return t.token + row, t.first
+}
 
 // products is the step that computes some targets from one input.
 type products struct {
@@ -52,10 +79,12 @@ type products struct {
 	vec     *vec.Kernels
 	workers []workspace
 
-	minWidth, maxTokens int // of a tile
+	minWidth, maxTokens int  // of a tile
+	stranded            bool // every weight has a Strander
 
 	// The current run: tiles go through all the targets for some tokens, and then
 	// for the next, so that those tokens stay in the cache.
+	stretches                  []stretch
 	tokens, width, tilesAcross int
 }
 
@@ -74,14 +103,16 @@ func addProducts(b *step.Builder, name string, in *input, targets ...*target) {
 	}
 	var types []string
 	scratchBytes, group := 0, 1
-	p.maxTokens = p.weights[0].TileTokens
+	p.maxTokens, p.stranded = p.weights[0].TileTokens, true
 	for _, w := range p.weights {
 		types = append(types, w.Type.String())
 		scratchBytes, p.minWidth = max(scratchBytes, w.ScratchBytes), max(p.minWidth, w.PanelRows)
 		p.maxTokens, group = min(p.maxTokens, w.TileTokens), commonMultiple(group, w.TokenGroup)
+		p.stranded = p.stranded && w.strander != nil
 	}
 	p.maxTokens = max(p.maxTokens/group, 1) * group
-	rows := min(p.maxTokens, in.Shape.Elements()/in.length)
+	p.stretches = make([]stretch, 0, 2*len(targets))
+	rows := max(min(p.maxTokens, in.Shape.Elements()/in.length), matrix.Strands)
 	for i := range p.workers {
 		p.workers[i] = workspace{tile: step.Scratch[matrix.TileRow](b, rows), scratch: step.Scratch[byte](b, scratchBytes)}
 		if len(p.weights) > len(targets) {
@@ -102,10 +133,11 @@ func commonMultiple(a, b int) int {
 
 func (p *products) begin(counts []int) (work step.Work) {
 	p.tokens = p.in.Rows(counts)
+	p.cutStretches()
 	for p.width = matrix.TileWidth; ; p.width /= 2 {
 		p.tilesAcross = 0
-		for _, t := range p.targets {
-			p.tilesAcross += step.Ceil(t.outputs(), p.width)
+		for _, s := range p.stretches {
+			p.tilesAcross += step.Ceil(s.outputs, p.width)
 		}
 		work.Items = step.Ceil(p.tokens, p.maxTokens) * p.tilesAcross
 		if work.Items >= itemsPerWorker*len(p.workers) || p.width == p.minWidth {
@@ -119,33 +151,55 @@ func (p *products) begin(counts []int) (work step.Work) {
 	return work
 }
 
+// cutStretches makes strands of a single token's targets, as far as whole panels
+// go, unless that would leave workers without a tile.
+func (p *products) cutStretches() {
+	panels := 0
+	for _, t := range p.targets {
+		panels += t.width() / p.minWidth
+	}
+	p.stretches = p.stretches[:0]
+	for _, t := range p.targets {
+		stride := 0
+		if p.stranded && p.tokens == 1 && panels/matrix.Strands >= strandedItemsPerWorker*len(p.workers) {
+			stride = t.width() / (matrix.Strands * p.minWidth) * p.minWidth
+		}
+		rest := matrix.Strands * stride
+		p.stretches = append(p.stretches, stretch{t, 0, stride, stride}, stretch{t, rest, t.width() - rest, 0})
+	}
+}
+
 func (p *products) task(worker, item int) {
 	token, end := step.Part(item/p.tilesAcross, p.tokens, p.maxTokens)
-	across := item % p.tilesAcross
-	for _, t := range p.targets {
-		if tiles := step.Ceil(t.outputs(), p.width); across >= tiles {
-			across -= tiles
+	skipped := item % p.tilesAcross * p.width
+	for _, s := range p.stretches {
+		if skipped >= s.outputs {
+			skipped -= step.Ceil(s.outputs, p.width) * p.width
 			continue
 		}
-		output := across * p.width
-		p.compute(&p.workers[worker], t, tile{token, end - token, output, min(p.width, t.outputs()-output)})
+		t := tile{stretch{s.target, s.first + skipped, min(p.width, s.outputs-skipped), s.stride}, token, end - token}
+		if t.stride > 0 {
+			t.rows = matrix.Strands
+		}
+		p.compute(&p.workers[worker], &t)
 		return
 	}
 }
 
-func (p *products) compute(space *workspace, t *target, at tile) {
-	rows := p.multiply(space.tile, space.scratch, t.weight, at)
+func (p *products) compute(space *workspace, t *tile) {
+	rows := p.multiply(space.tile, space.scratch, t.weight, t)
 	if t.activation != op.Identity {
-		all := flat(rows, at.outputs)
+		all := flat(rows, t.outputs)
 		p.vec.Unary(t.activation, all, all)
 	}
 	var factors []matrix.TileRow
 	if t.factor != nil {
-		factors = p.multiply(space.factor, space.scratch, t.factor, at)
+		factors = p.multiply(space.factor, space.scratch, t.factor, t)
 	}
 	for i := range rows {
-		start := (at.token+i)*t.outputs() + at.output
-		out, row := t.out[start:][:at.outputs], rows[i][:at.outputs]
+		token, output := t.place(i)
+		start := token*t.width() + output
+		out, row := t.out[start:][:t.outputs], rows[i][:t.outputs]
 		switch {
 		case factors != nil:
 			p.vec.Binary(op.Mul, out, row, factors[i][:])
@@ -158,13 +212,19 @@ func (p *products) compute(space *workspace, t *target, at tile) {
 }
 
 // multiply returns a tile of a weight's product, with the bias added.
-func (p *products) multiply(rows []matrix.TileRow, scratch []byte, w *weight, at tile) []matrix.TileRow {
-	rows = rows[:at.tokens]
-	panels := w.panels[at.output/w.PanelRows*w.PanelBytes : step.Ceil(at.output+at.outputs, w.PanelRows)*w.PanelBytes]
-	w.kernels.Multiply(rows, panels, w.input.span(at.token, at.token+at.tokens), scratch)
+func (p *products) multiply(rows []matrix.TileRow, scratch []byte, w *weight, t *tile) []matrix.TileRow {
+	rows = rows[:t.rows]
+	bytes := func(outputs int) int { return step.Ceil(outputs, w.PanelRows) * w.PanelBytes }
+	panels := w.panels[bytes(t.first):]
+	if t.stride > 0 {
+		w.strander.MultiplyStrands((*[matrix.Strands]matrix.TileRow)(rows), panels, bytes(t.outputs), bytes(t.stride), w.input.groups)
+	} else {
+		w.kernels.Multiply(rows, panels[:bytes(t.outputs)], w.input.span(t.token, t.token+t.rows), scratch)
+	}
 	for i := 0; w.bias != nil && i < len(rows); i++ {
-		row := rows[i][:at.outputs]
-		p.vec.Binary(op.Add, row, row, w.bias[at.output:])
+		_, output := t.place(i)
+		row := rows[i][:t.outputs]
+		p.vec.Binary(op.Add, row, row, w.bias[output:])
 	}
 	return rows
 }

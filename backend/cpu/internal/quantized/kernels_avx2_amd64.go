@@ -17,15 +17,10 @@ func quantizeQ8_0AVX2(dst *byte, x *float32, blocks int)
 //go:noescape
 func multiplyQ8_0AVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
 
-// expandQ8_0AVX2 widens packed blocks, for many tokens to use.
+// multiplyStrandsQ8_0AVX2 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func expandQ8_0AVX2(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ8_0AVX2 adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ8_0AVX2(out *float32, panel *byte, group *byte, blocks int)
+func multiplyStrandsQ8_0AVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
 
 // putCodesQ4_0AVX2 packs the codes of eight rows into a panel.
 //
@@ -41,6 +36,11 @@ func quantizeQ4_0AVX2(dst *byte, x *float32, blocks int)
 //
 //go:noescape
 func multiplyQ4_0AVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsQ4_0AVX2 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ4_0AVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
 
 // expandQ4_0AVX2 widens packed blocks, for many tokens to use.
 //
@@ -67,6 +67,11 @@ func quantizeQ4_1AVX2(dst *byte, x *float32, blocks int)
 //go:noescape
 func multiplyQ4_1AVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
 
+// multiplyStrandsQ4_1AVX2 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ4_1AVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+
 // expandQ4_1AVX2 widens packed blocks, for many tokens to use.
 //
 //go:noescape
@@ -91,6 +96,11 @@ func quantizeQ5_0AVX2(dst *byte, x *float32, blocks int)
 //
 //go:noescape
 func multiplyQ5_0AVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsQ5_0AVX2 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ5_0AVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
 
 // expandQ5_0AVX2 widens packed blocks, for many tokens to use.
 //
@@ -117,6 +127,11 @@ func quantizeQ5_1AVX2(dst *byte, x *float32, blocks int)
 //go:noescape
 func multiplyQ5_1AVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
 
+// multiplyStrandsQ5_1AVX2 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ5_1AVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+
 // expandQ5_1AVX2 widens packed blocks, for many tokens to use.
 //
 //go:noescape
@@ -141,6 +156,11 @@ func quantizeQ4_KAVX2(dst *byte, x *float32, blocks int)
 //
 //go:noescape
 func multiplyQ4_KAVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsQ4_KAVX2 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ4_KAVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
 
 // expandQ4_KAVX2 widens packed blocks, for many tokens to use.
 //
@@ -167,6 +187,11 @@ func quantizeQ5_KAVX2(dst *byte, x *float32, blocks int)
 //go:noescape
 func multiplyQ5_KAVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
 
+// multiplyStrandsQ5_KAVX2 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ5_KAVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+
 // expandQ5_KAVX2 widens packed blocks, for many tokens to use.
 //
 //go:noescape
@@ -191,6 +216,11 @@ func quantizeQ6_KAVX2(dst *byte, x *float32, blocks int)
 //
 //go:noescape
 func multiplyQ6_KAVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsQ6_KAVX2 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ6_KAVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
 
 // expandQ6_KAVX2 widens packed blocks, for many tokens to use.
 //

@@ -12,15 +12,10 @@ func quantizeQ8_0AVXVNNI(dst *byte, x *float32, blocks int)
 //go:noescape
 func multiplyQ8_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
 
-// expandQ8_0AVXVNNI widens packed blocks, for many tokens to use.
+// multiplyStrandsQ8_0AVXVNNI adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func expandQ8_0AVXVNNI(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ8_0AVXVNNI adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ8_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int)
+func multiplyStrandsQ8_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
 
 // quantizeQ4_0AVXVNNI quantizes one token of a group.
 //
@@ -31,6 +26,11 @@ func quantizeQ4_0AVXVNNI(dst *byte, x *float32, blocks int)
 //
 //go:noescape
 func multiplyQ4_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsQ4_0AVXVNNI adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ4_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
 
 // expandQ4_0AVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -52,6 +52,11 @@ func quantizeQ4_1AVXVNNI(dst *byte, x *float32, blocks int)
 //go:noescape
 func multiplyQ4_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
 
+// multiplyStrandsQ4_1AVXVNNI adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ4_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+
 // expandQ4_1AVXVNNI widens packed blocks, for many tokens to use.
 //
 //go:noescape
@@ -71,6 +76,11 @@ func quantizeQ5_0AVXVNNI(dst *byte, x *float32, blocks int)
 //
 //go:noescape
 func multiplyQ5_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsQ5_0AVXVNNI adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ5_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
 
 // expandQ5_0AVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -92,6 +102,11 @@ func quantizeQ5_1AVXVNNI(dst *byte, x *float32, blocks int)
 //go:noescape
 func multiplyQ5_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
 
+// multiplyStrandsQ5_1AVXVNNI adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ5_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+
 // expandQ5_1AVXVNNI widens packed blocks, for many tokens to use.
 //
 //go:noescape
@@ -111,6 +126,11 @@ func quantizeQ4_KAVXVNNI(dst *byte, x *float32, blocks int)
 //
 //go:noescape
 func multiplyQ4_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsQ4_KAVXVNNI adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ4_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
 
 // expandQ4_KAVXVNNI widens packed blocks, for many tokens to use.
 //
@@ -132,6 +152,11 @@ func quantizeQ5_KAVXVNNI(dst *byte, x *float32, blocks int)
 //go:noescape
 func multiplyQ5_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
 
+// multiplyStrandsQ5_KAVXVNNI adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ5_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+
 // expandQ5_KAVXVNNI widens packed blocks, for many tokens to use.
 //
 //go:noescape
@@ -151,6 +176,11 @@ func quantizeQ6_KAVXVNNI(dst *byte, x *float32, blocks int)
 //
 //go:noescape
 func multiplyQ6_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsQ6_KAVXVNNI adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ6_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
 
 // expandQ6_KAVXVNNI widens packed blocks, for many tokens to use.
 //

@@ -113,9 +113,9 @@ TEXT ·multiplyQ8_0AVXVNNI(SB), $352-40
 
 block2:
 	VCVTPH2PS    (AX), Y0
-	VMOVUPS      Y0, (BX)
+	VMOVUPS      Y0, 64(BX)
 	VCVTPH2PS    16(AX), Y0
-	VMOVUPS      Y0, 32(BX)
+	VMOVUPS      Y0, 96(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
 	VMOVUPS      (AX), Y0
@@ -170,8 +170,8 @@ block2:
 	PREFETCHT0   2432(AX)
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
-	VMOVUPS      (BX), Y1
-	VMOVUPS      32(BX), Y2
+	VMOVUPS      64(BX), Y1
+	VMOVUPS      96(BX), Y2
 	VCVTDQ2PS    Y4, Y3
 	VMULPS       Y3, Y1, Y3
 	VCVTDQ2PS    Y0, Y0
@@ -193,9 +193,9 @@ over1:
 
 block3:
 	VCVTPH2PS    (AX), Y0
-	VMOVUPS      Y0, (BX)
+	VMOVUPS      Y0, 128(BX)
 	VCVTPH2PS    16(AX), Y0
-	VMOVUPS      Y0, 32(BX)
+	VMOVUPS      Y0, 160(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
 	VMOVUPS      (AX), Y0
@@ -277,8 +277,8 @@ block3:
 	PREFETCHT0   2432(AX)
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
-	VMOVUPS      (BX), Y1
-	VMOVUPS      32(BX), Y2
+	VMOVUPS      128(BX), Y1
+	VMOVUPS      160(BX), Y2
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y1, Y4
 	VCVTDQ2PS    Y3, Y3
@@ -306,9 +306,9 @@ block3:
 over2:
 block4:
 	VCVTPH2PS    (AX), Y0
-	VMOVUPS      Y0, (BX)
+	VMOVUPS      Y0, 256(BX)
 	VCVTPH2PS    16(AX), Y0
-	VMOVUPS      Y0, 32(BX)
+	VMOVUPS      Y0, 288(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
 	VMOVUPS      (AX), Y0
@@ -444,8 +444,8 @@ block4:
 	PREFETCHT0   2432(AX)
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
-	VMOVUPS      (BX), Y1
-	VMOVUPS      32(BX), Y2
+	VMOVUPS      256(BX), Y1
+	VMOVUPS      288(BX), Y2
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y1, Y4
 	VCVTDQ2PS    Y3, Y3
@@ -488,247 +488,273 @@ block4:
 	VZEROUPPER
 	RET
 
-// func expandQ8_0AVXVNNI(dst *byte, panel *byte, blocks int)
-// Requires: AVX, F16C, MMX+
-TEXT ·expandQ8_0AVXVNNI(SB), $0-24
-	MOVQ dst+0(FP), AX
-	MOVQ panel+8(FP), CX
-	MOVQ blocks+16(FP), DX
+// func multiplyStrandsQ8_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ8_0AVXVNNI(SB), $544-40
+	MOVQ panel+8(FP), AX
+	MOVQ stride+32(FP), CX
+	LEAQ (AX)(CX*1), DX
+	LEAQ (DX)(CX*1), BX
+	LEAQ (BX)(CX*1), CX
+	MOVQ out+0(FP), SI
+	MOVQ group+16(FP), DI
+	LEAQ 31(SP), R8
+	ANDQ $-32, R8
+	MOVQ blocks+24(FP), R9
 
 block5:
-	VCVTPH2PS  (CX), Y0
-	VMOVUPS    Y0, (AX)
-	VCVTPH2PS  16(CX), Y0
-	VMOVUPS    Y0, 32(AX)
-	PREFETCHT0 2048(CX)
-	ADDQ       $+32, CX
-	ADDQ       $+64, AX
-	VMOVUPS    (CX), Y0
-	VMOVUPS    Y0, (AX)
-	VMOVUPS    32(CX), Y0
-	VMOVUPS    Y0, 32(AX)
-	VMOVUPS    64(CX), Y0
-	VMOVUPS    Y0, 64(AX)
-	VMOVUPS    96(CX), Y0
-	VMOVUPS    Y0, 96(AX)
-	VMOVUPS    128(CX), Y0
-	VMOVUPS    Y0, 128(AX)
-	VMOVUPS    160(CX), Y0
-	VMOVUPS    Y0, 160(AX)
-	VMOVUPS    192(CX), Y0
-	VMOVUPS    Y0, 192(AX)
-	VMOVUPS    224(CX), Y0
-	VMOVUPS    Y0, 224(AX)
-	VMOVUPS    256(CX), Y0
-	VMOVUPS    Y0, 256(AX)
-	VMOVUPS    288(CX), Y0
-	VMOVUPS    Y0, 288(AX)
-	VMOVUPS    320(CX), Y0
-	VMOVUPS    Y0, 320(AX)
-	VMOVUPS    352(CX), Y0
-	VMOVUPS    Y0, 352(AX)
-	VMOVUPS    384(CX), Y0
-	VMOVUPS    Y0, 384(AX)
-	VMOVUPS    416(CX), Y0
-	VMOVUPS    Y0, 416(AX)
-	VMOVUPS    448(CX), Y0
-	VMOVUPS    Y0, 448(AX)
-	VMOVUPS    480(CX), Y0
-	VMOVUPS    Y0, 480(AX)
-	PREFETCHT0 2048(CX)
-	PREFETCHT0 2112(CX)
-	PREFETCHT0 2176(CX)
-	PREFETCHT0 2240(CX)
-	PREFETCHT0 2304(CX)
-	PREFETCHT0 2368(CX)
-	PREFETCHT0 2432(CX)
-	PREFETCHT0 2496(CX)
-	ADDQ       $+512, CX
-	ADDQ       $+512, AX
-	DECQ       DX
-	JNZ        block5
-	VZEROUPPER
-	RET
-
-// func multiplyExpandedQ8_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int)
-// Requires: AVX, AVX-VNNI, FMA3
-TEXT ·multiplyExpandedQ8_0AVXVNNI(SB), $352-32
-	MOVQ panel+8(FP), AX
-	MOVQ out+0(FP), CX
-	MOVQ group+16(FP), DX
-	LEAQ 31(SP), BX
-	ANDQ $-32, BX
-	MOVQ blocks+24(FP), BX
-
-block6:
-	LEAQ         (AX), SI
-	ADDQ         $+64, AX
+	VCVTPH2PS    (AX), Y0
+	VMOVUPS      Y0, 256(R8)
+	VCVTPH2PS    16(AX), Y0
+	VMOVUPS      Y0, 288(R8)
+	PREFETCHT0   512(AX)
+	ADDQ         $+32, AX
+	VCVTPH2PS    (DX), Y0
+	VMOVUPS      Y0, 320(R8)
+	VCVTPH2PS    16(DX), Y0
+	VMOVUPS      Y0, 352(R8)
+	PREFETCHT0   512(DX)
+	ADDQ         $+32, DX
+	VCVTPH2PS    (BX), Y0
+	VMOVUPS      Y0, 384(R8)
+	VCVTPH2PS    16(BX), Y0
+	VMOVUPS      Y0, 416(R8)
+	PREFETCHT0   512(BX)
+	ADDQ         $+32, BX
+	VCVTPH2PS    (CX), Y0
+	VMOVUPS      Y0, 448(R8)
+	VCVTPH2PS    16(CX), Y0
+	VMOVUPS      Y0, 480(R8)
+	PREFETCHT0   512(CX)
+	ADDQ         $+32, CX
 	VMOVUPS      (AX), Y0
 	VMOVUPS      32(AX), Y1
-	VBROADCASTSS (DX), Y2
-	VBROADCASTSS 36(DX), Y3
+	VBROADCASTSS (DI), Y2
+	VBROADCASTSS 36(DI), Y3
 	VMOVAPS      Y3, Y4
 	LONG $0x507de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm4
-	VMOVAPS      Y3, Y3
-	LONG $0x5075e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm1, %ymm3
-	VBROADCASTSS 40(DX), Y2
-	VBROADCASTSS 76(DX), Y5
-	VMOVAPS      Y5, Y6
-	LONG $0x507de2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm6
-	VMOVAPS      Y5, Y5
-	LONG $0x5075e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm1, %ymm5
-	VBROADCASTSS 80(DX), Y2
-	VBROADCASTSS 116(DX), Y7
-	VMOVAPS      Y7, Y8
-	LONG $0x507d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm8
-	VMOVAPS      Y7, Y7
-	LONG $0x5075e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm1, %ymm7
-	VBROADCASTSS 120(DX), Y2
-	VBROADCASTSS 156(DX), Y9
-	VMOVAPS      Y9, Y10
-	LONG $0x507d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm10
-	VMOVAPS      Y9, Y0
+	VMOVAPS      Y3, Y0
 	LONG $0x5075e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm0
-	VMOVUPS      64(AX), Y1
-	VMOVUPS      96(AX), Y2
-	VBROADCASTSS 4(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 44(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 84(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 124(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      128(AX), Y1
-	VMOVUPS      160(AX), Y2
-	VBROADCASTSS 8(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 48(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 88(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 128(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      192(AX), Y1
-	VMOVUPS      224(AX), Y2
-	VBROADCASTSS 12(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 52(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 92(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 132(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      256(AX), Y1
-	VMOVUPS      288(AX), Y2
-	VBROADCASTSS 16(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 56(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 96(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 136(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      320(AX), Y1
-	VMOVUPS      352(AX), Y2
-	VBROADCASTSS 20(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 60(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 100(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 140(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      384(AX), Y1
-	VMOVUPS      416(AX), Y2
-	VBROADCASTSS 24(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 64(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 104(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 144(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      448(AX), Y1
-	VMOVUPS      480(AX), Y2
-	VBROADCASTSS 28(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 68(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 108(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 148(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
+	VMOVUPS      (DX), Y1
+	VMOVUPS      32(DX), Y5
+	VMOVAPS      Y3, Y6
+	LONG $0x5075e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm6
+	VMOVAPS      Y3, Y1
+	LONG $0x5055e2c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm5, %ymm1
+	VMOVUPS      (BX), Y5
+	VMOVUPS      32(BX), Y7
+	VMOVAPS      Y3, Y8
+	LONG $0x505562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm5, %ymm8
+	VMOVAPS      Y3, Y5
+	LONG $0x5045e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm7, %ymm5
+	VMOVUPS      (CX), Y7
+	VMOVUPS      32(CX), Y9
+	VMOVAPS      Y3, Y10
+	LONG $0x504562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm7, %ymm10
+	VMOVAPS      Y3, Y3
+	LONG $0x5035e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm9, %ymm3
+	VMOVUPS      64(AX), Y2
+	VMOVUPS      96(AX), Y7
+	VBROADCASTSS 4(DI), Y9
+	LONG $0x506dc2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm4
+	LONG $0x5045c2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm7, %ymm0
+	VMOVUPS      64(DX), Y2
+	VMOVUPS      96(DX), Y7
+	LONG $0x506dc2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm6
+	LONG $0x5045c2c4; BYTE $0xc9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm1
+	VMOVUPS      64(BX), Y2
+	VMOVUPS      96(BX), Y7
+	LONG $0x506d42c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm8
+	LONG $0x5045c2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm5
+	VMOVUPS      64(CX), Y2
+	VMOVUPS      96(CX), Y7
+	LONG $0x506d42c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm10
+	LONG $0x5045c2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm3
+	VMOVUPS      128(AX), Y2
+	VMOVUPS      160(AX), Y7
+	VBROADCASTSS 8(DI), Y9
+	LONG $0x506dc2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm4
+	LONG $0x5045c2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm7, %ymm0
+	VMOVUPS      128(DX), Y2
+	VMOVUPS      160(DX), Y7
+	LONG $0x506dc2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm6
+	LONG $0x5045c2c4; BYTE $0xc9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm1
+	VMOVUPS      128(BX), Y2
+	VMOVUPS      160(BX), Y7
+	LONG $0x506d42c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm8
+	LONG $0x5045c2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm5
+	VMOVUPS      128(CX), Y2
+	VMOVUPS      160(CX), Y7
+	LONG $0x506d42c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm10
+	LONG $0x5045c2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm3
+	VMOVUPS      192(AX), Y2
+	VMOVUPS      224(AX), Y7
+	VBROADCASTSS 12(DI), Y9
+	LONG $0x506dc2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm4
+	LONG $0x5045c2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm7, %ymm0
+	VMOVUPS      192(DX), Y2
+	VMOVUPS      224(DX), Y7
+	LONG $0x506dc2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm6
+	LONG $0x5045c2c4; BYTE $0xc9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm1
+	VMOVUPS      192(BX), Y2
+	VMOVUPS      224(BX), Y7
+	LONG $0x506d42c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm8
+	LONG $0x5045c2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm5
+	VMOVUPS      192(CX), Y2
+	VMOVUPS      224(CX), Y7
+	LONG $0x506d42c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm10
+	LONG $0x5045c2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm3
+	VMOVUPS      256(AX), Y2
+	VMOVUPS      288(AX), Y7
+	VBROADCASTSS 16(DI), Y9
+	LONG $0x506dc2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm4
+	LONG $0x5045c2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm7, %ymm0
+	VMOVUPS      256(DX), Y2
+	VMOVUPS      288(DX), Y7
+	LONG $0x506dc2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm6
+	LONG $0x5045c2c4; BYTE $0xc9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm1
+	VMOVUPS      256(BX), Y2
+	VMOVUPS      288(BX), Y7
+	LONG $0x506d42c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm8
+	LONG $0x5045c2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm5
+	VMOVUPS      256(CX), Y2
+	VMOVUPS      288(CX), Y7
+	LONG $0x506d42c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm10
+	LONG $0x5045c2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm3
+	VMOVUPS      320(AX), Y2
+	VMOVUPS      352(AX), Y7
+	VBROADCASTSS 20(DI), Y9
+	LONG $0x506dc2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm4
+	LONG $0x5045c2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm7, %ymm0
+	VMOVUPS      320(DX), Y2
+	VMOVUPS      352(DX), Y7
+	LONG $0x506dc2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm6
+	LONG $0x5045c2c4; BYTE $0xc9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm1
+	VMOVUPS      320(BX), Y2
+	VMOVUPS      352(BX), Y7
+	LONG $0x506d42c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm8
+	LONG $0x5045c2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm5
+	VMOVUPS      320(CX), Y2
+	VMOVUPS      352(CX), Y7
+	LONG $0x506d42c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm10
+	LONG $0x5045c2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm3
+	VMOVUPS      384(AX), Y2
+	VMOVUPS      416(AX), Y7
+	VBROADCASTSS 24(DI), Y9
+	LONG $0x506dc2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm4
+	LONG $0x5045c2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm7, %ymm0
+	VMOVUPS      384(DX), Y2
+	VMOVUPS      416(DX), Y7
+	LONG $0x506dc2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm6
+	LONG $0x5045c2c4; BYTE $0xc9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm1
+	VMOVUPS      384(BX), Y2
+	VMOVUPS      416(BX), Y7
+	LONG $0x506d42c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm8
+	LONG $0x5045c2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm5
+	VMOVUPS      384(CX), Y2
+	VMOVUPS      416(CX), Y7
+	LONG $0x506d42c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm10
+	LONG $0x5045c2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm3
+	VMOVUPS      448(AX), Y2
+	VMOVUPS      480(AX), Y7
+	VBROADCASTSS 28(DI), Y9
+	LONG $0x506dc2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm4
+	LONG $0x5045c2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm7, %ymm0
+	VMOVUPS      448(DX), Y2
+	VMOVUPS      480(DX), Y7
+	LONG $0x506dc2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm6
+	LONG $0x5045c2c4; BYTE $0xc9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm1
+	VMOVUPS      448(BX), Y2
+	VMOVUPS      480(BX), Y7
+	LONG $0x506d42c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm8
+	LONG $0x5045c2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm5
+	VMOVUPS      448(CX), Y2
+	VMOVUPS      480(CX), Y7
+	LONG $0x506d42c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm10
+	LONG $0x5045c2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm3
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	PREFETCHT0   768(AX)
+	PREFETCHT0   832(AX)
+	PREFETCHT0   896(AX)
+	PREFETCHT0   960(AX)
 	ADDQ         $+512, AX
-	VMOVUPS      (SI), Y1
-	VMOVUPS      32(SI), Y2
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	PREFETCHT0   768(DX)
+	PREFETCHT0   832(DX)
+	PREFETCHT0   896(DX)
+	PREFETCHT0   960(DX)
+	ADDQ         $+512, DX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	PREFETCHT0   768(BX)
+	PREFETCHT0   832(BX)
+	PREFETCHT0   896(BX)
+	PREFETCHT0   960(BX)
+	ADDQ         $+512, BX
+	PREFETCHT0   512(CX)
+	PREFETCHT0   576(CX)
+	PREFETCHT0   640(CX)
+	PREFETCHT0   704(CX)
+	PREFETCHT0   768(CX)
+	PREFETCHT0   832(CX)
+	PREFETCHT0   896(CX)
+	PREFETCHT0   960(CX)
+	ADDQ         $+512, CX
+	VMOVUPS      256(R8), Y2
+	VMOVUPS      288(R8), Y7
 	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y1, Y4
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y3, Y2, Y3
-	VBROADCASTSS 32(DX), Y9
-	VFMADD213PS  (CX), Y9, Y4
-	VMOVUPS      Y4, (CX)
-	VFMADD213PS  32(CX), Y9, Y3
-	VMOVUPS      Y3, 32(CX)
-	VCVTDQ2PS    Y6, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y5, Y4
 	VMULPS       Y4, Y2, Y4
-	VBROADCASTSS 72(DX), Y5
-	VFMADD213PS  256(CX), Y5, Y3
-	VMOVUPS      Y3, 256(CX)
-	VFMADD213PS  288(CX), Y5, Y4
-	VMOVUPS      Y4, 288(CX)
-	VCVTDQ2PS    Y8, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y7, Y4
-	VMULPS       Y4, Y2, Y4
-	VBROADCASTSS 112(DX), Y5
-	VFMADD213PS  512(CX), Y5, Y3
-	VMOVUPS      Y3, 512(CX)
-	VFMADD213PS  544(CX), Y5, Y4
-	VMOVUPS      Y4, 544(CX)
-	VCVTDQ2PS    Y10, Y3
-	VMULPS       Y3, Y1, Y3
 	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y0, Y7, Y0
+	VBROADCASTSS 32(DI), Y2
+	VFMADD213PS  (SI), Y2, Y4
+	VMOVUPS      Y4, (SI)
+	VFMADD213PS  32(SI), Y2, Y0
+	VMOVUPS      Y0, 32(SI)
+	VMOVUPS      320(R8), Y0
+	VMOVUPS      352(R8), Y2
+	VCVTDQ2PS    Y6, Y4
+	VMULPS       Y4, Y0, Y4
+	VCVTDQ2PS    Y1, Y0
 	VMULPS       Y0, Y2, Y0
-	VBROADCASTSS 152(DX), Y1
-	VFMADD213PS  768(CX), Y1, Y3
-	VMOVUPS      Y3, 768(CX)
-	VFMADD213PS  800(CX), Y1, Y0
-	VMOVUPS      Y0, 800(CX)
-	ADDQ         $+160, DX
-	DECQ         BX
-	JNZ          block6
+	VBROADCASTSS 32(DI), Y1
+	VFMADD213PS  256(SI), Y1, Y4
+	VMOVUPS      Y4, 256(SI)
+	VFMADD213PS  288(SI), Y1, Y0
+	VMOVUPS      Y0, 288(SI)
+	VMOVUPS      384(R8), Y0
+	VMOVUPS      416(R8), Y1
+	VCVTDQ2PS    Y8, Y2
+	VMULPS       Y2, Y0, Y2
+	VCVTDQ2PS    Y5, Y0
+	VMULPS       Y0, Y1, Y0
+	VBROADCASTSS 32(DI), Y1
+	VFMADD213PS  512(SI), Y1, Y2
+	VMOVUPS      Y2, 512(SI)
+	VFMADD213PS  544(SI), Y1, Y0
+	VMOVUPS      Y0, 544(SI)
+	VMOVUPS      448(R8), Y0
+	VMOVUPS      480(R8), Y1
+	VCVTDQ2PS    Y10, Y2
+	VMULPS       Y2, Y0, Y2
+	VCVTDQ2PS    Y3, Y0
+	VMULPS       Y0, Y1, Y0
+	VBROADCASTSS 32(DI), Y1
+	VFMADD213PS  768(SI), Y1, Y2
+	VMOVUPS      Y2, 768(SI)
+	VFMADD213PS  800(SI), Y1, Y0
+	VMOVUPS      Y0, 800(SI)
+	ADDQ         $+160, DI
+	DECQ         R9
+	JNZ          block5
 	VZEROUPPER
 	RET
 
@@ -740,7 +766,7 @@ TEXT ·quantizeQ4_0AVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block7:
+block6:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -788,7 +814,7 @@ block7:
 	ADDQ       $+128, CX
 	ADDQ       $+160, AX
 	DECQ       DX
-	JNZ        block7
+	JNZ        block6
 	VZEROUPPER
 	RET
 
@@ -812,11 +838,11 @@ TEXT ·multiplyQ4_0AVXVNNI(SB), $352-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block8:
+block7:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, (BX)
+	VMOVUPS      Y1, 64(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 32(BX)
+	VMOVUPS      Y1, 96(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
 	VMOVUPS      (AX), Y1
@@ -891,8 +917,8 @@ block8:
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
+	VMOVUPS      64(BX), Y2
+	VMOVUPS      96(BX), Y3
 	VCVTDQ2PS    Y5, Y4
 	VMULPS       Y4, Y2, Y4
 	VCVTDQ2PS    Y1, Y1
@@ -904,7 +930,7 @@ block8:
 	VMOVUPS      Y1, 32(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block8
+	JNZ          block7
 	VZEROUPPER
 	RET
 
@@ -912,11 +938,11 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block9:
+block8:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, (BX)
+	VMOVUPS      Y1, 128(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 32(BX)
+	VMOVUPS      Y1, 160(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
 	VMOVUPS      (AX), Y1
@@ -1018,8 +1044,8 @@ block9:
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
+	VMOVUPS      128(BX), Y2
+	VMOVUPS      160(BX), Y3
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y5, Y2, Y5
 	VCVTDQ2PS    Y4, Y4
@@ -1040,16 +1066,16 @@ block9:
 	VMOVUPS      Y1, 288(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block9
+	JNZ          block8
 	VZEROUPPER
 	RET
 
 over2:
-block10:
+block9:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, (BX)
+	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 32(BX)
+	VMOVUPS      Y1, 288(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
 	VMOVUPS      (AX), Y1
@@ -1205,8 +1231,8 @@ block10:
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
+	VMOVUPS      256(BX), Y2
+	VMOVUPS      288(BX), Y3
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y5, Y2, Y5
 	VCVTDQ2PS    Y4, Y4
@@ -1245,7 +1271,7 @@ block10:
 	VMOVUPS      Y1, 800(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block10
+	JNZ          block9
 	VZEROUPPER
 	RET
 
@@ -1254,6 +1280,357 @@ DATA lanes8_0f0f0f0f<>+8(SB)/8, $0x0f0f0f0f0f0f0f0f
 DATA lanes8_0f0f0f0f<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
 DATA lanes8_0f0f0f0f<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
 GLOBL lanes8_0f0f0f0f<>(SB), RODATA|NOPTR, $32
+
+// func multiplyStrandsQ4_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ4_0AVXVNNI(SB), $544-40
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ    stride+32(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+16(FP), DI
+	LEAQ    31(SP), R8
+	ANDQ    $-32, R8
+	MOVQ    blocks+24(FP), R9
+
+block10:
+	VCVTPH2PS    (AX), Y1
+	VMOVUPS      Y1, 256(R8)
+	VCVTPH2PS    16(AX), Y1
+	VMOVUPS      Y1, 288(R8)
+	PREFETCHT0   512(AX)
+	ADDQ         $+32, AX
+	VCVTPH2PS    (DX), Y1
+	VMOVUPS      Y1, 320(R8)
+	VCVTPH2PS    16(DX), Y1
+	VMOVUPS      Y1, 352(R8)
+	PREFETCHT0   512(DX)
+	ADDQ         $+32, DX
+	VCVTPH2PS    (BX), Y1
+	VMOVUPS      Y1, 384(R8)
+	VCVTPH2PS    16(BX), Y1
+	VMOVUPS      Y1, 416(R8)
+	PREFETCHT0   512(BX)
+	ADDQ         $+32, BX
+	VCVTPH2PS    (CX), Y1
+	VMOVUPS      Y1, 448(R8)
+	VCVTPH2PS    16(CX), Y1
+	VMOVUPS      Y1, 480(R8)
+	PREFETCHT0   512(CX)
+	ADDQ         $+32, CX
+	VMOVUPS      (AX), Y1
+	VPAND        Y0, Y1, Y1
+	VMOVUPS      32(AX), Y2
+	VPAND        Y0, Y2, Y2
+	VBROADCASTSS (DI), Y3
+	VBROADCASTSS 36(DI), Y4
+	VMOVAPS      Y4, Y5
+	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
+	VMOVAPS      Y4, Y1
+	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
+	VMOVUPS      (DX), Y2
+	VPAND        Y0, Y2, Y2
+	VMOVUPS      32(DX), Y6
+	VPAND        Y0, Y6, Y6
+	VMOVAPS      Y4, Y7
+	LONG $0x506de2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm2, %ymm7
+	VMOVAPS      Y4, Y2
+	LONG $0x504de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm2
+	VMOVUPS      (BX), Y6
+	VPAND        Y0, Y6, Y6
+	VMOVUPS      32(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VMOVAPS      Y4, Y9
+	LONG $0x504d62c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm6, %ymm9
+	VMOVAPS      Y4, Y6
+	LONG $0x503de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm8, %ymm6
+	VMOVUPS      (CX), Y8
+	VPAND        Y0, Y8, Y8
+	VMOVUPS      32(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y11
+	LONG $0x503d62c4; BYTE $0xdb // {vex} vpdpbusd %ymm3, %ymm8, %ymm11
+	VMOVAPS      Y4, Y4
+	LONG $0x502de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm10, %ymm4
+	VMOVUPS      64(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 4(DI), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      64(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(DX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      64(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(BX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      64(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(CX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      128(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 8(DI), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      128(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(DX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      128(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(BX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      128(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(CX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      192(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 12(DI), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      192(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(DX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      192(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(BX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      192(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(CX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      (AX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 16(DI), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      (DX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(DX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      (BX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      (CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(CX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      64(AX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 20(DI), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      64(DX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(DX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      64(BX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      64(CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(CX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      128(AX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 24(DI), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      128(DX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(DX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      128(BX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      128(CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(CX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      192(AX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 28(DI), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      192(DX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(DX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      192(BX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      192(CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(CX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	ADDQ         $+256, AX
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	ADDQ         $+256, DX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	ADDQ         $+256, BX
+	PREFETCHT0   512(CX)
+	PREFETCHT0   576(CX)
+	PREFETCHT0   640(CX)
+	PREFETCHT0   704(CX)
+	ADDQ         $+256, CX
+	VMOVUPS      256(R8), Y3
+	VMOVUPS      288(R8), Y8
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y3, Y5
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y8, Y1
+	VBROADCASTSS 32(DI), Y3
+	VFMADD213PS  (SI), Y3, Y5
+	VMOVUPS      Y5, (SI)
+	VFMADD213PS  32(SI), Y3, Y1
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      320(R8), Y1
+	VMOVUPS      352(R8), Y3
+	VCVTDQ2PS    Y7, Y5
+	VMULPS       Y5, Y1, Y5
+	VCVTDQ2PS    Y2, Y1
+	VMULPS       Y1, Y3, Y1
+	VBROADCASTSS 32(DI), Y2
+	VFMADD213PS  256(SI), Y2, Y5
+	VMOVUPS      Y5, 256(SI)
+	VFMADD213PS  288(SI), Y2, Y1
+	VMOVUPS      Y1, 288(SI)
+	VMOVUPS      384(R8), Y1
+	VMOVUPS      416(R8), Y2
+	VCVTDQ2PS    Y9, Y3
+	VMULPS       Y3, Y1, Y3
+	VCVTDQ2PS    Y6, Y1
+	VMULPS       Y1, Y2, Y1
+	VBROADCASTSS 32(DI), Y2
+	VFMADD213PS  512(SI), Y2, Y3
+	VMOVUPS      Y3, 512(SI)
+	VFMADD213PS  544(SI), Y2, Y1
+	VMOVUPS      Y1, 544(SI)
+	VMOVUPS      448(R8), Y1
+	VMOVUPS      480(R8), Y2
+	VCVTDQ2PS    Y11, Y3
+	VMULPS       Y3, Y1, Y3
+	VCVTDQ2PS    Y4, Y1
+	VMULPS       Y1, Y2, Y1
+	VBROADCASTSS 32(DI), Y2
+	VFMADD213PS  768(SI), Y2, Y3
+	VMOVUPS      Y3, 768(SI)
+	VFMADD213PS  800(SI), Y2, Y1
+	VMOVUPS      Y1, 800(SI)
+	ADDQ         $+160, DI
+	DECQ         R9
+	JNZ          block10
+	VZEROUPPER
+	RET
 
 // func expandQ4_0AVXVNNI(dst *byte, panel *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
@@ -1603,13 +1980,13 @@ TEXT ·multiplyQ4_1AVXVNNI(SB), $416-40
 
 block14:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, (BX)
-	VCVTPH2PS    32(AX), Y1
 	VMOVUPS      Y1, 64(BX)
+	VCVTPH2PS    32(AX), Y1
+	VMOVUPS      Y1, 128(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 32(BX)
-	VCVTPH2PS    48(AX), Y1
 	VMOVUPS      Y1, 96(BX)
+	VCVTPH2PS    48(AX), Y1
+	VMOVUPS      Y1, 160(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
 	VMOVUPS      (AX), Y1
@@ -1683,15 +2060,15 @@ block14:
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
+	VMOVUPS      64(BX), Y2
+	VMOVUPS      96(BX), Y3
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y2, Y4
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y1, Y3, Y1
 	VBROADCASTSS 36(DX), Y2
-	VFMADD231PS  64(BX), Y2, Y4
-	VFMADD231PS  96(BX), Y2, Y1
+	VFMADD231PS  128(BX), Y2, Y4
+	VFMADD231PS  160(BX), Y2, Y1
 	VBROADCASTSS 32(DX), Y2
 	VFMADD213PS  (CX), Y2, Y4
 	VMOVUPS      Y4, (CX)
@@ -1709,13 +2086,13 @@ over1:
 
 block15:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, (BX)
+	VMOVUPS      Y1, 128(BX)
 	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 64(BX)
+	VMOVUPS      Y1, 192(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 32(BX)
+	VMOVUPS      Y1, 160(BX)
 	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 96(BX)
+	VMOVUPS      Y1, 224(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
 	VMOVUPS      (AX), Y1
@@ -1815,15 +2192,15 @@ block15:
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
+	VMOVUPS      128(BX), Y2
+	VMOVUPS      160(BX), Y3
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y2, Y4
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y5, Y3, Y5
 	VBROADCASTSS 36(DX), Y7
-	VFMADD231PS  64(BX), Y7, Y4
-	VFMADD231PS  96(BX), Y7, Y5
+	VFMADD231PS  192(BX), Y7, Y4
+	VFMADD231PS  224(BX), Y7, Y5
 	VBROADCASTSS 32(DX), Y7
 	VFMADD213PS  (CX), Y7, Y4
 	VMOVUPS      Y4, (CX)
@@ -1834,8 +2211,8 @@ block15:
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y1, Y3, Y1
 	VBROADCASTSS 76(DX), Y2
-	VFMADD231PS  64(BX), Y2, Y4
-	VFMADD231PS  96(BX), Y2, Y1
+	VFMADD231PS  192(BX), Y2, Y4
+	VFMADD231PS  224(BX), Y2, Y1
 	VBROADCASTSS 72(DX), Y2
 	VFMADD213PS  256(CX), Y2, Y4
 	VMOVUPS      Y4, 256(CX)
@@ -1850,13 +2227,13 @@ block15:
 over2:
 block16:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, (BX)
+	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 64(BX)
+	VMOVUPS      Y1, 320(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 32(BX)
+	VMOVUPS      Y1, 288(BX)
 	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 96(BX)
+	VMOVUPS      Y1, 352(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
 	VMOVUPS      (AX), Y1
@@ -2008,15 +2385,15 @@ block16:
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
+	VMOVUPS      256(BX), Y2
+	VMOVUPS      288(BX), Y3
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y2, Y4
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y5, Y3, Y5
 	VBROADCASTSS 36(DX), Y11
-	VFMADD231PS  64(BX), Y11, Y4
-	VFMADD231PS  96(BX), Y11, Y5
+	VFMADD231PS  320(BX), Y11, Y4
+	VFMADD231PS  352(BX), Y11, Y5
 	VBROADCASTSS 32(DX), Y11
 	VFMADD213PS  (CX), Y11, Y4
 	VMOVUPS      Y4, (CX)
@@ -2027,8 +2404,8 @@ block16:
 	VCVTDQ2PS    Y7, Y5
 	VMULPS       Y5, Y3, Y5
 	VBROADCASTSS 76(DX), Y6
-	VFMADD231PS  64(BX), Y6, Y4
-	VFMADD231PS  96(BX), Y6, Y5
+	VFMADD231PS  320(BX), Y6, Y4
+	VFMADD231PS  352(BX), Y6, Y5
 	VBROADCASTSS 72(DX), Y6
 	VFMADD213PS  256(CX), Y6, Y4
 	VMOVUPS      Y4, 256(CX)
@@ -2039,8 +2416,8 @@ block16:
 	VCVTDQ2PS    Y9, Y5
 	VMULPS       Y5, Y3, Y5
 	VBROADCASTSS 116(DX), Y6
-	VFMADD231PS  64(BX), Y6, Y4
-	VFMADD231PS  96(BX), Y6, Y5
+	VFMADD231PS  320(BX), Y6, Y4
+	VFMADD231PS  352(BX), Y6, Y5
 	VBROADCASTSS 112(DX), Y6
 	VFMADD213PS  512(CX), Y6, Y4
 	VMOVUPS      Y4, 512(CX)
@@ -2051,8 +2428,8 @@ block16:
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y1, Y3, Y1
 	VBROADCASTSS 156(DX), Y2
-	VFMADD231PS  64(BX), Y2, Y4
-	VFMADD231PS  96(BX), Y2, Y1
+	VFMADD231PS  320(BX), Y2, Y4
+	VFMADD231PS  352(BX), Y2, Y1
 	VBROADCASTSS 152(DX), Y2
 	VFMADD213PS  768(CX), Y2, Y4
 	VMOVUPS      Y4, 768(CX)
@@ -2064,6 +2441,384 @@ block16:
 	VZEROUPPER
 	RET
 
+// func multiplyStrandsQ4_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ4_1AVXVNNI(SB), $800-40
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ    stride+32(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+16(FP), DI
+	LEAQ    31(SP), R8
+	ANDQ    $-32, R8
+	MOVQ    blocks+24(FP), R9
+
+block17:
+	VCVTPH2PS    (AX), Y1
+	VMOVUPS      Y1, 256(R8)
+	VCVTPH2PS    32(AX), Y1
+	VMOVUPS      Y1, 320(R8)
+	VCVTPH2PS    16(AX), Y1
+	VMOVUPS      Y1, 288(R8)
+	VCVTPH2PS    48(AX), Y1
+	VMOVUPS      Y1, 352(R8)
+	PREFETCHT0   512(AX)
+	ADDQ         $+64, AX
+	VCVTPH2PS    (DX), Y1
+	VMOVUPS      Y1, 384(R8)
+	VCVTPH2PS    32(DX), Y1
+	VMOVUPS      Y1, 448(R8)
+	VCVTPH2PS    16(DX), Y1
+	VMOVUPS      Y1, 416(R8)
+	VCVTPH2PS    48(DX), Y1
+	VMOVUPS      Y1, 480(R8)
+	PREFETCHT0   512(DX)
+	ADDQ         $+64, DX
+	VCVTPH2PS    (BX), Y1
+	VMOVUPS      Y1, 512(R8)
+	VCVTPH2PS    32(BX), Y1
+	VMOVUPS      Y1, 576(R8)
+	VCVTPH2PS    16(BX), Y1
+	VMOVUPS      Y1, 544(R8)
+	VCVTPH2PS    48(BX), Y1
+	VMOVUPS      Y1, 608(R8)
+	PREFETCHT0   512(BX)
+	ADDQ         $+64, BX
+	VCVTPH2PS    (CX), Y1
+	VMOVUPS      Y1, 640(R8)
+	VCVTPH2PS    32(CX), Y1
+	VMOVUPS      Y1, 704(R8)
+	VCVTPH2PS    16(CX), Y1
+	VMOVUPS      Y1, 672(R8)
+	VCVTPH2PS    48(CX), Y1
+	VMOVUPS      Y1, 736(R8)
+	PREFETCHT0   512(CX)
+	ADDQ         $+64, CX
+	VMOVUPS      (AX), Y1
+	VPAND        Y0, Y1, Y1
+	VMOVUPS      32(AX), Y2
+	VPAND        Y0, Y2, Y2
+	VBROADCASTSS (DI), Y3
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
+	VXORPS       Y1, Y1, Y1
+	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
+	VMOVUPS      (DX), Y2
+	VPAND        Y0, Y2, Y2
+	VMOVUPS      32(DX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	LONG $0x506de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm6
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5055e2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm2
+	VMOVUPS      (BX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVUPS      32(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y8, Y8, Y8
+	LONG $0x505562c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm8
+	VXORPS       Y5, Y5, Y5
+	LONG $0x5045e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm7, %ymm5
+	VMOVUPS      (CX), Y7
+	VPAND        Y0, Y7, Y7
+	VMOVUPS      32(CX), Y9
+	VPAND        Y0, Y9, Y9
+	VXORPS       Y10, Y10, Y10
+	LONG $0x504562c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm7, %ymm10
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5035e2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm9, %ymm7
+	VMOVUPS      64(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 4(DI), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      64(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(DX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      64(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(BX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      64(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(CX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      128(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 8(DI), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      128(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(DX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      128(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(BX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      128(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(CX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      192(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 12(DI), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      192(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(DX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      192(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(BX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      192(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(CX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      (AX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 16(DI), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      (DX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(DX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      (BX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(BX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      (CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(CX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      64(AX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 20(DI), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      64(DX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(DX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      64(BX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(BX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      64(CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(CX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      128(AX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 24(DI), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      128(DX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(DX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      128(BX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(BX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      128(CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(CX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      192(AX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 28(DI), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      192(DX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(DX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      192(BX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(BX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      192(CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(CX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	ADDQ         $+256, AX
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	ADDQ         $+256, DX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	ADDQ         $+256, BX
+	PREFETCHT0   512(CX)
+	PREFETCHT0   576(CX)
+	PREFETCHT0   640(CX)
+	PREFETCHT0   704(CX)
+	ADDQ         $+256, CX
+	VMOVUPS      256(R8), Y3
+	VMOVUPS      288(R8), Y9
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y3, Y4
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y9, Y1
+	VBROADCASTSS 36(DI), Y3
+	VFMADD231PS  320(R8), Y3, Y4
+	VFMADD231PS  352(R8), Y3, Y1
+	VBROADCASTSS 32(DI), Y3
+	VFMADD213PS  (SI), Y3, Y4
+	VMOVUPS      Y4, (SI)
+	VFMADD213PS  32(SI), Y3, Y1
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      384(R8), Y1
+	VMOVUPS      416(R8), Y3
+	VCVTDQ2PS    Y6, Y4
+	VMULPS       Y4, Y1, Y4
+	VCVTDQ2PS    Y2, Y1
+	VMULPS       Y1, Y3, Y1
+	VBROADCASTSS 36(DI), Y2
+	VFMADD231PS  448(R8), Y2, Y4
+	VFMADD231PS  480(R8), Y2, Y1
+	VBROADCASTSS 32(DI), Y2
+	VFMADD213PS  256(SI), Y2, Y4
+	VMOVUPS      Y4, 256(SI)
+	VFMADD213PS  288(SI), Y2, Y1
+	VMOVUPS      Y1, 288(SI)
+	VMOVUPS      512(R8), Y1
+	VMOVUPS      544(R8), Y2
+	VCVTDQ2PS    Y8, Y3
+	VMULPS       Y3, Y1, Y3
+	VCVTDQ2PS    Y5, Y1
+	VMULPS       Y1, Y2, Y1
+	VBROADCASTSS 36(DI), Y2
+	VFMADD231PS  576(R8), Y2, Y3
+	VFMADD231PS  608(R8), Y2, Y1
+	VBROADCASTSS 32(DI), Y2
+	VFMADD213PS  512(SI), Y2, Y3
+	VMOVUPS      Y3, 512(SI)
+	VFMADD213PS  544(SI), Y2, Y1
+	VMOVUPS      Y1, 544(SI)
+	VMOVUPS      640(R8), Y1
+	VMOVUPS      672(R8), Y2
+	VCVTDQ2PS    Y10, Y3
+	VMULPS       Y3, Y1, Y3
+	VCVTDQ2PS    Y7, Y1
+	VMULPS       Y1, Y2, Y1
+	VBROADCASTSS 36(DI), Y2
+	VFMADD231PS  704(R8), Y2, Y3
+	VFMADD231PS  736(R8), Y2, Y1
+	VBROADCASTSS 32(DI), Y2
+	VFMADD213PS  768(SI), Y2, Y3
+	VMOVUPS      Y3, 768(SI)
+	VFMADD213PS  800(SI), Y2, Y1
+	VMOVUPS      Y1, 800(SI)
+	ADDQ         $+160, DI
+	DECQ         R9
+	JNZ          block17
+	VZEROUPPER
+	RET
+
 // func expandQ4_1AVXVNNI(dst *byte, panel *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·expandQ4_1AVXVNNI(SB), $0-24
@@ -2072,7 +2827,7 @@ TEXT ·expandQ4_1AVXVNNI(SB), $0-24
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block17:
+block18:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -2147,7 +2902,7 @@ block17:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block17
+	JNZ        block18
 	VZEROUPPER
 	RET
 
@@ -2161,7 +2916,7 @@ TEXT ·multiplyExpandedQ4_1AVXVNNI(SB), $416-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), BX
 
-block18:
+block19:
 	LEAQ         (AX), SI
 	ADDQ         $+128, AX
 	VMOVUPS      (AX), Y0
@@ -2337,7 +3092,7 @@ block18:
 	VMOVUPS      Y0, 800(CX)
 	ADDQ         $+160, DX
 	DECQ         BX
-	JNZ          block18
+	JNZ          block19
 	VZEROUPPER
 	RET
 
@@ -2349,7 +3104,7 @@ TEXT ·quantizeQ5_0AVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block19:
+block20:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -2397,7 +3152,7 @@ block19:
 	ADDQ       $+128, CX
 	ADDQ       $+160, AX
 	DECQ       DX
-	JNZ        block19
+	JNZ        block20
 	VZEROUPPER
 	RET
 
@@ -2421,11 +3176,11 @@ TEXT ·multiplyQ5_0AVXVNNI(SB), $352-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block20:
+block21:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, (BX)
+	VMOVUPS      Y1, 64(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 32(BX)
+	VMOVUPS      Y1, 96(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
 	VMOVUPS      (AX), Y1
@@ -2531,8 +3286,8 @@ block20:
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
+	VMOVUPS      64(BX), Y2
+	VMOVUPS      96(BX), Y3
 	VCVTDQ2PS    Y5, Y4
 	VMULPS       Y4, Y2, Y4
 	VCVTDQ2PS    Y1, Y1
@@ -2544,7 +3299,7 @@ block20:
 	VMOVUPS      Y1, 32(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block20
+	JNZ          block21
 	VZEROUPPER
 	RET
 
@@ -2552,11 +3307,11 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block21:
+block22:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, (BX)
+	VMOVUPS      Y1, 128(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 32(BX)
+	VMOVUPS      Y1, 160(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
 	VMOVUPS      (AX), Y1
@@ -2689,8 +3444,8 @@ block21:
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
+	VMOVUPS      128(BX), Y2
+	VMOVUPS      160(BX), Y3
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y5, Y2, Y5
 	VCVTDQ2PS    Y4, Y4
@@ -2711,16 +3466,16 @@ block21:
 	VMOVUPS      Y1, 288(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block21
+	JNZ          block22
 	VZEROUPPER
 	RET
 
 over2:
-block22:
+block23:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, (BX)
+	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 32(BX)
+	VMOVUPS      Y1, 288(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
 	VMOVUPS      (AX), Y1
@@ -2907,8 +3662,8 @@ block22:
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
+	VMOVUPS      256(BX), Y2
+	VMOVUPS      288(BX), Y3
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y5, Y2, Y5
 	VCVTDQ2PS    Y4, Y4
@@ -2947,7 +3702,7 @@ block22:
 	VMOVUPS      Y1, 800(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block22
+	JNZ          block23
 	VZEROUPPER
 	RET
 
@@ -2993,6 +3748,481 @@ DATA lanes8_1c1c1c1c<>+16(SB)/8, $0x1c1c1c1c1c1c1c1c
 DATA lanes8_1c1c1c1c<>+24(SB)/8, $0x1c1c1c1c1c1c1c1c
 GLOBL lanes8_1c1c1c1c<>(SB), RODATA|NOPTR, $32
 
+// func multiplyStrandsQ5_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ5_0AVXVNNI(SB), $544-40
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
+	MOVQ    stride+32(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+16(FP), DI
+	LEAQ    31(SP), R8
+	ANDQ    $-32, R8
+	MOVQ    blocks+24(FP), R9
+
+block24:
+	VCVTPH2PS    (AX), Y1
+	VMOVUPS      Y1, 256(R8)
+	VCVTPH2PS    16(AX), Y1
+	VMOVUPS      Y1, 288(R8)
+	PREFETCHT0   512(AX)
+	ADDQ         $+32, AX
+	VCVTPH2PS    (DX), Y1
+	VMOVUPS      Y1, 320(R8)
+	VCVTPH2PS    16(DX), Y1
+	VMOVUPS      Y1, 352(R8)
+	PREFETCHT0   512(DX)
+	ADDQ         $+32, DX
+	VCVTPH2PS    (BX), Y1
+	VMOVUPS      Y1, 384(R8)
+	VCVTPH2PS    16(BX), Y1
+	VMOVUPS      Y1, 416(R8)
+	PREFETCHT0   512(BX)
+	ADDQ         $+32, BX
+	VCVTPH2PS    (CX), Y1
+	VMOVUPS      Y1, 448(R8)
+	VCVTPH2PS    16(CX), Y1
+	VMOVUPS      Y1, 480(R8)
+	PREFETCHT0   512(CX)
+	ADDQ         $+32, CX
+	VMOVUPS      (AX), Y1
+	VPAND        Y0, Y1, Y1
+	VMOVUPS      32(AX), Y2
+	VPAND        Y0, Y2, Y2
+	VBROADCASTSS (DI), Y3
+	VBROADCASTSS 36(DI), Y4
+	VMOVAPS      Y4, Y5
+	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
+	VMOVAPS      Y4, Y1
+	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
+	VMOVUPS      (DX), Y2
+	VPAND        Y0, Y2, Y2
+	VMOVUPS      32(DX), Y6
+	VPAND        Y0, Y6, Y6
+	VMOVAPS      Y4, Y7
+	LONG $0x506de2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm2, %ymm7
+	VMOVAPS      Y4, Y2
+	LONG $0x504de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm2
+	VMOVUPS      (BX), Y6
+	VPAND        Y0, Y6, Y6
+	VMOVUPS      32(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VMOVAPS      Y4, Y9
+	LONG $0x504d62c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm6, %ymm9
+	VMOVAPS      Y4, Y6
+	LONG $0x503de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm8, %ymm6
+	VMOVUPS      (CX), Y8
+	VPAND        Y0, Y8, Y8
+	VMOVUPS      32(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y11
+	LONG $0x503d62c4; BYTE $0xdb // {vex} vpdpbusd %ymm3, %ymm8, %ymm11
+	VMOVAPS      Y4, Y4
+	LONG $0x502de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm10, %ymm4
+	VMOVUPS      64(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 4(DI), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      64(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(DX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      64(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(BX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      64(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(CX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      128(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 8(DI), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      128(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(DX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      128(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(BX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      128(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(CX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      192(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 12(DI), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      192(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(DX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      192(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(BX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      192(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(CX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      256(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      288(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 16(DI), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      256(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      288(DX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      256(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      288(BX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      256(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      288(CX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      (AX), Y3
+	VPSRLD       $0x05, Y3, Y3
+	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	VMOVUPS      64(AX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_18181818<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      32(AX), Y8
+	VPSRLD       $0x05, Y8, Y8
+	VPAND        lanes8_07070707<>+0(SB), Y8, Y8
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        lanes8_18181818<>+0(SB), Y10, Y10
+	VPOR         Y10, Y8, Y8
+	VBROADCASTSS 20(DI), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      (DX), Y3
+	VPSRLD       $0x05, Y3, Y3
+	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	VMOVUPS      64(DX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_18181818<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      32(DX), Y8
+	VPSRLD       $0x05, Y8, Y8
+	VPAND        lanes8_07070707<>+0(SB), Y8, Y8
+	VMOVUPS      96(DX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      (BX), Y3
+	VPSRLD       $0x05, Y3, Y3
+	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	VMOVUPS      64(BX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_18181818<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      32(BX), Y8
+	VPSRLD       $0x05, Y8, Y8
+	VPAND        lanes8_07070707<>+0(SB), Y8, Y8
+	VMOVUPS      96(BX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      (CX), Y3
+	VPSRLD       $0x05, Y3, Y3
+	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	VMOVUPS      64(CX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_18181818<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      32(CX), Y8
+	VPSRLD       $0x05, Y8, Y8
+	VPAND        lanes8_07070707<>+0(SB), Y8, Y8
+	VMOVUPS      96(CX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      64(AX), Y3
+	VPSRLD       $0x07, Y3, Y3
+	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
+	VMOVUPS      128(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      192(AX), Y8
+	VPSRLD       $0x01, Y8, Y8
+	VPAND        lanes8_10101010<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      96(AX), Y8
+	VPSRLD       $0x07, Y8, Y8
+	VPAND        lanes8_01010101<>+0(SB), Y8, Y8
+	VMOVUPS      160(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y10, Y10
+	VPOR         Y10, Y8, Y8
+	VMOVUPS      224(AX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        lanes8_10101010<>+0(SB), Y10, Y10
+	VPOR         Y10, Y8, Y8
+	VBROADCASTSS 24(DI), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      64(DX), Y3
+	VPSRLD       $0x07, Y3, Y3
+	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
+	VMOVUPS      128(DX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      192(DX), Y8
+	VPSRLD       $0x01, Y8, Y8
+	VPAND        lanes8_10101010<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      96(DX), Y8
+	VPSRLD       $0x07, Y8, Y8
+	VPAND        lanes8_01010101<>+0(SB), Y8, Y8
+	VMOVUPS      160(DX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	VMOVUPS      224(DX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      64(BX), Y3
+	VPSRLD       $0x07, Y3, Y3
+	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
+	VMOVUPS      128(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      192(BX), Y8
+	VPSRLD       $0x01, Y8, Y8
+	VPAND        lanes8_10101010<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      96(BX), Y8
+	VPSRLD       $0x07, Y8, Y8
+	VPAND        lanes8_01010101<>+0(SB), Y8, Y8
+	VMOVUPS      160(BX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	VMOVUPS      224(BX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      64(CX), Y3
+	VPSRLD       $0x07, Y3, Y3
+	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
+	VMOVUPS      128(CX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      192(CX), Y8
+	VPSRLD       $0x01, Y8, Y8
+	VPAND        lanes8_10101010<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      96(CX), Y8
+	VPSRLD       $0x07, Y8, Y8
+	VPAND        lanes8_01010101<>+0(SB), Y8, Y8
+	VMOVUPS      160(CX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	VMOVUPS      224(CX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      192(AX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(AX), Y8
+	VPSRLD       $0x03, Y8, Y8
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      224(AX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      288(AX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y10, Y10
+	VPOR         Y10, Y8, Y8
+	VBROADCASTSS 28(DI), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      192(DX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(DX), Y8
+	VPSRLD       $0x03, Y8, Y8
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      224(DX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      288(DX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      192(BX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(BX), Y8
+	VPSRLD       $0x03, Y8, Y8
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      224(BX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      288(BX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      192(CX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(CX), Y8
+	VPSRLD       $0x03, Y8, Y8
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      224(CX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      288(CX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	PREFETCHT0   768(AX)
+	ADDQ         $+320, AX
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	PREFETCHT0   768(DX)
+	ADDQ         $+320, DX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	PREFETCHT0   768(BX)
+	ADDQ         $+320, BX
+	PREFETCHT0   512(CX)
+	PREFETCHT0   576(CX)
+	PREFETCHT0   640(CX)
+	PREFETCHT0   704(CX)
+	PREFETCHT0   768(CX)
+	ADDQ         $+320, CX
+	VMOVUPS      256(R8), Y3
+	VMOVUPS      288(R8), Y8
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y3, Y5
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y8, Y1
+	VBROADCASTSS 32(DI), Y3
+	VFMADD213PS  (SI), Y3, Y5
+	VMOVUPS      Y5, (SI)
+	VFMADD213PS  32(SI), Y3, Y1
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      320(R8), Y1
+	VMOVUPS      352(R8), Y3
+	VCVTDQ2PS    Y7, Y5
+	VMULPS       Y5, Y1, Y5
+	VCVTDQ2PS    Y2, Y1
+	VMULPS       Y1, Y3, Y1
+	VBROADCASTSS 32(DI), Y2
+	VFMADD213PS  256(SI), Y2, Y5
+	VMOVUPS      Y5, 256(SI)
+	VFMADD213PS  288(SI), Y2, Y1
+	VMOVUPS      Y1, 288(SI)
+	VMOVUPS      384(R8), Y1
+	VMOVUPS      416(R8), Y2
+	VCVTDQ2PS    Y9, Y3
+	VMULPS       Y3, Y1, Y3
+	VCVTDQ2PS    Y6, Y1
+	VMULPS       Y1, Y2, Y1
+	VBROADCASTSS 32(DI), Y2
+	VFMADD213PS  512(SI), Y2, Y3
+	VMOVUPS      Y3, 512(SI)
+	VFMADD213PS  544(SI), Y2, Y1
+	VMOVUPS      Y1, 544(SI)
+	VMOVUPS      448(R8), Y1
+	VMOVUPS      480(R8), Y2
+	VCVTDQ2PS    Y11, Y3
+	VMULPS       Y3, Y1, Y3
+	VCVTDQ2PS    Y4, Y1
+	VMULPS       Y1, Y2, Y1
+	VBROADCASTSS 32(DI), Y2
+	VFMADD213PS  768(SI), Y2, Y3
+	VMOVUPS      Y3, 768(SI)
+	VFMADD213PS  800(SI), Y2, Y1
+	VMOVUPS      Y1, 800(SI)
+	ADDQ         $+160, DI
+	DECQ         R9
+	JNZ          block24
+	VZEROUPPER
+	RET
+
 // func expandQ5_0AVXVNNI(dst *byte, panel *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·expandQ5_0AVXVNNI(SB), $0-24
@@ -3001,7 +4231,7 @@ TEXT ·expandQ5_0AVXVNNI(SB), $0-24
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block23:
+block25:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  16(CX), Y1
@@ -3103,7 +4333,7 @@ block23:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block23
+	JNZ        block25
 	VZEROUPPER
 	RET
 
@@ -3117,7 +4347,7 @@ TEXT ·multiplyExpandedQ5_0AVXVNNI(SB), $352-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), BX
 
-block24:
+block26:
 	LEAQ         (AX), SI
 	ADDQ         $+64, AX
 	VMOVUPS      (AX), Y0
@@ -3285,7 +4515,7 @@ block24:
 	VMOVUPS      Y0, 800(CX)
 	ADDQ         $+160, DX
 	DECQ         BX
-	JNZ          block24
+	JNZ          block26
 	VZEROUPPER
 	RET
 
@@ -3297,7 +4527,7 @@ TEXT ·quantizeQ5_1AVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block25:
+block27:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -3346,7 +4576,7 @@ block25:
 	ADDQ       $+128, CX
 	ADDQ       $+160, AX
 	DECQ       DX
-	JNZ        block25
+	JNZ        block27
 	VZEROUPPER
 	RET
 
@@ -3364,15 +4594,15 @@ TEXT ·multiplyQ5_1AVXVNNI(SB), $416-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block26:
+block28:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, (BX)
-	VCVTPH2PS    32(AX), Y1
 	VMOVUPS      Y1, 64(BX)
+	VCVTPH2PS    32(AX), Y1
+	VMOVUPS      Y1, 128(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 32(BX)
-	VCVTPH2PS    48(AX), Y1
 	VMOVUPS      Y1, 96(BX)
+	VCVTPH2PS    48(AX), Y1
+	VMOVUPS      Y1, 160(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
 	VMOVUPS      (AX), Y1
@@ -3477,15 +4707,15 @@ block26:
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
+	VMOVUPS      64(BX), Y2
+	VMOVUPS      96(BX), Y3
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y2, Y4
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y1, Y3, Y1
 	VBROADCASTSS 36(DX), Y2
-	VFMADD231PS  64(BX), Y2, Y4
-	VFMADD231PS  96(BX), Y2, Y1
+	VFMADD231PS  128(BX), Y2, Y4
+	VFMADD231PS  160(BX), Y2, Y1
 	VBROADCASTSS 32(DX), Y2
 	VFMADD213PS  (CX), Y2, Y4
 	VMOVUPS      Y4, (CX)
@@ -3493,7 +4723,7 @@ block26:
 	VMOVUPS      Y1, 32(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block26
+	JNZ          block28
 	VZEROUPPER
 	RET
 
@@ -3501,15 +4731,15 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block27:
+block29:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, (BX)
+	VMOVUPS      Y1, 128(BX)
 	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 64(BX)
+	VMOVUPS      Y1, 192(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 32(BX)
+	VMOVUPS      Y1, 160(BX)
 	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 96(BX)
+	VMOVUPS      Y1, 224(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
 	VMOVUPS      (AX), Y1
@@ -3640,15 +4870,15 @@ block27:
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
+	VMOVUPS      128(BX), Y2
+	VMOVUPS      160(BX), Y3
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y2, Y4
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y5, Y3, Y5
 	VBROADCASTSS 36(DX), Y7
-	VFMADD231PS  64(BX), Y7, Y4
-	VFMADD231PS  96(BX), Y7, Y5
+	VFMADD231PS  192(BX), Y7, Y4
+	VFMADD231PS  224(BX), Y7, Y5
 	VBROADCASTSS 32(DX), Y7
 	VFMADD213PS  (CX), Y7, Y4
 	VMOVUPS      Y4, (CX)
@@ -3659,8 +4889,8 @@ block27:
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y1, Y3, Y1
 	VBROADCASTSS 76(DX), Y2
-	VFMADD231PS  64(BX), Y2, Y4
-	VFMADD231PS  96(BX), Y2, Y1
+	VFMADD231PS  192(BX), Y2, Y4
+	VFMADD231PS  224(BX), Y2, Y1
 	VBROADCASTSS 72(DX), Y2
 	VFMADD213PS  256(CX), Y2, Y4
 	VMOVUPS      Y4, 256(CX)
@@ -3668,20 +4898,20 @@ block27:
 	VMOVUPS      Y1, 288(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block27
+	JNZ          block29
 	VZEROUPPER
 	RET
 
 over2:
-block28:
+block30:
 	VCVTPH2PS    (AX), Y1
-	VMOVUPS      Y1, (BX)
+	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    32(AX), Y1
-	VMOVUPS      Y1, 64(BX)
+	VMOVUPS      Y1, 320(BX)
 	VCVTPH2PS    16(AX), Y1
-	VMOVUPS      Y1, 32(BX)
+	VMOVUPS      Y1, 288(BX)
 	VCVTPH2PS    48(AX), Y1
-	VMOVUPS      Y1, 96(BX)
+	VMOVUPS      Y1, 352(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
 	VMOVUPS      (AX), Y1
@@ -3864,15 +5094,15 @@ block28:
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
-	VMOVUPS      (BX), Y2
-	VMOVUPS      32(BX), Y3
+	VMOVUPS      256(BX), Y2
+	VMOVUPS      288(BX), Y3
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y2, Y4
 	VCVTDQ2PS    Y5, Y5
 	VMULPS       Y5, Y3, Y5
 	VBROADCASTSS 36(DX), Y11
-	VFMADD231PS  64(BX), Y11, Y4
-	VFMADD231PS  96(BX), Y11, Y5
+	VFMADD231PS  320(BX), Y11, Y4
+	VFMADD231PS  352(BX), Y11, Y5
 	VBROADCASTSS 32(DX), Y11
 	VFMADD213PS  (CX), Y11, Y4
 	VMOVUPS      Y4, (CX)
@@ -3883,8 +5113,8 @@ block28:
 	VCVTDQ2PS    Y7, Y5
 	VMULPS       Y5, Y3, Y5
 	VBROADCASTSS 76(DX), Y6
-	VFMADD231PS  64(BX), Y6, Y4
-	VFMADD231PS  96(BX), Y6, Y5
+	VFMADD231PS  320(BX), Y6, Y4
+	VFMADD231PS  352(BX), Y6, Y5
 	VBROADCASTSS 72(DX), Y6
 	VFMADD213PS  256(CX), Y6, Y4
 	VMOVUPS      Y4, 256(CX)
@@ -3895,8 +5125,8 @@ block28:
 	VCVTDQ2PS    Y9, Y5
 	VMULPS       Y5, Y3, Y5
 	VBROADCASTSS 116(DX), Y6
-	VFMADD231PS  64(BX), Y6, Y4
-	VFMADD231PS  96(BX), Y6, Y5
+	VFMADD231PS  320(BX), Y6, Y4
+	VFMADD231PS  352(BX), Y6, Y5
 	VBROADCASTSS 112(DX), Y6
 	VFMADD213PS  512(CX), Y6, Y4
 	VMOVUPS      Y4, 512(CX)
@@ -3907,8 +5137,8 @@ block28:
 	VCVTDQ2PS    Y1, Y1
 	VMULPS       Y1, Y3, Y1
 	VBROADCASTSS 156(DX), Y2
-	VFMADD231PS  64(BX), Y2, Y4
-	VFMADD231PS  96(BX), Y2, Y1
+	VFMADD231PS  320(BX), Y2, Y4
+	VFMADD231PS  352(BX), Y2, Y1
 	VBROADCASTSS 152(DX), Y2
 	VFMADD213PS  768(CX), Y2, Y4
 	VMOVUPS      Y4, 768(CX)
@@ -3916,7 +5146,509 @@ block28:
 	VMOVUPS      Y1, 800(CX)
 	ADDQ         $+160, DX
 	DECQ         SI
-	JNZ          block28
+	JNZ          block30
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ5_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ5_1AVXVNNI(SB), $800-40
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
+	MOVQ    stride+32(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+16(FP), DI
+	LEAQ    31(SP), R8
+	ANDQ    $-32, R8
+	MOVQ    blocks+24(FP), R9
+
+block31:
+	VCVTPH2PS    (AX), Y1
+	VMOVUPS      Y1, 256(R8)
+	VCVTPH2PS    32(AX), Y1
+	VMOVUPS      Y1, 320(R8)
+	VCVTPH2PS    16(AX), Y1
+	VMOVUPS      Y1, 288(R8)
+	VCVTPH2PS    48(AX), Y1
+	VMOVUPS      Y1, 352(R8)
+	PREFETCHT0   512(AX)
+	ADDQ         $+64, AX
+	VCVTPH2PS    (DX), Y1
+	VMOVUPS      Y1, 384(R8)
+	VCVTPH2PS    32(DX), Y1
+	VMOVUPS      Y1, 448(R8)
+	VCVTPH2PS    16(DX), Y1
+	VMOVUPS      Y1, 416(R8)
+	VCVTPH2PS    48(DX), Y1
+	VMOVUPS      Y1, 480(R8)
+	PREFETCHT0   512(DX)
+	ADDQ         $+64, DX
+	VCVTPH2PS    (BX), Y1
+	VMOVUPS      Y1, 512(R8)
+	VCVTPH2PS    32(BX), Y1
+	VMOVUPS      Y1, 576(R8)
+	VCVTPH2PS    16(BX), Y1
+	VMOVUPS      Y1, 544(R8)
+	VCVTPH2PS    48(BX), Y1
+	VMOVUPS      Y1, 608(R8)
+	PREFETCHT0   512(BX)
+	ADDQ         $+64, BX
+	VCVTPH2PS    (CX), Y1
+	VMOVUPS      Y1, 640(R8)
+	VCVTPH2PS    32(CX), Y1
+	VMOVUPS      Y1, 704(R8)
+	VCVTPH2PS    16(CX), Y1
+	VMOVUPS      Y1, 672(R8)
+	VCVTPH2PS    48(CX), Y1
+	VMOVUPS      Y1, 736(R8)
+	PREFETCHT0   512(CX)
+	ADDQ         $+64, CX
+	VMOVUPS      (AX), Y1
+	VPAND        Y0, Y1, Y1
+	VMOVUPS      32(AX), Y2
+	VPAND        Y0, Y2, Y2
+	VBROADCASTSS (DI), Y3
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
+	VXORPS       Y1, Y1, Y1
+	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
+	VMOVUPS      (DX), Y2
+	VPAND        Y0, Y2, Y2
+	VMOVUPS      32(DX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	LONG $0x506de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm6
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5055e2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm2
+	VMOVUPS      (BX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVUPS      32(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y8, Y8, Y8
+	LONG $0x505562c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm8
+	VXORPS       Y5, Y5, Y5
+	LONG $0x5045e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm7, %ymm5
+	VMOVUPS      (CX), Y7
+	VPAND        Y0, Y7, Y7
+	VMOVUPS      32(CX), Y9
+	VPAND        Y0, Y9, Y9
+	VXORPS       Y10, Y10, Y10
+	LONG $0x504562c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm7, %ymm10
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5035e2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm9, %ymm7
+	VMOVUPS      64(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 4(DI), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      64(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(DX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      64(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(BX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      64(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(CX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      128(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 8(DI), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      128(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(DX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      128(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(BX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      128(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(CX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      192(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 12(DI), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      192(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(DX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      192(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(BX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      192(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(CX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      256(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      288(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 16(DI), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      256(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      288(DX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      256(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      288(BX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      256(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      288(CX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      (AX), Y3
+	VPSRLD       $0x05, Y3, Y3
+	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x02, Y9, Y9
+	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      32(AX), Y9
+	VPSRLD       $0x05, Y9, Y9
+	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	VBROADCASTSS 20(DI), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      (DX), Y3
+	VPSRLD       $0x05, Y3, Y3
+	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	VMOVUPS      64(DX), Y9
+	VPSRLD       $0x02, Y9, Y9
+	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      32(DX), Y9
+	VPSRLD       $0x05, Y9, Y9
+	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
+	VMOVUPS      96(DX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      (BX), Y3
+	VPSRLD       $0x05, Y3, Y3
+	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	VMOVUPS      64(BX), Y9
+	VPSRLD       $0x02, Y9, Y9
+	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      32(BX), Y9
+	VPSRLD       $0x05, Y9, Y9
+	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
+	VMOVUPS      96(BX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      (CX), Y3
+	VPSRLD       $0x05, Y3, Y3
+	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	VMOVUPS      64(CX), Y9
+	VPSRLD       $0x02, Y9, Y9
+	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      32(CX), Y9
+	VPSRLD       $0x05, Y9, Y9
+	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
+	VMOVUPS      96(CX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      64(AX), Y3
+	VPSRLD       $0x07, Y3, Y3
+	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
+	VMOVUPS      128(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      192(AX), Y9
+	VPSRLD       $0x01, Y9, Y9
+	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      96(AX), Y9
+	VPSRLD       $0x07, Y9, Y9
+	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	VBROADCASTSS 24(DI), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      64(DX), Y3
+	VPSRLD       $0x07, Y3, Y3
+	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
+	VMOVUPS      128(DX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      192(DX), Y9
+	VPSRLD       $0x01, Y9, Y9
+	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      96(DX), Y9
+	VPSRLD       $0x07, Y9, Y9
+	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VMOVUPS      160(DX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	VMOVUPS      224(DX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      64(BX), Y3
+	VPSRLD       $0x07, Y3, Y3
+	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
+	VMOVUPS      128(BX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      192(BX), Y9
+	VPSRLD       $0x01, Y9, Y9
+	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      96(BX), Y9
+	VPSRLD       $0x07, Y9, Y9
+	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VMOVUPS      160(BX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	VMOVUPS      224(BX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      64(CX), Y3
+	VPSRLD       $0x07, Y3, Y3
+	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
+	VMOVUPS      128(CX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      192(CX), Y9
+	VPSRLD       $0x01, Y9, Y9
+	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      96(CX), Y9
+	VPSRLD       $0x07, Y9, Y9
+	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VMOVUPS      160(CX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	VMOVUPS      224(CX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      192(AX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(AX), Y9
+	VPSRLD       $0x03, Y9, Y9
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      224(AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      288(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	VBROADCASTSS 28(DI), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      192(DX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(DX), Y9
+	VPSRLD       $0x03, Y9, Y9
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      224(DX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      288(DX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      192(BX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(BX), Y9
+	VPSRLD       $0x03, Y9, Y9
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      224(BX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      288(BX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      192(CX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(CX), Y9
+	VPSRLD       $0x03, Y9, Y9
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      224(CX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      288(CX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	PREFETCHT0   768(AX)
+	ADDQ         $+320, AX
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	PREFETCHT0   768(DX)
+	ADDQ         $+320, DX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	PREFETCHT0   768(BX)
+	ADDQ         $+320, BX
+	PREFETCHT0   512(CX)
+	PREFETCHT0   576(CX)
+	PREFETCHT0   640(CX)
+	PREFETCHT0   704(CX)
+	PREFETCHT0   768(CX)
+	ADDQ         $+320, CX
+	VMOVUPS      256(R8), Y3
+	VMOVUPS      288(R8), Y9
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y3, Y4
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y9, Y1
+	VBROADCASTSS 36(DI), Y3
+	VFMADD231PS  320(R8), Y3, Y4
+	VFMADD231PS  352(R8), Y3, Y1
+	VBROADCASTSS 32(DI), Y3
+	VFMADD213PS  (SI), Y3, Y4
+	VMOVUPS      Y4, (SI)
+	VFMADD213PS  32(SI), Y3, Y1
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      384(R8), Y1
+	VMOVUPS      416(R8), Y3
+	VCVTDQ2PS    Y6, Y4
+	VMULPS       Y4, Y1, Y4
+	VCVTDQ2PS    Y2, Y1
+	VMULPS       Y1, Y3, Y1
+	VBROADCASTSS 36(DI), Y2
+	VFMADD231PS  448(R8), Y2, Y4
+	VFMADD231PS  480(R8), Y2, Y1
+	VBROADCASTSS 32(DI), Y2
+	VFMADD213PS  256(SI), Y2, Y4
+	VMOVUPS      Y4, 256(SI)
+	VFMADD213PS  288(SI), Y2, Y1
+	VMOVUPS      Y1, 288(SI)
+	VMOVUPS      512(R8), Y1
+	VMOVUPS      544(R8), Y2
+	VCVTDQ2PS    Y8, Y3
+	VMULPS       Y3, Y1, Y3
+	VCVTDQ2PS    Y5, Y1
+	VMULPS       Y1, Y2, Y1
+	VBROADCASTSS 36(DI), Y2
+	VFMADD231PS  576(R8), Y2, Y3
+	VFMADD231PS  608(R8), Y2, Y1
+	VBROADCASTSS 32(DI), Y2
+	VFMADD213PS  512(SI), Y2, Y3
+	VMOVUPS      Y3, 512(SI)
+	VFMADD213PS  544(SI), Y2, Y1
+	VMOVUPS      Y1, 544(SI)
+	VMOVUPS      640(R8), Y1
+	VMOVUPS      672(R8), Y2
+	VCVTDQ2PS    Y10, Y3
+	VMULPS       Y3, Y1, Y3
+	VCVTDQ2PS    Y7, Y1
+	VMULPS       Y1, Y2, Y1
+	VBROADCASTSS 36(DI), Y2
+	VFMADD231PS  704(R8), Y2, Y3
+	VFMADD231PS  736(R8), Y2, Y1
+	VBROADCASTSS 32(DI), Y2
+	VFMADD213PS  768(SI), Y2, Y3
+	VMOVUPS      Y3, 768(SI)
+	VFMADD213PS  800(SI), Y2, Y1
+	VMOVUPS      Y1, 800(SI)
+	ADDQ         $+160, DI
+	DECQ         R9
+	JNZ          block31
 	VZEROUPPER
 	RET
 
@@ -3928,7 +5660,7 @@ TEXT ·expandQ5_1AVXVNNI(SB), $0-24
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block29:
+block32:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -4034,7 +5766,7 @@ block29:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block29
+	JNZ        block32
 	VZEROUPPER
 	RET
 
@@ -4048,7 +5780,7 @@ TEXT ·multiplyExpandedQ5_1AVXVNNI(SB), $416-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), BX
 
-block30:
+block33:
 	LEAQ         (AX), SI
 	ADDQ         $+128, AX
 	VMOVUPS      (AX), Y0
@@ -4224,7 +5956,7 @@ block30:
 	VMOVUPS      Y0, 800(CX)
 	ADDQ         $+160, DX
 	DECQ         BX
-	JNZ          block30
+	JNZ          block33
 	VZEROUPPER
 	RET
 
@@ -4236,7 +5968,7 @@ TEXT ·quantizeQ4_KAVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block31:
+block34:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -4508,7 +6240,7 @@ block31:
 	ADDQ       $+1024, CX
 	ADDQ       $+1104, AX
 	DECQ       DX
-	JNZ        block31
+	JNZ        block34
 	VZEROUPPER
 	RET
 
@@ -4526,53 +6258,53 @@ TEXT ·multiplyQ4_KAVXVNNI(SB), $1184-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block32:
+block35:
 	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, (BX)
-	VCVTPH2PS  32(AX), Y1
 	VMOVUPS    Y1, 64(BX)
+	VCVTPH2PS  32(AX), Y1
+	VMOVUPS    Y1, 128(BX)
 	VMOVUPS    64(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 128(BX)
+	VMOVUPS    Y2, 192(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(BX)
+	VMOVUPS    Y2, 256(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 256(BX)
+	VMOVUPS    Y2, 320(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 320(BX)
+	VMOVUPS    Y1, 384(BX)
 	VMOVUPS    128(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(BX)
+	VMOVUPS    Y2, 448(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(BX)
+	VMOVUPS    Y2, 512(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 512(BX)
+	VMOVUPS    Y2, 576(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 576(BX)
+	VMOVUPS    Y1, 640(BX)
 	VMOVUPS    192(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 640(BX)
+	VMOVUPS    Y2, 704(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 704(BX)
+	VMOVUPS    Y1, 768(BX)
 	VMOVUPS    64(AX), Y1
 	VPSRLD     $0x06, Y1, Y1
 	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
@@ -4585,55 +6317,55 @@ block32:
 	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
 	VPOR       Y2, Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 768(BX)
+	VMOVUPS    Y2, 832(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 832(BX)
+	VMOVUPS    Y1, 896(BX)
 	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 32(BX)
-	VCVTPH2PS  48(AX), Y1
 	VMOVUPS    Y1, 96(BX)
+	VCVTPH2PS  48(AX), Y1
+	VMOVUPS    Y1, 160(BX)
 	VMOVUPS    96(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 160(BX)
+	VMOVUPS    Y2, 224(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(BX)
+	VMOVUPS    Y2, 288(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 288(BX)
+	VMOVUPS    Y2, 352(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 352(BX)
+	VMOVUPS    Y1, 416(BX)
 	VMOVUPS    160(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(BX)
+	VMOVUPS    Y2, 480(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(BX)
+	VMOVUPS    Y2, 544(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 544(BX)
+	VMOVUPS    Y2, 608(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 608(BX)
+	VMOVUPS    Y1, 672(BX)
 	VMOVUPS    224(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 672(BX)
+	VMOVUPS    Y2, 736(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 736(BX)
+	VMOVUPS    Y1, 800(BX)
 	VMOVUPS    96(AX), Y1
 	VPSRLD     $0x06, Y1, Y1
 	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
@@ -4646,9 +6378,9 @@ block32:
 	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
 	VPOR       Y2, Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 800(BX)
+	VMOVUPS    Y2, 864(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 864(BX)
+	VMOVUPS    Y1, 928(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
@@ -4658,10 +6390,10 @@ block32:
 	VMOVUPS    Y2, Y1
 	VMOVUPS    Y2, Y2
 	LEAQ       (DX), DI
-	LEAQ       128(BX), R8
+	LEAQ       192(BX), R8
 	MOVQ       $+8, R9
 
-chunk33:
+chunk36:
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
 	VMOVUPS      32(AX), Y4
@@ -4729,11 +6461,11 @@ chunk33:
 	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
 	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
 	VMOVUPS      (R8), Y4
+	VMOVUPS      32(R8), Y5
 	VCVTDQ2PS    Y6, Y6
 	VFMADD231PS  Y4, Y6, Y1
-	VMOVUPS      32(R8), Y4
 	VCVTDQ2PS    Y3, Y3
-	VFMADD231PS  Y4, Y3, Y2
+	VFMADD231PS  Y5, Y3, Y2
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
@@ -4742,33 +6474,33 @@ chunk33:
 	ADDQ         $+32, DI
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk33
-	VMOVUPS      (BX), Y3
-	VMOVUPS      32(BX), Y4
+	JNZ          chunk36
+	VMOVUPS      64(BX), Y3
+	VMOVUPS      96(BX), Y4
 	VMULPS       Y1, Y3, Y1
 	VMULPS       Y2, Y4, Y2
 	VBROADCASTSS 260(DX), Y4
-	VPMADDWD     640(BX), Y4, Y3
-	VPMADDWD     672(BX), Y4, Y4
+	VPMADDWD     704(BX), Y4, Y3
+	VPMADDWD     736(BX), Y4, Y4
 	VBROADCASTSS 264(DX), Y5
-	VMOVUPS      704(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      736(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 268(DX), Y5
 	VMOVUPS      768(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
 	VMOVUPS      800(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 272(DX), Y5
+	VBROADCASTSS 268(DX), Y5
 	VMOVUPS      832(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
 	VMOVUPS      864(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 272(DX), Y5
+	VMOVUPS      896(BX), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      928(BX), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
 	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 64(BX), Y3, Y1
+	VFNMADD231PS 128(BX), Y3, Y1
 	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 96(BX), Y4, Y2
+	VFNMADD231PS 160(BX), Y4, Y2
 	VBROADCASTSS 256(DX), Y3
 	VFMADD213PS  (CX), Y3, Y1
 	VMOVUPS      Y1, (CX)
@@ -4776,7 +6508,7 @@ chunk33:
 	VMOVUPS      Y2, 32(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block32
+	JNZ          block35
 	VZEROUPPER
 	RET
 
@@ -4784,53 +6516,53 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block34:
+block37:
 	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, (BX)
+	VMOVUPS    Y1, 128(BX)
 	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    Y1, 64(BX)
+	VMOVUPS    Y1, 192(BX)
 	VMOVUPS    64(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 128(BX)
+	VMOVUPS    Y2, 256(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(BX)
+	VMOVUPS    Y2, 320(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 256(BX)
+	VMOVUPS    Y2, 384(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 320(BX)
+	VMOVUPS    Y1, 448(BX)
 	VMOVUPS    128(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(BX)
+	VMOVUPS    Y2, 512(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(BX)
+	VMOVUPS    Y2, 576(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 512(BX)
+	VMOVUPS    Y2, 640(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 576(BX)
+	VMOVUPS    Y1, 704(BX)
 	VMOVUPS    192(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 640(BX)
+	VMOVUPS    Y2, 768(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 704(BX)
+	VMOVUPS    Y1, 832(BX)
 	VMOVUPS    64(AX), Y1
 	VPSRLD     $0x06, Y1, Y1
 	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
@@ -4843,55 +6575,55 @@ block34:
 	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
 	VPOR       Y2, Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 768(BX)
+	VMOVUPS    Y2, 896(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 832(BX)
+	VMOVUPS    Y1, 960(BX)
 	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 32(BX)
+	VMOVUPS    Y1, 160(BX)
 	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    Y1, 96(BX)
+	VMOVUPS    Y1, 224(BX)
 	VMOVUPS    96(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 160(BX)
+	VMOVUPS    Y2, 288(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(BX)
+	VMOVUPS    Y2, 352(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 288(BX)
+	VMOVUPS    Y2, 416(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 352(BX)
+	VMOVUPS    Y1, 480(BX)
 	VMOVUPS    160(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(BX)
+	VMOVUPS    Y2, 544(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(BX)
+	VMOVUPS    Y2, 608(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 544(BX)
+	VMOVUPS    Y2, 672(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 608(BX)
+	VMOVUPS    Y1, 736(BX)
 	VMOVUPS    224(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 672(BX)
+	VMOVUPS    Y2, 800(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 736(BX)
+	VMOVUPS    Y1, 864(BX)
 	VMOVUPS    96(AX), Y1
 	VPSRLD     $0x06, Y1, Y1
 	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
@@ -4904,9 +6636,9 @@ block34:
 	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
 	VPOR       Y2, Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 800(BX)
+	VMOVUPS    Y2, 928(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 864(BX)
+	VMOVUPS    Y1, 992(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
@@ -4918,10 +6650,10 @@ block34:
 	VMOVUPS    Y4, Y3
 	VMOVUPS    Y4, Y4
 	LEAQ       (DX), DI
-	LEAQ       128(BX), R8
+	LEAQ       256(BX), R8
 	MOVQ       $+8, R9
 
-chunk35:
+chunk38:
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVUPS      32(AX), Y6
@@ -5015,15 +6747,15 @@ chunk35:
 	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
 	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
 	VMOVUPS      (R8), Y6
+	VMOVUPS      32(R8), Y7
 	VCVTDQ2PS    Y8, Y8
 	VFMADD231PS  Y6, Y8, Y1
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y7, Y9, Y2
 	VCVTDQ2PS    Y10, Y10
 	VFMADD231PS  Y6, Y10, Y3
-	VMOVUPS      32(R8), Y6
-	VCVTDQ2PS    Y9, Y9
-	VFMADD231PS  Y6, Y9, Y2
 	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y6, Y5, Y4
+	VFMADD231PS  Y7, Y5, Y4
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
@@ -5032,33 +6764,33 @@ chunk35:
 	ADDQ         $+32, DI
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk35
-	VMOVUPS      (BX), Y5
-	VMOVUPS      32(BX), Y6
+	JNZ          chunk38
+	VMOVUPS      128(BX), Y5
+	VMOVUPS      160(BX), Y6
 	VMULPS       Y1, Y5, Y1
 	VMULPS       Y2, Y6, Y2
 	VBROADCASTSS 260(DX), Y8
-	VPMADDWD     640(BX), Y8, Y7
-	VPMADDWD     672(BX), Y8, Y8
+	VPMADDWD     768(BX), Y8, Y7
+	VPMADDWD     800(BX), Y8, Y8
 	VBROADCASTSS 264(DX), Y9
-	VMOVUPS      704(BX), Y10
-	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
-	VMOVUPS      736(BX), Y10
-	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
-	VBROADCASTSS 268(DX), Y9
-	VMOVUPS      768(BX), Y10
-	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
-	VMOVUPS      800(BX), Y10
-	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
-	VBROADCASTSS 272(DX), Y9
 	VMOVUPS      832(BX), Y10
 	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
 	VMOVUPS      864(BX), Y10
 	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
+	VBROADCASTSS 268(DX), Y9
+	VMOVUPS      896(BX), Y10
+	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
+	VMOVUPS      928(BX), Y10
+	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
+	VBROADCASTSS 272(DX), Y9
+	VMOVUPS      960(BX), Y10
+	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
+	VMOVUPS      992(BX), Y10
+	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
 	VCVTDQ2PS    Y7, Y7
-	VFNMADD231PS 64(BX), Y7, Y1
+	VFNMADD231PS 192(BX), Y7, Y1
 	VCVTDQ2PS    Y8, Y8
-	VFNMADD231PS 96(BX), Y8, Y2
+	VFNMADD231PS 224(BX), Y8, Y2
 	VBROADCASTSS 256(DX), Y7
 	VFMADD213PS  (CX), Y7, Y1
 	VMOVUPS      Y1, (CX)
@@ -5067,27 +6799,27 @@ chunk35:
 	VMULPS       Y3, Y5, Y1
 	VMULPS       Y4, Y6, Y2
 	VBROADCASTSS 536(DX), Y4
-	VPMADDWD     640(BX), Y4, Y3
-	VPMADDWD     672(BX), Y4, Y4
+	VPMADDWD     768(BX), Y4, Y3
+	VPMADDWD     800(BX), Y4, Y4
 	VBROADCASTSS 540(DX), Y5
-	VMOVUPS      704(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      736(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 544(DX), Y5
-	VMOVUPS      768(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      800(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 548(DX), Y5
 	VMOVUPS      832(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
 	VMOVUPS      864(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 544(DX), Y5
+	VMOVUPS      896(BX), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      928(BX), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 548(DX), Y5
+	VMOVUPS      960(BX), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      992(BX), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
 	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 64(BX), Y3, Y1
+	VFNMADD231PS 192(BX), Y3, Y1
 	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 96(BX), Y4, Y2
+	VFNMADD231PS 224(BX), Y4, Y2
 	VBROADCASTSS 532(DX), Y3
 	VFMADD213PS  256(CX), Y3, Y1
 	VMOVUPS      Y1, 256(CX)
@@ -5095,35 +6827,17 @@ chunk35:
 	VMOVUPS      Y2, 288(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block34
+	JNZ          block37
 	VZEROUPPER
 	RET
 
 over2:
-block36:
+block39:
 	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, (BX)
+	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    64(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 128(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 320(BX)
-	VMOVUPS    128(AX), Y1
+	VMOVUPS    64(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
@@ -5141,12 +6855,30 @@ block36:
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 576(BX)
+	VMOVUPS    128(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 640(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 704(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 768(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 832(BX)
 	VMOVUPS    192(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 640(BX)
+	VMOVUPS    Y2, 896(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 704(BX)
+	VMOVUPS    Y1, 960(BX)
 	VMOVUPS    64(AX), Y1
 	VPSRLD     $0x06, Y1, Y1
 	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
@@ -5159,32 +6891,14 @@ block36:
 	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
 	VPOR       Y2, Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 768(BX)
+	VMOVUPS    Y2, 1024(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 832(BX)
+	VMOVUPS    Y1, 1088(BX)
 	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 32(BX)
+	VMOVUPS    Y1, 288(BX)
 	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    96(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 160(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 352(BX)
-	VMOVUPS    160(AX), Y1
+	VMOVUPS    96(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
@@ -5202,12 +6916,30 @@ block36:
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 608(BX)
+	VMOVUPS    160(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 672(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 736(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 800(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 864(BX)
 	VMOVUPS    224(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 672(BX)
+	VMOVUPS    Y2, 928(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 736(BX)
+	VMOVUPS    Y1, 992(BX)
 	VMOVUPS    96(AX), Y1
 	VPSRLD     $0x06, Y1, Y1
 	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
@@ -5220,28 +6952,28 @@ block36:
 	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
 	VPOR       Y2, Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 800(BX)
+	VMOVUPS    Y2, 1056(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 864(BX)
+	VMOVUPS    Y1, 1120(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
 	PREFETCHT0 2240(AX)
 	ADDQ       $+256, AX
 	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, 896(BX)
-	VMOVUPS    Y1, 928(BX)
-	VMOVUPS    Y1, 960(BX)
-	VMOVUPS    Y1, 992(BX)
-	VMOVUPS    Y1, 1024(BX)
-	VMOVUPS    Y1, 1056(BX)
-	VMOVUPS    Y1, 1088(BX)
-	VMOVUPS    Y1, 1120(BX)
+	VMOVUPS    Y1, (BX)
+	VMOVUPS    Y1, 32(BX)
+	VMOVUPS    Y1, 64(BX)
+	VMOVUPS    Y1, 96(BX)
+	VMOVUPS    Y1, 128(BX)
+	VMOVUPS    Y1, 160(BX)
+	VMOVUPS    Y1, 192(BX)
+	VMOVUPS    Y1, 224(BX)
 	LEAQ       (DX), DI
-	LEAQ       128(BX), R8
+	LEAQ       384(BX), R8
 	MOVQ       $+8, R9
 
-chunk37:
+chunk40:
 	VMOVUPS      (AX), Y1
 	VPAND        Y0, Y1, Y1
 	VMOVUPS      32(AX), Y2
@@ -5387,31 +7119,31 @@ chunk37:
 	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
 	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
 	VMOVUPS      (R8), Y2
+	VMOVUPS      32(R8), Y3
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  896(BX), Y2, Y4
-	VMOVUPS      Y4, 896(BX)
-	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  960(BX), Y2, Y6
-	VMOVUPS      Y6, 960(BX)
-	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  1024(BX), Y2, Y8
-	VMOVUPS      Y8, 1024(BX)
-	VCVTDQ2PS    Y10, Y10
-	VFMADD213PS  1088(BX), Y2, Y10
-	VMOVUPS      Y10, 1088(BX)
-	VMOVUPS      32(R8), Y2
+	VFMADD213PS  (BX), Y2, Y4
+	VMOVUPS      Y4, (BX)
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  928(BX), Y2, Y5
-	VMOVUPS      Y5, 928(BX)
+	VFMADD213PS  32(BX), Y3, Y5
+	VMOVUPS      Y5, 32(BX)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(BX), Y2, Y6
+	VMOVUPS      Y6, 64(BX)
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  992(BX), Y2, Y7
-	VMOVUPS      Y7, 992(BX)
+	VFMADD213PS  96(BX), Y3, Y7
+	VMOVUPS      Y7, 96(BX)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(BX), Y2, Y8
+	VMOVUPS      Y8, 128(BX)
 	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  1056(BX), Y2, Y9
-	VMOVUPS      Y9, 1056(BX)
+	VFMADD213PS  160(BX), Y3, Y9
+	VMOVUPS      Y9, 160(BX)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  192(BX), Y2, Y10
+	VMOVUPS      Y10, 192(BX)
 	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  1120(BX), Y2, Y1
-	VMOVUPS      Y1, 1120(BX)
+	VFMADD213PS  224(BX), Y3, Y1
+	VMOVUPS      Y1, 224(BX)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
@@ -5420,120 +7152,120 @@ chunk37:
 	ADDQ         $+32, DI
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk37
-	VMOVUPS      (BX), Y1
-	VMOVUPS      32(BX), Y2
-	VMULPS       896(BX), Y1, Y3
-	VMULPS       928(BX), Y2, Y4
+	JNZ          chunk40
+	VMOVUPS      256(BX), Y1
+	VMOVUPS      288(BX), Y2
+	VMULPS       (BX), Y1, Y3
+	VMULPS       32(BX), Y2, Y4
 	VBROADCASTSS 260(DX), Y6
-	VPMADDWD     640(BX), Y6, Y5
-	VPMADDWD     672(BX), Y6, Y6
+	VPMADDWD     896(BX), Y6, Y5
+	VPMADDWD     928(BX), Y6, Y6
 	VBROADCASTSS 264(DX), Y7
-	VMOVUPS      704(BX), Y8
+	VMOVUPS      960(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      736(BX), Y8
+	VMOVUPS      992(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VBROADCASTSS 268(DX), Y7
-	VMOVUPS      768(BX), Y8
+	VMOVUPS      1024(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      800(BX), Y8
+	VMOVUPS      1056(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VBROADCASTSS 272(DX), Y7
-	VMOVUPS      832(BX), Y8
+	VMOVUPS      1088(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      864(BX), Y8
+	VMOVUPS      1120(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 64(BX), Y5, Y3
+	VFNMADD231PS 320(BX), Y5, Y3
 	VCVTDQ2PS    Y6, Y6
-	VFNMADD231PS 96(BX), Y6, Y4
+	VFNMADD231PS 352(BX), Y6, Y4
 	VBROADCASTSS 256(DX), Y5
 	VFMADD213PS  (CX), Y5, Y3
 	VMOVUPS      Y3, (CX)
 	VFMADD213PS  32(CX), Y5, Y4
 	VMOVUPS      Y4, 32(CX)
-	VMULPS       960(BX), Y1, Y3
-	VMULPS       992(BX), Y2, Y4
+	VMULPS       64(BX), Y1, Y3
+	VMULPS       96(BX), Y2, Y4
 	VBROADCASTSS 536(DX), Y6
-	VPMADDWD     640(BX), Y6, Y5
-	VPMADDWD     672(BX), Y6, Y6
+	VPMADDWD     896(BX), Y6, Y5
+	VPMADDWD     928(BX), Y6, Y6
 	VBROADCASTSS 540(DX), Y7
-	VMOVUPS      704(BX), Y8
+	VMOVUPS      960(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      736(BX), Y8
+	VMOVUPS      992(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VBROADCASTSS 544(DX), Y7
-	VMOVUPS      768(BX), Y8
+	VMOVUPS      1024(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      800(BX), Y8
+	VMOVUPS      1056(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VBROADCASTSS 548(DX), Y7
-	VMOVUPS      832(BX), Y8
+	VMOVUPS      1088(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      864(BX), Y8
+	VMOVUPS      1120(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 64(BX), Y5, Y3
+	VFNMADD231PS 320(BX), Y5, Y3
 	VCVTDQ2PS    Y6, Y6
-	VFNMADD231PS 96(BX), Y6, Y4
+	VFNMADD231PS 352(BX), Y6, Y4
 	VBROADCASTSS 532(DX), Y5
 	VFMADD213PS  256(CX), Y5, Y3
 	VMOVUPS      Y3, 256(CX)
 	VFMADD213PS  288(CX), Y5, Y4
 	VMOVUPS      Y4, 288(CX)
-	VMULPS       1024(BX), Y1, Y3
-	VMULPS       1056(BX), Y2, Y4
+	VMULPS       128(BX), Y1, Y3
+	VMULPS       160(BX), Y2, Y4
 	VBROADCASTSS 812(DX), Y6
-	VPMADDWD     640(BX), Y6, Y5
-	VPMADDWD     672(BX), Y6, Y6
+	VPMADDWD     896(BX), Y6, Y5
+	VPMADDWD     928(BX), Y6, Y6
 	VBROADCASTSS 816(DX), Y7
-	VMOVUPS      704(BX), Y8
+	VMOVUPS      960(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      736(BX), Y8
+	VMOVUPS      992(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VBROADCASTSS 820(DX), Y7
-	VMOVUPS      768(BX), Y8
+	VMOVUPS      1024(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      800(BX), Y8
+	VMOVUPS      1056(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VBROADCASTSS 824(DX), Y7
-	VMOVUPS      832(BX), Y8
+	VMOVUPS      1088(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      864(BX), Y8
+	VMOVUPS      1120(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 64(BX), Y5, Y3
+	VFNMADD231PS 320(BX), Y5, Y3
 	VCVTDQ2PS    Y6, Y6
-	VFNMADD231PS 96(BX), Y6, Y4
+	VFNMADD231PS 352(BX), Y6, Y4
 	VBROADCASTSS 808(DX), Y5
 	VFMADD213PS  512(CX), Y5, Y3
 	VMOVUPS      Y3, 512(CX)
 	VFMADD213PS  544(CX), Y5, Y4
 	VMOVUPS      Y4, 544(CX)
-	VMULPS       1088(BX), Y1, Y1
-	VMULPS       1120(BX), Y2, Y2
+	VMULPS       192(BX), Y1, Y1
+	VMULPS       224(BX), Y2, Y2
 	VBROADCASTSS 1088(DX), Y4
-	VPMADDWD     640(BX), Y4, Y3
-	VPMADDWD     672(BX), Y4, Y4
+	VPMADDWD     896(BX), Y4, Y3
+	VPMADDWD     928(BX), Y4, Y4
 	VBROADCASTSS 1092(DX), Y5
-	VMOVUPS      704(BX), Y6
+	VMOVUPS      960(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      736(BX), Y6
+	VMOVUPS      992(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
 	VBROADCASTSS 1096(DX), Y5
-	VMOVUPS      768(BX), Y6
+	VMOVUPS      1024(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      800(BX), Y6
+	VMOVUPS      1056(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
 	VBROADCASTSS 1100(DX), Y5
-	VMOVUPS      832(BX), Y6
+	VMOVUPS      1088(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      864(BX), Y6
+	VMOVUPS      1120(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
 	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 64(BX), Y3, Y1
+	VFNMADD231PS 320(BX), Y3, Y1
 	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 96(BX), Y4, Y2
+	VFNMADD231PS 352(BX), Y4, Y2
 	VBROADCASTSS 1084(DX), Y3
 	VFMADD213PS  768(CX), Y3, Y1
 	VMOVUPS      Y1, 768(CX)
@@ -5541,7 +7273,7 @@ chunk37:
 	VMOVUPS      Y2, 800(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block36
+	JNZ          block39
 	VZEROUPPER
 	RET
 
@@ -5599,6 +7331,970 @@ DATA lanes8_30303030<>+16(SB)/8, $0x3030303030303030
 DATA lanes8_30303030<>+24(SB)/8, $0x3030303030303030
 GLOBL lanes8_30303030<>(SB), RODATA|NOPTR, $32
 
+// func multiplyStrandsQ4_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ4_KAVXVNNI(SB), $3872-40
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ    stride+32(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+16(FP), DI
+	LEAQ    31(SP), R8
+	ANDQ    $-32, R8
+	MOVQ    blocks+24(FP), R9
+
+block41:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 256(R8)
+	VCVTPH2PS  32(AX), Y1
+	VMOVUPS    Y1, 320(R8)
+	VMOVUPS    64(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 384(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 448(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 512(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 576(R8)
+	VMOVUPS    128(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 640(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 704(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 768(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 832(R8)
+	VMOVUPS    192(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 896(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 960(R8)
+	VMOVUPS    64(AX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    128(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    192(AX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 1024(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 1088(R8)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 288(R8)
+	VCVTPH2PS  48(AX), Y1
+	VMOVUPS    Y1, 352(R8)
+	VMOVUPS    96(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 416(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 480(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 544(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 608(R8)
+	VMOVUPS    160(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 672(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 736(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 800(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 864(R8)
+	VMOVUPS    224(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 928(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 992(R8)
+	VMOVUPS    96(AX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    160(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    224(AX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 1056(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 1120(R8)
+	PREFETCHT0 512(AX)
+	PREFETCHT0 576(AX)
+	PREFETCHT0 640(AX)
+	PREFETCHT0 704(AX)
+	ADDQ       $+256, AX
+	VCVTPH2PS  (DX), Y1
+	VMOVUPS    Y1, 1152(R8)
+	VCVTPH2PS  32(DX), Y1
+	VMOVUPS    Y1, 1216(R8)
+	VMOVUPS    64(DX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1280(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1344(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1408(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1472(R8)
+	VMOVUPS    128(DX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1536(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1600(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1664(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1728(R8)
+	VMOVUPS    192(DX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 1792(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 1856(R8)
+	VMOVUPS    64(DX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    128(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    192(DX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 1920(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 1984(R8)
+	VCVTPH2PS  16(DX), Y1
+	VMOVUPS    Y1, 1184(R8)
+	VCVTPH2PS  48(DX), Y1
+	VMOVUPS    Y1, 1248(R8)
+	VMOVUPS    96(DX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1312(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1376(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1440(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1504(R8)
+	VMOVUPS    160(DX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1568(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1632(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1696(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1760(R8)
+	VMOVUPS    224(DX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 1824(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 1888(R8)
+	VMOVUPS    96(DX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    160(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    224(DX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 1952(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 2016(R8)
+	PREFETCHT0 512(DX)
+	PREFETCHT0 576(DX)
+	PREFETCHT0 640(DX)
+	PREFETCHT0 704(DX)
+	ADDQ       $+256, DX
+	VCVTPH2PS  (BX), Y1
+	VMOVUPS    Y1, 2048(R8)
+	VCVTPH2PS  32(BX), Y1
+	VMOVUPS    Y1, 2112(R8)
+	VMOVUPS    64(BX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2176(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2240(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2304(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2368(R8)
+	VMOVUPS    128(BX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2432(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2496(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2560(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2624(R8)
+	VMOVUPS    192(BX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 2688(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 2752(R8)
+	VMOVUPS    64(BX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    128(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    192(BX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 2816(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 2880(R8)
+	VCVTPH2PS  16(BX), Y1
+	VMOVUPS    Y1, 2080(R8)
+	VCVTPH2PS  48(BX), Y1
+	VMOVUPS    Y1, 2144(R8)
+	VMOVUPS    96(BX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2208(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2272(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2336(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2400(R8)
+	VMOVUPS    160(BX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2464(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2528(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2592(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2656(R8)
+	VMOVUPS    224(BX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 2720(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 2784(R8)
+	VMOVUPS    96(BX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    160(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    224(BX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 2848(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 2912(R8)
+	PREFETCHT0 512(BX)
+	PREFETCHT0 576(BX)
+	PREFETCHT0 640(BX)
+	PREFETCHT0 704(BX)
+	ADDQ       $+256, BX
+	VCVTPH2PS  (CX), Y1
+	VMOVUPS    Y1, 2944(R8)
+	VCVTPH2PS  32(CX), Y1
+	VMOVUPS    Y1, 3008(R8)
+	VMOVUPS    64(CX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3072(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3136(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3200(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3264(R8)
+	VMOVUPS    128(CX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3328(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3392(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3456(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3520(R8)
+	VMOVUPS    192(CX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 3584(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 3648(R8)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    192(CX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 3712(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 3776(R8)
+	VCVTPH2PS  16(CX), Y1
+	VMOVUPS    Y1, 2976(R8)
+	VCVTPH2PS  48(CX), Y1
+	VMOVUPS    Y1, 3040(R8)
+	VMOVUPS    96(CX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3104(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3168(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3232(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3296(R8)
+	VMOVUPS    160(CX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3360(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3424(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3488(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3552(R8)
+	VMOVUPS    224(CX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 3616(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 3680(R8)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    224(CX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 3744(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 3808(R8)
+	PREFETCHT0 512(CX)
+	PREFETCHT0 576(CX)
+	PREFETCHT0 640(CX)
+	PREFETCHT0 704(CX)
+	ADDQ       $+256, CX
+	VXORPS     Y1, Y1, Y1
+	VMOVUPS    Y1, (R8)
+	VMOVUPS    Y1, 32(R8)
+	VMOVUPS    Y1, 64(R8)
+	VMOVUPS    Y1, 96(R8)
+	VMOVUPS    Y1, 128(R8)
+	VMOVUPS    Y1, 160(R8)
+	VMOVUPS    Y1, 192(R8)
+	VMOVUPS    Y1, 224(R8)
+	LEAQ       (DI), R10
+	LEAQ       384(R8), R11
+	MOVQ       $+8, R12
+
+chunk42:
+	VMOVUPS      (AX), Y1
+	VPAND        Y0, Y1, Y1
+	VMOVUPS      32(AX), Y2
+	VPAND        Y0, Y2, Y2
+	VBROADCASTSS (R10), Y3
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
+	VXORPS       Y1, Y1, Y1
+	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
+	VMOVUPS      (DX), Y2
+	VPAND        Y0, Y2, Y2
+	VMOVUPS      32(DX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	LONG $0x506de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm6
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5055e2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm2
+	VMOVUPS      (BX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVUPS      32(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y8, Y8, Y8
+	LONG $0x505562c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm8
+	VXORPS       Y5, Y5, Y5
+	LONG $0x5045e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm7, %ymm5
+	VMOVUPS      (CX), Y7
+	VPAND        Y0, Y7, Y7
+	VMOVUPS      32(CX), Y9
+	VPAND        Y0, Y9, Y9
+	VXORPS       Y10, Y10, Y10
+	LONG $0x504562c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm7, %ymm10
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5035e2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm9, %ymm7
+	VMOVUPS      64(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 4(R10), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      64(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(DX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      64(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(BX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      64(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(CX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      128(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 8(R10), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      128(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(DX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      128(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(BX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      128(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(CX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      192(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 12(R10), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      192(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(DX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      192(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(BX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      192(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(CX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      (AX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 16(R10), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      (DX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(DX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      (BX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(BX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      (CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      32(CX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      64(AX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 20(R10), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      64(DX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(DX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      64(BX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(BX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      64(CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(CX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      128(AX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 24(R10), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      128(DX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(DX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      128(BX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(BX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      128(CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(CX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      192(AX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 28(R10), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      192(DX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(DX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      192(BX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(BX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      192(CX), Y3
+	VPSRLD       $0x04, Y3, Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(CX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      (R11), Y3
+	VMOVUPS      32(R11), Y9
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  (R8), Y3, Y4
+	VMOVUPS      Y4, (R8)
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  32(R8), Y9, Y1
+	VMOVUPS      Y1, 32(R8)
+	VMOVUPS      896(R11), Y1
+	VMOVUPS      928(R11), Y3
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(R8), Y1, Y6
+	VMOVUPS      Y6, 64(R8)
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  96(R8), Y3, Y2
+	VMOVUPS      Y2, 96(R8)
+	VMOVUPS      1792(R11), Y1
+	VMOVUPS      1824(R11), Y2
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(R8), Y1, Y8
+	VMOVUPS      Y8, 128(R8)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  160(R8), Y2, Y5
+	VMOVUPS      Y5, 160(R8)
+	VMOVUPS      2688(R11), Y1
+	VMOVUPS      2720(R11), Y2
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  192(R8), Y1, Y10
+	VMOVUPS      Y10, 192(R8)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  224(R8), Y2, Y7
+	VMOVUPS      Y7, 224(R8)
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	ADDQ         $+256, AX
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	ADDQ         $+256, DX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	ADDQ         $+256, BX
+	PREFETCHT0   512(CX)
+	PREFETCHT0   576(CX)
+	PREFETCHT0   640(CX)
+	PREFETCHT0   704(CX)
+	ADDQ         $+256, CX
+	ADDQ         $+32, R10
+	ADDQ         $+64, R11
+	DECQ         R12
+	JNZ          chunk42
+	VMOVUPS      256(R8), Y1
+	VMOVUPS      288(R8), Y2
+	VMULPS       (R8), Y1, Y1
+	VMULPS       32(R8), Y2, Y2
+	VBROADCASTSS 260(DI), Y4
+	VPMADDWD     896(R8), Y4, Y3
+	VPMADDWD     928(R8), Y4, Y4
+	VBROADCASTSS 264(DI), Y5
+	VMOVUPS      960(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      992(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 268(DI), Y5
+	VMOVUPS      1024(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      1056(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 272(DI), Y5
+	VMOVUPS      1088(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      1120(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VCVTDQ2PS    Y3, Y3
+	VFNMADD231PS 320(R8), Y3, Y1
+	VCVTDQ2PS    Y4, Y4
+	VFNMADD231PS 352(R8), Y4, Y2
+	VBROADCASTSS 256(DI), Y3
+	VFMADD213PS  (SI), Y3, Y1
+	VMOVUPS      Y1, (SI)
+	VFMADD213PS  32(SI), Y3, Y2
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      1152(R8), Y1
+	VMOVUPS      1184(R8), Y2
+	VMULPS       64(R8), Y1, Y1
+	VMULPS       96(R8), Y2, Y2
+	VBROADCASTSS 260(DI), Y4
+	VPMADDWD     1792(R8), Y4, Y3
+	VPMADDWD     1824(R8), Y4, Y4
+	VBROADCASTSS 264(DI), Y5
+	VMOVUPS      1856(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      1888(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 268(DI), Y5
+	VMOVUPS      1920(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      1952(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 272(DI), Y5
+	VMOVUPS      1984(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      2016(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VCVTDQ2PS    Y3, Y3
+	VFNMADD231PS 1216(R8), Y3, Y1
+	VCVTDQ2PS    Y4, Y4
+	VFNMADD231PS 1248(R8), Y4, Y2
+	VBROADCASTSS 256(DI), Y3
+	VFMADD213PS  256(SI), Y3, Y1
+	VMOVUPS      Y1, 256(SI)
+	VFMADD213PS  288(SI), Y3, Y2
+	VMOVUPS      Y2, 288(SI)
+	VMOVUPS      2048(R8), Y1
+	VMOVUPS      2080(R8), Y2
+	VMULPS       128(R8), Y1, Y1
+	VMULPS       160(R8), Y2, Y2
+	VBROADCASTSS 260(DI), Y4
+	VPMADDWD     2688(R8), Y4, Y3
+	VPMADDWD     2720(R8), Y4, Y4
+	VBROADCASTSS 264(DI), Y5
+	VMOVUPS      2752(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      2784(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 268(DI), Y5
+	VMOVUPS      2816(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      2848(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 272(DI), Y5
+	VMOVUPS      2880(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      2912(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VCVTDQ2PS    Y3, Y3
+	VFNMADD231PS 2112(R8), Y3, Y1
+	VCVTDQ2PS    Y4, Y4
+	VFNMADD231PS 2144(R8), Y4, Y2
+	VBROADCASTSS 256(DI), Y3
+	VFMADD213PS  512(SI), Y3, Y1
+	VMOVUPS      Y1, 512(SI)
+	VFMADD213PS  544(SI), Y3, Y2
+	VMOVUPS      Y2, 544(SI)
+	VMOVUPS      2944(R8), Y1
+	VMOVUPS      2976(R8), Y2
+	VMULPS       192(R8), Y1, Y1
+	VMULPS       224(R8), Y2, Y2
+	VBROADCASTSS 260(DI), Y4
+	VPMADDWD     3584(R8), Y4, Y3
+	VPMADDWD     3616(R8), Y4, Y4
+	VBROADCASTSS 264(DI), Y5
+	VMOVUPS      3648(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      3680(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 268(DI), Y5
+	VMOVUPS      3712(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      3744(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 272(DI), Y5
+	VMOVUPS      3776(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      3808(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VCVTDQ2PS    Y3, Y3
+	VFNMADD231PS 3008(R8), Y3, Y1
+	VCVTDQ2PS    Y4, Y4
+	VFNMADD231PS 3040(R8), Y4, Y2
+	VBROADCASTSS 256(DI), Y3
+	VFMADD213PS  768(SI), Y3, Y1
+	VMOVUPS      Y1, 768(SI)
+	VFMADD213PS  800(SI), Y3, Y2
+	VMOVUPS      Y2, 800(SI)
+	ADDQ         $+1104, DI
+	DECQ         R9
+	JNZ          block41
+	VZEROUPPER
+	RET
+
 // func expandQ4_KAVXVNNI(dst *byte, panel *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
 TEXT ·expandQ4_KAVXVNNI(SB), $0-24
@@ -5607,7 +8303,7 @@ TEXT ·expandQ4_KAVXVNNI(SB), $0-24
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block38:
+block43:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -5738,7 +8434,7 @@ block38:
 	ADDQ       $+896, AX
 	MOVQ       $+8, BX
 
-chunk39:
+chunk44:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -5802,14 +8498,14 @@ chunk39:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk39
+	JNZ        chunk44
 	DECQ       DX
-	JNZ        block38
+	JNZ        block43
 	VZEROUPPER
 	RET
 
 // func multiplyExpandedQ4_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int)
-// Requires: AVX, AVX2, AVX-VNNI, FMA3
+// Requires: AVX, AVX2, AVX-VNNI, FMA3, MMX+
 TEXT ·multiplyExpandedQ4_KAVXVNNI(SB), $1184-32
 	MOVQ panel+8(FP), AX
 	MOVQ out+0(FP), CX
@@ -5818,23 +8514,24 @@ TEXT ·multiplyExpandedQ4_KAVXVNNI(SB), $1184-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block40:
+block45:
 	LEAQ    (AX), DI
 	ADDQ    $+896, AX
 	VXORPS  Y0, Y0, Y0
-	VMOVUPS Y0, 896(BX)
-	VMOVUPS Y0, 928(BX)
-	VMOVUPS Y0, 960(BX)
-	VMOVUPS Y0, 992(BX)
-	VMOVUPS Y0, 1024(BX)
-	VMOVUPS Y0, 1056(BX)
-	VMOVUPS Y0, 1088(BX)
-	VMOVUPS Y0, 1120(BX)
+	VMOVUPS Y0, (BX)
+	VMOVUPS Y0, 32(BX)
+	VMOVUPS Y0, 64(BX)
+	VMOVUPS Y0, 96(BX)
+	VMOVUPS Y0, 128(BX)
+	VMOVUPS Y0, 160(BX)
+	VMOVUPS Y0, 192(BX)
+	VMOVUPS Y0, 224(BX)
 	LEAQ    (DX), R8
 	LEAQ    128(DI), R9
-	MOVQ    $+8, R10
+	LEAQ    1104(DX), R10
+	MOVQ    $+8, R11
 
-chunk41:
+chunk46:
 	VMOVUPS      (AX), Y0
 	VMOVUPS      32(AX), Y1
 	VBROADCASTSS (R8), Y2
@@ -5956,40 +8653,44 @@ chunk41:
 	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
 	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
 	VMOVUPS      (R9), Y1
+	VMOVUPS      32(R9), Y2
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  896(BX), Y1, Y3
-	VMOVUPS      Y3, 896(BX)
-	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  960(BX), Y1, Y5
-	VMOVUPS      Y5, 960(BX)
-	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  1024(BX), Y1, Y7
-	VMOVUPS      Y7, 1024(BX)
-	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  1088(BX), Y1, Y9
-	VMOVUPS      Y9, 1088(BX)
-	VMOVUPS      32(R9), Y1
+	VFMADD213PS  (BX), Y1, Y3
+	VMOVUPS      Y3, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  928(BX), Y1, Y4
-	VMOVUPS      Y4, 928(BX)
+	VFMADD213PS  32(BX), Y2, Y4
+	VMOVUPS      Y4, 32(BX)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(BX), Y1, Y5
+	VMOVUPS      Y5, 64(BX)
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  992(BX), Y1, Y6
-	VMOVUPS      Y6, 992(BX)
+	VFMADD213PS  96(BX), Y2, Y6
+	VMOVUPS      Y6, 96(BX)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(BX), Y1, Y7
+	VMOVUPS      Y7, 128(BX)
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  1056(BX), Y1, Y8
-	VMOVUPS      Y8, 1056(BX)
+	VFMADD213PS  160(BX), Y2, Y8
+	VMOVUPS      Y8, 160(BX)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  192(BX), Y1, Y9
+	VMOVUPS      Y9, 192(BX)
 	VCVTDQ2PS    Y0, Y0
-	VFMADD213PS  1120(BX), Y1, Y0
-	VMOVUPS      Y0, 1120(BX)
+	VFMADD213PS  224(BX), Y2, Y0
+	VMOVUPS      Y0, 224(BX)
 	ADDQ         $+512, AX
 	ADDQ         $+32, R8
 	ADDQ         $+64, R9
-	DECQ         R10
-	JNZ          chunk41
+	PREFETCHT0   (R10)
+	PREFETCHT0   64(R10)
+	PREFETCHT0   128(R10)
+	ADDQ         $+138, R10
+	DECQ         R11
+	JNZ          chunk46
 	VMOVUPS      (DI), Y0
 	VMOVUPS      32(DI), Y1
-	VMULPS       896(BX), Y0, Y2
-	VMULPS       928(BX), Y1, Y3
+	VMULPS       (BX), Y0, Y2
+	VMULPS       32(BX), Y1, Y3
 	VBROADCASTSS 260(DX), Y5
 	VPMADDWD     640(DI), Y5, Y4
 	VPMADDWD     672(DI), Y5, Y5
@@ -6017,8 +8718,8 @@ chunk41:
 	VMOVUPS      Y2, (CX)
 	VFMADD213PS  32(CX), Y4, Y3
 	VMOVUPS      Y3, 32(CX)
-	VMULPS       960(BX), Y0, Y2
-	VMULPS       992(BX), Y1, Y3
+	VMULPS       64(BX), Y0, Y2
+	VMULPS       96(BX), Y1, Y3
 	VBROADCASTSS 536(DX), Y5
 	VPMADDWD     640(DI), Y5, Y4
 	VPMADDWD     672(DI), Y5, Y5
@@ -6046,8 +8747,8 @@ chunk41:
 	VMOVUPS      Y2, 256(CX)
 	VFMADD213PS  288(CX), Y4, Y3
 	VMOVUPS      Y3, 288(CX)
-	VMULPS       1024(BX), Y0, Y2
-	VMULPS       1056(BX), Y1, Y3
+	VMULPS       128(BX), Y0, Y2
+	VMULPS       160(BX), Y1, Y3
 	VBROADCASTSS 812(DX), Y5
 	VPMADDWD     640(DI), Y5, Y4
 	VPMADDWD     672(DI), Y5, Y5
@@ -6075,8 +8776,8 @@ chunk41:
 	VMOVUPS      Y2, 512(CX)
 	VFMADD213PS  544(CX), Y4, Y3
 	VMOVUPS      Y3, 544(CX)
-	VMULPS       1088(BX), Y0, Y0
-	VMULPS       1120(BX), Y1, Y1
+	VMULPS       192(BX), Y0, Y0
+	VMULPS       224(BX), Y1, Y1
 	VBROADCASTSS 1088(DX), Y3
 	VPMADDWD     640(DI), Y3, Y2
 	VPMADDWD     672(DI), Y3, Y3
@@ -6106,7 +8807,7 @@ chunk41:
 	VMOVUPS      Y1, 800(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block40
+	JNZ          block45
 	VZEROUPPER
 	RET
 
@@ -6118,7 +8819,7 @@ TEXT ·quantizeQ5_KAVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block42:
+block47:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -6390,7 +9091,7 @@ block42:
 	ADDQ       $+1024, CX
 	ADDQ       $+1104, AX
 	DECQ       DX
-	JNZ        block42
+	JNZ        block47
 	VZEROUPPER
 	RET
 
@@ -6408,53 +9109,53 @@ TEXT ·multiplyQ5_KAVXVNNI(SB), $1184-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block43:
+block48:
 	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, (BX)
-	VCVTPH2PS  32(AX), Y1
 	VMOVUPS    Y1, 64(BX)
+	VCVTPH2PS  32(AX), Y1
+	VMOVUPS    Y1, 128(BX)
 	VMOVUPS    64(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 128(BX)
+	VMOVUPS    Y2, 192(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(BX)
+	VMOVUPS    Y2, 256(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 256(BX)
+	VMOVUPS    Y2, 320(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 320(BX)
+	VMOVUPS    Y1, 384(BX)
 	VMOVUPS    128(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(BX)
+	VMOVUPS    Y2, 448(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(BX)
+	VMOVUPS    Y2, 512(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 512(BX)
+	VMOVUPS    Y2, 576(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 576(BX)
+	VMOVUPS    Y1, 640(BX)
 	VMOVUPS    192(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 640(BX)
+	VMOVUPS    Y2, 704(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 704(BX)
+	VMOVUPS    Y1, 768(BX)
 	VMOVUPS    64(AX), Y1
 	VPSRLD     $0x06, Y1, Y1
 	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
@@ -6467,55 +9168,55 @@ block43:
 	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
 	VPOR       Y2, Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 768(BX)
+	VMOVUPS    Y2, 832(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 832(BX)
+	VMOVUPS    Y1, 896(BX)
 	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 32(BX)
-	VCVTPH2PS  48(AX), Y1
 	VMOVUPS    Y1, 96(BX)
+	VCVTPH2PS  48(AX), Y1
+	VMOVUPS    Y1, 160(BX)
 	VMOVUPS    96(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 160(BX)
+	VMOVUPS    Y2, 224(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(BX)
+	VMOVUPS    Y2, 288(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 288(BX)
+	VMOVUPS    Y2, 352(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 352(BX)
+	VMOVUPS    Y1, 416(BX)
 	VMOVUPS    160(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(BX)
+	VMOVUPS    Y2, 480(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(BX)
+	VMOVUPS    Y2, 544(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 544(BX)
+	VMOVUPS    Y2, 608(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 608(BX)
+	VMOVUPS    Y1, 672(BX)
 	VMOVUPS    224(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 672(BX)
+	VMOVUPS    Y2, 736(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 736(BX)
+	VMOVUPS    Y1, 800(BX)
 	VMOVUPS    96(AX), Y1
 	VPSRLD     $0x06, Y1, Y1
 	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
@@ -6528,9 +9229,9 @@ block43:
 	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
 	VPOR       Y2, Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 800(BX)
+	VMOVUPS    Y2, 864(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 864(BX)
+	VMOVUPS    Y1, 928(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
@@ -6540,10 +9241,10 @@ block43:
 	VMOVUPS    Y2, Y1
 	VMOVUPS    Y2, Y2
 	LEAQ       (DX), DI
-	LEAQ       128(BX), R8
+	LEAQ       192(BX), R8
 	MOVQ       $+8, R9
 
-chunk44:
+chunk49:
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
 	VMOVUPS      32(AX), Y4
@@ -6641,11 +9342,11 @@ chunk44:
 	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
 	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
 	VMOVUPS      (R8), Y4
+	VMOVUPS      32(R8), Y5
 	VCVTDQ2PS    Y6, Y6
 	VFMADD231PS  Y4, Y6, Y1
-	VMOVUPS      32(R8), Y4
 	VCVTDQ2PS    Y3, Y3
-	VFMADD231PS  Y4, Y3, Y2
+	VFMADD231PS  Y5, Y3, Y2
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
@@ -6655,33 +9356,33 @@ chunk44:
 	ADDQ         $+32, DI
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk44
-	VMOVUPS      (BX), Y3
-	VMOVUPS      32(BX), Y4
+	JNZ          chunk49
+	VMOVUPS      64(BX), Y3
+	VMOVUPS      96(BX), Y4
 	VMULPS       Y1, Y3, Y1
 	VMULPS       Y2, Y4, Y2
 	VBROADCASTSS 260(DX), Y4
-	VPMADDWD     640(BX), Y4, Y3
-	VPMADDWD     672(BX), Y4, Y4
+	VPMADDWD     704(BX), Y4, Y3
+	VPMADDWD     736(BX), Y4, Y4
 	VBROADCASTSS 264(DX), Y5
-	VMOVUPS      704(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      736(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 268(DX), Y5
 	VMOVUPS      768(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
 	VMOVUPS      800(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 272(DX), Y5
+	VBROADCASTSS 268(DX), Y5
 	VMOVUPS      832(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
 	VMOVUPS      864(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 272(DX), Y5
+	VMOVUPS      896(BX), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      928(BX), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
 	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 64(BX), Y3, Y1
+	VFNMADD231PS 128(BX), Y3, Y1
 	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 96(BX), Y4, Y2
+	VFNMADD231PS 160(BX), Y4, Y2
 	VBROADCASTSS 256(DX), Y3
 	VFMADD213PS  (CX), Y3, Y1
 	VMOVUPS      Y1, (CX)
@@ -6689,7 +9390,7 @@ chunk44:
 	VMOVUPS      Y2, 32(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block43
+	JNZ          block48
 	VZEROUPPER
 	RET
 
@@ -6697,53 +9398,53 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block45:
+block50:
 	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, (BX)
+	VMOVUPS    Y1, 128(BX)
 	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    Y1, 64(BX)
+	VMOVUPS    Y1, 192(BX)
 	VMOVUPS    64(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 128(BX)
+	VMOVUPS    Y2, 256(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(BX)
+	VMOVUPS    Y2, 320(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 256(BX)
+	VMOVUPS    Y2, 384(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 320(BX)
+	VMOVUPS    Y1, 448(BX)
 	VMOVUPS    128(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(BX)
+	VMOVUPS    Y2, 512(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(BX)
+	VMOVUPS    Y2, 576(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 512(BX)
+	VMOVUPS    Y2, 640(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 576(BX)
+	VMOVUPS    Y1, 704(BX)
 	VMOVUPS    192(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 640(BX)
+	VMOVUPS    Y2, 768(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 704(BX)
+	VMOVUPS    Y1, 832(BX)
 	VMOVUPS    64(AX), Y1
 	VPSRLD     $0x06, Y1, Y1
 	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
@@ -6756,55 +9457,55 @@ block45:
 	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
 	VPOR       Y2, Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 768(BX)
+	VMOVUPS    Y2, 896(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 832(BX)
+	VMOVUPS    Y1, 960(BX)
 	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 32(BX)
+	VMOVUPS    Y1, 160(BX)
 	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    Y1, 96(BX)
+	VMOVUPS    Y1, 224(BX)
 	VMOVUPS    96(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 160(BX)
+	VMOVUPS    Y2, 288(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(BX)
+	VMOVUPS    Y2, 352(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 288(BX)
+	VMOVUPS    Y2, 416(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 352(BX)
+	VMOVUPS    Y1, 480(BX)
 	VMOVUPS    160(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(BX)
+	VMOVUPS    Y2, 544(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(BX)
+	VMOVUPS    Y2, 608(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 544(BX)
+	VMOVUPS    Y2, 672(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 608(BX)
+	VMOVUPS    Y1, 736(BX)
 	VMOVUPS    224(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 672(BX)
+	VMOVUPS    Y2, 800(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 736(BX)
+	VMOVUPS    Y1, 864(BX)
 	VMOVUPS    96(AX), Y1
 	VPSRLD     $0x06, Y1, Y1
 	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
@@ -6817,9 +9518,9 @@ block45:
 	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
 	VPOR       Y2, Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 800(BX)
+	VMOVUPS    Y2, 928(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 864(BX)
+	VMOVUPS    Y1, 992(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
@@ -6831,10 +9532,10 @@ block45:
 	VMOVUPS    Y4, Y3
 	VMOVUPS    Y4, Y4
 	LEAQ       (DX), DI
-	LEAQ       128(BX), R8
+	LEAQ       256(BX), R8
 	MOVQ       $+8, R9
 
-chunk46:
+chunk51:
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVUPS      32(AX), Y6
@@ -6958,15 +9659,15 @@ chunk46:
 	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
 	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
 	VMOVUPS      (R8), Y6
+	VMOVUPS      32(R8), Y7
 	VCVTDQ2PS    Y8, Y8
 	VFMADD231PS  Y6, Y8, Y1
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y7, Y9, Y2
 	VCVTDQ2PS    Y10, Y10
 	VFMADD231PS  Y6, Y10, Y3
-	VMOVUPS      32(R8), Y6
-	VCVTDQ2PS    Y9, Y9
-	VFMADD231PS  Y6, Y9, Y2
 	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y6, Y5, Y4
+	VFMADD231PS  Y7, Y5, Y4
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
@@ -6976,33 +9677,33 @@ chunk46:
 	ADDQ         $+32, DI
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk46
-	VMOVUPS      (BX), Y5
-	VMOVUPS      32(BX), Y6
+	JNZ          chunk51
+	VMOVUPS      128(BX), Y5
+	VMOVUPS      160(BX), Y6
 	VMULPS       Y1, Y5, Y1
 	VMULPS       Y2, Y6, Y2
 	VBROADCASTSS 260(DX), Y8
-	VPMADDWD     640(BX), Y8, Y7
-	VPMADDWD     672(BX), Y8, Y8
+	VPMADDWD     768(BX), Y8, Y7
+	VPMADDWD     800(BX), Y8, Y8
 	VBROADCASTSS 264(DX), Y9
-	VMOVUPS      704(BX), Y10
-	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
-	VMOVUPS      736(BX), Y10
-	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
-	VBROADCASTSS 268(DX), Y9
-	VMOVUPS      768(BX), Y10
-	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
-	VMOVUPS      800(BX), Y10
-	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
-	VBROADCASTSS 272(DX), Y9
 	VMOVUPS      832(BX), Y10
 	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
 	VMOVUPS      864(BX), Y10
 	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
+	VBROADCASTSS 268(DX), Y9
+	VMOVUPS      896(BX), Y10
+	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
+	VMOVUPS      928(BX), Y10
+	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
+	VBROADCASTSS 272(DX), Y9
+	VMOVUPS      960(BX), Y10
+	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
+	VMOVUPS      992(BX), Y10
+	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
 	VCVTDQ2PS    Y7, Y7
-	VFNMADD231PS 64(BX), Y7, Y1
+	VFNMADD231PS 192(BX), Y7, Y1
 	VCVTDQ2PS    Y8, Y8
-	VFNMADD231PS 96(BX), Y8, Y2
+	VFNMADD231PS 224(BX), Y8, Y2
 	VBROADCASTSS 256(DX), Y7
 	VFMADD213PS  (CX), Y7, Y1
 	VMOVUPS      Y1, (CX)
@@ -7011,27 +9712,27 @@ chunk46:
 	VMULPS       Y3, Y5, Y1
 	VMULPS       Y4, Y6, Y2
 	VBROADCASTSS 536(DX), Y4
-	VPMADDWD     640(BX), Y4, Y3
-	VPMADDWD     672(BX), Y4, Y4
+	VPMADDWD     768(BX), Y4, Y3
+	VPMADDWD     800(BX), Y4, Y4
 	VBROADCASTSS 540(DX), Y5
-	VMOVUPS      704(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      736(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 544(DX), Y5
-	VMOVUPS      768(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      800(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 548(DX), Y5
 	VMOVUPS      832(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
 	VMOVUPS      864(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 544(DX), Y5
+	VMOVUPS      896(BX), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      928(BX), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 548(DX), Y5
+	VMOVUPS      960(BX), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      992(BX), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
 	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 64(BX), Y3, Y1
+	VFNMADD231PS 192(BX), Y3, Y1
 	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 96(BX), Y4, Y2
+	VFNMADD231PS 224(BX), Y4, Y2
 	VBROADCASTSS 532(DX), Y3
 	VFMADD213PS  256(CX), Y3, Y1
 	VMOVUPS      Y1, 256(CX)
@@ -7039,35 +9740,17 @@ chunk46:
 	VMOVUPS      Y2, 288(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block45
+	JNZ          block50
 	VZEROUPPER
 	RET
 
 over2:
-block47:
+block52:
 	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, (BX)
+	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    Y1, 64(BX)
-	VMOVUPS    64(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 128(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 320(BX)
-	VMOVUPS    128(AX), Y1
+	VMOVUPS    64(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
@@ -7085,12 +9768,30 @@ block47:
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 576(BX)
+	VMOVUPS    128(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 640(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 704(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 768(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 832(BX)
 	VMOVUPS    192(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 640(BX)
+	VMOVUPS    Y2, 896(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 704(BX)
+	VMOVUPS    Y1, 960(BX)
 	VMOVUPS    64(AX), Y1
 	VPSRLD     $0x06, Y1, Y1
 	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
@@ -7103,32 +9804,14 @@ block47:
 	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
 	VPOR       Y2, Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 768(BX)
+	VMOVUPS    Y2, 1024(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 832(BX)
+	VMOVUPS    Y1, 1088(BX)
 	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 32(BX)
+	VMOVUPS    Y1, 288(BX)
 	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    Y1, 96(BX)
-	VMOVUPS    96(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 160(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 352(BX)
-	VMOVUPS    160(AX), Y1
+	VMOVUPS    96(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
@@ -7146,12 +9829,30 @@ block47:
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 608(BX)
+	VMOVUPS    160(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 672(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 736(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 800(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 864(BX)
 	VMOVUPS    224(AX), Y1
 	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 672(BX)
+	VMOVUPS    Y2, 928(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 736(BX)
+	VMOVUPS    Y1, 992(BX)
 	VMOVUPS    96(AX), Y1
 	VPSRLD     $0x06, Y1, Y1
 	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
@@ -7164,28 +9865,28 @@ block47:
 	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
 	VPOR       Y2, Y1, Y1
 	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 800(BX)
+	VMOVUPS    Y2, 1056(BX)
 	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 864(BX)
+	VMOVUPS    Y1, 1120(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
 	PREFETCHT0 2240(AX)
 	ADDQ       $+256, AX
 	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, 896(BX)
-	VMOVUPS    Y1, 928(BX)
-	VMOVUPS    Y1, 960(BX)
-	VMOVUPS    Y1, 992(BX)
-	VMOVUPS    Y1, 1024(BX)
-	VMOVUPS    Y1, 1056(BX)
-	VMOVUPS    Y1, 1088(BX)
-	VMOVUPS    Y1, 1120(BX)
+	VMOVUPS    Y1, (BX)
+	VMOVUPS    Y1, 32(BX)
+	VMOVUPS    Y1, 64(BX)
+	VMOVUPS    Y1, 96(BX)
+	VMOVUPS    Y1, 128(BX)
+	VMOVUPS    Y1, 160(BX)
+	VMOVUPS    Y1, 192(BX)
+	VMOVUPS    Y1, 224(BX)
 	LEAQ       (DX), DI
-	LEAQ       128(BX), R8
+	LEAQ       384(BX), R8
 	MOVQ       $+8, R9
 
-chunk48:
+chunk53:
 	VMOVUPS      (AX), Y1
 	VPAND        Y0, Y1, Y1
 	VMOVUPS      32(AX), Y2
@@ -7361,31 +10062,31 @@ chunk48:
 	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
 	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
 	VMOVUPS      (R8), Y2
+	VMOVUPS      32(R8), Y3
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  896(BX), Y2, Y4
-	VMOVUPS      Y4, 896(BX)
-	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  960(BX), Y2, Y6
-	VMOVUPS      Y6, 960(BX)
-	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  1024(BX), Y2, Y8
-	VMOVUPS      Y8, 1024(BX)
-	VCVTDQ2PS    Y10, Y10
-	VFMADD213PS  1088(BX), Y2, Y10
-	VMOVUPS      Y10, 1088(BX)
-	VMOVUPS      32(R8), Y2
+	VFMADD213PS  (BX), Y2, Y4
+	VMOVUPS      Y4, (BX)
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  928(BX), Y2, Y5
-	VMOVUPS      Y5, 928(BX)
+	VFMADD213PS  32(BX), Y3, Y5
+	VMOVUPS      Y5, 32(BX)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(BX), Y2, Y6
+	VMOVUPS      Y6, 64(BX)
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  992(BX), Y2, Y7
-	VMOVUPS      Y7, 992(BX)
+	VFMADD213PS  96(BX), Y3, Y7
+	VMOVUPS      Y7, 96(BX)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(BX), Y2, Y8
+	VMOVUPS      Y8, 128(BX)
 	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  1056(BX), Y2, Y9
-	VMOVUPS      Y9, 1056(BX)
+	VFMADD213PS  160(BX), Y3, Y9
+	VMOVUPS      Y9, 160(BX)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  192(BX), Y2, Y10
+	VMOVUPS      Y10, 192(BX)
 	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  1120(BX), Y2, Y1
-	VMOVUPS      Y1, 1120(BX)
+	VFMADD213PS  224(BX), Y3, Y1
+	VMOVUPS      Y1, 224(BX)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
@@ -7395,120 +10096,120 @@ chunk48:
 	ADDQ         $+32, DI
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk48
-	VMOVUPS      (BX), Y1
-	VMOVUPS      32(BX), Y2
-	VMULPS       896(BX), Y1, Y3
-	VMULPS       928(BX), Y2, Y4
+	JNZ          chunk53
+	VMOVUPS      256(BX), Y1
+	VMOVUPS      288(BX), Y2
+	VMULPS       (BX), Y1, Y3
+	VMULPS       32(BX), Y2, Y4
 	VBROADCASTSS 260(DX), Y6
-	VPMADDWD     640(BX), Y6, Y5
-	VPMADDWD     672(BX), Y6, Y6
+	VPMADDWD     896(BX), Y6, Y5
+	VPMADDWD     928(BX), Y6, Y6
 	VBROADCASTSS 264(DX), Y7
-	VMOVUPS      704(BX), Y8
+	VMOVUPS      960(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      736(BX), Y8
+	VMOVUPS      992(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VBROADCASTSS 268(DX), Y7
-	VMOVUPS      768(BX), Y8
+	VMOVUPS      1024(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      800(BX), Y8
+	VMOVUPS      1056(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VBROADCASTSS 272(DX), Y7
-	VMOVUPS      832(BX), Y8
+	VMOVUPS      1088(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      864(BX), Y8
+	VMOVUPS      1120(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 64(BX), Y5, Y3
+	VFNMADD231PS 320(BX), Y5, Y3
 	VCVTDQ2PS    Y6, Y6
-	VFNMADD231PS 96(BX), Y6, Y4
+	VFNMADD231PS 352(BX), Y6, Y4
 	VBROADCASTSS 256(DX), Y5
 	VFMADD213PS  (CX), Y5, Y3
 	VMOVUPS      Y3, (CX)
 	VFMADD213PS  32(CX), Y5, Y4
 	VMOVUPS      Y4, 32(CX)
-	VMULPS       960(BX), Y1, Y3
-	VMULPS       992(BX), Y2, Y4
+	VMULPS       64(BX), Y1, Y3
+	VMULPS       96(BX), Y2, Y4
 	VBROADCASTSS 536(DX), Y6
-	VPMADDWD     640(BX), Y6, Y5
-	VPMADDWD     672(BX), Y6, Y6
+	VPMADDWD     896(BX), Y6, Y5
+	VPMADDWD     928(BX), Y6, Y6
 	VBROADCASTSS 540(DX), Y7
-	VMOVUPS      704(BX), Y8
+	VMOVUPS      960(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      736(BX), Y8
+	VMOVUPS      992(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VBROADCASTSS 544(DX), Y7
-	VMOVUPS      768(BX), Y8
+	VMOVUPS      1024(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      800(BX), Y8
+	VMOVUPS      1056(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VBROADCASTSS 548(DX), Y7
-	VMOVUPS      832(BX), Y8
+	VMOVUPS      1088(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      864(BX), Y8
+	VMOVUPS      1120(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 64(BX), Y5, Y3
+	VFNMADD231PS 320(BX), Y5, Y3
 	VCVTDQ2PS    Y6, Y6
-	VFNMADD231PS 96(BX), Y6, Y4
+	VFNMADD231PS 352(BX), Y6, Y4
 	VBROADCASTSS 532(DX), Y5
 	VFMADD213PS  256(CX), Y5, Y3
 	VMOVUPS      Y3, 256(CX)
 	VFMADD213PS  288(CX), Y5, Y4
 	VMOVUPS      Y4, 288(CX)
-	VMULPS       1024(BX), Y1, Y3
-	VMULPS       1056(BX), Y2, Y4
+	VMULPS       128(BX), Y1, Y3
+	VMULPS       160(BX), Y2, Y4
 	VBROADCASTSS 812(DX), Y6
-	VPMADDWD     640(BX), Y6, Y5
-	VPMADDWD     672(BX), Y6, Y6
+	VPMADDWD     896(BX), Y6, Y5
+	VPMADDWD     928(BX), Y6, Y6
 	VBROADCASTSS 816(DX), Y7
-	VMOVUPS      704(BX), Y8
+	VMOVUPS      960(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      736(BX), Y8
+	VMOVUPS      992(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VBROADCASTSS 820(DX), Y7
-	VMOVUPS      768(BX), Y8
+	VMOVUPS      1024(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      800(BX), Y8
+	VMOVUPS      1056(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VBROADCASTSS 824(DX), Y7
-	VMOVUPS      832(BX), Y8
+	VMOVUPS      1088(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      864(BX), Y8
+	VMOVUPS      1120(BX), Y8
 	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
 	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 64(BX), Y5, Y3
+	VFNMADD231PS 320(BX), Y5, Y3
 	VCVTDQ2PS    Y6, Y6
-	VFNMADD231PS 96(BX), Y6, Y4
+	VFNMADD231PS 352(BX), Y6, Y4
 	VBROADCASTSS 808(DX), Y5
 	VFMADD213PS  512(CX), Y5, Y3
 	VMOVUPS      Y3, 512(CX)
 	VFMADD213PS  544(CX), Y5, Y4
 	VMOVUPS      Y4, 544(CX)
-	VMULPS       1088(BX), Y1, Y1
-	VMULPS       1120(BX), Y2, Y2
+	VMULPS       192(BX), Y1, Y1
+	VMULPS       224(BX), Y2, Y2
 	VBROADCASTSS 1088(DX), Y4
-	VPMADDWD     640(BX), Y4, Y3
-	VPMADDWD     672(BX), Y4, Y4
+	VPMADDWD     896(BX), Y4, Y3
+	VPMADDWD     928(BX), Y4, Y4
 	VBROADCASTSS 1092(DX), Y5
-	VMOVUPS      704(BX), Y6
+	VMOVUPS      960(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      736(BX), Y6
+	VMOVUPS      992(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
 	VBROADCASTSS 1096(DX), Y5
-	VMOVUPS      768(BX), Y6
+	VMOVUPS      1024(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      800(BX), Y6
+	VMOVUPS      1056(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
 	VBROADCASTSS 1100(DX), Y5
-	VMOVUPS      832(BX), Y6
+	VMOVUPS      1088(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      864(BX), Y6
+	VMOVUPS      1120(BX), Y6
 	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
 	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 64(BX), Y3, Y1
+	VFNMADD231PS 320(BX), Y3, Y1
 	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 96(BX), Y4, Y2
+	VFNMADD231PS 352(BX), Y4, Y2
 	VBROADCASTSS 1084(DX), Y3
 	VFMADD213PS  768(CX), Y3, Y1
 	VMOVUPS      Y1, 768(CX)
@@ -7516,7 +10217,1095 @@ chunk48:
 	VMOVUPS      Y2, 800(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block47
+	JNZ          block52
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ5_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ5_KAVXVNNI(SB), $3872-40
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
+	MOVQ    stride+32(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+16(FP), DI
+	LEAQ    31(SP), R8
+	ANDQ    $-32, R8
+	MOVQ    blocks+24(FP), R9
+
+block54:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 256(R8)
+	VCVTPH2PS  32(AX), Y1
+	VMOVUPS    Y1, 320(R8)
+	VMOVUPS    64(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 384(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 448(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 512(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 576(R8)
+	VMOVUPS    128(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 640(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 704(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 768(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 832(R8)
+	VMOVUPS    192(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 896(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 960(R8)
+	VMOVUPS    64(AX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    128(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    192(AX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 1024(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 1088(R8)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 288(R8)
+	VCVTPH2PS  48(AX), Y1
+	VMOVUPS    Y1, 352(R8)
+	VMOVUPS    96(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 416(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 480(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 544(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 608(R8)
+	VMOVUPS    160(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 672(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 736(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 800(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 864(R8)
+	VMOVUPS    224(AX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 928(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 992(R8)
+	VMOVUPS    96(AX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    160(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    224(AX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 1056(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 1120(R8)
+	PREFETCHT0 512(AX)
+	PREFETCHT0 576(AX)
+	PREFETCHT0 640(AX)
+	PREFETCHT0 704(AX)
+	ADDQ       $+256, AX
+	VCVTPH2PS  (DX), Y1
+	VMOVUPS    Y1, 1152(R8)
+	VCVTPH2PS  32(DX), Y1
+	VMOVUPS    Y1, 1216(R8)
+	VMOVUPS    64(DX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1280(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1344(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1408(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1472(R8)
+	VMOVUPS    128(DX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1536(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1600(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1664(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1728(R8)
+	VMOVUPS    192(DX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 1792(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 1856(R8)
+	VMOVUPS    64(DX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    128(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    192(DX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 1920(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 1984(R8)
+	VCVTPH2PS  16(DX), Y1
+	VMOVUPS    Y1, 1184(R8)
+	VCVTPH2PS  48(DX), Y1
+	VMOVUPS    Y1, 1248(R8)
+	VMOVUPS    96(DX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1312(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1376(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1440(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1504(R8)
+	VMOVUPS    160(DX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1568(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1632(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1696(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1760(R8)
+	VMOVUPS    224(DX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 1824(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 1888(R8)
+	VMOVUPS    96(DX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    160(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    224(DX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 1952(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 2016(R8)
+	PREFETCHT0 512(DX)
+	PREFETCHT0 576(DX)
+	PREFETCHT0 640(DX)
+	PREFETCHT0 704(DX)
+	ADDQ       $+256, DX
+	VCVTPH2PS  (BX), Y1
+	VMOVUPS    Y1, 2048(R8)
+	VCVTPH2PS  32(BX), Y1
+	VMOVUPS    Y1, 2112(R8)
+	VMOVUPS    64(BX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2176(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2240(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2304(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2368(R8)
+	VMOVUPS    128(BX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2432(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2496(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2560(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2624(R8)
+	VMOVUPS    192(BX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 2688(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 2752(R8)
+	VMOVUPS    64(BX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    128(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    192(BX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 2816(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 2880(R8)
+	VCVTPH2PS  16(BX), Y1
+	VMOVUPS    Y1, 2080(R8)
+	VCVTPH2PS  48(BX), Y1
+	VMOVUPS    Y1, 2144(R8)
+	VMOVUPS    96(BX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2208(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2272(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2336(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2400(R8)
+	VMOVUPS    160(BX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2464(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2528(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2592(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2656(R8)
+	VMOVUPS    224(BX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 2720(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 2784(R8)
+	VMOVUPS    96(BX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    160(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    224(BX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 2848(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 2912(R8)
+	PREFETCHT0 512(BX)
+	PREFETCHT0 576(BX)
+	PREFETCHT0 640(BX)
+	PREFETCHT0 704(BX)
+	ADDQ       $+256, BX
+	VCVTPH2PS  (CX), Y1
+	VMOVUPS    Y1, 2944(R8)
+	VCVTPH2PS  32(CX), Y1
+	VMOVUPS    Y1, 3008(R8)
+	VMOVUPS    64(CX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3072(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3136(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3200(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3264(R8)
+	VMOVUPS    128(CX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3328(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3392(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3456(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3520(R8)
+	VMOVUPS    192(CX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 3584(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 3648(R8)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    192(CX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 3712(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 3776(R8)
+	VCVTPH2PS  16(CX), Y1
+	VMOVUPS    Y1, 2976(R8)
+	VCVTPH2PS  48(CX), Y1
+	VMOVUPS    Y1, 3040(R8)
+	VMOVUPS    96(CX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3104(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3168(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3232(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3296(R8)
+	VMOVUPS    160(CX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3360(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3424(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3488(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3552(R8)
+	VMOVUPS    224(CX), Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 3616(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 3680(R8)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    224(CX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VMOVUPS    Y2, 3744(R8)
+	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 3808(R8)
+	PREFETCHT0 512(CX)
+	PREFETCHT0 576(CX)
+	PREFETCHT0 640(CX)
+	PREFETCHT0 704(CX)
+	ADDQ       $+256, CX
+	VXORPS     Y1, Y1, Y1
+	VMOVUPS    Y1, (R8)
+	VMOVUPS    Y1, 32(R8)
+	VMOVUPS    Y1, 64(R8)
+	VMOVUPS    Y1, 96(R8)
+	VMOVUPS    Y1, 128(R8)
+	VMOVUPS    Y1, 160(R8)
+	VMOVUPS    Y1, 192(R8)
+	VMOVUPS    Y1, 224(R8)
+	LEAQ       (DI), R10
+	LEAQ       384(R8), R11
+	MOVQ       $+8, R12
+
+chunk55:
+	VMOVUPS      (AX), Y1
+	VPAND        Y0, Y1, Y1
+	VMOVUPS      32(AX), Y2
+	VPAND        Y0, Y2, Y2
+	VBROADCASTSS (R10), Y3
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
+	VXORPS       Y1, Y1, Y1
+	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
+	VMOVUPS      (DX), Y2
+	VPAND        Y0, Y2, Y2
+	VMOVUPS      32(DX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	LONG $0x506de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm6
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5055e2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm2
+	VMOVUPS      (BX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVUPS      32(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y8, Y8, Y8
+	LONG $0x505562c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm8
+	VXORPS       Y5, Y5, Y5
+	LONG $0x5045e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm7, %ymm5
+	VMOVUPS      (CX), Y7
+	VPAND        Y0, Y7, Y7
+	VMOVUPS      32(CX), Y9
+	VPAND        Y0, Y9, Y9
+	VXORPS       Y10, Y10, Y10
+	LONG $0x504562c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm7, %ymm10
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5035e2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm9, %ymm7
+	VMOVUPS      64(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 4(R10), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      64(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(DX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      64(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(BX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      64(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(CX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      128(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 8(R10), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      128(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(DX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      128(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(BX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      128(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(CX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      192(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 12(R10), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      192(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(DX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      192(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(BX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      192(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(CX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      256(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      288(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VBROADCASTSS 16(R10), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      256(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      288(DX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      256(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      288(BX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      256(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      288(CX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      (AX), Y3
+	VPSRLD       $0x05, Y3, Y3
+	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x02, Y9, Y9
+	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      32(AX), Y9
+	VPSRLD       $0x05, Y9, Y9
+	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	VBROADCASTSS 20(R10), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      (DX), Y3
+	VPSRLD       $0x05, Y3, Y3
+	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	VMOVUPS      64(DX), Y9
+	VPSRLD       $0x02, Y9, Y9
+	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      32(DX), Y9
+	VPSRLD       $0x05, Y9, Y9
+	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
+	VMOVUPS      96(DX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      (BX), Y3
+	VPSRLD       $0x05, Y3, Y3
+	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	VMOVUPS      64(BX), Y9
+	VPSRLD       $0x02, Y9, Y9
+	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      32(BX), Y9
+	VPSRLD       $0x05, Y9, Y9
+	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
+	VMOVUPS      96(BX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      (CX), Y3
+	VPSRLD       $0x05, Y3, Y3
+	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	VMOVUPS      64(CX), Y9
+	VPSRLD       $0x02, Y9, Y9
+	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      32(CX), Y9
+	VPSRLD       $0x05, Y9, Y9
+	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
+	VMOVUPS      96(CX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      64(AX), Y3
+	VPSRLD       $0x07, Y3, Y3
+	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
+	VMOVUPS      128(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      192(AX), Y9
+	VPSRLD       $0x01, Y9, Y9
+	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      96(AX), Y9
+	VPSRLD       $0x07, Y9, Y9
+	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	VBROADCASTSS 24(R10), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      64(DX), Y3
+	VPSRLD       $0x07, Y3, Y3
+	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
+	VMOVUPS      128(DX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      192(DX), Y9
+	VPSRLD       $0x01, Y9, Y9
+	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      96(DX), Y9
+	VPSRLD       $0x07, Y9, Y9
+	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VMOVUPS      160(DX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	VMOVUPS      224(DX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      64(BX), Y3
+	VPSRLD       $0x07, Y3, Y3
+	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
+	VMOVUPS      128(BX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      192(BX), Y9
+	VPSRLD       $0x01, Y9, Y9
+	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      96(BX), Y9
+	VPSRLD       $0x07, Y9, Y9
+	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VMOVUPS      160(BX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	VMOVUPS      224(BX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      64(CX), Y3
+	VPSRLD       $0x07, Y3, Y3
+	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
+	VMOVUPS      128(CX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      192(CX), Y9
+	VPSRLD       $0x01, Y9, Y9
+	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      96(CX), Y9
+	VPSRLD       $0x07, Y9, Y9
+	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VMOVUPS      160(CX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	VMOVUPS      224(CX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      192(AX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(AX), Y9
+	VPSRLD       $0x03, Y9, Y9
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      224(AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      288(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	VBROADCASTSS 28(R10), Y11
+	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
+	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
+	VMOVUPS      192(DX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(DX), Y9
+	VPSRLD       $0x03, Y9, Y9
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      224(DX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      288(DX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
+	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
+	VMOVUPS      192(BX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(BX), Y9
+	VPSRLD       $0x03, Y9, Y9
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      224(BX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      288(BX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
+	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
+	VMOVUPS      192(CX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(CX), Y9
+	VPSRLD       $0x03, Y9, Y9
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
+	VPOR         Y9, Y3, Y3
+	VMOVUPS      224(CX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      288(CX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y9, Y9
+	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
+	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VMOVUPS      (R11), Y3
+	VMOVUPS      32(R11), Y9
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  (R8), Y3, Y4
+	VMOVUPS      Y4, (R8)
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  32(R8), Y9, Y1
+	VMOVUPS      Y1, 32(R8)
+	VMOVUPS      896(R11), Y1
+	VMOVUPS      928(R11), Y3
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(R8), Y1, Y6
+	VMOVUPS      Y6, 64(R8)
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  96(R8), Y3, Y2
+	VMOVUPS      Y2, 96(R8)
+	VMOVUPS      1792(R11), Y1
+	VMOVUPS      1824(R11), Y2
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(R8), Y1, Y8
+	VMOVUPS      Y8, 128(R8)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  160(R8), Y2, Y5
+	VMOVUPS      Y5, 160(R8)
+	VMOVUPS      2688(R11), Y1
+	VMOVUPS      2720(R11), Y2
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  192(R8), Y1, Y10
+	VMOVUPS      Y10, 192(R8)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  224(R8), Y2, Y7
+	VMOVUPS      Y7, 224(R8)
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	PREFETCHT0   768(AX)
+	ADDQ         $+320, AX
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	PREFETCHT0   768(DX)
+	ADDQ         $+320, DX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	PREFETCHT0   768(BX)
+	ADDQ         $+320, BX
+	PREFETCHT0   512(CX)
+	PREFETCHT0   576(CX)
+	PREFETCHT0   640(CX)
+	PREFETCHT0   704(CX)
+	PREFETCHT0   768(CX)
+	ADDQ         $+320, CX
+	ADDQ         $+32, R10
+	ADDQ         $+64, R11
+	DECQ         R12
+	JNZ          chunk55
+	VMOVUPS      256(R8), Y1
+	VMOVUPS      288(R8), Y2
+	VMULPS       (R8), Y1, Y1
+	VMULPS       32(R8), Y2, Y2
+	VBROADCASTSS 260(DI), Y4
+	VPMADDWD     896(R8), Y4, Y3
+	VPMADDWD     928(R8), Y4, Y4
+	VBROADCASTSS 264(DI), Y5
+	VMOVUPS      960(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      992(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 268(DI), Y5
+	VMOVUPS      1024(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      1056(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 272(DI), Y5
+	VMOVUPS      1088(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      1120(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VCVTDQ2PS    Y3, Y3
+	VFNMADD231PS 320(R8), Y3, Y1
+	VCVTDQ2PS    Y4, Y4
+	VFNMADD231PS 352(R8), Y4, Y2
+	VBROADCASTSS 256(DI), Y3
+	VFMADD213PS  (SI), Y3, Y1
+	VMOVUPS      Y1, (SI)
+	VFMADD213PS  32(SI), Y3, Y2
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      1152(R8), Y1
+	VMOVUPS      1184(R8), Y2
+	VMULPS       64(R8), Y1, Y1
+	VMULPS       96(R8), Y2, Y2
+	VBROADCASTSS 260(DI), Y4
+	VPMADDWD     1792(R8), Y4, Y3
+	VPMADDWD     1824(R8), Y4, Y4
+	VBROADCASTSS 264(DI), Y5
+	VMOVUPS      1856(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      1888(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 268(DI), Y5
+	VMOVUPS      1920(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      1952(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 272(DI), Y5
+	VMOVUPS      1984(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      2016(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VCVTDQ2PS    Y3, Y3
+	VFNMADD231PS 1216(R8), Y3, Y1
+	VCVTDQ2PS    Y4, Y4
+	VFNMADD231PS 1248(R8), Y4, Y2
+	VBROADCASTSS 256(DI), Y3
+	VFMADD213PS  256(SI), Y3, Y1
+	VMOVUPS      Y1, 256(SI)
+	VFMADD213PS  288(SI), Y3, Y2
+	VMOVUPS      Y2, 288(SI)
+	VMOVUPS      2048(R8), Y1
+	VMOVUPS      2080(R8), Y2
+	VMULPS       128(R8), Y1, Y1
+	VMULPS       160(R8), Y2, Y2
+	VBROADCASTSS 260(DI), Y4
+	VPMADDWD     2688(R8), Y4, Y3
+	VPMADDWD     2720(R8), Y4, Y4
+	VBROADCASTSS 264(DI), Y5
+	VMOVUPS      2752(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      2784(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 268(DI), Y5
+	VMOVUPS      2816(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      2848(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 272(DI), Y5
+	VMOVUPS      2880(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      2912(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VCVTDQ2PS    Y3, Y3
+	VFNMADD231PS 2112(R8), Y3, Y1
+	VCVTDQ2PS    Y4, Y4
+	VFNMADD231PS 2144(R8), Y4, Y2
+	VBROADCASTSS 256(DI), Y3
+	VFMADD213PS  512(SI), Y3, Y1
+	VMOVUPS      Y1, 512(SI)
+	VFMADD213PS  544(SI), Y3, Y2
+	VMOVUPS      Y2, 544(SI)
+	VMOVUPS      2944(R8), Y1
+	VMOVUPS      2976(R8), Y2
+	VMULPS       192(R8), Y1, Y1
+	VMULPS       224(R8), Y2, Y2
+	VBROADCASTSS 260(DI), Y4
+	VPMADDWD     3584(R8), Y4, Y3
+	VPMADDWD     3616(R8), Y4, Y4
+	VBROADCASTSS 264(DI), Y5
+	VMOVUPS      3648(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      3680(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 268(DI), Y5
+	VMOVUPS      3712(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      3744(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 272(DI), Y5
+	VMOVUPS      3776(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
+	VMOVUPS      3808(R8), Y6
+	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
+	VCVTDQ2PS    Y3, Y3
+	VFNMADD231PS 3008(R8), Y3, Y1
+	VCVTDQ2PS    Y4, Y4
+	VFNMADD231PS 3040(R8), Y4, Y2
+	VBROADCASTSS 256(DI), Y3
+	VFMADD213PS  768(SI), Y3, Y1
+	VMOVUPS      Y1, 768(SI)
+	VFMADD213PS  800(SI), Y3, Y2
+	VMOVUPS      Y2, 800(SI)
+	ADDQ         $+1104, DI
+	DECQ         R9
+	JNZ          block54
 	VZEROUPPER
 	RET
 
@@ -7528,7 +11317,7 @@ TEXT ·expandQ5_KAVXVNNI(SB), $0-24
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block49:
+block56:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -7659,7 +11448,7 @@ block49:
 	ADDQ       $+896, AX
 	MOVQ       $+8, BX
 
-chunk50:
+chunk57:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -7754,14 +11543,14 @@ chunk50:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk50
+	JNZ        chunk57
 	DECQ       DX
-	JNZ        block49
+	JNZ        block56
 	VZEROUPPER
 	RET
 
 // func multiplyExpandedQ5_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int)
-// Requires: AVX, AVX2, AVX-VNNI, FMA3
+// Requires: AVX, AVX2, AVX-VNNI, FMA3, MMX+
 TEXT ·multiplyExpandedQ5_KAVXVNNI(SB), $1184-32
 	MOVQ panel+8(FP), AX
 	MOVQ out+0(FP), CX
@@ -7770,23 +11559,24 @@ TEXT ·multiplyExpandedQ5_KAVXVNNI(SB), $1184-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block51:
+block58:
 	LEAQ    (AX), DI
 	ADDQ    $+896, AX
 	VXORPS  Y0, Y0, Y0
-	VMOVUPS Y0, 896(BX)
-	VMOVUPS Y0, 928(BX)
-	VMOVUPS Y0, 960(BX)
-	VMOVUPS Y0, 992(BX)
-	VMOVUPS Y0, 1024(BX)
-	VMOVUPS Y0, 1056(BX)
-	VMOVUPS Y0, 1088(BX)
-	VMOVUPS Y0, 1120(BX)
+	VMOVUPS Y0, (BX)
+	VMOVUPS Y0, 32(BX)
+	VMOVUPS Y0, 64(BX)
+	VMOVUPS Y0, 96(BX)
+	VMOVUPS Y0, 128(BX)
+	VMOVUPS Y0, 160(BX)
+	VMOVUPS Y0, 192(BX)
+	VMOVUPS Y0, 224(BX)
 	LEAQ    (DX), R8
 	LEAQ    128(DI), R9
-	MOVQ    $+8, R10
+	LEAQ    1104(DX), R10
+	MOVQ    $+8, R11
 
-chunk52:
+chunk59:
 	VMOVUPS      (AX), Y0
 	VMOVUPS      32(AX), Y1
 	VBROADCASTSS (R8), Y2
@@ -7908,40 +11698,44 @@ chunk52:
 	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
 	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
 	VMOVUPS      (R9), Y1
+	VMOVUPS      32(R9), Y2
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  896(BX), Y1, Y3
-	VMOVUPS      Y3, 896(BX)
-	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  960(BX), Y1, Y5
-	VMOVUPS      Y5, 960(BX)
-	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  1024(BX), Y1, Y7
-	VMOVUPS      Y7, 1024(BX)
-	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  1088(BX), Y1, Y9
-	VMOVUPS      Y9, 1088(BX)
-	VMOVUPS      32(R9), Y1
+	VFMADD213PS  (BX), Y1, Y3
+	VMOVUPS      Y3, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  928(BX), Y1, Y4
-	VMOVUPS      Y4, 928(BX)
+	VFMADD213PS  32(BX), Y2, Y4
+	VMOVUPS      Y4, 32(BX)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(BX), Y1, Y5
+	VMOVUPS      Y5, 64(BX)
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  992(BX), Y1, Y6
-	VMOVUPS      Y6, 992(BX)
+	VFMADD213PS  96(BX), Y2, Y6
+	VMOVUPS      Y6, 96(BX)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(BX), Y1, Y7
+	VMOVUPS      Y7, 128(BX)
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  1056(BX), Y1, Y8
-	VMOVUPS      Y8, 1056(BX)
+	VFMADD213PS  160(BX), Y2, Y8
+	VMOVUPS      Y8, 160(BX)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  192(BX), Y1, Y9
+	VMOVUPS      Y9, 192(BX)
 	VCVTDQ2PS    Y0, Y0
-	VFMADD213PS  1120(BX), Y1, Y0
-	VMOVUPS      Y0, 1120(BX)
+	VFMADD213PS  224(BX), Y2, Y0
+	VMOVUPS      Y0, 224(BX)
 	ADDQ         $+512, AX
 	ADDQ         $+32, R8
 	ADDQ         $+64, R9
-	DECQ         R10
-	JNZ          chunk52
+	PREFETCHT0   (R10)
+	PREFETCHT0   64(R10)
+	PREFETCHT0   128(R10)
+	ADDQ         $+138, R10
+	DECQ         R11
+	JNZ          chunk59
 	VMOVUPS      (DI), Y0
 	VMOVUPS      32(DI), Y1
-	VMULPS       896(BX), Y0, Y2
-	VMULPS       928(BX), Y1, Y3
+	VMULPS       (BX), Y0, Y2
+	VMULPS       32(BX), Y1, Y3
 	VBROADCASTSS 260(DX), Y5
 	VPMADDWD     640(DI), Y5, Y4
 	VPMADDWD     672(DI), Y5, Y5
@@ -7969,8 +11763,8 @@ chunk52:
 	VMOVUPS      Y2, (CX)
 	VFMADD213PS  32(CX), Y4, Y3
 	VMOVUPS      Y3, 32(CX)
-	VMULPS       960(BX), Y0, Y2
-	VMULPS       992(BX), Y1, Y3
+	VMULPS       64(BX), Y0, Y2
+	VMULPS       96(BX), Y1, Y3
 	VBROADCASTSS 536(DX), Y5
 	VPMADDWD     640(DI), Y5, Y4
 	VPMADDWD     672(DI), Y5, Y5
@@ -7998,8 +11792,8 @@ chunk52:
 	VMOVUPS      Y2, 256(CX)
 	VFMADD213PS  288(CX), Y4, Y3
 	VMOVUPS      Y3, 288(CX)
-	VMULPS       1024(BX), Y0, Y2
-	VMULPS       1056(BX), Y1, Y3
+	VMULPS       128(BX), Y0, Y2
+	VMULPS       160(BX), Y1, Y3
 	VBROADCASTSS 812(DX), Y5
 	VPMADDWD     640(DI), Y5, Y4
 	VPMADDWD     672(DI), Y5, Y5
@@ -8027,8 +11821,8 @@ chunk52:
 	VMOVUPS      Y2, 512(CX)
 	VFMADD213PS  544(CX), Y4, Y3
 	VMOVUPS      Y3, 544(CX)
-	VMULPS       1088(BX), Y0, Y0
-	VMULPS       1120(BX), Y1, Y1
+	VMULPS       192(BX), Y0, Y0
+	VMULPS       224(BX), Y1, Y1
 	VBROADCASTSS 1088(DX), Y3
 	VPMADDWD     640(DI), Y3, Y2
 	VPMADDWD     672(DI), Y3, Y3
@@ -8058,7 +11852,7 @@ chunk52:
 	VMOVUPS      Y1, 800(CX)
 	ADDQ         $+1104, DX
 	DECQ         SI
-	JNZ          block51
+	JNZ          block58
 	VZEROUPPER
 	RET
 
@@ -8070,7 +11864,7 @@ TEXT ·quantizeQ6_KAVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block53:
+block60:
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
 	VPAND      (CX), Y2, Y3
@@ -8342,7 +12136,7 @@ block53:
 	ADDQ       $+1024, CX
 	ADDQ       $+1296, AX
 	DECQ       DX
-	JNZ        block53
+	JNZ        block60
 	VZEROUPPER
 	RET
 
@@ -8372,147 +12166,147 @@ TEXT ·multiplyQ6_KAVXVNNI(SB), $1376-40
 	CMPQ    DI, $+1
 	JA      over1
 
-block54:
+block61:
 	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, (BX)
+	VMOVUPS    Y1, 64(BX)
 	VMOVUPS    32(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 64(BX)
+	VMOVUPS    Y2, 128(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 128(BX)
+	VMOVUPS    Y2, 192(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(BX)
+	VMOVUPS    Y2, 256(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 256(BX)
+	VMOVUPS    Y1, 320(BX)
 	VMOVUPS    96(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 320(BX)
+	VMOVUPS    Y2, 384(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(BX)
+	VMOVUPS    Y2, 448(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(BX)
+	VMOVUPS    Y2, 512(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 512(BX)
+	VMOVUPS    Y1, 576(BX)
 	VMOVUPS    160(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 576(BX)
+	VMOVUPS    Y2, 640(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 640(BX)
+	VMOVUPS    Y2, 704(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 704(BX)
+	VMOVUPS    Y2, 768(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 768(BX)
+	VMOVUPS    Y1, 832(BX)
 	VMOVUPS    224(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 832(BX)
+	VMOVUPS    Y2, 896(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 896(BX)
+	VMOVUPS    Y2, 960(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 960(BX)
+	VMOVUPS    Y2, 1024(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1024(BX)
+	VMOVUPS    Y1, 1088(BX)
 	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 32(BX)
+	VMOVUPS    Y1, 96(BX)
 	VMOVUPS    64(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 96(BX)
+	VMOVUPS    Y2, 160(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 160(BX)
+	VMOVUPS    Y2, 224(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(BX)
+	VMOVUPS    Y2, 288(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 288(BX)
+	VMOVUPS    Y1, 352(BX)
 	VMOVUPS    128(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 352(BX)
+	VMOVUPS    Y2, 416(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(BX)
+	VMOVUPS    Y2, 480(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(BX)
+	VMOVUPS    Y2, 544(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 544(BX)
+	VMOVUPS    Y1, 608(BX)
 	VMOVUPS    192(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 608(BX)
+	VMOVUPS    Y2, 672(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 672(BX)
+	VMOVUPS    Y2, 736(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 736(BX)
+	VMOVUPS    Y2, 800(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 800(BX)
+	VMOVUPS    Y1, 864(BX)
 	VMOVUPS    256(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 864(BX)
+	VMOVUPS    Y2, 928(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 928(BX)
+	VMOVUPS    Y2, 992(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 992(BX)
+	VMOVUPS    Y2, 1056(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1056(BX)
+	VMOVUPS    Y1, 1120(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
@@ -8523,11 +12317,11 @@ block54:
 	VMOVUPS    Y2, Y1
 	VMOVUPS    Y2, Y2
 	LEAQ       (DX), DI
-	LEAQ       64(BX), R8
+	LEAQ       128(BX), R8
 	LEAQ       260(DX), R9
 	MOVQ       $+8, R10
 
-chunk55:
+chunk62:
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
 	VMOVUPS      32(AX), Y4
@@ -8560,11 +12354,11 @@ chunk55:
 	LONG $0x505de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm4, %ymm7
 	LONG $0x5055e2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm5, %ymm3
 	VMOVUPS      (R8), Y4
+	VMOVUPS      32(R8), Y5
 	VCVTDQ2PS    Y7, Y7
 	VFMADD231PS  Y4, Y7, Y1
-	VMOVUPS      32(R8), Y4
 	VCVTDQ2PS    Y3, Y3
-	VFMADD231PS  Y4, Y3, Y2
+	VFMADD231PS  Y5, Y3, Y2
 	VMOVUPS      256(AX), Y3
 	VPAND        Y0, Y3, Y3
 	VMOVUPS      288(AX), Y4
@@ -8633,11 +12427,11 @@ chunk55:
 	LONG $0x505de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm4, %ymm7
 	LONG $0x5055e2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm5, %ymm3
 	VMOVUPS      64(R8), Y4
+	VMOVUPS      96(R8), Y5
 	VCVTDQ2PS    Y7, Y7
 	VFMADD231PS  Y4, Y7, Y1
-	VMOVUPS      96(R8), Y4
 	VCVTDQ2PS    Y3, Y3
-	VFMADD231PS  Y4, Y3, Y2
+	VFMADD231PS  Y5, Y3, Y2
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
@@ -8649,9 +12443,9 @@ chunk55:
 	ADDQ         $+128, R8
 	ADDQ         $+8, R9
 	DECQ         R10
-	JNZ          chunk55
-	VMOVUPS      (BX), Y3
-	VMOVUPS      32(BX), Y4
+	JNZ          chunk62
+	VMOVUPS      64(BX), Y3
+	VMOVUPS      96(BX), Y4
 	VMULPS       Y1, Y3, Y1
 	VMULPS       Y2, Y4, Y2
 	VBROADCASTSS 256(DX), Y3
@@ -8661,7 +12455,7 @@ chunk55:
 	VMOVUPS      Y2, 32(CX)
 	ADDQ         $+1296, DX
 	DECQ         SI
-	JNZ          block54
+	JNZ          block61
 	VZEROUPPER
 	RET
 
@@ -8669,147 +12463,147 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block56:
+block63:
 	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, (BX)
+	VMOVUPS    Y1, 128(BX)
 	VMOVUPS    32(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 64(BX)
+	VMOVUPS    Y2, 192(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 128(BX)
+	VMOVUPS    Y2, 256(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(BX)
+	VMOVUPS    Y2, 320(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 256(BX)
+	VMOVUPS    Y1, 384(BX)
 	VMOVUPS    96(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 320(BX)
+	VMOVUPS    Y2, 448(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(BX)
+	VMOVUPS    Y2, 512(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(BX)
+	VMOVUPS    Y2, 576(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 512(BX)
+	VMOVUPS    Y1, 640(BX)
 	VMOVUPS    160(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 576(BX)
+	VMOVUPS    Y2, 704(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 640(BX)
+	VMOVUPS    Y2, 768(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 704(BX)
+	VMOVUPS    Y2, 832(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 768(BX)
+	VMOVUPS    Y1, 896(BX)
 	VMOVUPS    224(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 832(BX)
+	VMOVUPS    Y2, 960(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 896(BX)
+	VMOVUPS    Y2, 1024(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 960(BX)
+	VMOVUPS    Y2, 1088(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1024(BX)
+	VMOVUPS    Y1, 1152(BX)
 	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 32(BX)
+	VMOVUPS    Y1, 160(BX)
 	VMOVUPS    64(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 96(BX)
+	VMOVUPS    Y2, 224(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 160(BX)
+	VMOVUPS    Y2, 288(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(BX)
+	VMOVUPS    Y2, 352(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 288(BX)
+	VMOVUPS    Y1, 416(BX)
 	VMOVUPS    128(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 352(BX)
+	VMOVUPS    Y2, 480(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(BX)
+	VMOVUPS    Y2, 544(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(BX)
+	VMOVUPS    Y2, 608(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 544(BX)
+	VMOVUPS    Y1, 672(BX)
 	VMOVUPS    192(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 608(BX)
+	VMOVUPS    Y2, 736(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 672(BX)
+	VMOVUPS    Y2, 800(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 736(BX)
+	VMOVUPS    Y2, 864(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 800(BX)
+	VMOVUPS    Y1, 928(BX)
 	VMOVUPS    256(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 864(BX)
+	VMOVUPS    Y2, 992(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 928(BX)
+	VMOVUPS    Y2, 1056(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 992(BX)
+	VMOVUPS    Y2, 1120(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1056(BX)
+	VMOVUPS    Y1, 1184(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
@@ -8822,11 +12616,11 @@ block56:
 	VMOVUPS    Y4, Y3
 	VMOVUPS    Y4, Y4
 	LEAQ       (DX), DI
-	LEAQ       64(BX), R8
+	LEAQ       192(BX), R8
 	LEAQ       260(DX), R9
 	MOVQ       $+8, R10
 
-chunk57:
+chunk64:
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVUPS      32(AX), Y6
@@ -8874,15 +12668,15 @@ chunk57:
 	LONG $0x504d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm6, %ymm11
 	LONG $0x5045c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm7, %ymm5
 	VMOVUPS      (R8), Y6
+	VMOVUPS      32(R8), Y7
 	VCVTDQ2PS    Y9, Y9
 	VFMADD231PS  Y6, Y9, Y1
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y7, Y8, Y2
 	VCVTDQ2PS    Y11, Y11
 	VFMADD231PS  Y6, Y11, Y3
-	VMOVUPS      32(R8), Y6
-	VCVTDQ2PS    Y8, Y8
-	VFMADD231PS  Y6, Y8, Y2
 	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y6, Y5, Y4
+	VFMADD231PS  Y7, Y5, Y4
 	VMOVUPS      256(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVUPS      288(AX), Y6
@@ -8966,15 +12760,15 @@ chunk57:
 	LONG $0x504d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm6, %ymm11
 	LONG $0x5045c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm7, %ymm5
 	VMOVUPS      64(R8), Y6
+	VMOVUPS      96(R8), Y7
 	VCVTDQ2PS    Y9, Y9
 	VFMADD231PS  Y6, Y9, Y1
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y7, Y8, Y2
 	VCVTDQ2PS    Y11, Y11
 	VFMADD231PS  Y6, Y11, Y3
-	VMOVUPS      96(R8), Y6
-	VCVTDQ2PS    Y8, Y8
-	VFMADD231PS  Y6, Y8, Y2
 	VCVTDQ2PS    Y5, Y5
-	VFMADD231PS  Y6, Y5, Y4
+	VFMADD231PS  Y7, Y5, Y4
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
@@ -8986,9 +12780,9 @@ chunk57:
 	ADDQ         $+128, R8
 	ADDQ         $+8, R9
 	DECQ         R10
-	JNZ          chunk57
-	VMOVUPS      (BX), Y5
-	VMOVUPS      32(BX), Y6
+	JNZ          chunk64
+	VMOVUPS      128(BX), Y5
+	VMOVUPS      160(BX), Y6
 	VMULPS       Y1, Y5, Y1
 	VMULPS       Y2, Y6, Y2
 	VBROADCASTSS 256(DX), Y7
@@ -9005,32 +12799,15 @@ chunk57:
 	VMOVUPS      Y2, 288(CX)
 	ADDQ         $+1296, DX
 	DECQ         SI
-	JNZ          block56
+	JNZ          block63
 	VZEROUPPER
 	RET
 
 over2:
-block58:
+block65:
 	VCVTPH2PS  (AX), Y1
-	VMOVUPS    Y1, (BX)
-	VMOVUPS    32(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 64(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 128(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 256(BX)
-	VMOVUPS    96(AX), Y1
+	VMOVUPS    32(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
@@ -9047,7 +12824,7 @@ block58:
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 512(BX)
-	VMOVUPS    160(AX), Y1
+	VMOVUPS    96(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
@@ -9064,7 +12841,7 @@ block58:
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 768(BX)
-	VMOVUPS    224(AX), Y1
+	VMOVUPS    160(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
@@ -9081,26 +12858,26 @@ block58:
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1024(BX)
-	VCVTPH2PS  16(AX), Y1
-	VMOVUPS    Y1, 32(BX)
-	VMOVUPS    64(AX), Y1
+	VMOVUPS    224(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 96(BX)
+	VMOVUPS    Y2, 1088(BX)
 	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 160(BX)
+	VMOVUPS    Y2, 1152(BX)
 	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(BX)
+	VMOVUPS    Y2, 1216(BX)
 	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1280(BX)
+	VCVTPH2PS  16(AX), Y1
 	VMOVUPS    Y1, 288(BX)
-	VMOVUPS    128(AX), Y1
+	VMOVUPS    64(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
@@ -9117,7 +12894,7 @@ block58:
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 544(BX)
-	VMOVUPS    192(AX), Y1
+	VMOVUPS    128(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
@@ -9134,7 +12911,7 @@ block58:
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 800(BX)
-	VMOVUPS    256(AX), Y1
+	VMOVUPS    192(AX), Y1
 	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
@@ -9151,6 +12928,23 @@ block58:
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1056(BX)
+	VMOVUPS    256(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1120(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1184(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1248(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1312(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
@@ -9158,20 +12952,20 @@ block58:
 	PREFETCHT0 2304(AX)
 	ADDQ       $+288, AX
 	VXORPS     Y1, Y1, Y1
-	VMOVUPS    Y1, 1088(BX)
-	VMOVUPS    Y1, 1120(BX)
-	VMOVUPS    Y1, 1152(BX)
-	VMOVUPS    Y1, 1184(BX)
-	VMOVUPS    Y1, 1216(BX)
-	VMOVUPS    Y1, 1248(BX)
-	VMOVUPS    Y1, 1280(BX)
-	VMOVUPS    Y1, 1312(BX)
+	VMOVUPS    Y1, (BX)
+	VMOVUPS    Y1, 32(BX)
+	VMOVUPS    Y1, 64(BX)
+	VMOVUPS    Y1, 96(BX)
+	VMOVUPS    Y1, 128(BX)
+	VMOVUPS    Y1, 160(BX)
+	VMOVUPS    Y1, 192(BX)
+	VMOVUPS    Y1, 224(BX)
 	LEAQ       (DX), DI
-	LEAQ       64(BX), R8
+	LEAQ       320(BX), R8
 	LEAQ       260(DX), R9
 	MOVQ       $+8, R10
 
-chunk59:
+chunk66:
 	VMOVUPS      (AX), Y1
 	VPAND        Y0, Y1, Y1
 	VMOVUPS      32(AX), Y2
@@ -9249,31 +13043,31 @@ chunk59:
 	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
 	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
 	VMOVUPS      (R8), Y2
+	VMOVUPS      32(R8), Y3
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  1088(BX), Y2, Y5
-	VMOVUPS      Y5, 1088(BX)
-	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  1152(BX), Y2, Y7
-	VMOVUPS      Y7, 1152(BX)
-	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  1216(BX), Y2, Y9
-	VMOVUPS      Y9, 1216(BX)
-	VCVTDQ2PS    Y11, Y11
-	VFMADD213PS  1280(BX), Y2, Y11
-	VMOVUPS      Y11, 1280(BX)
-	VMOVUPS      32(R8), Y2
+	VFMADD213PS  (BX), Y2, Y5
+	VMOVUPS      Y5, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  1120(BX), Y2, Y4
-	VMOVUPS      Y4, 1120(BX)
+	VFMADD213PS  32(BX), Y3, Y4
+	VMOVUPS      Y4, 32(BX)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  64(BX), Y2, Y7
+	VMOVUPS      Y7, 64(BX)
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  1184(BX), Y2, Y6
-	VMOVUPS      Y6, 1184(BX)
+	VFMADD213PS  96(BX), Y3, Y6
+	VMOVUPS      Y6, 96(BX)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  128(BX), Y2, Y9
+	VMOVUPS      Y9, 128(BX)
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  1248(BX), Y2, Y8
-	VMOVUPS      Y8, 1248(BX)
+	VFMADD213PS  160(BX), Y3, Y8
+	VMOVUPS      Y8, 160(BX)
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  192(BX), Y2, Y11
+	VMOVUPS      Y11, 192(BX)
 	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  1312(BX), Y2, Y1
-	VMOVUPS      Y1, 1312(BX)
+	VFMADD213PS  224(BX), Y3, Y1
+	VMOVUPS      Y1, 224(BX)
 	VMOVUPS      256(AX), Y1
 	VPAND        Y0, Y1, Y1
 	VMOVUPS      288(AX), Y2
@@ -9387,31 +13181,31 @@ chunk59:
 	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
 	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
 	VMOVUPS      64(R8), Y2
+	VMOVUPS      96(R8), Y3
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  1088(BX), Y2, Y5
-	VMOVUPS      Y5, 1088(BX)
-	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  1152(BX), Y2, Y7
-	VMOVUPS      Y7, 1152(BX)
-	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  1216(BX), Y2, Y9
-	VMOVUPS      Y9, 1216(BX)
-	VCVTDQ2PS    Y11, Y11
-	VFMADD213PS  1280(BX), Y2, Y11
-	VMOVUPS      Y11, 1280(BX)
-	VMOVUPS      96(R8), Y2
+	VFMADD213PS  (BX), Y2, Y5
+	VMOVUPS      Y5, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  1120(BX), Y2, Y4
-	VMOVUPS      Y4, 1120(BX)
+	VFMADD213PS  32(BX), Y3, Y4
+	VMOVUPS      Y4, 32(BX)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  64(BX), Y2, Y7
+	VMOVUPS      Y7, 64(BX)
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  1184(BX), Y2, Y6
-	VMOVUPS      Y6, 1184(BX)
+	VFMADD213PS  96(BX), Y3, Y6
+	VMOVUPS      Y6, 96(BX)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  128(BX), Y2, Y9
+	VMOVUPS      Y9, 128(BX)
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  1248(BX), Y2, Y8
-	VMOVUPS      Y8, 1248(BX)
+	VFMADD213PS  160(BX), Y3, Y8
+	VMOVUPS      Y8, 160(BX)
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  192(BX), Y2, Y11
+	VMOVUPS      Y11, 192(BX)
 	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  1312(BX), Y2, Y1
-	VMOVUPS      Y1, 1312(BX)
+	VFMADD213PS  224(BX), Y3, Y1
+	VMOVUPS      Y1, 224(BX)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
@@ -9423,32 +13217,32 @@ chunk59:
 	ADDQ         $+128, R8
 	ADDQ         $+8, R9
 	DECQ         R10
-	JNZ          chunk59
-	VMOVUPS      (BX), Y1
-	VMOVUPS      32(BX), Y2
-	VMULPS       1088(BX), Y1, Y3
-	VMULPS       1120(BX), Y2, Y4
+	JNZ          chunk66
+	VMOVUPS      256(BX), Y1
+	VMOVUPS      288(BX), Y2
+	VMULPS       (BX), Y1, Y3
+	VMULPS       32(BX), Y2, Y4
 	VBROADCASTSS 256(DX), Y5
 	VFMADD213PS  (CX), Y5, Y3
 	VMOVUPS      Y3, (CX)
 	VFMADD213PS  32(CX), Y5, Y4
 	VMOVUPS      Y4, 32(CX)
-	VMULPS       1152(BX), Y1, Y3
-	VMULPS       1184(BX), Y2, Y4
+	VMULPS       64(BX), Y1, Y3
+	VMULPS       96(BX), Y2, Y4
 	VBROADCASTSS 580(DX), Y5
 	VFMADD213PS  256(CX), Y5, Y3
 	VMOVUPS      Y3, 256(CX)
 	VFMADD213PS  288(CX), Y5, Y4
 	VMOVUPS      Y4, 288(CX)
-	VMULPS       1216(BX), Y1, Y3
-	VMULPS       1248(BX), Y2, Y4
+	VMULPS       128(BX), Y1, Y3
+	VMULPS       160(BX), Y2, Y4
 	VBROADCASTSS 904(DX), Y5
 	VFMADD213PS  512(CX), Y5, Y3
 	VMOVUPS      Y3, 512(CX)
 	VFMADD213PS  544(CX), Y5, Y4
 	VMOVUPS      Y4, 544(CX)
-	VMULPS       1280(BX), Y1, Y1
-	VMULPS       1312(BX), Y2, Y2
+	VMULPS       192(BX), Y1, Y1
+	VMULPS       224(BX), Y2, Y2
 	VBROADCASTSS 1228(DX), Y3
 	VFMADD213PS  768(CX), Y3, Y1
 	VMOVUPS      Y1, 768(CX)
@@ -9456,7 +13250,1123 @@ chunk59:
 	VMOVUPS      Y2, 800(CX)
 	ADDQ         $+1296, DX
 	DECQ         SI
-	JNZ          block58
+	JNZ          block65
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ6_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ6_KAVXVNNI(SB), $4640-40
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_3f3f3f3f<>+0(SB), Y0
+	MOVQ    stride+32(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+16(FP), DI
+	LEAQ    31(SP), R8
+	ANDQ    $-32, R8
+	MOVQ    blocks+24(FP), R9
+
+block67:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 256(R8)
+	VMOVUPS    32(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 320(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 384(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 448(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 512(R8)
+	VMOVUPS    96(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 576(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 640(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 704(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 768(R8)
+	VMOVUPS    160(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 832(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 896(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 960(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1024(R8)
+	VMOVUPS    224(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1088(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1152(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1216(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1280(R8)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 288(R8)
+	VMOVUPS    64(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 352(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 416(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 480(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 544(R8)
+	VMOVUPS    128(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 608(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 672(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 736(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 800(R8)
+	VMOVUPS    192(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 864(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 928(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 992(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1056(R8)
+	VMOVUPS    256(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1120(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1184(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1248(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1312(R8)
+	PREFETCHT0 512(AX)
+	PREFETCHT0 576(AX)
+	PREFETCHT0 640(AX)
+	PREFETCHT0 704(AX)
+	PREFETCHT0 768(AX)
+	ADDQ       $+288, AX
+	VCVTPH2PS  (DX), Y1
+	VMOVUPS    Y1, 1344(R8)
+	VMOVUPS    32(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1408(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1472(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1536(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1600(R8)
+	VMOVUPS    96(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1664(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1728(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1792(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1856(R8)
+	VMOVUPS    160(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1920(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1984(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2048(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2112(R8)
+	VMOVUPS    224(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2176(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2240(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2304(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2368(R8)
+	VCVTPH2PS  16(DX), Y1
+	VMOVUPS    Y1, 1376(R8)
+	VMOVUPS    64(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1440(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1504(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1568(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1632(R8)
+	VMOVUPS    128(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1696(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1760(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1824(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1888(R8)
+	VMOVUPS    192(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1952(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2016(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2080(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2144(R8)
+	VMOVUPS    256(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2208(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2272(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2336(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2400(R8)
+	PREFETCHT0 512(DX)
+	PREFETCHT0 576(DX)
+	PREFETCHT0 640(DX)
+	PREFETCHT0 704(DX)
+	PREFETCHT0 768(DX)
+	ADDQ       $+288, DX
+	VCVTPH2PS  (BX), Y1
+	VMOVUPS    Y1, 2432(R8)
+	VMOVUPS    32(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2496(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2560(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2624(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2688(R8)
+	VMOVUPS    96(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2752(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2816(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2880(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2944(R8)
+	VMOVUPS    160(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3008(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3072(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3136(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3200(R8)
+	VMOVUPS    224(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3264(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3328(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3392(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3456(R8)
+	VCVTPH2PS  16(BX), Y1
+	VMOVUPS    Y1, 2464(R8)
+	VMOVUPS    64(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2528(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2592(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2656(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2720(R8)
+	VMOVUPS    128(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2784(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2848(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2912(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2976(R8)
+	VMOVUPS    192(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3040(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3104(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3168(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3232(R8)
+	VMOVUPS    256(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3296(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3360(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3424(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3488(R8)
+	PREFETCHT0 512(BX)
+	PREFETCHT0 576(BX)
+	PREFETCHT0 640(BX)
+	PREFETCHT0 704(BX)
+	PREFETCHT0 768(BX)
+	ADDQ       $+288, BX
+	VCVTPH2PS  (CX), Y1
+	VMOVUPS    Y1, 3520(R8)
+	VMOVUPS    32(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3584(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3648(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3712(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3776(R8)
+	VMOVUPS    96(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3840(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3904(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3968(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 4032(R8)
+	VMOVUPS    160(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4096(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4160(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4224(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 4288(R8)
+	VMOVUPS    224(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4352(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4416(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4480(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 4544(R8)
+	VCVTPH2PS  16(CX), Y1
+	VMOVUPS    Y1, 3552(R8)
+	VMOVUPS    64(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3616(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3680(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3744(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3808(R8)
+	VMOVUPS    128(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3872(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3936(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4000(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 4064(R8)
+	VMOVUPS    192(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4128(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4192(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4256(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 4320(R8)
+	VMOVUPS    256(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4384(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4448(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4512(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 4576(R8)
+	PREFETCHT0 512(CX)
+	PREFETCHT0 576(CX)
+	PREFETCHT0 640(CX)
+	PREFETCHT0 704(CX)
+	PREFETCHT0 768(CX)
+	ADDQ       $+288, CX
+	VXORPS     Y1, Y1, Y1
+	VMOVUPS    Y1, (R8)
+	VMOVUPS    Y1, 32(R8)
+	VMOVUPS    Y1, 64(R8)
+	VMOVUPS    Y1, 96(R8)
+	VMOVUPS    Y1, 128(R8)
+	VMOVUPS    Y1, 160(R8)
+	VMOVUPS    Y1, 192(R8)
+	VMOVUPS    Y1, 224(R8)
+	LEAQ       (DI), R10
+	LEAQ       320(R8), R11
+	LEAQ       260(DI), R12
+	MOVQ       $+8, R13
+
+chunk68:
+	VMOVUPS      (AX), Y1
+	VPAND        Y0, Y1, Y1
+	VMOVUPS      32(AX), Y2
+	VPAND        Y0, Y2, Y2
+	VBROADCASTSS (R10), Y3
+	VBROADCASTSS (R12), Y4
+	VMOVAPS      Y4, Y5
+	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
+	VMOVAPS      Y4, Y1
+	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
+	VMOVUPS      (DX), Y2
+	VPAND        Y0, Y2, Y2
+	VMOVUPS      32(DX), Y6
+	VPAND        Y0, Y6, Y6
+	VMOVAPS      Y4, Y7
+	LONG $0x506de2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm2, %ymm7
+	VMOVAPS      Y4, Y2
+	LONG $0x504de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm2
+	VMOVUPS      (BX), Y6
+	VPAND        Y0, Y6, Y6
+	VMOVUPS      32(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VMOVAPS      Y4, Y9
+	LONG $0x504d62c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm6, %ymm9
+	VMOVAPS      Y4, Y6
+	LONG $0x503de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm8, %ymm6
+	VMOVUPS      (CX), Y8
+	VPAND        Y0, Y8, Y8
+	VMOVUPS      32(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y11
+	LONG $0x503d62c4; BYTE $0xdb // {vex} vpdpbusd %ymm3, %ymm8, %ymm11
+	VMOVAPS      Y4, Y4
+	LONG $0x502de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm10, %ymm4
+	VMOVUPS      64(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 4(R10), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      64(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(DX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      64(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(BX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      64(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      96(CX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      128(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 8(R10), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      128(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(DX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      128(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(BX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      128(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      160(CX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      192(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 12(R10), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      192(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(DX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      192(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(BX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      192(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      224(CX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      (R11), Y3
+	VMOVUPS      32(R11), Y8
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  (R8), Y3, Y5
+	VMOVUPS      Y5, (R8)
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  32(R8), Y8, Y1
+	VMOVUPS      Y1, 32(R8)
+	VMOVUPS      1088(R11), Y1
+	VMOVUPS      1120(R11), Y3
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  64(R8), Y1, Y7
+	VMOVUPS      Y7, 64(R8)
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  96(R8), Y3, Y2
+	VMOVUPS      Y2, 96(R8)
+	VMOVUPS      2176(R11), Y1
+	VMOVUPS      2208(R11), Y2
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  128(R8), Y1, Y9
+	VMOVUPS      Y9, 128(R8)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  160(R8), Y2, Y6
+	VMOVUPS      Y6, 160(R8)
+	VMOVUPS      3264(R11), Y1
+	VMOVUPS      3296(R11), Y2
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  192(R8), Y1, Y11
+	VMOVUPS      Y11, 192(R8)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  224(R8), Y2, Y4
+	VMOVUPS      Y4, 224(R8)
+	VMOVUPS      256(AX), Y1
+	VPAND        Y0, Y1, Y1
+	VMOVUPS      288(AX), Y2
+	VPAND        Y0, Y2, Y2
+	VBROADCASTSS 16(R10), Y3
+	VBROADCASTSS 4(R12), Y4
+	VMOVAPS      Y4, Y5
+	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
+	VMOVAPS      Y4, Y1
+	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
+	VMOVUPS      256(DX), Y2
+	VPAND        Y0, Y2, Y2
+	VMOVUPS      288(DX), Y6
+	VPAND        Y0, Y6, Y6
+	VMOVAPS      Y4, Y7
+	LONG $0x506de2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm2, %ymm7
+	VMOVAPS      Y4, Y2
+	LONG $0x504de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm2
+	VMOVUPS      256(BX), Y6
+	VPAND        Y0, Y6, Y6
+	VMOVUPS      288(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VMOVAPS      Y4, Y9
+	LONG $0x504d62c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm6, %ymm9
+	VMOVAPS      Y4, Y6
+	LONG $0x503de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm8, %ymm6
+	VMOVUPS      256(CX), Y8
+	VPAND        Y0, Y8, Y8
+	VMOVUPS      288(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y11
+	LONG $0x503d62c4; BYTE $0xdb // {vex} vpdpbusd %ymm3, %ymm8, %ymm11
+	VMOVAPS      Y4, Y4
+	LONG $0x502de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm10, %ymm4
+	VMOVUPS      320(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      352(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VBROADCASTSS 20(R10), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      320(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      352(DX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      320(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      352(BX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      320(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VMOVUPS      352(CX), Y8
+	VPAND        Y0, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      (AX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      64(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      128(AX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      32(AX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y10, Y10
+	VPOR         Y10, Y8, Y8
+	VMOVUPS      160(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        lanes8_30303030<>+0(SB), Y10, Y10
+	VPOR         Y10, Y8, Y8
+	VBROADCASTSS 24(R10), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      (DX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      64(DX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      128(DX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      32(DX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      96(DX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	VMOVUPS      160(DX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      (BX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      64(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      128(BX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      32(BX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      96(BX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	VMOVUPS      160(BX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      (CX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      64(CX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      128(CX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      32(CX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      96(CX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	VMOVUPS      160(CX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      192(AX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      320(AX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      224(AX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      288(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y10, Y10
+	VPOR         Y10, Y8, Y8
+	VMOVUPS      352(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        lanes8_30303030<>+0(SB), Y10, Y10
+	VPOR         Y10, Y8, Y8
+	VBROADCASTSS 28(R10), Y10
+	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
+	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
+	VMOVUPS      192(DX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(DX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      320(DX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      224(DX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      288(DX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	VMOVUPS      352(DX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
+	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
+	VMOVUPS      192(BX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      320(BX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      224(BX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      288(BX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	VMOVUPS      352(BX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
+	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
+	VMOVUPS      192(CX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      256(CX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      320(CX), Y8
+	VPSRLD       $0x02, Y8, Y8
+	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
+	VPOR         Y8, Y3, Y3
+	VMOVUPS      224(CX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      288(CX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	VMOVUPS      352(CX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
+	VPOR         Y12, Y8, Y8
+	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
+	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVUPS      64(R11), Y3
+	VMOVUPS      96(R11), Y8
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  (R8), Y3, Y5
+	VMOVUPS      Y5, (R8)
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  32(R8), Y8, Y1
+	VMOVUPS      Y1, 32(R8)
+	VMOVUPS      1152(R11), Y1
+	VMOVUPS      1184(R11), Y3
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  64(R8), Y1, Y7
+	VMOVUPS      Y7, 64(R8)
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  96(R8), Y3, Y2
+	VMOVUPS      Y2, 96(R8)
+	VMOVUPS      2240(R11), Y1
+	VMOVUPS      2272(R11), Y2
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  128(R8), Y1, Y9
+	VMOVUPS      Y9, 128(R8)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  160(R8), Y2, Y6
+	VMOVUPS      Y6, 160(R8)
+	VMOVUPS      3328(R11), Y1
+	VMOVUPS      3360(R11), Y2
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  192(R8), Y1, Y11
+	VMOVUPS      Y11, 192(R8)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  224(R8), Y2, Y4
+	VMOVUPS      Y4, 224(R8)
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	PREFETCHT0   768(AX)
+	PREFETCHT0   832(AX)
+	ADDQ         $+384, AX
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	PREFETCHT0   768(DX)
+	PREFETCHT0   832(DX)
+	ADDQ         $+384, DX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	PREFETCHT0   768(BX)
+	PREFETCHT0   832(BX)
+	ADDQ         $+384, BX
+	PREFETCHT0   512(CX)
+	PREFETCHT0   576(CX)
+	PREFETCHT0   640(CX)
+	PREFETCHT0   704(CX)
+	PREFETCHT0   768(CX)
+	PREFETCHT0   832(CX)
+	ADDQ         $+384, CX
+	ADDQ         $+32, R10
+	ADDQ         $+128, R11
+	ADDQ         $+8, R12
+	DECQ         R13
+	JNZ          chunk68
+	VMOVUPS      256(R8), Y1
+	VMOVUPS      288(R8), Y2
+	VMULPS       (R8), Y1, Y1
+	VMULPS       32(R8), Y2, Y2
+	VBROADCASTSS 256(DI), Y3
+	VFMADD213PS  (SI), Y3, Y1
+	VMOVUPS      Y1, (SI)
+	VFMADD213PS  32(SI), Y3, Y2
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      1344(R8), Y1
+	VMOVUPS      1376(R8), Y2
+	VMULPS       64(R8), Y1, Y1
+	VMULPS       96(R8), Y2, Y2
+	VBROADCASTSS 256(DI), Y3
+	VFMADD213PS  256(SI), Y3, Y1
+	VMOVUPS      Y1, 256(SI)
+	VFMADD213PS  288(SI), Y3, Y2
+	VMOVUPS      Y2, 288(SI)
+	VMOVUPS      2432(R8), Y1
+	VMOVUPS      2464(R8), Y2
+	VMULPS       128(R8), Y1, Y1
+	VMULPS       160(R8), Y2, Y2
+	VBROADCASTSS 256(DI), Y3
+	VFMADD213PS  512(SI), Y3, Y1
+	VMOVUPS      Y1, 512(SI)
+	VFMADD213PS  544(SI), Y3, Y2
+	VMOVUPS      Y2, 544(SI)
+	VMOVUPS      3520(R8), Y1
+	VMOVUPS      3552(R8), Y2
+	VMULPS       192(R8), Y1, Y1
+	VMULPS       224(R8), Y2, Y2
+	VBROADCASTSS 256(DI), Y3
+	VFMADD213PS  768(SI), Y3, Y1
+	VMOVUPS      Y1, 768(SI)
+	VFMADD213PS  800(SI), Y3, Y2
+	VMOVUPS      Y2, 800(SI)
+	ADDQ         $+1296, DI
+	DECQ         R9
+	JNZ          block67
 	VZEROUPPER
 	RET
 
@@ -9468,7 +14378,7 @@ TEXT ·expandQ6_KAVXVNNI(SB), $0-24
 	VMOVUPS lanes8_3f3f3f3f<>+0(SB), Y0
 	MOVQ    blocks+16(FP), DX
 
-block60:
+block69:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VMOVUPS    32(CX), Y1
@@ -9618,7 +14528,7 @@ block60:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk61:
+chunk70:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -9712,14 +14622,14 @@ chunk61:
 	ADDQ       $+384, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk61
+	JNZ        chunk70
 	DECQ       DX
-	JNZ        block60
+	JNZ        block69
 	VZEROUPPER
 	RET
 
 // func multiplyExpandedQ6_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int)
-// Requires: AVX, AVX-VNNI, FMA3
+// Requires: AVX, AVX-VNNI, FMA3, MMX+
 TEXT ·multiplyExpandedQ6_KAVXVNNI(SB), $1376-32
 	MOVQ panel+8(FP), AX
 	MOVQ out+0(FP), CX
@@ -9728,24 +14638,25 @@ TEXT ·multiplyExpandedQ6_KAVXVNNI(SB), $1376-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block62:
+block71:
 	LEAQ    (AX), DI
 	ADDQ    $+1088, AX
 	VXORPS  Y0, Y0, Y0
-	VMOVUPS Y0, 1088(BX)
-	VMOVUPS Y0, 1120(BX)
-	VMOVUPS Y0, 1152(BX)
-	VMOVUPS Y0, 1184(BX)
-	VMOVUPS Y0, 1216(BX)
-	VMOVUPS Y0, 1248(BX)
-	VMOVUPS Y0, 1280(BX)
-	VMOVUPS Y0, 1312(BX)
+	VMOVUPS Y0, (BX)
+	VMOVUPS Y0, 32(BX)
+	VMOVUPS Y0, 64(BX)
+	VMOVUPS Y0, 96(BX)
+	VMOVUPS Y0, 128(BX)
+	VMOVUPS Y0, 160(BX)
+	VMOVUPS Y0, 192(BX)
+	VMOVUPS Y0, 224(BX)
 	LEAQ    (DX), R8
 	LEAQ    64(DI), R9
 	LEAQ    260(DX), R10
-	MOVQ    $+8, R11
+	LEAQ    1296(DX), R11
+	MOVQ    $+8, R12
 
-chunk63:
+chunk72:
 	VMOVUPS      (AX), Y0
 	VMOVUPS      32(AX), Y1
 	VBROADCASTSS (R8), Y2
@@ -9815,31 +14726,31 @@ chunk63:
 	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
 	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
 	VMOVUPS      (R9), Y1
+	VMOVUPS      32(R9), Y2
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  1088(BX), Y1, Y4
-	VMOVUPS      Y4, 1088(BX)
-	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  1152(BX), Y1, Y6
-	VMOVUPS      Y6, 1152(BX)
-	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  1216(BX), Y1, Y8
-	VMOVUPS      Y8, 1216(BX)
-	VCVTDQ2PS    Y10, Y10
-	VFMADD213PS  1280(BX), Y1, Y10
-	VMOVUPS      Y10, 1280(BX)
-	VMOVUPS      32(R9), Y1
+	VFMADD213PS  (BX), Y1, Y4
+	VMOVUPS      Y4, (BX)
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  1120(BX), Y1, Y3
-	VMOVUPS      Y3, 1120(BX)
+	VFMADD213PS  32(BX), Y2, Y3
+	VMOVUPS      Y3, 32(BX)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  1184(BX), Y1, Y5
-	VMOVUPS      Y5, 1184(BX)
+	VFMADD213PS  96(BX), Y2, Y5
+	VMOVUPS      Y5, 96(BX)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  1248(BX), Y1, Y7
-	VMOVUPS      Y7, 1248(BX)
+	VFMADD213PS  160(BX), Y2, Y7
+	VMOVUPS      Y7, 160(BX)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  192(BX), Y1, Y10
+	VMOVUPS      Y10, 192(BX)
 	VCVTDQ2PS    Y0, Y0
-	VFMADD213PS  1312(BX), Y1, Y0
-	VMOVUPS      Y0, 1312(BX)
+	VFMADD213PS  224(BX), Y2, Y0
+	VMOVUPS      Y0, 224(BX)
 	VMOVUPS      256(AX), Y0
 	VMOVUPS      288(AX), Y1
 	VBROADCASTSS 16(R8), Y2
@@ -9909,62 +14820,66 @@ chunk63:
 	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
 	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
 	VMOVUPS      64(R9), Y1
+	VMOVUPS      96(R9), Y2
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  1088(BX), Y1, Y4
-	VMOVUPS      Y4, 1088(BX)
-	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  1152(BX), Y1, Y6
-	VMOVUPS      Y6, 1152(BX)
-	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  1216(BX), Y1, Y8
-	VMOVUPS      Y8, 1216(BX)
-	VCVTDQ2PS    Y10, Y10
-	VFMADD213PS  1280(BX), Y1, Y10
-	VMOVUPS      Y10, 1280(BX)
-	VMOVUPS      96(R9), Y1
+	VFMADD213PS  (BX), Y1, Y4
+	VMOVUPS      Y4, (BX)
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  1120(BX), Y1, Y3
-	VMOVUPS      Y3, 1120(BX)
+	VFMADD213PS  32(BX), Y2, Y3
+	VMOVUPS      Y3, 32(BX)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  1184(BX), Y1, Y5
-	VMOVUPS      Y5, 1184(BX)
+	VFMADD213PS  96(BX), Y2, Y5
+	VMOVUPS      Y5, 96(BX)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  1248(BX), Y1, Y7
-	VMOVUPS      Y7, 1248(BX)
+	VFMADD213PS  160(BX), Y2, Y7
+	VMOVUPS      Y7, 160(BX)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  192(BX), Y1, Y10
+	VMOVUPS      Y10, 192(BX)
 	VCVTDQ2PS    Y0, Y0
-	VFMADD213PS  1312(BX), Y1, Y0
-	VMOVUPS      Y0, 1312(BX)
+	VFMADD213PS  224(BX), Y2, Y0
+	VMOVUPS      Y0, 224(BX)
 	ADDQ         $+512, AX
 	ADDQ         $+32, R8
 	ADDQ         $+128, R9
 	ADDQ         $+8, R10
-	DECQ         R11
-	JNZ          chunk63
+	PREFETCHT0   (R11)
+	PREFETCHT0   64(R11)
+	PREFETCHT0   128(R11)
+	ADDQ         $+162, R11
+	DECQ         R12
+	JNZ          chunk72
 	VMOVUPS      (DI), Y0
 	VMOVUPS      32(DI), Y1
-	VMULPS       1088(BX), Y0, Y2
-	VMULPS       1120(BX), Y1, Y3
+	VMULPS       (BX), Y0, Y2
+	VMULPS       32(BX), Y1, Y3
 	VBROADCASTSS 256(DX), Y4
 	VFMADD213PS  (CX), Y4, Y2
 	VMOVUPS      Y2, (CX)
 	VFMADD213PS  32(CX), Y4, Y3
 	VMOVUPS      Y3, 32(CX)
-	VMULPS       1152(BX), Y0, Y2
-	VMULPS       1184(BX), Y1, Y3
+	VMULPS       64(BX), Y0, Y2
+	VMULPS       96(BX), Y1, Y3
 	VBROADCASTSS 580(DX), Y4
 	VFMADD213PS  256(CX), Y4, Y2
 	VMOVUPS      Y2, 256(CX)
 	VFMADD213PS  288(CX), Y4, Y3
 	VMOVUPS      Y3, 288(CX)
-	VMULPS       1216(BX), Y0, Y2
-	VMULPS       1248(BX), Y1, Y3
+	VMULPS       128(BX), Y0, Y2
+	VMULPS       160(BX), Y1, Y3
 	VBROADCASTSS 904(DX), Y4
 	VFMADD213PS  512(CX), Y4, Y2
 	VMOVUPS      Y2, 512(CX)
 	VFMADD213PS  544(CX), Y4, Y3
 	VMOVUPS      Y3, 544(CX)
-	VMULPS       1280(BX), Y0, Y0
-	VMULPS       1312(BX), Y1, Y1
+	VMULPS       192(BX), Y0, Y0
+	VMULPS       224(BX), Y1, Y1
 	VBROADCASTSS 1228(DX), Y2
 	VFMADD213PS  768(CX), Y2, Y0
 	VMOVUPS      Y0, 768(CX)
@@ -9972,6 +14887,6 @@ chunk63:
 	VMOVUPS      Y1, 800(CX)
 	ADDQ         $+1296, DX
 	DECQ         SI
-	JNZ          block62
+	JNZ          block71
 	VZEROUPPER
 	RET

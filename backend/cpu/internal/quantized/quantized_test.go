@@ -27,22 +27,22 @@ type fixture struct {
 	random *rand.Rand
 }
 
+func (p *portable) base() *portable { return p }
+
+// useShortStrips makes a test's short rows take more than one strip.
+func (k *tuned) useShortStrips() { k.strip = 2 }
+
 func newFixture(t testing.TB, f *block.Format, length int, level isa.Level) fixture {
 	x := fixture{TB: t, Kernels: New(f, length, level), length: length, random: rand.New(rand.NewPCG(1, 2))}
-	switch k := x.Kernels.(type) {
-	case *portable:
-		x.twin = k
-	case *tuned:
-		x.twin = &k.portable
-	}
+	x.twin = x.Kernels.(interface{ base() *portable }).base()
 	return x
 }
 
-// each runs a test for every type and available instruction set, on rows of more than one strip.
+// each runs a test for every type and available instruction set.
 func each(t *testing.T, test func(*testing.T, fixture)) {
 	for _, level := range isa.Available() {
 		for _, f := range block.Formats {
-			t.Run(fmt.Sprint(level, "/", f.Type), func(t *testing.T) { test(t, newFixture(t, f, 1280+f.Size(), level)) })
+			t.Run(fmt.Sprint(level, "/", f.Type), func(t *testing.T) { test(t, newFixture(t, f, 3*f.Size(), level)) })
 		}
 	}
 }
@@ -172,7 +172,7 @@ func TestProductIsNearExactOne(t *testing.T) {
 
 // extremes are tokens that drive sums to their limits.
 func (x fixture) extremes(token, i int) float32 {
-	switch token {
+	switch token % 6 {
 	case 0:
 		return 3000
 	case 1:
@@ -192,7 +192,7 @@ func TestAssemblyMatchesTwin(t *testing.T) {
 		if x.Kernels == matrix.Kernels(x.twin) {
 			t.Skip("this is the twin")
 		}
-		tokens := x.tokens(15, x.extremes)
+		tokens := x.tokens(expandTokens+7, x.extremes)
 		if !bytes.Equal(x.prepare(x.Kernels, tokens), x.prepare(x.twin, tokens)) {
 			t.Fatal("the quantized tokens differ")
 		}
@@ -209,14 +209,37 @@ func TestAssemblyMatchesTwin(t *testing.T) {
 
 func TestResultDoesNotDependOnBatch(t *testing.T) {
 	each(t, func(t *testing.T, x fixture) {
-		panels, tokens := x.pack(x.rows(matrix.TileWidth, x.randomField)), x.tokens(23, x.normal)
+		if k, ok := x.Kernels.(interface{ useShortStrips() }); ok {
+			k.useShortStrips()
+		}
+		panels, tokens := x.pack(x.rows(matrix.TileWidth, x.randomField)), x.tokens(expandTokens+7, x.normal)
 		var alone []matrix.TileRow
 		for i := range tokens {
 			alone = append(alone, x.multiply(x.Kernels, panels, tokens[i:i+1])...)
 		}
-		for _, n := range []int{2, 3, 4, 7, 8, 13, 23} {
+		for _, n := range []int{2, 3, 4, 7, 8, 13, expandTokens, len(tokens)} {
 			if !slices.Equal(x.multiply(x.Kernels, panels, tokens[:n]), alone[:n]) {
 				t.Errorf("a batch of %d differs from its tokens alone", n)
+			}
+		}
+	})
+}
+
+func TestStrandsMatchPlainTiles(t *testing.T) {
+	each(t, func(t *testing.T, x fixture) {
+		k, ok := x.Kernels.(matrix.Strander)
+		if !ok {
+			t.Skip("these kernels read one stream")
+		}
+		g, token := x.Geometry(), x.tokens(1, x.normal)
+		size := matrix.TileWidth / g.PanelRows * g.PanelBytes
+		stride := size + g.PanelBytes
+		panels := x.pack(x.rows(matrix.Strands*(matrix.TileWidth+g.PanelRows)-g.PanelRows, x.randomField))
+		out := guard.Make[matrix.TileRow](t, matrix.Strands)
+		k.MultiplyStrands((*[matrix.Strands]matrix.TileRow)(out), panels, size, stride, x.prepare(x.Kernels, token))
+		for i, got := range out {
+			if got != x.multiply(x.Kernels, panels[i*stride:][:size], token)[0] {
+				t.Errorf("strand %d differs", i)
 			}
 		}
 	})

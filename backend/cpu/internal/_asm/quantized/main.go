@@ -25,8 +25,11 @@ func main() {
 			}
 			g.quantize()
 			g.multiply()
-			g.expand()
-			g.multiplyExpanded()
+			g.multiplyStrands()
+			if g.Bits < 8 {
+				g.expand()
+				g.multiplyExpanded()
+			}
 		}
 	})
 }

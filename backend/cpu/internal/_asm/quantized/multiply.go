@@ -15,26 +15,36 @@ import (
 // spareRegisters hold a plane of codes, a broadcast, a mask and two temporaries.
 const spareRegisters = halves + 4
 
-// A tile multiplies a panel by some tokens of one group. A lane is an output,
-// and each token has two vectors of sums at each of three levels:
+// A tile multiplies one panel by some tokens, or some panels by one token. Each
+// such product is a slot, and fills a row of the output. A lane is an output,
+// and a slot has two vectors of sums at each of three levels:
 //
 //	run    Σ code·activation, as integers, in registers
 //	block  Σ run·(the group's scale), in registers if they suffice or else on the stack
 //	row    Σ (block·D − minimums·DMin)·(the token's scale), as F32, in the output
 //
-// Every size of tile does the same arithmetic in the same order, from packed
+// Every shape of tile does the same arithmetic in the same order, from packed
 // weights or expanded ones, so a result does not depend on its batch.
 type tile struct {
-	weightReader
+	generator
+	panels []weightReader
 	tokens int
 	out, x Mem
-	stack  Mem // an expanded header, and then block sums
+	stack  Mem // block sums, and then an expanded header for each panel
 }
+
+func (g generator) newTile(tokens int, panels ...weightReader) tile {
+	t := tile{generator: g, panels: panels, tokens: tokens, out: simd.Pointer("out"), x: simd.Pointer("group")}
+	t.stack = g.Local((t.slots() + len(panels)*g.ExpandedPlanes()) * halves)
+	return t
+}
+
+func (t tile) slots() int { return len(t.panels) * t.tokens }
 
 func (g generator) multiply() {
 	g.begin("multiply", "func(out *float32, panel, group *byte, blocks, tokens int)",
 		"adds the products of packed blocks and a power of two of tokens to a tile.")
-	t := tile{weightReader: g.packedReader(simd.Pointer("panel")), out: simd.Pointer("out"), x: simd.Pointer("group"), stack: g.stack()}
+	t := g.newTile(g.TokenGroup, g.packedReader(simd.Pointer("panel"), prefetchBytes))
 	blocks, tokens := Load(Param("blocks"), GP64()), Load(Param("tokens"), GP64())
 	for t.tokens = 1; t.tokens < g.TokenGroup; t.tokens *= 2 {
 		more := fmt.Sprintf("over%d", t.tokens)
@@ -46,32 +56,42 @@ func (g generator) multiply() {
 	t.emit(blocks)
 }
 
+func (g generator) multiplyStrands() {
+	g.begin("multiplyStrands", "func(out *float32, panel, group *byte, blocks, stride int)",
+		"adds the products of one token and a panel from each strand to a tile.")
+	panels := []weightReader{g.packedReader(simd.Pointer("panel"), strandPrefetchPlanes*g.PlaneBytes())}
+	stride := Load(Param("stride"), GP64())
+	for w := panels[0]; len(panels) < matrix.Strands; panels = append(panels, w) {
+		w.at = copyOf(w.at.Idx(stride, 1))
+	}
+	g.newTile(1, panels...).emit(Load(Param("blocks"), GP64()))
+}
+
 func (g generator) multiplyExpanded() {
 	g.begin("multiplyExpanded", "func(out *float32, panel, group *byte, blocks int)",
 		"adds the products of expanded blocks and a whole group of tokens to a tile.")
 	w := weightReader{generator: g, at: simd.Pointer("panel"), expanded: true}
-	t := tile{w, g.TokenGroup, simd.Pointer("out"), simd.Pointer("group"), g.stack()}
-	t.emit(Load(Param("blocks"), GP64()))
+	g.newTile(g.TokenGroup, w).emit(Load(Param("blocks"), GP64()))
 }
 
-func (g generator) stack() Mem { return g.Local((g.ExpandedPlanes() + g.TokenGroup) * halves) }
-
-// sums holds an operand for each token and half.
+// sums holds an operand for each slot and half.
 type sums[O Op] [][halves]O
 
 func (t tile) emit(blocks reg.Register) {
 	simd.Repeat(blocks, "block", func() {
-		header := t.stack
-		if t.expanded {
-			header = copyOf(t.at)
-		} else {
-			t.expandHeader(header)
+		headers := t.vector(t.stack, t.slots(), 0)
+		for i, w := range t.panels {
+			if w.expanded {
+				headers = copyOf(w.at)
+			} else {
+				w.expandHeader(t.header(headers, i))
+			}
+			w.skipHeader()
 		}
-		t.skipHeader()
 		if t.Grouped() {
-			t.finish(header, t.groupedBlock(header))
+			t.finish(headers, t.groupedBlock(headers))
 		} else {
-			t.finish(header, t.simpleBlock())
+			t.finish(headers, t.simpleBlock())
 		}
 		simd.Advance(t.x, t.GroupBytes())
 	})
@@ -85,27 +105,52 @@ func copyOf(m Mem) Mem {
 	return Mem{Base: base}
 }
 
+// header returns the place in a slot's expanded header that first has in the first's.
+func (t tile) header(first Mem, slot int) Mem {
+	return t.vector(first, slot%len(t.panels)*t.ExpandedPlanes(), 0)
+}
+
+// token broadcasts 32 bits from a slot's token, at the place that first has in the first's.
+func (t tile) token(first Mem, slot int) reg.VecVirtual {
+	return t.Broadcast(first.Offset(slot % t.tokens * t.TokenBytes()))
+}
+
+// loadPlane sets v to a plane of a slot's header, unless the slot before has the same.
+func (t tile) loadPlane(v *[halves]reg.VecVirtual, first Mem, plane, slot int) {
+	for half := 0; half < halves && slot < len(t.panels); half++ {
+		v[half] = t.Load(t.vector(t.header(first, slot), plane, half))
+	}
+}
+
+func (t tile) skipChunk() {
+	for _, w := range t.panels {
+		w.skipChunk()
+	}
+}
+
 // groupedBlock returns a block's sums: I32 for pairs, and otherwise F32.
-func (t tile) groupedBlock(header Mem) sums[Op] {
-	total := t.blockSums()
-	zero := t.Target.Zero()
-	for token := range total {
+func (t tile) groupedBlock(headers Mem) sums[Op] {
+	total, zero := t.blockSums(), t.Target.Zero()
+	for slot := range total {
 		for half := range halves {
-			VMOVUPS(zero, total[token][half])
+			VMOVUPS(zero, total[slot][half])
 		}
 	}
-	codes, scales := copyOf(t.x), copyOf(t.vector(header, t.ScalePlane(0), 0))
-	var biases Mem
+	codes, scales := copyOf(t.x), copyOf(t.vector(headers, t.ScalePlane(0), 0))
+	var biases, next Mem
 	if t.Biased {
 		biases = copyOf(t.x.Offset(t.BiasesAt()))
 	}
+	if t.panels[0].expanded {
+		next = copyOf(t.x.Offset(t.GroupBytes()))
+	}
 	t.eachChunk(func() {
 		for quad := 0; quad < packed.ChunkQuads; quad += t.Run {
-			run := t.run(codes, biases, quad)
-			for half := range halves {
-				scale := t.Load(t.vector(scales, quad*packed.Quad/t.Group, half))
-				for token := range total {
-					t.addScaled(total[token][half], run[token][half], scale)
+			var scale [halves]reg.VecVirtual
+			for slot, run := range t.run(codes, biases, quad) {
+				t.loadPlane(&scale, scales, quad*packed.Quad/t.Group, slot)
+				for half := range halves {
+					t.addScaled(total[slot][half], run[half], scale[half])
 				}
 			}
 		}
@@ -115,8 +160,21 @@ func (t tile) groupedBlock(header Mem) sums[Op] {
 		if t.Biased {
 			simd.Advance(biases, 4*packed.ChunkQuads/t.Run)
 		}
+		if t.panels[0].expanded {
+			t.prefetchTokens(next)
+		}
 	})
 	return total
+}
+
+// prefetchTokens asks for a chunk's share of the group's next block. The hardware
+// sees no stream there, since a block's tokens are read side by side.
+func (t tile) prefetchTokens(next Mem) {
+	share := t.GroupBytes() / (t.Size() / packed.Chunk)
+	for at := 0; at < share; at += cacheLine {
+		PREFETCHT0(next.Offset(at))
+	}
+	simd.Advance(next, share)
 }
 
 // simpleBlock returns the I32 sums of a block that is one chunk, with no scale.
@@ -128,18 +186,18 @@ func (t tile) simpleBlock() sums[Op] {
 		if t.Pairs {
 			ones = t.Load(t.Const(0x00010001))
 		}
-		for token := range total {
-			for half, sum := range run[token] {
+		for slot := range total {
+			for half, sum := range run[slot] {
 				if t.Pairs {
 					VPMADDWD(ones, sum, sum)
 				}
 				if quad > 0 {
-					VPADDD(total[token][half], sum, sum)
+					VPADDD(total[slot][half], sum, sum)
 				}
-				if quad+t.Run < packed.ChunkQuads && IsMem(total[token][half]) {
-					VMOVUPS(sum, total[token][half])
+				if quad+t.Run < packed.ChunkQuads && IsMem(total[slot][half]) {
+					VMOVUPS(sum, total[slot][half])
 				} else {
-					total[token][half] = sum
+					total[slot][half] = sum
 				}
 			}
 		}
@@ -149,46 +207,40 @@ func (t tile) simpleBlock() sums[Op] {
 }
 
 func (t tile) blockSums() sums[Op] {
-	total := make(sums[Op], t.tokens)
-	for token := range total {
+	total := make(sums[Op], t.slots())
+	for slot := range total {
 		for half := range halves {
-			if 2*halves*t.tokens+spareRegisters <= t.Registers {
-				total[token][half] = t.Vec()
+			if 2*halves*t.slots()+spareRegisters <= t.Registers {
+				total[slot][half] = t.Vec()
 			} else {
-				total[token][half] = t.vector(t.stack, t.ExpandedPlanes()+token, half)
+				total[slot][half] = t.vector(t.stack, slot, half)
 			}
 		}
 	}
 	return total
 }
 
-// token broadcasts 32 bits from the given token's block.
-func (t tile) token(base Mem, token, offset int) reg.VecVirtual {
-	return t.Broadcast(base.Offset(token*t.TokenBytes() + offset))
-}
-
 // run returns the sums of the run that starts at the given quad of a chunk.
 func (t tile) run(codes, biases Mem, first int) sums[reg.VecVirtual] {
-	run := make(sums[reg.VecVirtual], t.tokens)
+	run := make(sums[reg.VecVirtual], t.slots())
 	for quad := first; quad < first+t.Run; quad++ {
 		var w [halves]reg.VecVirtual
-		for half := range w {
-			w[half] = t.codes(quad, half)
-		}
-		for token := range run {
-			x := t.token(codes, token, packed.Quad*quad)
-			var start [halves]reg.VecVirtual
-			if quad > first {
-				start = run[token]
-			} else if t.Biased {
-				bias := t.token(biases, token, 4*first/t.Run)
-				start = [halves]reg.VecVirtual{bias, bias}
+		var x, bias reg.VecVirtual
+		for slot := range run {
+			for half := 0; half < halves && slot < len(t.panels); half++ {
+				w[half] = t.panels[slot].codes(quad, half)
 			}
-			for half := range halves {
-				if quad == first {
-					run[token][half] = t.Vec()
+			if slot < t.tokens {
+				x = t.token(codes.Offset(packed.Quad*quad), slot)
+				if t.Biased && quad == first {
+					bias = t.token(biases.Offset(4*first/t.Run), slot)
 				}
-				t.dot(run[token][half], start[half], w[half], x)
+			}
+			for half, start := range run[slot] {
+				if quad == first {
+					start, run[slot][half] = bias, t.Vec()
+				}
+				t.dot(run[slot][half], start, w[half], x)
 			}
 		}
 	}
@@ -235,14 +287,12 @@ func (t tile) addScaled(total Op, run, scale reg.VecVirtual) {
 }
 
 // finish adds a block's sums to the output.
-func (t tile) finish(header Mem, total sums[Op]) {
+func (t tile) finish(headers Mem, total sums[Op]) {
 	var d [halves]reg.VecVirtual
-	for half := range d {
-		d[half] = t.Load(t.vector(header, packed.DPlane, half))
-	}
-	for token := range total {
+	for slot := range total {
+		t.loadPlane(&d, headers, packed.DPlane, slot)
 		var y [halves]reg.VecVirtual
-		for half, sum := range total[token] {
+		for half, sum := range total[slot] {
 			y[half] = t.Vec()
 			if t.Pairs || !t.Grouped() {
 				VCVTDQ2PS(sum, y[half])
@@ -251,11 +301,11 @@ func (t tile) finish(header Mem, total sums[Op]) {
 			VMULPS(sum, d[half], y[half])
 		}
 		if t.HasMin {
-			t.applyMinimums(y, header, token)
+			t.applyMinimums(y, t.header(headers, slot), slot)
 		}
-		scale := t.token(t.x, token, t.ScaleAt())
+		scale := t.token(t.x.Offset(t.ScaleAt()), slot)
 		for half := range y {
-			out := t.out.Offset(4 * (token*matrix.TileWidth + half*t.Lanes))
+			out := t.out.Offset(4 * (slot*matrix.TileWidth + half*t.Lanes))
 			VFMADD213PS(out, scale, y[half])
 			VMOVUPS(y[half], out)
 		}
@@ -263,9 +313,9 @@ func (t tile) finish(header Mem, total sums[Op]) {
 }
 
 // applyMinimums subtracts DMin·Σ minimum·(a group's sum of activations) from y.
-func (t tile) applyMinimums(y [halves]reg.VecVirtual, header Mem, token int) {
+func (t tile) applyMinimums(y [halves]reg.VecVirtual, header Mem, slot int) {
 	if !t.Grouped() {
-		sum := t.token(t.x, token, t.SumsAt())
+		sum := t.token(t.x.Offset(t.SumsAt()), slot)
 		for half := range y {
 			VFMADD231PS(t.vector(header, packed.DMinPlane, half), sum, y[half]) // the minimum is −1
 		}
@@ -273,7 +323,7 @@ func (t tile) applyMinimums(y [halves]reg.VecVirtual, header Mem, token int) {
 	}
 	total := t.Vecs(halves)
 	for pair := range t.Groups() / 2 {
-		sums := t.token(t.x, token, t.SumsAt()+4*pair)
+		sums := t.token(t.x.Offset(t.SumsAt()+4*pair), slot)
 		for half, total := range total {
 			minimums := t.vector(header, t.MinPlane(pair), half)
 			switch {

@@ -19,6 +19,9 @@ const (
 	// prefetchBytes is how far ahead packed weights are asked for: beyond the
 	// page boundaries at which the hardware's prefetcher stops.
 	prefetchBytes = 2048
+
+	// strandPrefetchPlanes shares about that distance among the strands.
+	strandPrefetchPlanes = 8
 )
 
 // vector returns one half of the plane with the given index from base.
@@ -32,11 +35,12 @@ type weightReader struct {
 	generator
 	at       Mem
 	expanded bool
+	ahead    int            // bytes, for prefetching
 	lowMask  reg.VecVirtual // of a code's bits, where packed codes need one
 }
 
-func (g generator) packedReader(at Mem) weightReader {
-	r := weightReader{generator: g, at: at}
+func (g generator) packedReader(at Mem, ahead int) weightReader {
+	r := weightReader{generator: g, at: at, ahead: ahead}
 	if g.Bits < 8 {
 		r.lowMask = g.Load(g.Const(g.Codes[0].Mask))
 	}
@@ -53,7 +57,7 @@ func (r weightReader) headerBytes() int {
 // skip moves past bytes that have been read.
 func (r weightReader) skip(bytes int) {
 	for at := 0; at < bytes && !r.expanded; at += cacheLine {
-		PREFETCHT0(r.at.Offset(prefetchBytes + at))
+		PREFETCHT0(r.at.Offset(r.ahead + at))
 	}
 	simd.Advance(r.at, bytes)
 }
@@ -175,7 +179,7 @@ func (g generator) eachChunk(body func()) {
 
 func (g generator) expand() {
 	g.begin("expand", "func(dst, panel *byte, blocks int)", "widens packed blocks, for many tokens to use.")
-	dst, w := simd.Pointer("dst"), g.packedReader(simd.Pointer("panel"))
+	dst, w := simd.Pointer("dst"), g.packedReader(simd.Pointer("panel"), prefetchBytes)
 	simd.Repeat(Load(Param("blocks"), GP64()), "block", func() {
 		w.expandHeader(dst)
 		w.skipHeader()

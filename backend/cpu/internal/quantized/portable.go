@@ -1,0 +1,51 @@
+package quantized
+
+import (
+	"github.com/heddle/heddle/backend/cpu/internal/matrix"
+	"github.com/heddle/heddle/backend/cpu/internal/packed"
+	"github.com/heddle/heddle/internal/block"
+)
+
+// portable implements the kernels in Go.
+type portable struct {
+	*packed.Layout
+	blocks                 int // in a row
+	panelBytes, groupBytes int
+}
+
+func (p *portable) Geometry() matrix.Geometry {
+	return matrix.Geometry{
+		PanelRows: p.Rows, PanelBytes: p.panelBytes,
+		Input: p.Type.String(), TokenGroup: p.TokenGroup, GroupBytes: p.groupBytes,
+		TileTokens: p.TokenGroup,
+	}
+}
+
+func (p *portable) Packer() func(panel, rows []byte) { return p.packer(p.PutCodes) }
+
+func (p *portable) packer(putCodes func(panel []byte, first, rows int, planes *block.Planes)) func(panel, rows []byte) {
+	planes, rowBytes := p.NewPlanes(packRows*p.blocks*p.Size()), p.blocks*p.Bytes()
+	return func(panel, rows []byte) {
+		for first := 0; len(rows) > 0; first += packRows {
+			n := min(packRows, len(rows)/rowBytes)
+			p.Unpack(planes, rows[:n*rowBytes])
+			p.PutHeaders(panel, first, n, planes)
+			putCodes(panel, first, n, planes)
+			rows = rows[n*rowBytes:]
+		}
+	}
+}
+
+func (p *portable) Prepare(group []byte, token int, x []float32) {
+	p.Quantize(group[token*p.TokenBytes():], x)
+}
+
+func (p *portable) Multiply(out []matrix.TileRow, panels, groups, _ []byte) {
+	clear(out)
+	for i := range len(panels) / p.panelBytes {
+		for t := 0; t < len(out); t += p.TokenGroup {
+			tile := out[t:min(t+p.TokenGroup, len(out))]
+			p.Layout.Multiply(tile, i*p.Rows, panels[i*p.panelBytes:][:p.panelBytes], groups[t/p.TokenGroup*p.groupBytes:])
+		}
+	}
+}
