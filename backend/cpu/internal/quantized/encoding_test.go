@@ -21,6 +21,7 @@ func TestSpelledOutInstructions(t *testing.T) {
 	encoded := regexp.MustCompile(`encoding: \[(.*)\]`)
 	for file, flags := range map[string][]string{
 		"kernels_arm64.s":         {"-triple=aarch64", "-mattr=+dotprod,+i8mm"},
+		"../vec/kernels_arm64.s":  {"-triple=aarch64"},
 		"kernels_avxvnni_amd64.s": {"-triple=x86_64"},
 	} {
 		source, err := os.ReadFile(file)

@@ -60,6 +60,9 @@ func floatMulAVX2(dst []float32, x []float32, y []float32)
 func floatDivAVX2(dst []float32, x []float32, y []float32)
 
 //go:noescape
+func floatPowAVX2(dst []float32, x []float32, y []float32)
+
+//go:noescape
 func floatMinAVX2(dst []float32, x []float32, y []float32)
 
 //go:noescape
@@ -114,6 +117,12 @@ func intLessAVX2(dst []float32, x []float32, y []float32)
 func intLessEqualAVX2(dst []float32, x []float32, y []float32)
 
 //go:noescape
+func fillAVX2(dst []float32, x float32)
+
+//go:noescape
+func narrowAVX2(dst []uint16, x []float32)
+
+//go:noescape
 func whereAVX2(dst []float32, condition []float32, yes []float32, no []float32)
 
 //go:noescape
@@ -150,10 +159,28 @@ func rotatePairsAVX2(dst []float32, x []float32, turns []float32)
 func rotateHalvesAVX2(dst []float32, x []float32, turns []float32)
 
 //go:noescape
-func fillAVX2(dst []float32, x float32)
+func windowWeightedAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
 
 //go:noescape
-func narrowAVX2(dst []uint16, x []float32)
+func windowSumAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+
+//go:noescape
+func windowMaxAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+
+//go:noescape
+func finishAVX2(dst *float32, x *float32, residual *float32, dstStride int, xStride int, residualStride int, pixels int, scale []float32, shift []float32, floor float32)
+
+//go:noescape
+func spread2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+
+//go:noescape
+func gather2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+
+//go:noescape
+func spread4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+
+//go:noescape
+func gather4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
 func copyRowsAVX2(dst *float32, src *float32, dstStride int, srcStride int, rows int, columns int)
@@ -241,27 +268,3 @@ func tileBF16Rows5Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStr
 
 //go:noescape
 func tileBF16Rows6Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
-
-//go:noescape
-func windowWeightedAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
-
-//go:noescape
-func windowSumAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
-
-//go:noescape
-func windowMaxAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
-
-//go:noescape
-func finishAVX2(dst *float32, x *float32, residual *float32, dstStride int, xStride int, residualStride int, pixels int, scale []float32, shift []float32, floor float32)
-
-//go:noescape
-func spread2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
-
-//go:noescape
-func gather2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
-
-//go:noescape
-func spread4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
-
-//go:noescape
-func gather4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32

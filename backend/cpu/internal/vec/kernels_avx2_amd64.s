@@ -8,53 +8,54 @@ TEXT ·floatNegAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x20, DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x20, BX
 	JLT  rest2
 
 vectors1:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y1
-	VMOVUPS      64(CX)(BX*4), Y2
-	VMOVUPS      96(CX)(BX*4), Y3
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
+	VMOVUPS      64(CX)(DX*4), Y2
+	VMOVUPS      96(CX)(DX*4), Y3
 	VBROADCASTSS lanes8_80000000<>+0(SB), Y4
 	VXORPS       Y4, Y0, Y0
 	VXORPS       Y4, Y1, Y1
 	VXORPS       Y4, Y2, Y2
 	VXORPS       Y4, Y3, Y3
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	VMOVUPS      Y2, 64(AX)(BX*4)
-	VMOVUPS      Y3, 96(AX)(BX*4)
-	ADDQ         $0x20, BX
-	SUBQ         $0x20, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	VMOVUPS      Y2, 64(AX)(DX*4)
+	VMOVUPS      Y3, 96(AX)(DX*4)
+	ADDQ         $0x20, DX
+	SUBQ         $0x20, BX
 	JGE          vectors1
 
 rest2:
-	ADDQ $0x20, DX
-	SUBQ $0x08, DX
+	ADDQ $0x20, BX
+	SUBQ $0x08, BX
 	JLT  rest4
 
 vectors3:
-	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (CX)(DX*4), Y0
 	VBROADCASTSS lanes8_80000000<>+0(SB), Y1
 	VXORPS       Y1, Y0, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x08, BX
-	SUBQ         $0x08, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
 	JGE          vectors3
 
 rest4:
-	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	JZ           done5
-	VMOVQ        DX, X0
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VBROADCASTSS lanes8_80000000<>+0(SB), Y2
 	VXORPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
 done5:
 	VZEROUPPER
@@ -78,53 +79,54 @@ TEXT ·floatAbsAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x20, DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x20, BX
 	JLT  rest7
 
 vectors6:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y1
-	VMOVUPS      64(CX)(BX*4), Y2
-	VMOVUPS      96(CX)(BX*4), Y3
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
+	VMOVUPS      64(CX)(DX*4), Y2
+	VMOVUPS      96(CX)(DX*4), Y3
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y4
 	VANDPS       Y4, Y0, Y0
 	VANDPS       Y4, Y1, Y1
 	VANDPS       Y4, Y2, Y2
 	VANDPS       Y4, Y3, Y3
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	VMOVUPS      Y2, 64(AX)(BX*4)
-	VMOVUPS      Y3, 96(AX)(BX*4)
-	ADDQ         $0x20, BX
-	SUBQ         $0x20, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	VMOVUPS      Y2, 64(AX)(DX*4)
+	VMOVUPS      Y3, 96(AX)(DX*4)
+	ADDQ         $0x20, DX
+	SUBQ         $0x20, BX
 	JGE          vectors6
 
 rest7:
-	ADDQ $0x20, DX
-	SUBQ $0x08, DX
+	ADDQ $0x20, BX
+	SUBQ $0x08, BX
 	JLT  rest9
 
 vectors8:
-	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (CX)(DX*4), Y0
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y1
 	VANDPS       Y1, Y0, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x08, BX
-	SUBQ         $0x08, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
 	JGE          vectors8
 
 rest9:
-	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	JZ           done10
-	VMOVQ        DX, X0
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
 	VANDPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
 done10:
 	VZEROUPPER
@@ -142,50 +144,51 @@ TEXT ·floatSqrtAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x20, DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x20, BX
 	JLT  rest12
 
 vectors11:
-	VMOVUPS (CX)(BX*4), Y0
-	VMOVUPS 32(CX)(BX*4), Y1
-	VMOVUPS 64(CX)(BX*4), Y2
-	VMOVUPS 96(CX)(BX*4), Y3
+	VMOVUPS (CX)(DX*4), Y0
+	VMOVUPS 32(CX)(DX*4), Y1
+	VMOVUPS 64(CX)(DX*4), Y2
+	VMOVUPS 96(CX)(DX*4), Y3
 	VSQRTPS Y0, Y0
 	VSQRTPS Y1, Y1
 	VSQRTPS Y2, Y2
 	VSQRTPS Y3, Y3
-	VMOVUPS Y0, (AX)(BX*4)
-	VMOVUPS Y1, 32(AX)(BX*4)
-	VMOVUPS Y2, 64(AX)(BX*4)
-	VMOVUPS Y3, 96(AX)(BX*4)
-	ADDQ    $0x20, BX
-	SUBQ    $0x20, DX
+	VMOVUPS Y0, (AX)(DX*4)
+	VMOVUPS Y1, 32(AX)(DX*4)
+	VMOVUPS Y2, 64(AX)(DX*4)
+	VMOVUPS Y3, 96(AX)(DX*4)
+	ADDQ    $0x20, DX
+	SUBQ    $0x20, BX
 	JGE     vectors11
 
 rest12:
-	ADDQ $0x20, DX
-	SUBQ $0x08, DX
+	ADDQ $0x20, BX
+	SUBQ $0x08, BX
 	JLT  rest14
 
 vectors13:
-	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS (CX)(DX*4), Y0
 	VSQRTPS Y0, Y0
-	VMOVUPS Y0, (AX)(BX*4)
-	ADDQ    $0x08, BX
-	SUBQ    $0x08, DX
+	VMOVUPS Y0, (AX)(DX*4)
+	ADDQ    $0x08, DX
+	SUBQ    $0x08, BX
 	JGE     vectors13
 
 rest14:
-	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	JZ           done15
-	VMOVQ        DX, X0
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VSQRTPS      Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
 done15:
 	VZEROUPPER
@@ -197,53 +200,54 @@ TEXT ·floatReLUAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x20, DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x20, BX
 	JLT  rest17
 
 vectors16:
-	VMOVUPS (CX)(BX*4), Y0
-	VMOVUPS 32(CX)(BX*4), Y1
-	VMOVUPS 64(CX)(BX*4), Y2
-	VMOVUPS 96(CX)(BX*4), Y3
+	VMOVUPS (CX)(DX*4), Y0
+	VMOVUPS 32(CX)(DX*4), Y1
+	VMOVUPS 64(CX)(DX*4), Y2
+	VMOVUPS 96(CX)(DX*4), Y3
 	VXORPS  Y4, Y4, Y4
 	VMAXPS  Y0, Y4, Y0
 	VMAXPS  Y1, Y4, Y1
 	VMAXPS  Y2, Y4, Y2
 	VMAXPS  Y3, Y4, Y3
-	VMOVUPS Y0, (AX)(BX*4)
-	VMOVUPS Y1, 32(AX)(BX*4)
-	VMOVUPS Y2, 64(AX)(BX*4)
-	VMOVUPS Y3, 96(AX)(BX*4)
-	ADDQ    $0x20, BX
-	SUBQ    $0x20, DX
+	VMOVUPS Y0, (AX)(DX*4)
+	VMOVUPS Y1, 32(AX)(DX*4)
+	VMOVUPS Y2, 64(AX)(DX*4)
+	VMOVUPS Y3, 96(AX)(DX*4)
+	ADDQ    $0x20, DX
+	SUBQ    $0x20, BX
 	JGE     vectors16
 
 rest17:
-	ADDQ $0x20, DX
-	SUBQ $0x08, DX
+	ADDQ $0x20, BX
+	SUBQ $0x08, BX
 	JLT  rest19
 
 vectors18:
-	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS (CX)(DX*4), Y0
 	VXORPS  Y1, Y1, Y1
 	VMAXPS  Y0, Y1, Y0
-	VMOVUPS Y0, (AX)(BX*4)
-	ADDQ    $0x08, BX
-	SUBQ    $0x08, DX
+	VMOVUPS Y0, (AX)(DX*4)
+	ADDQ    $0x08, DX
+	SUBQ    $0x08, BX
 	JGE     vectors18
 
 rest19:
-	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	JZ           done20
-	VMOVQ        DX, X0
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VXORPS       Y2, Y2, Y2
 	VMAXPS       Y1, Y2, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
 done20:
 	VZEROUPPER
@@ -255,13 +259,14 @@ TEXT ·floatExpAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x10, DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
 	JLT  rest22
 
 vectors21:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
 	VBROADCASTSS lanes8_c2d20000<>+0(SB), Y2
 	VMAXPS       Y0, Y2, Y0
 	VMAXPS       Y1, Y2, Y1
@@ -323,19 +328,19 @@ vectors21:
 	VPSLLD       $0x17, Y2, Y2
 	VMULPS       Y3, Y0, Y0
 	VMULPS       Y2, Y1, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x10, BX
-	SUBQ         $0x10, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
 	JGE          vectors21
 
 rest22:
-	ADDQ $0x10, DX
-	SUBQ $0x08, DX
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
 	JLT  rest24
 
 vectors23:
-	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (CX)(DX*4), Y0
 	VBROADCASTSS lanes8_c2d20000<>+0(SB), Y1
 	VMAXPS       Y0, Y1, Y0
 	VBROADCASTSS lanes8_42b20000<>+0(SB), Y1
@@ -373,19 +378,19 @@ vectors23:
 	VPADDD       Y2, Y1, Y1
 	VPSLLD       $0x17, Y1, Y1
 	VMULPS       Y1, Y0, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x08, BX
-	SUBQ         $0x08, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
 	JGE          vectors23
 
 rest24:
-	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	JZ           done25
-	VMOVQ        DX, X0
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VBROADCASTSS lanes8_c2d20000<>+0(SB), Y2
 	VMAXPS       Y1, Y2, Y1
 	VBROADCASTSS lanes8_42b20000<>+0(SB), Y2
@@ -423,7 +428,7 @@ rest24:
 	VPADDD       Y3, Y2, Y2
 	VPSLLD       $0x17, Y2, Y2
 	VMULPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
 done25:
 	VZEROUPPER
@@ -507,13 +512,14 @@ TEXT ·floatLogAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x10, DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
 	JLT  rest27
 
 vectors26:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
 	VBROADCASTSS lanes8_00800000<>+0(SB), Y2
 	VCMPPS       $0x11, Y2, Y0, Y3
 	VCMPPS       $0x11, Y2, Y1, Y2
@@ -522,10 +528,6 @@ vectors26:
 	VMULPS       Y4, Y1, Y4
 	VBLENDVPS    Y3, Y5, Y0, Y5
 	VBLENDVPS    Y2, Y4, Y1, Y4
-	VBROADCASTSS lanes8_c1b80000<>+0(SB), Y6
-	VXORPS       Y7, Y7, Y7
-	VBLENDVPS    Y3, Y6, Y7, Y3
-	VBLENDVPS    Y2, Y6, Y7, Y2
 	VBROADCASTSS lanes8_3f3504f3<>+0(SB), Y6
 	VPSUBD       Y6, Y5, Y7
 	VPSUBD       Y6, Y4, Y6
@@ -540,8 +542,11 @@ vectors26:
 	VSUBPS       Y8, Y4, Y4
 	VCVTDQ2PS    Y7, Y7
 	VCVTDQ2PS    Y6, Y6
-	VADDPS       Y3, Y7, Y3
-	VADDPS       Y2, Y6, Y2
+	VBROADCASTSS lanes8_41b80000<>+0(SB), Y8
+	VSUBPS       Y8, Y7, Y9
+	VSUBPS       Y8, Y6, Y8
+	VBLENDVPS    Y3, Y9, Y7, Y3
+	VBLENDVPS    Y2, Y8, Y6, Y2
 	VBROADCASTSS lanes8_bd9c187a<>+0(SB), Y6
 	VBROADCASTSS lanes8_bd9c187a<>+0(SB), Y7
 	VBROADCASTSS lanes8_3e04245b<>+0(SB), Y8
@@ -579,44 +584,41 @@ vectors26:
 	VFMADD231PS  Y3, Y8, Y4
 	VMOVAPS      Y5, Y3
 	VFMADD231PS  Y2, Y8, Y3
-	VBROADCASTSS lanes8_7f800000<>+0(SB), Y2
-	VCMPPS       $0x11, Y2, Y0, Y5
-	VCMPPS       $0x11, Y2, Y1, Y2
-	VBLENDVPS    Y5, Y4, Y0, Y4
-	VBLENDVPS    Y2, Y3, Y1, Y2
-	VXORPS       Y3, Y3, Y3
-	VCMPPS       $0x11, Y3, Y0, Y5
-	VCMPPS       $0x11, Y3, Y1, Y3
-	VBROADCASTSS lanes8_7fc00000<>+0(SB), Y6
+	VXORPS       Y2, Y2, Y2
+	VCMPPS       $0x00, Y2, Y0, Y5
+	VCMPPS       $0x00, Y2, Y1, Y2
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y6
+	VBROADCASTSS lanes8_7f800000<>+0(SB), Y7
+	VCMPPS       $0x11, Y7, Y0, Y8
+	VCMPPS       $0x11, Y7, Y1, Y7
+	VBLENDVPS    Y8, Y4, Y0, Y4
+	VBLENDVPS    Y7, Y3, Y1, Y3
 	VBLENDVPS    Y5, Y6, Y4, Y4
-	VBLENDVPS    Y3, Y6, Y2, Y2
+	VBLENDVPS    Y2, Y6, Y3, Y2
 	VXORPS       Y3, Y3, Y3
-	VCMPPS       $0x00, Y3, Y0, Y0
-	VCMPPS       $0x00, Y3, Y1, Y1
-	VBROADCASTSS lanes8_ff800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y0, Y0
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBROADCASTSS lanes8_7fc00000<>+0(SB), Y3
 	VBLENDVPS    Y0, Y3, Y4, Y0
 	VBLENDVPS    Y1, Y3, Y2, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x10, BX
-	SUBQ         $0x10, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
 	JGE          vectors26
 
 rest27:
-	ADDQ $0x10, DX
-	SUBQ $0x08, DX
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
 	JLT  rest29
 
 vectors28:
-	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (CX)(DX*4), Y0
 	VBROADCASTSS lanes8_00800000<>+0(SB), Y1
 	VCMPPS       $0x11, Y1, Y0, Y1
 	VBROADCASTSS lanes8_4b000000<>+0(SB), Y2
 	VMULPS       Y2, Y0, Y2
 	VBLENDVPS    Y1, Y2, Y0, Y2
-	VBROADCASTSS lanes8_c1b80000<>+0(SB), Y3
-	VXORPS       Y4, Y4, Y4
-	VBLENDVPS    Y1, Y3, Y4, Y1
 	VBROADCASTSS lanes8_3f3504f3<>+0(SB), Y3
 	VPSUBD       Y3, Y2, Y3
 	VPSRAD       $0x17, Y3, Y3
@@ -625,7 +627,9 @@ vectors28:
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y4
 	VSUBPS       Y4, Y2, Y2
 	VCVTDQ2PS    Y3, Y3
-	VADDPS       Y1, Y3, Y1
+	VBROADCASTSS lanes8_41b80000<>+0(SB), Y4
+	VSUBPS       Y4, Y3, Y4
+	VBLENDVPS    Y1, Y4, Y3, Y1
 	VBROADCASTSS lanes8_bd9c187a<>+0(SB), Y3
 	VBROADCASTSS lanes8_3e04245b<>+0(SB), Y4
 	VFMADD213PS  Y4, Y2, Y3
@@ -649,38 +653,35 @@ vectors28:
 	VFMADD231PS  Y3, Y2, Y5
 	VMOVAPS      Y5, Y2
 	VFMADD231PS  Y1, Y4, Y2
-	VBROADCASTSS lanes8_7f800000<>+0(SB), Y1
-	VCMPPS       $0x11, Y1, Y0, Y1
-	VBLENDVPS    Y1, Y2, Y0, Y1
+	VXORPS       Y1, Y1, Y1
+	VCMPPS       $0x00, Y1, Y0, Y1
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y3
+	VBROADCASTSS lanes8_7f800000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y0, Y4
+	VBLENDVPS    Y4, Y2, Y0, Y2
+	VBLENDVPS    Y1, Y3, Y2, Y1
 	VXORPS       Y2, Y2, Y2
-	VCMPPS       $0x11, Y2, Y0, Y2
-	VBROADCASTSS lanes8_7fc00000<>+0(SB), Y3
-	VBLENDVPS    Y2, Y3, Y1, Y1
-	VXORPS       Y2, Y2, Y2
-	VCMPPS       $0x00, Y2, Y0, Y0
-	VBROADCASTSS lanes8_ff800000<>+0(SB), Y2
+	VCMPPS       $0x11, Y2, Y0, Y0
+	VBROADCASTSS lanes8_7fc00000<>+0(SB), Y2
 	VBLENDVPS    Y0, Y2, Y1, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x08, BX
-	SUBQ         $0x08, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
 	JGE          vectors28
 
 rest29:
-	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	JZ           done30
-	VMOVQ        DX, X0
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VBROADCASTSS lanes8_00800000<>+0(SB), Y2
 	VCMPPS       $0x11, Y2, Y1, Y2
 	VBROADCASTSS lanes8_4b000000<>+0(SB), Y3
 	VMULPS       Y3, Y1, Y3
 	VBLENDVPS    Y2, Y3, Y1, Y3
-	VBROADCASTSS lanes8_c1b80000<>+0(SB), Y4
-	VXORPS       Y5, Y5, Y5
-	VBLENDVPS    Y2, Y4, Y5, Y2
 	VBROADCASTSS lanes8_3f3504f3<>+0(SB), Y4
 	VPSUBD       Y4, Y3, Y4
 	VPSRAD       $0x17, Y4, Y4
@@ -689,7 +690,9 @@ rest29:
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y5
 	VSUBPS       Y5, Y3, Y3
 	VCVTDQ2PS    Y4, Y4
-	VADDPS       Y2, Y4, Y2
+	VBROADCASTSS lanes8_41b80000<>+0(SB), Y5
+	VSUBPS       Y5, Y4, Y5
+	VBLENDVPS    Y2, Y5, Y4, Y2
 	VBROADCASTSS lanes8_bd9c187a<>+0(SB), Y4
 	VBROADCASTSS lanes8_3e04245b<>+0(SB), Y5
 	VFMADD213PS  Y5, Y3, Y4
@@ -713,18 +716,18 @@ rest29:
 	VFMADD231PS  Y4, Y3, Y6
 	VMOVAPS      Y6, Y3
 	VFMADD231PS  Y2, Y5, Y3
-	VBROADCASTSS lanes8_7f800000<>+0(SB), Y2
-	VCMPPS       $0x11, Y2, Y1, Y2
-	VBLENDVPS    Y2, Y3, Y1, Y2
+	VXORPS       Y2, Y2, Y2
+	VCMPPS       $0x00, Y2, Y1, Y2
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y4
+	VBROADCASTSS lanes8_7f800000<>+0(SB), Y5
+	VCMPPS       $0x11, Y5, Y1, Y5
+	VBLENDVPS    Y5, Y3, Y1, Y3
+	VBLENDVPS    Y2, Y4, Y3, Y2
 	VXORPS       Y3, Y3, Y3
-	VCMPPS       $0x11, Y3, Y1, Y3
-	VBROADCASTSS lanes8_7fc00000<>+0(SB), Y4
-	VBLENDVPS    Y3, Y4, Y2, Y2
-	VXORPS       Y3, Y3, Y3
-	VCMPPS       $0x00, Y3, Y1, Y1
-	VBROADCASTSS lanes8_ff800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y1, Y1
+	VBROADCASTSS lanes8_7fc00000<>+0(SB), Y3
 	VBLENDVPS    Y1, Y3, Y2, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
 done30:
 	VZEROUPPER
@@ -742,17 +745,17 @@ DATA lanes8_4b000000<>+16(SB)/8, $0x4b0000004b000000
 DATA lanes8_4b000000<>+24(SB)/8, $0x4b0000004b000000
 GLOBL lanes8_4b000000<>(SB), RODATA|NOPTR, $32
 
-DATA lanes8_c1b80000<>+0(SB)/8, $0xc1b80000c1b80000
-DATA lanes8_c1b80000<>+8(SB)/8, $0xc1b80000c1b80000
-DATA lanes8_c1b80000<>+16(SB)/8, $0xc1b80000c1b80000
-DATA lanes8_c1b80000<>+24(SB)/8, $0xc1b80000c1b80000
-GLOBL lanes8_c1b80000<>(SB), RODATA|NOPTR, $32
-
 DATA lanes8_3f3504f3<>+0(SB)/8, $0x3f3504f33f3504f3
 DATA lanes8_3f3504f3<>+8(SB)/8, $0x3f3504f33f3504f3
 DATA lanes8_3f3504f3<>+16(SB)/8, $0x3f3504f33f3504f3
 DATA lanes8_3f3504f3<>+24(SB)/8, $0x3f3504f33f3504f3
 GLOBL lanes8_3f3504f3<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_41b80000<>+0(SB)/8, $0x41b8000041b80000
+DATA lanes8_41b80000<>+8(SB)/8, $0x41b8000041b80000
+DATA lanes8_41b80000<>+16(SB)/8, $0x41b8000041b80000
+DATA lanes8_41b80000<>+24(SB)/8, $0x41b8000041b80000
+GLOBL lanes8_41b80000<>(SB), RODATA|NOPTR, $32
 
 DATA lanes8_bd9c187a<>+0(SB)/8, $0xbd9c187abd9c187a
 DATA lanes8_bd9c187a<>+8(SB)/8, $0xbd9c187abd9c187a
@@ -814,6 +817,12 @@ DATA lanes8_3f317218<>+16(SB)/8, $0x3f3172183f317218
 DATA lanes8_3f317218<>+24(SB)/8, $0x3f3172183f317218
 GLOBL lanes8_3f317218<>(SB), RODATA|NOPTR, $32
 
+DATA lanes8_ff800000<>+0(SB)/8, $0xff800000ff800000
+DATA lanes8_ff800000<>+8(SB)/8, $0xff800000ff800000
+DATA lanes8_ff800000<>+16(SB)/8, $0xff800000ff800000
+DATA lanes8_ff800000<>+24(SB)/8, $0xff800000ff800000
+GLOBL lanes8_ff800000<>(SB), RODATA|NOPTR, $32
+
 DATA lanes8_7f800000<>+0(SB)/8, $0x7f8000007f800000
 DATA lanes8_7f800000<>+8(SB)/8, $0x7f8000007f800000
 DATA lanes8_7f800000<>+16(SB)/8, $0x7f8000007f800000
@@ -826,25 +835,20 @@ DATA lanes8_7fc00000<>+16(SB)/8, $0x7fc000007fc00000
 DATA lanes8_7fc00000<>+24(SB)/8, $0x7fc000007fc00000
 GLOBL lanes8_7fc00000<>(SB), RODATA|NOPTR, $32
 
-DATA lanes8_ff800000<>+0(SB)/8, $0xff800000ff800000
-DATA lanes8_ff800000<>+8(SB)/8, $0xff800000ff800000
-DATA lanes8_ff800000<>+16(SB)/8, $0xff800000ff800000
-DATA lanes8_ff800000<>+24(SB)/8, $0xff800000ff800000
-GLOBL lanes8_ff800000<>(SB), RODATA|NOPTR, $32
-
 // func floatSinAVX2(dst []float32, x []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·floatSinAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x10, DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
 	JLT  rest32
 
 vectors31:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
 	VBROADCASTSS lanes8_3ea2f983<>+0(SB), Y2
 	VMULPS       Y2, Y0, Y3
 	VMULPS       Y2, Y1, Y2
@@ -891,19 +895,19 @@ vectors31:
 	VFMADD213PS  Y6, Y3, Y5
 	VMULPS       Y4, Y0, Y0
 	VMULPS       Y5, Y1, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x10, BX
-	SUBQ         $0x10, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
 	JGE          vectors31
 
 rest32:
-	ADDQ $0x10, DX
-	SUBQ $0x08, DX
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
 	JLT  rest34
 
 vectors33:
-	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (CX)(DX*4), Y0
 	VBROADCASTSS lanes8_3ea2f983<>+0(SB), Y1
 	VMULPS       Y1, Y0, Y1
 	VBROADCASTSS lanes8_4b400000<>+0(SB), Y2
@@ -932,19 +936,19 @@ vectors33:
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y3
 	VFMADD213PS  Y3, Y1, Y2
 	VMULPS       Y2, Y0, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x08, BX
-	SUBQ         $0x08, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
 	JGE          vectors33
 
 rest34:
-	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	JZ           done35
-	VMOVQ        DX, X0
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VBROADCASTSS lanes8_3ea2f983<>+0(SB), Y2
 	VMULPS       Y2, Y1, Y2
 	VBROADCASTSS lanes8_4b400000<>+0(SB), Y3
@@ -973,7 +977,7 @@ rest34:
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y4
 	VFMADD213PS  Y4, Y2, Y3
 	VMULPS       Y3, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
 done35:
 	VZEROUPPER
@@ -1039,13 +1043,14 @@ TEXT ·floatCosAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x10, DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
 	JLT  rest37
 
 vectors36:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
 	VBROADCASTSS lanes8_3ea2f983<>+0(SB), Y2
 	VMULPS       Y2, Y0, Y3
 	VMULPS       Y2, Y1, Y2
@@ -1098,19 +1103,19 @@ vectors36:
 	VFMADD213PS  Y6, Y3, Y5
 	VMULPS       Y4, Y0, Y0
 	VMULPS       Y5, Y1, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x10, BX
-	SUBQ         $0x10, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
 	JGE          vectors36
 
 rest37:
-	ADDQ $0x10, DX
-	SUBQ $0x08, DX
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
 	JLT  rest39
 
 vectors38:
-	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (CX)(DX*4), Y0
 	VBROADCASTSS lanes8_3ea2f983<>+0(SB), Y1
 	VMULPS       Y1, Y0, Y1
 	VBROADCASTSS lanes8_3f000000<>+0(SB), Y2
@@ -1143,19 +1148,19 @@ vectors38:
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y3
 	VFMADD213PS  Y3, Y1, Y2
 	VMULPS       Y2, Y0, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x08, BX
-	SUBQ         $0x08, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
 	JGE          vectors38
 
 rest39:
-	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	JZ           done40
-	VMOVQ        DX, X0
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VBROADCASTSS lanes8_3ea2f983<>+0(SB), Y2
 	VMULPS       Y2, Y1, Y2
 	VBROADCASTSS lanes8_3f000000<>+0(SB), Y3
@@ -1188,7 +1193,7 @@ rest39:
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y4
 	VFMADD213PS  Y4, Y2, Y3
 	VMULPS       Y3, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
 done40:
 	VZEROUPPER
@@ -1206,13 +1211,14 @@ TEXT ·floatTanhAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x10, DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
 	JLT  rest42
 
 vectors41:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
 	VANDPS       Y2, Y0, Y3
 	VANDPS       Y2, Y1, Y2
@@ -1295,19 +1301,19 @@ vectors41:
 	VANDPS       Y4, Y1, Y1
 	VXORPS       Y0, Y3, Y0
 	VXORPS       Y1, Y2, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x10, BX
-	SUBQ         $0x10, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
 	JGE          vectors41
 
 rest42:
-	ADDQ $0x10, DX
-	SUBQ $0x08, DX
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
 	JLT  rest44
 
 vectors43:
-	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (CX)(DX*4), Y0
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y1
 	VANDPS       Y1, Y0, Y1
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y2
@@ -1359,19 +1365,19 @@ vectors43:
 	VBROADCASTSS lanes8_80000000<>+0(SB), Y2
 	VANDPS       Y2, Y0, Y0
 	VXORPS       Y0, Y1, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x08, BX
-	SUBQ         $0x08, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
 	JGE          vectors43
 
 rest44:
-	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	JZ           done45
-	VMOVQ        DX, X0
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
 	VANDPS       Y2, Y1, Y2
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y3
@@ -1423,7 +1429,7 @@ rest44:
 	VBROADCASTSS lanes8_80000000<>+0(SB), Y3
 	VANDPS       Y3, Y1, Y1
 	VXORPS       Y1, Y2, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
 done45:
 	VZEROUPPER
@@ -1513,13 +1519,14 @@ TEXT ·floatSigmoidAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x10, DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
 	JLT  rest47
 
 vectors46:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y2
 	VBROADCASTSS lanes8_80000000<>+0(SB), Y3
 	VXORPS       Y3, Y0, Y0
@@ -1569,19 +1576,19 @@ vectors46:
 	VADDPS       Y3, Y1, Y1
 	VDIVPS       Y0, Y2, Y0
 	VDIVPS       Y1, Y2, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x10, BX
-	SUBQ         $0x10, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
 	JGE          vectors46
 
 rest47:
-	ADDQ $0x10, DX
-	SUBQ $0x08, DX
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
 	JLT  rest49
 
 vectors48:
-	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (CX)(DX*4), Y0
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y1
 	VBROADCASTSS lanes8_80000000<>+0(SB), Y2
 	VXORPS       Y2, Y0, Y0
@@ -1613,19 +1620,19 @@ vectors48:
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y2
 	VADDPS       Y2, Y0, Y0
 	VDIVPS       Y0, Y1, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x08, BX
-	SUBQ         $0x08, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
 	JGE          vectors48
 
 rest49:
-	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	JZ           done50
-	VMOVQ        DX, X0
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y2
 	VBROADCASTSS lanes8_80000000<>+0(SB), Y3
 	VXORPS       Y3, Y1, Y1
@@ -1657,7 +1664,7 @@ rest49:
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y3
 	VADDPS       Y3, Y1, Y1
 	VDIVPS       Y1, Y2, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
 done50:
 	VZEROUPPER
@@ -1669,13 +1676,14 @@ TEXT ·floatSiLUAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x10, DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
 	JLT  rest52
 
 vectors51:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
 	VBROADCASTSS lanes8_80000000<>+0(SB), Y2
 	VXORPS       Y2, Y0, Y3
 	VXORPS       Y2, Y1, Y2
@@ -1724,19 +1732,19 @@ vectors51:
 	VADDPS       Y4, Y3, Y3
 	VDIVPS       Y2, Y0, Y0
 	VDIVPS       Y3, Y1, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x10, BX
-	SUBQ         $0x10, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
 	JGE          vectors51
 
 rest52:
-	ADDQ $0x10, DX
-	SUBQ $0x08, DX
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
 	JLT  rest54
 
 vectors53:
-	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (CX)(DX*4), Y0
 	VBROADCASTSS lanes8_80000000<>+0(SB), Y1
 	VXORPS       Y1, Y0, Y1
 	VBROADCASTSS lanes8_42b20000<>+0(SB), Y2
@@ -1767,19 +1775,19 @@ vectors53:
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y2
 	VADDPS       Y2, Y1, Y1
 	VDIVPS       Y1, Y0, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x08, BX
-	SUBQ         $0x08, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
 	JGE          vectors53
 
 rest54:
-	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	JZ           done55
-	VMOVQ        DX, X0
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VBROADCASTSS lanes8_80000000<>+0(SB), Y2
 	VXORPS       Y2, Y1, Y2
 	VBROADCASTSS lanes8_42b20000<>+0(SB), Y3
@@ -1810,7 +1818,7 @@ rest54:
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y3
 	VADDPS       Y3, Y2, Y2
 	VDIVPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
 done55:
 	VZEROUPPER
@@ -1822,13 +1830,14 @@ TEXT ·floatGELUAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x10, DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
 	JLT  rest57
 
 vectors56:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
 	VANDPS       Y2, Y0, Y3
 	VANDPS       Y2, Y1, Y2
@@ -1905,19 +1914,19 @@ vectors56:
 	VBLENDVPS    Y4, Y3, Y6, Y3
 	VMULPS       Y2, Y0, Y0
 	VMULPS       Y3, Y1, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x10, BX
-	SUBQ         $0x10, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
 	JGE          vectors56
 
 rest57:
-	ADDQ $0x10, DX
-	SUBQ $0x08, DX
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
 	JLT  rest59
 
 vectors58:
-	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (CX)(DX*4), Y0
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y1
 	VANDPS       Y1, Y0, Y1
 	VBROADCASTSS lanes8_b4db3713<>+0(SB), Y2
@@ -1966,19 +1975,19 @@ vectors58:
 	VSUBPS       Y1, Y3, Y3
 	VBLENDVPS    Y2, Y1, Y3, Y1
 	VMULPS       Y1, Y0, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x08, BX
-	SUBQ         $0x08, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
 	JGE          vectors58
 
 rest59:
-	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	JZ           done60
-	VMOVQ        DX, X0
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
 	VANDPS       Y2, Y1, Y2
 	VBROADCASTSS lanes8_b4db3713<>+0(SB), Y3
@@ -2027,7 +2036,7 @@ rest59:
 	VSUBPS       Y2, Y4, Y4
 	VBLENDVPS    Y3, Y2, Y4, Y2
 	VMULPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
 done60:
 	VZEROUPPER
@@ -2093,13 +2102,14 @@ TEXT ·floatGELUTanhAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x10, DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
 	JLT  rest62
 
 vectors61:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
 	VMULPS       Y0, Y0, Y2
 	VMULPS       Y1, Y1, Y3
 	VBROADCASTSS lanes8_bd922279<>+0(SB), Y4
@@ -2154,19 +2164,19 @@ vectors61:
 	VADDPS       Y4, Y3, Y3
 	VDIVPS       Y2, Y0, Y0
 	VDIVPS       Y3, Y1, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x10, BX
-	SUBQ         $0x10, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
 	JGE          vectors61
 
 rest62:
-	ADDQ $0x10, DX
-	SUBQ $0x08, DX
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
 	JLT  rest64
 
 vectors63:
-	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (CX)(DX*4), Y0
 	VMULPS       Y0, Y0, Y1
 	VBROADCASTSS lanes8_bd922279<>+0(SB), Y2
 	VBROADCASTSS lanes8_bfcc422a<>+0(SB), Y3
@@ -2200,19 +2210,19 @@ vectors63:
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y2
 	VADDPS       Y2, Y1, Y1
 	VDIVPS       Y1, Y0, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x08, BX
-	SUBQ         $0x08, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
 	JGE          vectors63
 
 rest64:
-	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	JZ           done65
-	VMOVQ        DX, X0
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VMULPS       Y1, Y1, Y2
 	VBROADCASTSS lanes8_bd922279<>+0(SB), Y3
 	VBROADCASTSS lanes8_bfcc422a<>+0(SB), Y4
@@ -2246,7 +2256,7 @@ rest64:
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y3
 	VADDPS       Y3, Y2, Y2
 	VDIVPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
 done65:
 	VZEROUPPER
@@ -2270,13 +2280,14 @@ TEXT ·floatSoftplusAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x10, DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
 	JLT  rest67
 
 vectors66:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
 	VANDPS       Y2, Y0, Y3
 	VANDPS       Y2, Y1, Y2
@@ -2330,58 +2341,55 @@ vectors66:
 	VSUBPS       Y6, Y3, Y3
 	VDIVPS       Y5, Y2, Y2
 	VDIVPS       Y4, Y3, Y3
-	VXORPS       Y6, Y6, Y6
-	VBROADCASTSS lanes8_3f3504f3<>+0(SB), Y7
-	VPSUBD       Y7, Y5, Y8
-	VPSUBD       Y7, Y4, Y7
-	VPSRAD       $0x17, Y8, Y8
+	VBROADCASTSS lanes8_3f3504f3<>+0(SB), Y6
+	VPSUBD       Y6, Y5, Y7
+	VPSUBD       Y6, Y4, Y6
 	VPSRAD       $0x17, Y7, Y7
-	VPSLLD       $0x17, Y8, Y9
-	VPSLLD       $0x17, Y7, Y10
-	VPSUBD       Y9, Y5, Y5
-	VPSUBD       Y10, Y4, Y4
-	VBROADCASTSS lanes8_3f800000<>+0(SB), Y9
-	VSUBPS       Y9, Y5, Y5
-	VSUBPS       Y9, Y4, Y4
-	VCVTDQ2PS    Y8, Y8
+	VPSRAD       $0x17, Y6, Y6
+	VPSLLD       $0x17, Y7, Y8
+	VPSLLD       $0x17, Y6, Y9
+	VPSUBD       Y8, Y5, Y5
+	VPSUBD       Y9, Y4, Y4
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y8
+	VSUBPS       Y8, Y5, Y5
+	VSUBPS       Y8, Y4, Y4
 	VCVTDQ2PS    Y7, Y7
-	VADDPS       Y6, Y8, Y8
-	VADDPS       Y6, Y7, Y6
-	VBROADCASTSS lanes8_bd9c187a<>+0(SB), Y7
+	VCVTDQ2PS    Y6, Y6
+	VBROADCASTSS lanes8_bd9c187a<>+0(SB), Y8
 	VBROADCASTSS lanes8_bd9c187a<>+0(SB), Y9
 	VBROADCASTSS lanes8_3e04245b<>+0(SB), Y10
-	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y5, Y8
 	VFMADD213PS  Y10, Y4, Y9
 	VBROADCASTSS lanes8_be079bb1<>+0(SB), Y10
-	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y5, Y8
 	VFMADD213PS  Y10, Y4, Y9
 	VBROADCASTSS lanes8_3e1138c6<>+0(SB), Y10
-	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y5, Y8
 	VFMADD213PS  Y10, Y4, Y9
 	VBROADCASTSS lanes8_be2a13b6<>+0(SB), Y10
-	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y5, Y8
 	VFMADD213PS  Y10, Y4, Y9
 	VBROADCASTSS lanes8_3e4cd1fa<>+0(SB), Y10
-	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y5, Y8
 	VFMADD213PS  Y10, Y4, Y9
 	VBROADCASTSS lanes8_be800213<>+0(SB), Y10
-	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y5, Y8
 	VFMADD213PS  Y10, Y4, Y9
 	VBROADCASTSS lanes8_3eaaaaa8<>+0(SB), Y10
-	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y5, Y8
 	VFMADD213PS  Y10, Y4, Y9
 	VBROADCASTSS lanes8_befffffc<>+0(SB), Y10
-	VFMADD213PS  Y10, Y5, Y7
+	VFMADD213PS  Y10, Y5, Y8
 	VFMADD213PS  Y10, Y4, Y9
 	VBROADCASTSS lanes8_3f317218<>+0(SB), Y10
-	VMULPS       Y7, Y5, Y7
+	VMULPS       Y8, Y5, Y8
 	VMULPS       Y9, Y4, Y9
 	VMOVAPS      Y5, Y11
-	VFMADD231PS  Y7, Y5, Y11
+	VFMADD231PS  Y8, Y5, Y11
 	VMOVAPS      Y4, Y5
 	VFMADD231PS  Y9, Y4, Y5
 	VMOVAPS      Y11, Y4
-	VFMADD231PS  Y8, Y10, Y4
+	VFMADD231PS  Y7, Y10, Y4
 	VMOVAPS      Y5, Y5
 	VFMADD231PS  Y6, Y10, Y5
 	VADDPS       Y2, Y4, Y2
@@ -2391,19 +2399,19 @@ vectors66:
 	VMAXPS       Y1, Y4, Y1
 	VADDPS       Y0, Y2, Y0
 	VADDPS       Y1, Y3, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x10, BX
-	SUBQ         $0x10, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
 	JGE          vectors66
 
 rest67:
-	ADDQ $0x10, DX
-	SUBQ $0x08, DX
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
 	JLT  rest69
 
 vectors68:
-	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (CX)(DX*4), Y0
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y1
 	VANDPS       Y1, Y0, Y1
 	VBROADCASTSS lanes8_80000000<>+0(SB), Y2
@@ -2437,16 +2445,14 @@ vectors68:
 	VSUBPS       Y3, Y2, Y3
 	VSUBPS       Y3, Y1, Y1
 	VDIVPS       Y2, Y1, Y1
-	VXORPS       Y3, Y3, Y3
-	VBROADCASTSS lanes8_3f3504f3<>+0(SB), Y4
-	VPSUBD       Y4, Y2, Y4
-	VPSRAD       $0x17, Y4, Y4
-	VPSLLD       $0x17, Y4, Y5
-	VPSUBD       Y5, Y2, Y2
-	VBROADCASTSS lanes8_3f800000<>+0(SB), Y5
-	VSUBPS       Y5, Y2, Y2
-	VCVTDQ2PS    Y4, Y4
-	VADDPS       Y3, Y4, Y3
+	VBROADCASTSS lanes8_3f3504f3<>+0(SB), Y3
+	VPSUBD       Y3, Y2, Y3
+	VPSRAD       $0x17, Y3, Y3
+	VPSLLD       $0x17, Y3, Y4
+	VPSUBD       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y4
+	VSUBPS       Y4, Y2, Y2
+	VCVTDQ2PS    Y3, Y3
 	VBROADCASTSS lanes8_bd9c187a<>+0(SB), Y4
 	VBROADCASTSS lanes8_3e04245b<>+0(SB), Y5
 	VFMADD213PS  Y5, Y2, Y4
@@ -2474,19 +2480,19 @@ vectors68:
 	VXORPS       Y2, Y2, Y2
 	VMAXPS       Y0, Y2, Y0
 	VADDPS       Y0, Y1, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x08, BX
-	SUBQ         $0x08, DX
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
 	JGE          vectors68
 
 rest69:
-	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	JZ           done70
-	VMOVQ        DX, X0
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
 	VANDPS       Y2, Y1, Y2
 	VBROADCASTSS lanes8_80000000<>+0(SB), Y3
@@ -2520,16 +2526,14 @@ rest69:
 	VSUBPS       Y4, Y3, Y4
 	VSUBPS       Y4, Y2, Y2
 	VDIVPS       Y3, Y2, Y2
-	VXORPS       Y4, Y4, Y4
-	VBROADCASTSS lanes8_3f3504f3<>+0(SB), Y5
-	VPSUBD       Y5, Y3, Y5
-	VPSRAD       $0x17, Y5, Y5
-	VPSLLD       $0x17, Y5, Y6
-	VPSUBD       Y6, Y3, Y3
-	VBROADCASTSS lanes8_3f800000<>+0(SB), Y6
-	VSUBPS       Y6, Y3, Y3
-	VCVTDQ2PS    Y5, Y5
-	VADDPS       Y4, Y5, Y4
+	VBROADCASTSS lanes8_3f3504f3<>+0(SB), Y4
+	VPSUBD       Y4, Y3, Y4
+	VPSRAD       $0x17, Y4, Y4
+	VPSLLD       $0x17, Y4, Y5
+	VPSUBD       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y5
+	VSUBPS       Y5, Y3, Y3
+	VCVTDQ2PS    Y4, Y4
 	VBROADCASTSS lanes8_bd9c187a<>+0(SB), Y5
 	VBROADCASTSS lanes8_3e04245b<>+0(SB), Y6
 	VFMADD213PS  Y6, Y3, Y5
@@ -2557,7 +2561,7 @@ rest69:
 	VXORPS       Y3, Y3, Y3
 	VMAXPS       Y1, Y3, Y1
 	VADDPS       Y1, Y2, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
 done70:
 	VZEROUPPER
@@ -2569,13 +2573,14 @@ TEXT ·floatToI32AVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x10, DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x10, BX
 	JLT  rest72
 
 vectors71:
-	VMOVUPS      (CX)(BX*4), Y0
-	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      (CX)(DX*4), Y0
+	VMOVUPS      32(CX)(DX*4), Y1
 	VCVTTPS2DQ   Y0, Y2
 	VCVTTPS2DQ   Y1, Y3
 	VBROADCASTSS lanes8_4f000000<>+0(SB), Y4
@@ -2584,54 +2589,54 @@ vectors71:
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y6
 	VBLENDVPS    Y5, Y6, Y2, Y2
 	VBLENDVPS    Y4, Y6, Y3, Y3
-	VCMPPS       $0x03, Y0, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y1
+	VCMPPS       $0x00, Y0, Y0, Y0
+	VCMPPS       $0x00, Y1, Y1, Y1
 	VXORPS       Y4, Y4, Y4
-	VBLENDVPS    Y0, Y4, Y2, Y0
-	VBLENDVPS    Y1, Y4, Y3, Y1
-	VMOVUPS      Y0, (AX)(BX*4)
-	VMOVUPS      Y1, 32(AX)(BX*4)
-	ADDQ         $0x10, BX
-	SUBQ         $0x10, DX
+	VBLENDVPS    Y0, Y2, Y4, Y0
+	VBLENDVPS    Y1, Y3, Y4, Y1
+	VMOVUPS      Y0, (AX)(DX*4)
+	VMOVUPS      Y1, 32(AX)(DX*4)
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
 	JGE          vectors71
 
 rest72:
-	ADDQ $0x10, DX
-	SUBQ $0x08, DX
+	ADDQ $0x10, BX
+	SUBQ $0x08, BX
 	JLT  rest74
 
 vectors73:
-	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (CX)(DX*4), Y0
 	VCVTTPS2DQ   Y0, Y1
 	VBROADCASTSS lanes8_4f000000<>+0(SB), Y2
 	VCMPPS       $0x12, Y0, Y2, Y2
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y3
 	VBLENDVPS    Y2, Y3, Y1, Y1
-	VCMPPS       $0x03, Y0, Y0, Y0
+	VCMPPS       $0x00, Y0, Y0, Y0
 	VXORPS       Y2, Y2, Y2
-	VBLENDVPS    Y0, Y2, Y1, Y0
-	VMOVUPS      Y0, (AX)(BX*4)
-	ADDQ         $0x08, BX
-	SUBQ         $0x08, DX
+	VBLENDVPS    Y0, Y1, Y2, Y0
+	VMOVUPS      Y0, (AX)(DX*4)
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
 	JGE          vectors73
 
 rest74:
-	ADDQ         $0x08, DX
+	ADDQ         $0x08, BX
 	JZ           done75
-	VMOVQ        DX, X0
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VCVTTPS2DQ   Y1, Y2
 	VBROADCASTSS lanes8_4f000000<>+0(SB), Y3
 	VCMPPS       $0x12, Y1, Y3, Y3
 	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y4
 	VBLENDVPS    Y3, Y4, Y2, Y2
-	VCMPPS       $0x03, Y1, Y1, Y1
+	VCMPPS       $0x00, Y1, Y1, Y1
 	VXORPS       Y3, Y3, Y3
-	VBLENDVPS    Y1, Y3, Y2, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VBLENDVPS    Y1, Y2, Y3, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
 done75:
 	VZEROUPPER
@@ -2650,56 +2655,57 @@ TEXT ·floatAddAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x20, BX
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x20, SI
 	JLT  rest77
 
 vectors76:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS 32(CX)(SI*4), Y1
-	VMOVUPS 64(CX)(SI*4), Y2
-	VMOVUPS 96(CX)(SI*4), Y3
-	VMOVUPS (DX)(SI*4), Y4
-	VMOVUPS 32(DX)(SI*4), Y5
-	VMOVUPS 64(DX)(SI*4), Y6
-	VMOVUPS 96(DX)(SI*4), Y7
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS 32(CX)(BX*4), Y1
+	VMOVUPS 64(CX)(BX*4), Y2
+	VMOVUPS 96(CX)(BX*4), Y3
+	VMOVUPS (DX)(BX*4), Y4
+	VMOVUPS 32(DX)(BX*4), Y5
+	VMOVUPS 64(DX)(BX*4), Y6
+	VMOVUPS 96(DX)(BX*4), Y7
 	VADDPS  Y4, Y0, Y0
 	VADDPS  Y5, Y1, Y1
 	VADDPS  Y6, Y2, Y2
 	VADDPS  Y7, Y3, Y3
-	VMOVUPS Y0, (AX)(SI*4)
-	VMOVUPS Y1, 32(AX)(SI*4)
-	VMOVUPS Y2, 64(AX)(SI*4)
-	VMOVUPS Y3, 96(AX)(SI*4)
-	ADDQ    $0x20, SI
-	SUBQ    $0x20, BX
+	VMOVUPS Y0, (AX)(BX*4)
+	VMOVUPS Y1, 32(AX)(BX*4)
+	VMOVUPS Y2, 64(AX)(BX*4)
+	VMOVUPS Y3, 96(AX)(BX*4)
+	ADDQ    $0x20, BX
+	SUBQ    $0x20, SI
 	JGE     vectors76
 
 rest77:
-	ADDQ $0x20, BX
-	SUBQ $0x08, BX
+	ADDQ $0x20, SI
+	SUBQ $0x08, SI
 	JLT  rest79
 
 vectors78:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS (DX)(SI*4), Y1
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS (DX)(BX*4), Y1
 	VADDPS  Y1, Y0, Y0
-	VMOVUPS Y0, (AX)(SI*4)
-	ADDQ    $0x08, SI
-	SUBQ    $0x08, BX
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x08, BX
+	SUBQ    $0x08, SI
 	JGE     vectors78
 
 rest79:
-	ADDQ         $0x08, BX
+	ADDQ         $0x08, SI
 	JZ           done80
-	VMOVQ        BX, X0
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VADDPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
 done80:
 	VZEROUPPER
@@ -2712,56 +2718,57 @@ TEXT ·floatSubAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x20, BX
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x20, SI
 	JLT  rest82
 
 vectors81:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS 32(CX)(SI*4), Y1
-	VMOVUPS 64(CX)(SI*4), Y2
-	VMOVUPS 96(CX)(SI*4), Y3
-	VMOVUPS (DX)(SI*4), Y4
-	VMOVUPS 32(DX)(SI*4), Y5
-	VMOVUPS 64(DX)(SI*4), Y6
-	VMOVUPS 96(DX)(SI*4), Y7
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS 32(CX)(BX*4), Y1
+	VMOVUPS 64(CX)(BX*4), Y2
+	VMOVUPS 96(CX)(BX*4), Y3
+	VMOVUPS (DX)(BX*4), Y4
+	VMOVUPS 32(DX)(BX*4), Y5
+	VMOVUPS 64(DX)(BX*4), Y6
+	VMOVUPS 96(DX)(BX*4), Y7
 	VSUBPS  Y4, Y0, Y0
 	VSUBPS  Y5, Y1, Y1
 	VSUBPS  Y6, Y2, Y2
 	VSUBPS  Y7, Y3, Y3
-	VMOVUPS Y0, (AX)(SI*4)
-	VMOVUPS Y1, 32(AX)(SI*4)
-	VMOVUPS Y2, 64(AX)(SI*4)
-	VMOVUPS Y3, 96(AX)(SI*4)
-	ADDQ    $0x20, SI
-	SUBQ    $0x20, BX
+	VMOVUPS Y0, (AX)(BX*4)
+	VMOVUPS Y1, 32(AX)(BX*4)
+	VMOVUPS Y2, 64(AX)(BX*4)
+	VMOVUPS Y3, 96(AX)(BX*4)
+	ADDQ    $0x20, BX
+	SUBQ    $0x20, SI
 	JGE     vectors81
 
 rest82:
-	ADDQ $0x20, BX
-	SUBQ $0x08, BX
+	ADDQ $0x20, SI
+	SUBQ $0x08, SI
 	JLT  rest84
 
 vectors83:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS (DX)(SI*4), Y1
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS (DX)(BX*4), Y1
 	VSUBPS  Y1, Y0, Y0
-	VMOVUPS Y0, (AX)(SI*4)
-	ADDQ    $0x08, SI
-	SUBQ    $0x08, BX
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x08, BX
+	SUBQ    $0x08, SI
 	JGE     vectors83
 
 rest84:
-	ADDQ         $0x08, BX
+	ADDQ         $0x08, SI
 	JZ           done85
-	VMOVQ        BX, X0
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VSUBPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
 done85:
 	VZEROUPPER
@@ -2774,56 +2781,57 @@ TEXT ·floatMulAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x20, BX
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x20, SI
 	JLT  rest87
 
 vectors86:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS 32(CX)(SI*4), Y1
-	VMOVUPS 64(CX)(SI*4), Y2
-	VMOVUPS 96(CX)(SI*4), Y3
-	VMOVUPS (DX)(SI*4), Y4
-	VMOVUPS 32(DX)(SI*4), Y5
-	VMOVUPS 64(DX)(SI*4), Y6
-	VMOVUPS 96(DX)(SI*4), Y7
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS 32(CX)(BX*4), Y1
+	VMOVUPS 64(CX)(BX*4), Y2
+	VMOVUPS 96(CX)(BX*4), Y3
+	VMOVUPS (DX)(BX*4), Y4
+	VMOVUPS 32(DX)(BX*4), Y5
+	VMOVUPS 64(DX)(BX*4), Y6
+	VMOVUPS 96(DX)(BX*4), Y7
 	VMULPS  Y4, Y0, Y0
 	VMULPS  Y5, Y1, Y1
 	VMULPS  Y6, Y2, Y2
 	VMULPS  Y7, Y3, Y3
-	VMOVUPS Y0, (AX)(SI*4)
-	VMOVUPS Y1, 32(AX)(SI*4)
-	VMOVUPS Y2, 64(AX)(SI*4)
-	VMOVUPS Y3, 96(AX)(SI*4)
-	ADDQ    $0x20, SI
-	SUBQ    $0x20, BX
+	VMOVUPS Y0, (AX)(BX*4)
+	VMOVUPS Y1, 32(AX)(BX*4)
+	VMOVUPS Y2, 64(AX)(BX*4)
+	VMOVUPS Y3, 96(AX)(BX*4)
+	ADDQ    $0x20, BX
+	SUBQ    $0x20, SI
 	JGE     vectors86
 
 rest87:
-	ADDQ $0x20, BX
-	SUBQ $0x08, BX
+	ADDQ $0x20, SI
+	SUBQ $0x08, SI
 	JLT  rest89
 
 vectors88:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS (DX)(SI*4), Y1
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS (DX)(BX*4), Y1
 	VMULPS  Y1, Y0, Y0
-	VMOVUPS Y0, (AX)(SI*4)
-	ADDQ    $0x08, SI
-	SUBQ    $0x08, BX
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x08, BX
+	SUBQ    $0x08, SI
 	JGE     vectors88
 
 rest89:
-	ADDQ         $0x08, BX
+	ADDQ         $0x08, SI
 	JZ           done90
-	VMOVQ        BX, X0
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VMULPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
 done90:
 	VZEROUPPER
@@ -2836,60 +2844,450 @@ TEXT ·floatDivAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x20, BX
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x20, SI
 	JLT  rest92
 
 vectors91:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS 32(CX)(SI*4), Y1
-	VMOVUPS 64(CX)(SI*4), Y2
-	VMOVUPS 96(CX)(SI*4), Y3
-	VMOVUPS (DX)(SI*4), Y4
-	VMOVUPS 32(DX)(SI*4), Y5
-	VMOVUPS 64(DX)(SI*4), Y6
-	VMOVUPS 96(DX)(SI*4), Y7
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS 32(CX)(BX*4), Y1
+	VMOVUPS 64(CX)(BX*4), Y2
+	VMOVUPS 96(CX)(BX*4), Y3
+	VMOVUPS (DX)(BX*4), Y4
+	VMOVUPS 32(DX)(BX*4), Y5
+	VMOVUPS 64(DX)(BX*4), Y6
+	VMOVUPS 96(DX)(BX*4), Y7
 	VDIVPS  Y4, Y0, Y0
 	VDIVPS  Y5, Y1, Y1
 	VDIVPS  Y6, Y2, Y2
 	VDIVPS  Y7, Y3, Y3
-	VMOVUPS Y0, (AX)(SI*4)
-	VMOVUPS Y1, 32(AX)(SI*4)
-	VMOVUPS Y2, 64(AX)(SI*4)
-	VMOVUPS Y3, 96(AX)(SI*4)
-	ADDQ    $0x20, SI
-	SUBQ    $0x20, BX
+	VMOVUPS Y0, (AX)(BX*4)
+	VMOVUPS Y1, 32(AX)(BX*4)
+	VMOVUPS Y2, 64(AX)(BX*4)
+	VMOVUPS Y3, 96(AX)(BX*4)
+	ADDQ    $0x20, BX
+	SUBQ    $0x20, SI
 	JGE     vectors91
 
 rest92:
-	ADDQ $0x20, BX
-	SUBQ $0x08, BX
+	ADDQ $0x20, SI
+	SUBQ $0x08, SI
 	JLT  rest94
 
 vectors93:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS (DX)(SI*4), Y1
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS (DX)(BX*4), Y1
 	VDIVPS  Y1, Y0, Y0
-	VMOVUPS Y0, (AX)(SI*4)
-	ADDQ    $0x08, SI
-	SUBQ    $0x08, BX
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x08, BX
+	SUBQ    $0x08, SI
 	JGE     vectors93
 
 rest94:
-	ADDQ         $0x08, BX
+	ADDQ         $0x08, SI
 	JZ           done95
-	VMOVQ        BX, X0
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VDIVPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
 done95:
 	VZEROUPPER
 	RET
+
+// func floatPowAVX2(dst []float32, x []float32, y []float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·floatPowAVX2(SB), $0-72
+	MOVQ dst_base+0(FP), AX
+	MOVQ x_base+24(FP), CX
+	MOVQ y_base+48(FP), DX
+	MOVQ dst_len+8(FP), BX
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x08, SI
+	JLT  rest97
+
+vectors96:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (DX)(BX*4), Y1
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y2
+	VANDPS       Y2, Y0, Y2
+	VBROADCASTSS lanes8_00800000<>+0(SB), Y3
+	VCMPPS       $0x11, Y3, Y2, Y3
+	VBROADCASTSS lanes8_4b000000<>+0(SB), Y4
+	VMULPS       Y4, Y2, Y4
+	VBLENDVPS    Y3, Y4, Y2, Y4
+	VBROADCASTSS lanes8_3f3504f3<>+0(SB), Y5
+	VPSUBD       Y5, Y4, Y5
+	VPSRAD       $0x17, Y5, Y5
+	VPSLLD       $0x17, Y5, Y6
+	VPSUBD       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y6
+	VSUBPS       Y6, Y4, Y4
+	VCVTDQ2PS    Y5, Y5
+	VBROADCASTSS lanes8_41b80000<>+0(SB), Y6
+	VSUBPS       Y6, Y5, Y6
+	VBLENDVPS    Y3, Y6, Y5, Y3
+	VBROADCASTSS lanes8_40000000<>+0(SB), Y5
+	VADDPS       Y4, Y5, Y6
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y4, Y5, Y5
+	VDIVPS       Y6, Y4, Y7
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y8
+	VXORPS       Y8, Y7, Y8
+	VMOVAPS      Y4, Y4
+	VFMADD231PS  Y8, Y6, Y4
+	VMOVAPS      Y4, Y4
+	VFMADD231PS  Y8, Y5, Y4
+	VDIVPS       Y6, Y4, Y4
+	VMULPS       Y7, Y7, Y5
+	VMULPS       Y5, Y7, Y6
+	VBROADCASTSS lanes8_3e3a2e8c<>+0(SB), Y8
+	VBROADCASTSS lanes8_3e638e39<>+0(SB), Y9
+	VFMADD213PS  Y9, Y5, Y8
+	VBROADCASTSS lanes8_3e924925<>+0(SB), Y9
+	VFMADD213PS  Y9, Y5, Y8
+	VBROADCASTSS lanes8_3ecccccd<>+0(SB), Y9
+	VFMADD213PS  Y9, Y5, Y8
+	VBROADCASTSS lanes8_3f2aaaab<>+0(SB), Y9
+	VFMADD213PS  Y9, Y5, Y8
+	VMULPS       Y8, Y6, Y6
+	VBROADCASTSS lanes8_3f317200<>+0(SB), Y8
+	VMULPS       Y8, Y3, Y8
+	VADDPS       Y7, Y7, Y7
+	VADDPS       Y7, Y8, Y9
+	VSUBPS       Y9, Y8, Y8
+	VADDPS       Y7, Y8, Y7
+	VBROADCASTSS lanes8_35bfbe8e<>+0(SB), Y8
+	VBROADCASTSS lanes8_40000000<>+0(SB), Y10
+	VBROADCASTSS lanes8_40000000<>+0(SB), Y11
+	VMOVAPS      Y11, Y11
+	VFMADD231PS  Y5, Y10, Y11
+	VMOVAPS      Y7, Y5
+	VFMADD231PS  Y4, Y11, Y5
+	VMOVAPS      Y5, Y4
+	VFMADD231PS  Y3, Y8, Y4
+	VADDPS       Y6, Y4, Y3
+	VADDPS       Y3, Y9, Y4
+	VSUBPS       Y4, Y9, Y5
+	VADDPS       Y3, Y5, Y3
+	VXORPS       Y5, Y5, Y5
+	VCMPPS       $0x00, Y5, Y2, Y5
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y6
+	VBROADCASTSS lanes8_7f800000<>+0(SB), Y7
+	VCMPPS       $0x11, Y7, Y2, Y7
+	VBLENDVPS    Y7, Y4, Y2, Y4
+	VBLENDVPS    Y5, Y6, Y4, Y4
+	VMULPS       Y4, Y1, Y5
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y6
+	VXORPS       Y6, Y5, Y6
+	VMOVAPS      Y6, Y6
+	VFMADD231PS  Y1, Y4, Y6
+	VMOVAPS      Y6, Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y5, Y3
+	VBROADCASTSS lanes8_43000000<>+0(SB), Y6
+	VCMPPS       $0x11, Y6, Y3, Y3
+	VXORPS       Y6, Y6, Y6
+	VBLENDVPS    Y3, Y4, Y6, Y3
+	VBROADCASTSS lanes8_c2d20000<>+0(SB), Y4
+	VMAXPS       Y5, Y4, Y4
+	VBROADCASTSS lanes8_42b20000<>+0(SB), Y5
+	VMINPS       Y4, Y5, Y4
+	VBROADCASTSS lanes8_3fb8aa3b<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VCVTPS2DQ    Y5, Y5
+	VCVTDQ2PS    Y5, Y6
+	VBROADCASTSS lanes8_3102e308<>+0(SB), Y7
+	VBROADCASTSS lanes8_bf317218<>+0(SB), Y8
+	VMOVAPS      Y4, Y4
+	VFMADD231PS  Y6, Y8, Y4
+	VMOVAPS      Y4, Y4
+	VFMADD231PS  Y6, Y7, Y4
+	VADDPS       Y3, Y4, Y3
+	VBROADCASTSS lanes8_3ab51226<>+0(SB), Y4
+	VBROADCASTSS lanes8_3c091cea<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y4
+	VBROADCASTSS lanes8_3d2aac79<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y4
+	VBROADCASTSS lanes8_3e2aaa49<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y4
+	VBROADCASTSS lanes8_3efffffe<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y4
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y4
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y4
+	VPSRAD       $0x01, Y5, Y3
+	VPSUBD       Y3, Y5, Y5
+	VBROADCASTSS lanes8_0000007f<>+0(SB), Y6
+	VPADDD       Y6, Y3, Y3
+	VPSLLD       $0x17, Y3, Y3
+	VMULPS       Y3, Y4, Y3
+	VBROADCASTSS lanes8_0000007f<>+0(SB), Y4
+	VPADDD       Y4, Y5, Y4
+	VPSLLD       $0x17, Y4, Y4
+	VMULPS       Y4, Y3, Y3
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y4
+	VCMPPS       $0x00, Y4, Y2, Y4
+	VBLENDVPS    Y4, Y2, Y3, Y2
+	VBROADCASTSS lanes8_4b800000<>+0(SB), Y3
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y1, Y4
+	VCMPPS       $0x12, Y4, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VBLENDVPS    Y3, Y4, Y1, Y3
+	VCVTTPS2DQ   Y3, Y4
+	VPSLLD       $0x1f, Y4, Y5
+	VANDPS       Y0, Y5, Y5
+	VXORPS       Y5, Y2, Y5
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y6
+	VCMPPS       $0x11, Y0, Y6, Y6
+	VXORPS       Y7, Y7, Y7
+	VCMPPS       $0x11, Y7, Y0, Y7
+	VBROADCASTSS lanes8_7fc00000<>+0(SB), Y8
+	VBLENDVPS    Y7, Y8, Y2, Y7
+	VBLENDVPS    Y6, Y7, Y2, Y2
+	VCVTDQ2PS    Y4, Y4
+	VCMPPS       $0x00, Y3, Y4, Y3
+	VBLENDVPS    Y3, Y5, Y2, Y2
+	VBROADCASTSS lanes8_40000000<>+0(SB), Y3
+	VCMPPS       $0x00, Y3, Y1, Y3
+	VMULPS       Y0, Y0, Y0
+	VBLENDVPS    Y3, Y0, Y2, Y0
+	VXORPS       Y2, Y2, Y2
+	VCMPPS       $0x00, Y2, Y1, Y1
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y2
+	VBLENDVPS    Y1, Y2, Y0, Y0
+	VMOVUPS      Y0, (AX)(BX*4)
+	ADDQ         $0x08, BX
+	SUBQ         $0x08, SI
+	JGE          vectors96
+
+rest97:
+	ADDQ         $0x08, SI
+	JZ           done98
+	VMOVQ        SI, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y3
+	VANDPS       Y3, Y1, Y3
+	VBROADCASTSS lanes8_00800000<>+0(SB), Y4
+	VCMPPS       $0x11, Y4, Y3, Y4
+	VBROADCASTSS lanes8_4b000000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y5
+	VBLENDVPS    Y4, Y5, Y3, Y5
+	VBROADCASTSS lanes8_3f3504f3<>+0(SB), Y6
+	VPSUBD       Y6, Y5, Y6
+	VPSRAD       $0x17, Y6, Y6
+	VPSLLD       $0x17, Y6, Y7
+	VPSUBD       Y7, Y5, Y5
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y7
+	VSUBPS       Y7, Y5, Y5
+	VCVTDQ2PS    Y6, Y6
+	VBROADCASTSS lanes8_41b80000<>+0(SB), Y7
+	VSUBPS       Y7, Y6, Y7
+	VBLENDVPS    Y4, Y7, Y6, Y4
+	VBROADCASTSS lanes8_40000000<>+0(SB), Y6
+	VADDPS       Y5, Y6, Y7
+	VSUBPS       Y7, Y6, Y6
+	VADDPS       Y5, Y6, Y6
+	VDIVPS       Y7, Y5, Y8
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y9
+	VXORPS       Y9, Y8, Y9
+	VMOVAPS      Y5, Y5
+	VFMADD231PS  Y9, Y7, Y5
+	VMOVAPS      Y5, Y5
+	VFMADD231PS  Y9, Y6, Y5
+	VDIVPS       Y7, Y5, Y5
+	VMULPS       Y8, Y8, Y6
+	VMULPS       Y6, Y8, Y7
+	VBROADCASTSS lanes8_3e3a2e8c<>+0(SB), Y9
+	VBROADCASTSS lanes8_3e638e39<>+0(SB), Y10
+	VFMADD213PS  Y10, Y6, Y9
+	VBROADCASTSS lanes8_3e924925<>+0(SB), Y10
+	VFMADD213PS  Y10, Y6, Y9
+	VBROADCASTSS lanes8_3ecccccd<>+0(SB), Y10
+	VFMADD213PS  Y10, Y6, Y9
+	VBROADCASTSS lanes8_3f2aaaab<>+0(SB), Y10
+	VFMADD213PS  Y10, Y6, Y9
+	VMULPS       Y9, Y7, Y7
+	VBROADCASTSS lanes8_3f317200<>+0(SB), Y9
+	VMULPS       Y9, Y4, Y9
+	VADDPS       Y8, Y8, Y8
+	VADDPS       Y8, Y9, Y10
+	VSUBPS       Y10, Y9, Y9
+	VADDPS       Y8, Y9, Y8
+	VBROADCASTSS lanes8_35bfbe8e<>+0(SB), Y9
+	VBROADCASTSS lanes8_40000000<>+0(SB), Y11
+	VBROADCASTSS lanes8_40000000<>+0(SB), Y12
+	VMOVAPS      Y12, Y12
+	VFMADD231PS  Y6, Y11, Y12
+	VMOVAPS      Y8, Y6
+	VFMADD231PS  Y5, Y12, Y6
+	VMOVAPS      Y6, Y5
+	VFMADD231PS  Y4, Y9, Y5
+	VADDPS       Y7, Y5, Y4
+	VADDPS       Y4, Y10, Y5
+	VSUBPS       Y5, Y10, Y6
+	VADDPS       Y4, Y6, Y4
+	VXORPS       Y6, Y6, Y6
+	VCMPPS       $0x00, Y6, Y3, Y6
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y7
+	VBROADCASTSS lanes8_7f800000<>+0(SB), Y8
+	VCMPPS       $0x11, Y8, Y3, Y8
+	VBLENDVPS    Y8, Y5, Y3, Y5
+	VBLENDVPS    Y6, Y7, Y5, Y5
+	VMULPS       Y5, Y2, Y6
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y7
+	VXORPS       Y7, Y6, Y7
+	VMOVAPS      Y7, Y7
+	VFMADD231PS  Y2, Y5, Y7
+	VMOVAPS      Y7, Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y4
+	VANDPS       Y4, Y6, Y4
+	VBROADCASTSS lanes8_43000000<>+0(SB), Y7
+	VCMPPS       $0x11, Y7, Y4, Y4
+	VXORPS       Y7, Y7, Y7
+	VBLENDVPS    Y4, Y5, Y7, Y4
+	VBROADCASTSS lanes8_c2d20000<>+0(SB), Y5
+	VMAXPS       Y6, Y5, Y5
+	VBROADCASTSS lanes8_42b20000<>+0(SB), Y6
+	VMINPS       Y5, Y6, Y5
+	VBROADCASTSS lanes8_3fb8aa3b<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VCVTPS2DQ    Y6, Y6
+	VCVTDQ2PS    Y6, Y7
+	VBROADCASTSS lanes8_3102e308<>+0(SB), Y8
+	VBROADCASTSS lanes8_bf317218<>+0(SB), Y9
+	VMOVAPS      Y5, Y5
+	VFMADD231PS  Y7, Y9, Y5
+	VMOVAPS      Y5, Y5
+	VFMADD231PS  Y7, Y8, Y5
+	VADDPS       Y4, Y5, Y4
+	VBROADCASTSS lanes8_3ab51226<>+0(SB), Y5
+	VBROADCASTSS lanes8_3c091cea<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y5
+	VBROADCASTSS lanes8_3d2aac79<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y5
+	VBROADCASTSS lanes8_3e2aaa49<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y5
+	VBROADCASTSS lanes8_3efffffe<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y5
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y5
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y7
+	VFMADD213PS  Y7, Y4, Y5
+	VPSRAD       $0x01, Y6, Y4
+	VPSUBD       Y4, Y6, Y6
+	VBROADCASTSS lanes8_0000007f<>+0(SB), Y7
+	VPADDD       Y7, Y4, Y4
+	VPSLLD       $0x17, Y4, Y4
+	VMULPS       Y4, Y5, Y4
+	VBROADCASTSS lanes8_0000007f<>+0(SB), Y5
+	VPADDD       Y5, Y6, Y5
+	VPSLLD       $0x17, Y5, Y5
+	VMULPS       Y5, Y4, Y4
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y5
+	VCMPPS       $0x00, Y5, Y3, Y5
+	VBLENDVPS    Y5, Y3, Y4, Y3
+	VBROADCASTSS lanes8_4b800000<>+0(SB), Y4
+	VBROADCASTSS lanes8_7fffffff<>+0(SB), Y5
+	VANDPS       Y5, Y2, Y5
+	VCMPPS       $0x12, Y5, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VBLENDVPS    Y4, Y5, Y2, Y4
+	VCVTTPS2DQ   Y4, Y5
+	VPSLLD       $0x1f, Y5, Y6
+	VANDPS       Y1, Y6, Y6
+	VXORPS       Y6, Y3, Y6
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y7
+	VCMPPS       $0x11, Y1, Y7, Y7
+	VXORPS       Y8, Y8, Y8
+	VCMPPS       $0x11, Y8, Y1, Y8
+	VBROADCASTSS lanes8_7fc00000<>+0(SB), Y9
+	VBLENDVPS    Y8, Y9, Y3, Y8
+	VBLENDVPS    Y7, Y8, Y3, Y3
+	VCVTDQ2PS    Y5, Y5
+	VCMPPS       $0x00, Y4, Y5, Y4
+	VBLENDVPS    Y4, Y6, Y3, Y3
+	VBROADCASTSS lanes8_40000000<>+0(SB), Y4
+	VCMPPS       $0x00, Y4, Y2, Y4
+	VMULPS       Y1, Y1, Y1
+	VBLENDVPS    Y4, Y1, Y3, Y1
+	VXORPS       Y3, Y3, Y3
+	VCMPPS       $0x00, Y3, Y2, Y2
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y3
+	VBLENDVPS    Y2, Y3, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+
+done98:
+	VZEROUPPER
+	RET
+
+DATA lanes8_3e3a2e8c<>+0(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA lanes8_3e3a2e8c<>+8(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA lanes8_3e3a2e8c<>+16(SB)/8, $0x3e3a2e8c3e3a2e8c
+DATA lanes8_3e3a2e8c<>+24(SB)/8, $0x3e3a2e8c3e3a2e8c
+GLOBL lanes8_3e3a2e8c<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3e638e39<>+0(SB)/8, $0x3e638e393e638e39
+DATA lanes8_3e638e39<>+8(SB)/8, $0x3e638e393e638e39
+DATA lanes8_3e638e39<>+16(SB)/8, $0x3e638e393e638e39
+DATA lanes8_3e638e39<>+24(SB)/8, $0x3e638e393e638e39
+GLOBL lanes8_3e638e39<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3e924925<>+0(SB)/8, $0x3e9249253e924925
+DATA lanes8_3e924925<>+8(SB)/8, $0x3e9249253e924925
+DATA lanes8_3e924925<>+16(SB)/8, $0x3e9249253e924925
+DATA lanes8_3e924925<>+24(SB)/8, $0x3e9249253e924925
+GLOBL lanes8_3e924925<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3ecccccd<>+0(SB)/8, $0x3ecccccd3ecccccd
+DATA lanes8_3ecccccd<>+8(SB)/8, $0x3ecccccd3ecccccd
+DATA lanes8_3ecccccd<>+16(SB)/8, $0x3ecccccd3ecccccd
+DATA lanes8_3ecccccd<>+24(SB)/8, $0x3ecccccd3ecccccd
+GLOBL lanes8_3ecccccd<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3f2aaaab<>+0(SB)/8, $0x3f2aaaab3f2aaaab
+DATA lanes8_3f2aaaab<>+8(SB)/8, $0x3f2aaaab3f2aaaab
+DATA lanes8_3f2aaaab<>+16(SB)/8, $0x3f2aaaab3f2aaaab
+DATA lanes8_3f2aaaab<>+24(SB)/8, $0x3f2aaaab3f2aaaab
+GLOBL lanes8_3f2aaaab<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3f317200<>+0(SB)/8, $0x3f3172003f317200
+DATA lanes8_3f317200<>+8(SB)/8, $0x3f3172003f317200
+DATA lanes8_3f317200<>+16(SB)/8, $0x3f3172003f317200
+DATA lanes8_3f317200<>+24(SB)/8, $0x3f3172003f317200
+GLOBL lanes8_3f317200<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_35bfbe8e<>+0(SB)/8, $0x35bfbe8e35bfbe8e
+DATA lanes8_35bfbe8e<>+8(SB)/8, $0x35bfbe8e35bfbe8e
+DATA lanes8_35bfbe8e<>+16(SB)/8, $0x35bfbe8e35bfbe8e
+DATA lanes8_35bfbe8e<>+24(SB)/8, $0x35bfbe8e35bfbe8e
+GLOBL lanes8_35bfbe8e<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_43000000<>+0(SB)/8, $0x4300000043000000
+DATA lanes8_43000000<>+8(SB)/8, $0x4300000043000000
+DATA lanes8_43000000<>+16(SB)/8, $0x4300000043000000
+DATA lanes8_43000000<>+24(SB)/8, $0x4300000043000000
+GLOBL lanes8_43000000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_4b800000<>+0(SB)/8, $0x4b8000004b800000
+DATA lanes8_4b800000<>+8(SB)/8, $0x4b8000004b800000
+DATA lanes8_4b800000<>+16(SB)/8, $0x4b8000004b800000
+DATA lanes8_4b800000<>+24(SB)/8, $0x4b8000004b800000
+GLOBL lanes8_4b800000<>(SB), RODATA|NOPTR, $32
 
 // func floatMinAVX2(dst []float32, x []float32, y []float32)
 // Requires: AVX, AVX2
@@ -2898,58 +3296,59 @@ TEXT ·floatMinAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x10, BX
-	JLT  rest97
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x10, SI
+	JLT  rest100
 
-vectors96:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS 32(CX)(SI*4), Y1
-	VMOVUPS (DX)(SI*4), Y2
-	VMOVUPS 32(DX)(SI*4), Y3
+vectors99:
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS 32(CX)(BX*4), Y1
+	VMOVUPS (DX)(BX*4), Y2
+	VMOVUPS 32(DX)(BX*4), Y3
 	VMINPS  Y0, Y2, Y0
-	VMINPS  Y1, Y3, Y1
 	VCMPPS  $0x03, Y2, Y2, Y2
-	VCMPPS  $0x03, Y3, Y3, Y3
 	VORPS   Y2, Y0, Y0
-	VORPS   Y3, Y1, Y1
-	VMOVUPS Y0, (AX)(SI*4)
-	VMOVUPS Y1, 32(AX)(SI*4)
-	ADDQ    $0x10, SI
-	SUBQ    $0x10, BX
-	JGE     vectors96
+	VMINPS  Y1, Y3, Y1
+	VCMPPS  $0x03, Y3, Y3, Y2
+	VORPS   Y2, Y1, Y1
+	VMOVUPS Y0, (AX)(BX*4)
+	VMOVUPS Y1, 32(AX)(BX*4)
+	ADDQ    $0x10, BX
+	SUBQ    $0x10, SI
+	JGE     vectors99
 
-rest97:
-	ADDQ $0x10, BX
-	SUBQ $0x08, BX
-	JLT  rest99
+rest100:
+	ADDQ $0x10, SI
+	SUBQ $0x08, SI
+	JLT  rest102
 
-vectors98:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS (DX)(SI*4), Y1
+vectors101:
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS (DX)(BX*4), Y1
 	VMINPS  Y0, Y1, Y0
 	VCMPPS  $0x03, Y1, Y1, Y1
 	VORPS   Y1, Y0, Y0
-	VMOVUPS Y0, (AX)(SI*4)
-	ADDQ    $0x08, SI
-	SUBQ    $0x08, BX
-	JGE     vectors98
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x08, BX
+	SUBQ    $0x08, SI
+	JGE     vectors101
 
-rest99:
-	ADDQ         $0x08, BX
-	JZ           done100
-	VMOVQ        BX, X0
+rest102:
+	ADDQ         $0x08, SI
+	JZ           done103
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VMINPS       Y1, Y2, Y1
 	VCMPPS       $0x03, Y2, Y2, Y2
 	VORPS        Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done100:
+done103:
 	VZEROUPPER
 	RET
 
@@ -2960,58 +3359,59 @@ TEXT ·floatMaxAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x10, BX
-	JLT  rest102
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x10, SI
+	JLT  rest105
 
-vectors101:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS 32(CX)(SI*4), Y1
-	VMOVUPS (DX)(SI*4), Y2
-	VMOVUPS 32(DX)(SI*4), Y3
+vectors104:
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS 32(CX)(BX*4), Y1
+	VMOVUPS (DX)(BX*4), Y2
+	VMOVUPS 32(DX)(BX*4), Y3
 	VMAXPS  Y0, Y2, Y0
-	VMAXPS  Y1, Y3, Y1
 	VCMPPS  $0x03, Y2, Y2, Y2
-	VCMPPS  $0x03, Y3, Y3, Y3
 	VORPS   Y2, Y0, Y0
-	VORPS   Y3, Y1, Y1
-	VMOVUPS Y0, (AX)(SI*4)
-	VMOVUPS Y1, 32(AX)(SI*4)
-	ADDQ    $0x10, SI
-	SUBQ    $0x10, BX
-	JGE     vectors101
+	VMAXPS  Y1, Y3, Y1
+	VCMPPS  $0x03, Y3, Y3, Y2
+	VORPS   Y2, Y1, Y1
+	VMOVUPS Y0, (AX)(BX*4)
+	VMOVUPS Y1, 32(AX)(BX*4)
+	ADDQ    $0x10, BX
+	SUBQ    $0x10, SI
+	JGE     vectors104
 
-rest102:
-	ADDQ $0x10, BX
-	SUBQ $0x08, BX
-	JLT  rest104
+rest105:
+	ADDQ $0x10, SI
+	SUBQ $0x08, SI
+	JLT  rest107
 
-vectors103:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS (DX)(SI*4), Y1
+vectors106:
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS (DX)(BX*4), Y1
 	VMAXPS  Y0, Y1, Y0
 	VCMPPS  $0x03, Y1, Y1, Y1
 	VORPS   Y1, Y0, Y0
-	VMOVUPS Y0, (AX)(SI*4)
-	ADDQ    $0x08, SI
-	SUBQ    $0x08, BX
-	JGE     vectors103
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x08, BX
+	SUBQ    $0x08, SI
+	JGE     vectors106
 
-rest104:
-	ADDQ         $0x08, BX
-	JZ           done105
-	VMOVQ        BX, X0
+rest107:
+	ADDQ         $0x08, SI
+	JZ           done108
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VMAXPS       Y1, Y2, Y1
 	VCMPPS       $0x03, Y2, Y2, Y2
 	VORPS        Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done105:
+done108:
 	VZEROUPPER
 	RET
 
@@ -3022,60 +3422,61 @@ TEXT ·floatEqualAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x10, BX
-	JLT  rest107
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x10, SI
+	JLT  rest110
 
-vectors106:
-	VMOVUPS      (CX)(SI*4), Y0
-	VMOVUPS      32(CX)(SI*4), Y1
-	VMOVUPS      (DX)(SI*4), Y2
-	VMOVUPS      32(DX)(SI*4), Y3
+vectors109:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      (DX)(BX*4), Y2
+	VMOVUPS      32(DX)(BX*4), Y3
 	VCMPPS       $0x00, Y2, Y0, Y0
 	VCMPPS       $0x00, Y3, Y1, Y1
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y2
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y0, Y2, Y3, Y0
 	VBLENDVPS    Y1, Y2, Y3, Y1
-	VMOVUPS      Y0, (AX)(SI*4)
-	VMOVUPS      Y1, 32(AX)(SI*4)
-	ADDQ         $0x10, SI
-	SUBQ         $0x10, BX
-	JGE          vectors106
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x10, BX
+	SUBQ         $0x10, SI
+	JGE          vectors109
 
-rest107:
-	ADDQ $0x10, BX
-	SUBQ $0x08, BX
-	JLT  rest109
+rest110:
+	ADDQ $0x10, SI
+	SUBQ $0x08, SI
+	JLT  rest112
 
-vectors108:
-	VMOVUPS      (CX)(SI*4), Y0
-	VMOVUPS      (DX)(SI*4), Y1
+vectors111:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (DX)(BX*4), Y1
 	VCMPPS       $0x00, Y1, Y0, Y0
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y1
 	VXORPS       Y2, Y2, Y2
 	VBLENDVPS    Y0, Y1, Y2, Y0
-	VMOVUPS      Y0, (AX)(SI*4)
-	ADDQ         $0x08, SI
-	SUBQ         $0x08, BX
-	JGE          vectors108
-
-rest109:
+	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
-	JZ           done110
-	VMOVQ        BX, X0
+	SUBQ         $0x08, SI
+	JGE          vectors111
+
+rest112:
+	ADDQ         $0x08, SI
+	JZ           done113
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VCMPPS       $0x00, Y2, Y1, Y1
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y2
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done110:
+done113:
 	VZEROUPPER
 	RET
 
@@ -3092,60 +3493,61 @@ TEXT ·floatNotEqualAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x10, BX
-	JLT  rest112
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x10, SI
+	JLT  rest115
 
-vectors111:
-	VMOVUPS      (CX)(SI*4), Y0
-	VMOVUPS      32(CX)(SI*4), Y1
-	VMOVUPS      (DX)(SI*4), Y2
-	VMOVUPS      32(DX)(SI*4), Y3
-	VCMPPS       $0x04, Y2, Y0, Y0
-	VCMPPS       $0x04, Y3, Y1, Y1
-	VBROADCASTSS lanes8_00000001<>+0(SB), Y2
-	VXORPS       Y3, Y3, Y3
+vectors114:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      (DX)(BX*4), Y2
+	VMOVUPS      32(DX)(BX*4), Y3
+	VCMPPS       $0x00, Y2, Y0, Y0
+	VCMPPS       $0x00, Y3, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VBROADCASTSS lanes8_00000001<>+0(SB), Y3
 	VBLENDVPS    Y0, Y2, Y3, Y0
 	VBLENDVPS    Y1, Y2, Y3, Y1
-	VMOVUPS      Y0, (AX)(SI*4)
-	VMOVUPS      Y1, 32(AX)(SI*4)
-	ADDQ         $0x10, SI
-	SUBQ         $0x10, BX
-	JGE          vectors111
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x10, BX
+	SUBQ         $0x10, SI
+	JGE          vectors114
 
-rest112:
-	ADDQ $0x10, BX
-	SUBQ $0x08, BX
-	JLT  rest114
+rest115:
+	ADDQ $0x10, SI
+	SUBQ $0x08, SI
+	JLT  rest117
 
-vectors113:
-	VMOVUPS      (CX)(SI*4), Y0
-	VMOVUPS      (DX)(SI*4), Y1
-	VCMPPS       $0x04, Y1, Y0, Y0
-	VBROADCASTSS lanes8_00000001<>+0(SB), Y1
-	VXORPS       Y2, Y2, Y2
+vectors116:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (DX)(BX*4), Y1
+	VCMPPS       $0x00, Y1, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VBROADCASTSS lanes8_00000001<>+0(SB), Y2
 	VBLENDVPS    Y0, Y1, Y2, Y0
-	VMOVUPS      Y0, (AX)(SI*4)
-	ADDQ         $0x08, SI
-	SUBQ         $0x08, BX
-	JGE          vectors113
-
-rest114:
+	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
-	JZ           done115
-	VMOVQ        BX, X0
+	SUBQ         $0x08, SI
+	JGE          vectors116
+
+rest117:
+	ADDQ         $0x08, SI
+	JZ           done118
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
-	VCMPPS       $0x04, Y2, Y1, Y1
-	VBROADCASTSS lanes8_00000001<>+0(SB), Y2
-	VXORPS       Y3, Y3, Y3
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
+	VCMPPS       $0x00, Y2, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VBROADCASTSS lanes8_00000001<>+0(SB), Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done115:
+done118:
 	VZEROUPPER
 	RET
 
@@ -3156,60 +3558,61 @@ TEXT ·floatLessAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x10, BX
-	JLT  rest117
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x10, SI
+	JLT  rest120
 
-vectors116:
-	VMOVUPS      (CX)(SI*4), Y0
-	VMOVUPS      32(CX)(SI*4), Y1
-	VMOVUPS      (DX)(SI*4), Y2
-	VMOVUPS      32(DX)(SI*4), Y3
+vectors119:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      (DX)(BX*4), Y2
+	VMOVUPS      32(DX)(BX*4), Y3
 	VCMPPS       $0x11, Y2, Y0, Y0
 	VCMPPS       $0x11, Y3, Y1, Y1
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y2
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y0, Y2, Y3, Y0
 	VBLENDVPS    Y1, Y2, Y3, Y1
-	VMOVUPS      Y0, (AX)(SI*4)
-	VMOVUPS      Y1, 32(AX)(SI*4)
-	ADDQ         $0x10, SI
-	SUBQ         $0x10, BX
-	JGE          vectors116
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x10, BX
+	SUBQ         $0x10, SI
+	JGE          vectors119
 
-rest117:
-	ADDQ $0x10, BX
-	SUBQ $0x08, BX
-	JLT  rest119
+rest120:
+	ADDQ $0x10, SI
+	SUBQ $0x08, SI
+	JLT  rest122
 
-vectors118:
-	VMOVUPS      (CX)(SI*4), Y0
-	VMOVUPS      (DX)(SI*4), Y1
+vectors121:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (DX)(BX*4), Y1
 	VCMPPS       $0x11, Y1, Y0, Y0
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y1
 	VXORPS       Y2, Y2, Y2
 	VBLENDVPS    Y0, Y1, Y2, Y0
-	VMOVUPS      Y0, (AX)(SI*4)
-	ADDQ         $0x08, SI
-	SUBQ         $0x08, BX
-	JGE          vectors118
-
-rest119:
+	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
-	JZ           done120
-	VMOVQ        BX, X0
+	SUBQ         $0x08, SI
+	JGE          vectors121
+
+rest122:
+	ADDQ         $0x08, SI
+	JZ           done123
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VCMPPS       $0x11, Y2, Y1, Y1
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y2
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done120:
+done123:
 	VZEROUPPER
 	RET
 
@@ -3220,60 +3623,61 @@ TEXT ·floatLessEqualAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x10, BX
-	JLT  rest122
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x10, SI
+	JLT  rest125
 
-vectors121:
-	VMOVUPS      (CX)(SI*4), Y0
-	VMOVUPS      32(CX)(SI*4), Y1
-	VMOVUPS      (DX)(SI*4), Y2
-	VMOVUPS      32(DX)(SI*4), Y3
+vectors124:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      32(CX)(BX*4), Y1
+	VMOVUPS      (DX)(BX*4), Y2
+	VMOVUPS      32(DX)(BX*4), Y3
 	VCMPPS       $0x12, Y2, Y0, Y0
 	VCMPPS       $0x12, Y3, Y1, Y1
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y2
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y0, Y2, Y3, Y0
 	VBLENDVPS    Y1, Y2, Y3, Y1
-	VMOVUPS      Y0, (AX)(SI*4)
-	VMOVUPS      Y1, 32(AX)(SI*4)
-	ADDQ         $0x10, SI
-	SUBQ         $0x10, BX
-	JGE          vectors121
+	VMOVUPS      Y0, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x10, BX
+	SUBQ         $0x10, SI
+	JGE          vectors124
 
-rest122:
-	ADDQ $0x10, BX
-	SUBQ $0x08, BX
-	JLT  rest124
+rest125:
+	ADDQ $0x10, SI
+	SUBQ $0x08, SI
+	JLT  rest127
 
-vectors123:
-	VMOVUPS      (CX)(SI*4), Y0
-	VMOVUPS      (DX)(SI*4), Y1
+vectors126:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (DX)(BX*4), Y1
 	VCMPPS       $0x12, Y1, Y0, Y0
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y1
 	VXORPS       Y2, Y2, Y2
 	VBLENDVPS    Y0, Y1, Y2, Y0
-	VMOVUPS      Y0, (AX)(SI*4)
-	ADDQ         $0x08, SI
-	SUBQ         $0x08, BX
-	JGE          vectors123
-
-rest124:
+	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
-	JZ           done125
-	VMOVQ        BX, X0
+	SUBQ         $0x08, SI
+	JGE          vectors126
+
+rest127:
+	ADDQ         $0x08, SI
+	JZ           done128
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VCMPPS       $0x12, Y2, Y1, Y1
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y2
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done125:
+done128:
 	VZEROUPPER
 	RET
 
@@ -3283,32 +3687,33 @@ TEXT ·intNegAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x08, DX
-	JLT  rest127
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x08, BX
+	JLT  rest130
 
-vectors126:
-	VMOVUPS (CX)(BX*4), Y0
+vectors129:
+	VMOVUPS (CX)(DX*4), Y0
 	VXORPS  Y1, Y1, Y1
 	VPSUBD  Y0, Y1, Y0
-	VMOVUPS Y0, (AX)(BX*4)
-	ADDQ    $0x08, BX
-	SUBQ    $0x08, DX
-	JGE     vectors126
+	VMOVUPS Y0, (AX)(DX*4)
+	ADDQ    $0x08, DX
+	SUBQ    $0x08, BX
+	JGE     vectors129
 
-rest127:
-	ADDQ         $0x08, DX
-	JZ           done128
-	VMOVQ        DX, X0
+rest130:
+	ADDQ         $0x08, BX
+	JZ           done131
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VXORPS       Y2, Y2, Y2
 	VPSUBD       Y1, Y2, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
-done128:
+done131:
 	VZEROUPPER
 	RET
 
@@ -3318,30 +3723,31 @@ TEXT ·intAbsAVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x08, DX
-	JLT  rest130
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x08, BX
+	JLT  rest133
 
-vectors129:
-	VMOVUPS (CX)(BX*4), Y0
+vectors132:
+	VMOVUPS (CX)(DX*4), Y0
 	VPABSD  Y0, Y0
-	VMOVUPS Y0, (AX)(BX*4)
-	ADDQ    $0x08, BX
-	SUBQ    $0x08, DX
-	JGE     vectors129
+	VMOVUPS Y0, (AX)(DX*4)
+	ADDQ    $0x08, DX
+	SUBQ    $0x08, BX
+	JGE     vectors132
 
-rest130:
-	ADDQ         $0x08, DX
-	JZ           done131
-	VMOVQ        DX, X0
+rest133:
+	ADDQ         $0x08, BX
+	JZ           done134
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VPABSD       Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
-done131:
+done134:
 	VZEROUPPER
 	RET
 
@@ -3351,30 +3757,31 @@ TEXT ·intToF32AVX2(SB), $0-48
 	MOVQ dst_base+0(FP), AX
 	MOVQ x_base+24(FP), CX
 	MOVQ dst_len+8(FP), DX
-	XORQ BX, BX
-	SUBQ $0x08, DX
-	JLT  rest133
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x08, BX
+	JLT  rest136
 
-vectors132:
-	VMOVUPS   (CX)(BX*4), Y0
+vectors135:
+	VMOVUPS   (CX)(DX*4), Y0
 	VCVTDQ2PS Y0, Y0
-	VMOVUPS   Y0, (AX)(BX*4)
-	ADDQ      $0x08, BX
-	SUBQ      $0x08, DX
-	JGE       vectors132
+	VMOVUPS   Y0, (AX)(DX*4)
+	ADDQ      $0x08, DX
+	SUBQ      $0x08, BX
+	JGE       vectors135
 
-rest133:
-	ADDQ         $0x08, DX
-	JZ           done134
-	VMOVQ        DX, X0
+rest136:
+	ADDQ         $0x08, BX
+	JZ           done137
+	VMOVQ        BX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (CX)(DX*4), Y0, Y1
 	VCVTDQ2PS    Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
+	VMASKMOVPS   Y1, Y0, (AX)(DX*4)
 
-done134:
+done137:
 	VZEROUPPER
 	RET
 
@@ -3385,32 +3792,33 @@ TEXT ·intAddAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x08, BX
-	JLT  rest136
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x08, SI
+	JLT  rest139
 
-vectors135:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS (DX)(SI*4), Y1
+vectors138:
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS (DX)(BX*4), Y1
 	VPADDD  Y1, Y0, Y0
-	VMOVUPS Y0, (AX)(SI*4)
-	ADDQ    $0x08, SI
-	SUBQ    $0x08, BX
-	JGE     vectors135
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x08, BX
+	SUBQ    $0x08, SI
+	JGE     vectors138
 
-rest136:
-	ADDQ         $0x08, BX
-	JZ           done137
-	VMOVQ        BX, X0
+rest139:
+	ADDQ         $0x08, SI
+	JZ           done140
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VPADDD       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done137:
+done140:
 	VZEROUPPER
 	RET
 
@@ -3421,32 +3829,33 @@ TEXT ·intSubAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x08, BX
-	JLT  rest139
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x08, SI
+	JLT  rest142
 
-vectors138:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS (DX)(SI*4), Y1
+vectors141:
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS (DX)(BX*4), Y1
 	VPSUBD  Y1, Y0, Y0
-	VMOVUPS Y0, (AX)(SI*4)
-	ADDQ    $0x08, SI
-	SUBQ    $0x08, BX
-	JGE     vectors138
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x08, BX
+	SUBQ    $0x08, SI
+	JGE     vectors141
 
-rest139:
-	ADDQ         $0x08, BX
-	JZ           done140
-	VMOVQ        BX, X0
+rest142:
+	ADDQ         $0x08, SI
+	JZ           done143
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VPSUBD       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done140:
+done143:
 	VZEROUPPER
 	RET
 
@@ -3457,32 +3866,33 @@ TEXT ·intMulAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x08, BX
-	JLT  rest142
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x08, SI
+	JLT  rest145
 
-vectors141:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS (DX)(SI*4), Y1
+vectors144:
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS (DX)(BX*4), Y1
 	VPMULLD Y1, Y0, Y0
-	VMOVUPS Y0, (AX)(SI*4)
-	ADDQ    $0x08, SI
-	SUBQ    $0x08, BX
-	JGE     vectors141
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x08, BX
+	SUBQ    $0x08, SI
+	JGE     vectors144
 
-rest142:
-	ADDQ         $0x08, BX
-	JZ           done143
-	VMOVQ        BX, X0
+rest145:
+	ADDQ         $0x08, SI
+	JZ           done146
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VPMULLD      Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done143:
+done146:
 	VZEROUPPER
 	RET
 
@@ -3493,32 +3903,33 @@ TEXT ·intMinAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x08, BX
-	JLT  rest145
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x08, SI
+	JLT  rest148
 
-vectors144:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS (DX)(SI*4), Y1
+vectors147:
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS (DX)(BX*4), Y1
 	VPMINSD Y1, Y0, Y0
-	VMOVUPS Y0, (AX)(SI*4)
-	ADDQ    $0x08, SI
-	SUBQ    $0x08, BX
-	JGE     vectors144
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x08, BX
+	SUBQ    $0x08, SI
+	JGE     vectors147
 
-rest145:
-	ADDQ         $0x08, BX
-	JZ           done146
-	VMOVQ        BX, X0
+rest148:
+	ADDQ         $0x08, SI
+	JZ           done149
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VPMINSD      Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done146:
+done149:
 	VZEROUPPER
 	RET
 
@@ -3529,32 +3940,33 @@ TEXT ·intMaxAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x08, BX
-	JLT  rest148
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x08, SI
+	JLT  rest151
 
-vectors147:
-	VMOVUPS (CX)(SI*4), Y0
-	VMOVUPS (DX)(SI*4), Y1
+vectors150:
+	VMOVUPS (CX)(BX*4), Y0
+	VMOVUPS (DX)(BX*4), Y1
 	VPMAXSD Y1, Y0, Y0
-	VMOVUPS Y0, (AX)(SI*4)
-	ADDQ    $0x08, SI
-	SUBQ    $0x08, BX
-	JGE     vectors147
+	VMOVUPS Y0, (AX)(BX*4)
+	ADDQ    $0x08, BX
+	SUBQ    $0x08, SI
+	JGE     vectors150
 
-rest148:
-	ADDQ         $0x08, BX
-	JZ           done149
-	VMOVQ        BX, X0
+rest151:
+	ADDQ         $0x08, SI
+	JZ           done152
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VPMAXSD      Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done149:
+done152:
 	VZEROUPPER
 	RET
 
@@ -3565,38 +3977,39 @@ TEXT ·intEqualAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x08, BX
-	JLT  rest151
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x08, SI
+	JLT  rest154
 
-vectors150:
-	VMOVUPS      (CX)(SI*4), Y0
-	VMOVUPS      (DX)(SI*4), Y1
+vectors153:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (DX)(BX*4), Y1
 	VPCMPEQD     Y1, Y0, Y0
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y1
 	VXORPS       Y2, Y2, Y2
 	VBLENDVPS    Y0, Y1, Y2, Y0
-	VMOVUPS      Y0, (AX)(SI*4)
-	ADDQ         $0x08, SI
-	SUBQ         $0x08, BX
-	JGE          vectors150
-
-rest151:
+	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
-	JZ           done152
-	VMOVQ        BX, X0
+	SUBQ         $0x08, SI
+	JGE          vectors153
+
+rest154:
+	ADDQ         $0x08, SI
+	JZ           done155
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VPCMPEQD     Y2, Y1, Y1
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y2
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done152:
+done155:
 	VZEROUPPER
 	RET
 
@@ -3607,38 +4020,39 @@ TEXT ·intNotEqualAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x08, BX
-	JLT  rest154
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x08, SI
+	JLT  rest157
 
-vectors153:
-	VMOVUPS      (CX)(SI*4), Y0
-	VMOVUPS      (DX)(SI*4), Y1
+vectors156:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (DX)(BX*4), Y1
 	VPCMPEQD     Y1, Y0, Y0
 	VXORPS       Y1, Y1, Y1
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y2
 	VBLENDVPS    Y0, Y1, Y2, Y0
-	VMOVUPS      Y0, (AX)(SI*4)
-	ADDQ         $0x08, SI
-	SUBQ         $0x08, BX
-	JGE          vectors153
-
-rest154:
+	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
-	JZ           done155
-	VMOVQ        BX, X0
+	SUBQ         $0x08, SI
+	JGE          vectors156
+
+rest157:
+	ADDQ         $0x08, SI
+	JZ           done158
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VPCMPEQD     Y2, Y1, Y1
 	VXORPS       Y2, Y2, Y2
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done155:
+done158:
 	VZEROUPPER
 	RET
 
@@ -3649,38 +4063,39 @@ TEXT ·intLessAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x08, BX
-	JLT  rest157
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x08, SI
+	JLT  rest160
 
-vectors156:
-	VMOVUPS      (CX)(SI*4), Y0
-	VMOVUPS      (DX)(SI*4), Y1
+vectors159:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (DX)(BX*4), Y1
 	VPCMPGTD     Y0, Y1, Y0
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y1
 	VXORPS       Y2, Y2, Y2
 	VBLENDVPS    Y0, Y1, Y2, Y0
-	VMOVUPS      Y0, (AX)(SI*4)
-	ADDQ         $0x08, SI
-	SUBQ         $0x08, BX
-	JGE          vectors156
-
-rest157:
+	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
-	JZ           done158
-	VMOVQ        BX, X0
+	SUBQ         $0x08, SI
+	JGE          vectors159
+
+rest160:
+	ADDQ         $0x08, SI
+	JZ           done161
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VPCMPGTD     Y1, Y2, Y1
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y2
 	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done158:
+done161:
 	VZEROUPPER
 	RET
 
@@ -3691,40 +4106,135 @@ TEXT ·intLessEqualAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ y_base+48(FP), DX
 	MOVQ dst_len+8(FP), BX
-	XORQ SI, SI
-	SUBQ $0x08, BX
-	JLT  rest160
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x08, SI
+	JLT  rest163
 
-vectors159:
-	VMOVUPS      (CX)(SI*4), Y0
-	VMOVUPS      (DX)(SI*4), Y1
+vectors162:
+	VMOVUPS      (CX)(BX*4), Y0
+	VMOVUPS      (DX)(BX*4), Y1
 	VPCMPGTD     Y1, Y0, Y0
 	VXORPS       Y1, Y1, Y1
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y2
 	VBLENDVPS    Y0, Y1, Y2, Y0
-	VMOVUPS      Y0, (AX)(SI*4)
-	ADDQ         $0x08, SI
-	SUBQ         $0x08, BX
-	JGE          vectors159
-
-rest160:
+	VMOVUPS      Y0, (AX)(BX*4)
 	ADDQ         $0x08, BX
-	JZ           done161
-	VMOVQ        BX, X0
+	SUBQ         $0x08, SI
+	JGE          vectors162
+
+rest163:
+	ADDQ         $0x08, SI
+	JZ           done164
+	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(SI*4), Y0, Y1
-	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
 	VPCMPGTD     Y2, Y1, Y1
 	VXORPS       Y2, Y2, Y2
 	VBROADCASTSS lanes8_00000001<>+0(SB), Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(BX*4)
 
-done161:
+done164:
 	VZEROUPPER
 	RET
+
+// func fillAVX2(dst []float32, x float32)
+// Requires: AVX, AVX2
+TEXT ·fillAVX2(SB), $0-28
+	MOVQ         dst_base+0(FP), AX
+	VBROADCASTSS x+24(FP), Y0
+	MOVQ         dst_len+8(FP), CX
+	MOVQ         CX, DX
+	XORQ         CX, CX
+	SUBQ         $0x20, DX
+	JLT          rest166
+
+vectors165:
+	VMOVUPS Y0, (AX)(CX*4)
+	VMOVUPS Y0, 32(AX)(CX*4)
+	VMOVUPS Y0, 64(AX)(CX*4)
+	VMOVUPS Y0, 96(AX)(CX*4)
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, DX
+	JGE     vectors165
+
+rest166:
+	ADDQ $0x20, DX
+	SUBQ $0x08, DX
+	JLT  rest168
+
+vectors167:
+	VMOVUPS Y0, (AX)(CX*4)
+	ADDQ    $0x08, CX
+	SUBQ    $0x08, DX
+	JGE     vectors167
+
+rest168:
+	ADDQ         $0x08, DX
+	JZ           done169
+	VMOVQ        DX, X1
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     Y2, Y1, Y1
+	VMASKMOVPS   Y0, Y1, (AX)(CX*4)
+
+done169:
+	VZEROUPPER
+	RET
+
+// func narrowAVX2(dst []uint16, x []float32)
+// Requires: AVX, AVX2, F16C
+TEXT ·narrowAVX2(SB), $0-48
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         x_base+24(FP), CX
+	VBROADCASTSS lanes8_c77fe000<>+0(SB), Y0
+	VBROADCASTSS lanes8_477fe000<>+0(SB), Y1
+	MOVQ         x_len+32(FP), DX
+	MOVQ         DX, BX
+	XORQ         DX, DX
+	SUBQ         $0x08, BX
+	JLT          rest171
+
+vectors170:
+	VMOVUPS   (CX)(DX*4), Y2
+	VMAXPS    Y2, Y0, Y2
+	VMINPS    Y2, Y1, Y2
+	VCVTPS2PH $0x00, Y2, (AX)(DX*2)
+	ADDQ      $0x08, DX
+	SUBQ      $0x08, BX
+	JGE       vectors170
+
+rest171:
+	ADDQ         $0x08, BX
+	JZ           done172
+	VMOVQ        BX, X2
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
+	VBROADCASTSS X2, Y2
+	VPCMPGTD     Y3, Y2, Y2
+	VMASKMOVPS   (CX)(DX*4), Y2, Y2
+	VMAXPS       Y2, Y0, Y0
+	VMINPS       Y0, Y1, Y0
+	VCVTPS2PH    $0x00, Y0, (AX)(DX*2)
+
+done172:
+	VZEROUPPER
+	RET
+
+DATA lanes8_c77fe000<>+0(SB)/8, $0xc77fe000c77fe000
+DATA lanes8_c77fe000<>+8(SB)/8, $0xc77fe000c77fe000
+DATA lanes8_c77fe000<>+16(SB)/8, $0xc77fe000c77fe000
+DATA lanes8_c77fe000<>+24(SB)/8, $0xc77fe000c77fe000
+GLOBL lanes8_c77fe000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_477fe000<>+0(SB)/8, $0x477fe000477fe000
+DATA lanes8_477fe000<>+8(SB)/8, $0x477fe000477fe000
+DATA lanes8_477fe000<>+16(SB)/8, $0x477fe000477fe000
+DATA lanes8_477fe000<>+24(SB)/8, $0x477fe000477fe000
+GLOBL lanes8_477fe000<>(SB), RODATA|NOPTR, $32
 
 // func whereAVX2(dst []float32, condition []float32, yes []float32, no []float32)
 // Requires: AVX, AVX2
@@ -3734,82 +4244,84 @@ TEXT ·whereAVX2(SB), $0-96
 	MOVQ yes_base+48(FP), DX
 	MOVQ no_base+72(FP), BX
 	MOVQ dst_len+8(FP), SI
-	XORQ DI, DI
-	SUBQ $0x10, SI
-	JLT  rest163
+	MOVQ SI, DI
+	XORQ SI, SI
+	SUBQ $0x10, DI
+	JLT  rest174
 
-vectors162:
-	VMOVUPS   (CX)(DI*4), Y0
-	VMOVUPS   32(CX)(DI*4), Y1
+vectors173:
+	VMOVUPS   (CX)(SI*4), Y0
+	VMOVUPS   32(CX)(SI*4), Y1
 	VXORPS    Y2, Y2, Y2
 	VPCMPEQD  Y2, Y0, Y0
 	VPCMPEQD  Y2, Y1, Y1
-	VMOVUPS   (BX)(DI*4), Y2
-	VMOVUPS   32(BX)(DI*4), Y3
-	VMOVUPS   (DX)(DI*4), Y4
-	VMOVUPS   32(DX)(DI*4), Y5
+	VMOVUPS   (BX)(SI*4), Y2
+	VMOVUPS   32(BX)(SI*4), Y3
+	VMOVUPS   (DX)(SI*4), Y4
+	VMOVUPS   32(DX)(SI*4), Y5
 	VBLENDVPS Y0, Y2, Y4, Y0
 	VBLENDVPS Y1, Y3, Y5, Y1
-	VMOVUPS   Y0, (AX)(DI*4)
-	VMOVUPS   Y1, 32(AX)(DI*4)
-	ADDQ      $0x10, DI
-	SUBQ      $0x10, SI
-	JGE       vectors162
+	VMOVUPS   Y0, (AX)(SI*4)
+	VMOVUPS   Y1, 32(AX)(SI*4)
+	ADDQ      $0x10, SI
+	SUBQ      $0x10, DI
+	JGE       vectors173
 
-rest163:
-	ADDQ $0x10, SI
-	SUBQ $0x08, SI
-	JLT  rest165
+rest174:
+	ADDQ $0x10, DI
+	SUBQ $0x08, DI
+	JLT  rest176
 
-vectors164:
-	VMOVUPS   (CX)(DI*4), Y0
+vectors175:
+	VMOVUPS   (CX)(SI*4), Y0
 	VXORPS    Y1, Y1, Y1
 	VPCMPEQD  Y1, Y0, Y0
-	VMOVUPS   (BX)(DI*4), Y1
-	VMOVUPS   (DX)(DI*4), Y2
+	VMOVUPS   (BX)(SI*4), Y1
+	VMOVUPS   (DX)(SI*4), Y2
 	VBLENDVPS Y0, Y1, Y2, Y0
-	VMOVUPS   Y0, (AX)(DI*4)
-	ADDQ      $0x08, DI
-	SUBQ      $0x08, SI
-	JGE       vectors164
+	VMOVUPS   Y0, (AX)(SI*4)
+	ADDQ      $0x08, SI
+	SUBQ      $0x08, DI
+	JGE       vectors175
 
-rest165:
-	ADDQ         $0x08, SI
-	JZ           done166
-	VMOVQ        SI, X0
+rest176:
+	ADDQ         $0x08, DI
+	JZ           done177
+	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(DI*4), Y0, Y1
+	VMASKMOVPS   (CX)(SI*4), Y0, Y1
 	VXORPS       Y2, Y2, Y2
 	VPCMPEQD     Y2, Y1, Y1
-	VMASKMOVPS   (BX)(DI*4), Y0, Y2
-	VMASKMOVPS   (DX)(DI*4), Y0, Y3
+	VMASKMOVPS   (BX)(SI*4), Y0, Y2
+	VMASKMOVPS   (DX)(SI*4), Y0, Y3
 	VBLENDVPS    Y1, Y2, Y3, Y1
-	VMASKMOVPS   Y1, Y0, (AX)(DI*4)
+	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
 
-done166:
+done177:
 	VZEROUPPER
 	RET
 
 // func sumAVX2(x []float32) float32
 // Requires: AVX, AVX2
 TEXT ·sumAVX2(SB), $0-28
-	MOVQ         x_base+0(FP), AX
-	MOVQ         x_len+8(FP), CX
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y0
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y1
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y2
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y3
-	XORQ         DX, DX
-	SUBQ         $0x20, CX
-	JLT          rest168
+	MOVQ   x_base+0(FP), AX
+	MOVQ   x_len+8(FP), CX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   CX, DX
+	XORQ   CX, CX
+	SUBQ   $0x20, DX
+	JLT    rest179
 
-vectors167:
-	VMOVUPS (AX)(DX*4), Y4
-	VMOVUPS 32(AX)(DX*4), Y5
-	VMOVUPS 64(AX)(DX*4), Y6
-	VMOVUPS 96(AX)(DX*4), Y7
+vectors178:
+	VMOVUPS (AX)(CX*4), Y4
+	VMOVUPS 32(AX)(CX*4), Y5
+	VMOVUPS 64(AX)(CX*4), Y6
+	VMOVUPS 96(AX)(CX*4), Y7
 	VADDPS  Y4, Y0, Y0
 	VADDPS  Y5, Y1, Y1
 	VADDPS  Y6, Y2, Y2
@@ -3818,37 +4330,37 @@ vectors167:
 	VMOVAPS Y1, Y1
 	VMOVAPS Y2, Y2
 	VMOVAPS Y3, Y3
-	ADDQ    $0x20, DX
-	SUBQ    $0x20, CX
-	JGE     vectors167
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, DX
+	JGE     vectors178
 
-rest168:
-	ADDQ $0x20, CX
-	SUBQ $0x08, CX
-	JLT  rest170
+rest179:
+	ADDQ $0x20, DX
+	SUBQ $0x08, DX
+	JLT  rest181
 
-vectors169:
-	VMOVUPS (AX)(DX*4), Y4
+vectors180:
+	VMOVUPS (AX)(CX*4), Y4
 	VADDPS  Y4, Y0, Y0
 	VMOVAPS Y0, Y0
-	ADDQ    $0x08, DX
-	SUBQ    $0x08, CX
-	JGE     vectors169
+	ADDQ    $0x08, CX
+	SUBQ    $0x08, DX
+	JGE     vectors180
 
-rest170:
-	ADDQ         $0x08, CX
-	JZ           done171
-	VMOVQ        CX, X4
+rest181:
+	ADDQ         $0x08, DX
+	JZ           done182
+	VMOVQ        DX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
 	VPCMPGTD     Y5, Y4, Y4
-	VMASKMOVPS   (AX)(DX*4), Y4, Y5
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y6
+	VMASKMOVPS   (AX)(CX*4), Y4, Y5
+	VXORPS       Y6, Y6, Y6
 	VBLENDVPS    Y4, Y5, Y6, Y4
 	VADDPS       Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done171:
+done182:
 	VADDPS     Y2, Y0, Y0
 	VADDPS     Y3, Y1, Y1
 	VADDPS     Y1, Y0, Y0
@@ -3862,12 +4374,6 @@ done171:
 	VZEROUPPER
 	RET
 
-DATA lanes8_00000000<>+0(SB)/8, $0x0000000000000000
-DATA lanes8_00000000<>+8(SB)/8, $0x0000000000000000
-DATA lanes8_00000000<>+16(SB)/8, $0x0000000000000000
-DATA lanes8_00000000<>+24(SB)/8, $0x0000000000000000
-GLOBL lanes8_00000000<>(SB), RODATA|NOPTR, $32
-
 // func greatestAVX2(x []float32) float32
 // Requires: AVX, AVX2
 TEXT ·greatestAVX2(SB), $0-28
@@ -3877,58 +4383,59 @@ TEXT ·greatestAVX2(SB), $0-28
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y1
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y2
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y3
-	XORQ         DX, DX
-	SUBQ         $0x20, CX
-	JLT          rest173
+	MOVQ         CX, DX
+	XORQ         CX, CX
+	SUBQ         $0x20, DX
+	JLT          rest184
 
-vectors172:
-	VMOVUPS (AX)(DX*4), Y4
-	VMOVUPS 32(AX)(DX*4), Y5
-	VMOVUPS 64(AX)(DX*4), Y6
-	VMOVUPS 96(AX)(DX*4), Y7
+vectors183:
+	VMOVUPS (AX)(CX*4), Y4
+	VMOVUPS 32(AX)(CX*4), Y5
+	VMOVUPS 64(AX)(CX*4), Y6
+	VMOVUPS 96(AX)(CX*4), Y7
 	VMAXPS  Y0, Y4, Y0
-	VMAXPS  Y1, Y5, Y1
-	VMAXPS  Y2, Y6, Y2
-	VMAXPS  Y3, Y7, Y3
 	VCMPPS  $0x03, Y4, Y4, Y4
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VCMPPS  $0x03, Y6, Y6, Y6
-	VCMPPS  $0x03, Y7, Y7, Y7
 	VORPS   Y4, Y0, Y0
-	VORPS   Y5, Y1, Y1
-	VORPS   Y6, Y2, Y2
-	VORPS   Y7, Y3, Y3
+	VMAXPS  Y1, Y5, Y1
+	VCMPPS  $0x03, Y5, Y5, Y4
+	VORPS   Y4, Y1, Y1
+	VMAXPS  Y2, Y6, Y2
+	VCMPPS  $0x03, Y6, Y6, Y4
+	VORPS   Y4, Y2, Y2
+	VMAXPS  Y3, Y7, Y3
+	VCMPPS  $0x03, Y7, Y7, Y4
+	VORPS   Y4, Y3, Y3
 	VMOVAPS Y0, Y0
 	VMOVAPS Y1, Y1
 	VMOVAPS Y2, Y2
 	VMOVAPS Y3, Y3
-	ADDQ    $0x20, DX
-	SUBQ    $0x20, CX
-	JGE     vectors172
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, DX
+	JGE     vectors183
 
-rest173:
-	ADDQ $0x20, CX
-	SUBQ $0x08, CX
-	JLT  rest175
+rest184:
+	ADDQ $0x20, DX
+	SUBQ $0x08, DX
+	JLT  rest186
 
-vectors174:
-	VMOVUPS (AX)(DX*4), Y4
+vectors185:
+	VMOVUPS (AX)(CX*4), Y4
 	VMAXPS  Y0, Y4, Y0
 	VCMPPS  $0x03, Y4, Y4, Y4
 	VORPS   Y4, Y0, Y0
 	VMOVAPS Y0, Y0
-	ADDQ    $0x08, DX
-	SUBQ    $0x08, CX
-	JGE     vectors174
+	ADDQ    $0x08, CX
+	SUBQ    $0x08, DX
+	JGE     vectors185
 
-rest175:
-	ADDQ         $0x08, CX
-	JZ           done176
-	VMOVQ        CX, X4
+rest186:
+	ADDQ         $0x08, DX
+	JZ           done187
+	VMOVQ        DX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
 	VPCMPGTD     Y5, Y4, Y4
-	VMASKMOVPS   (AX)(DX*4), Y4, Y5
+	VMASKMOVPS   (AX)(CX*4), Y4, Y5
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y6
 	VBLENDVPS    Y4, Y5, Y6, Y4
 	VMAXPS       Y0, Y4, Y0
@@ -3936,13 +4443,13 @@ rest175:
 	VORPS        Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done176:
+done187:
 	VMAXPS     Y0, Y2, Y0
-	VMAXPS     Y1, Y3, Y1
 	VCMPPS     $0x03, Y2, Y2, Y2
-	VCMPPS     $0x03, Y3, Y3, Y3
 	VORPS      Y2, Y0, Y0
-	VORPS      Y3, Y1, Y1
+	VMAXPS     Y1, Y3, Y1
+	VCMPPS     $0x03, Y3, Y3, Y2
+	VORPS      Y2, Y1, Y1
 	VMAXPS     Y0, Y1, Y0
 	VCMPPS     $0x03, Y1, Y1, Y1
 	VORPS      Y1, Y0, Y0
@@ -3971,58 +4478,59 @@ TEXT ·leastAVX2(SB), $0-28
 	VBROADCASTSS lanes8_7f800000<>+0(SB), Y1
 	VBROADCASTSS lanes8_7f800000<>+0(SB), Y2
 	VBROADCASTSS lanes8_7f800000<>+0(SB), Y3
-	XORQ         DX, DX
-	SUBQ         $0x20, CX
-	JLT          rest178
+	MOVQ         CX, DX
+	XORQ         CX, CX
+	SUBQ         $0x20, DX
+	JLT          rest189
 
-vectors177:
-	VMOVUPS (AX)(DX*4), Y4
-	VMOVUPS 32(AX)(DX*4), Y5
-	VMOVUPS 64(AX)(DX*4), Y6
-	VMOVUPS 96(AX)(DX*4), Y7
+vectors188:
+	VMOVUPS (AX)(CX*4), Y4
+	VMOVUPS 32(AX)(CX*4), Y5
+	VMOVUPS 64(AX)(CX*4), Y6
+	VMOVUPS 96(AX)(CX*4), Y7
 	VMINPS  Y0, Y4, Y0
-	VMINPS  Y1, Y5, Y1
-	VMINPS  Y2, Y6, Y2
-	VMINPS  Y3, Y7, Y3
 	VCMPPS  $0x03, Y4, Y4, Y4
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VCMPPS  $0x03, Y6, Y6, Y6
-	VCMPPS  $0x03, Y7, Y7, Y7
 	VORPS   Y4, Y0, Y0
-	VORPS   Y5, Y1, Y1
-	VORPS   Y6, Y2, Y2
-	VORPS   Y7, Y3, Y3
+	VMINPS  Y1, Y5, Y1
+	VCMPPS  $0x03, Y5, Y5, Y4
+	VORPS   Y4, Y1, Y1
+	VMINPS  Y2, Y6, Y2
+	VCMPPS  $0x03, Y6, Y6, Y4
+	VORPS   Y4, Y2, Y2
+	VMINPS  Y3, Y7, Y3
+	VCMPPS  $0x03, Y7, Y7, Y4
+	VORPS   Y4, Y3, Y3
 	VMOVAPS Y0, Y0
 	VMOVAPS Y1, Y1
 	VMOVAPS Y2, Y2
 	VMOVAPS Y3, Y3
-	ADDQ    $0x20, DX
-	SUBQ    $0x20, CX
-	JGE     vectors177
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, DX
+	JGE     vectors188
 
-rest178:
-	ADDQ $0x20, CX
-	SUBQ $0x08, CX
-	JLT  rest180
+rest189:
+	ADDQ $0x20, DX
+	SUBQ $0x08, DX
+	JLT  rest191
 
-vectors179:
-	VMOVUPS (AX)(DX*4), Y4
+vectors190:
+	VMOVUPS (AX)(CX*4), Y4
 	VMINPS  Y0, Y4, Y0
 	VCMPPS  $0x03, Y4, Y4, Y4
 	VORPS   Y4, Y0, Y0
 	VMOVAPS Y0, Y0
-	ADDQ    $0x08, DX
-	SUBQ    $0x08, CX
-	JGE     vectors179
+	ADDQ    $0x08, CX
+	SUBQ    $0x08, DX
+	JGE     vectors190
 
-rest180:
-	ADDQ         $0x08, CX
-	JZ           done181
-	VMOVQ        CX, X4
+rest191:
+	ADDQ         $0x08, DX
+	JZ           done192
+	VMOVQ        DX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
 	VPCMPGTD     Y5, Y4, Y4
-	VMASKMOVPS   (AX)(DX*4), Y4, Y5
+	VMASKMOVPS   (AX)(CX*4), Y4, Y5
 	VBROADCASTSS lanes8_7f800000<>+0(SB), Y6
 	VBLENDVPS    Y4, Y5, Y6, Y4
 	VMINPS       Y0, Y4, Y0
@@ -4030,13 +4538,13 @@ rest180:
 	VORPS        Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done181:
+done192:
 	VMINPS     Y0, Y2, Y0
-	VMINPS     Y1, Y3, Y1
 	VCMPPS     $0x03, Y2, Y2, Y2
-	VCMPPS     $0x03, Y3, Y3, Y3
 	VORPS      Y2, Y0, Y0
-	VORPS      Y3, Y1, Y1
+	VMINPS     Y1, Y3, Y1
+	VCMPPS     $0x03, Y3, Y3, Y2
+	VORPS      Y2, Y1, Y1
 	VMINPS     Y0, Y1, Y0
 	VCMPPS     $0x03, Y1, Y1, Y1
 	VORPS      Y1, Y0, Y0
@@ -4062,19 +4570,20 @@ TEXT ·squaresAVX2(SB), $0-36
 	MOVQ         x_base+0(FP), AX
 	VBROADCASTSS centre+24(FP), Y0
 	MOVQ         x_len+8(FP), CX
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y1
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y2
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y3
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y4
-	XORQ         DX, DX
-	SUBQ         $0x20, CX
-	JLT          rest183
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	MOVQ         CX, DX
+	XORQ         CX, CX
+	SUBQ         $0x20, DX
+	JLT          rest194
 
-vectors182:
-	VMOVUPS (AX)(DX*4), Y5
-	VMOVUPS 32(AX)(DX*4), Y6
-	VMOVUPS 64(AX)(DX*4), Y7
-	VMOVUPS 96(AX)(DX*4), Y8
+vectors193:
+	VMOVUPS (AX)(CX*4), Y5
+	VMOVUPS 32(AX)(CX*4), Y6
+	VMOVUPS 64(AX)(CX*4), Y7
+	VMOVUPS 96(AX)(CX*4), Y8
 	VSUBPS  Y0, Y5, Y5
 	VSUBPS  Y0, Y6, Y6
 	VSUBPS  Y0, Y7, Y7
@@ -4091,41 +4600,41 @@ vectors182:
 	VMOVAPS Y2, Y2
 	VMOVAPS Y3, Y3
 	VMOVAPS Y4, Y4
-	ADDQ    $0x20, DX
-	SUBQ    $0x20, CX
-	JGE     vectors182
+	ADDQ    $0x20, CX
+	SUBQ    $0x20, DX
+	JGE     vectors193
 
-rest183:
-	ADDQ $0x20, CX
-	SUBQ $0x08, CX
-	JLT  rest185
+rest194:
+	ADDQ $0x20, DX
+	SUBQ $0x08, DX
+	JLT  rest196
 
-vectors184:
-	VMOVUPS (AX)(DX*4), Y5
+vectors195:
+	VMOVUPS (AX)(CX*4), Y5
 	VSUBPS  Y0, Y5, Y5
 	VMULPS  Y5, Y5, Y5
 	VADDPS  Y5, Y1, Y1
 	VMOVAPS Y1, Y1
-	ADDQ    $0x08, DX
-	SUBQ    $0x08, CX
-	JGE     vectors184
+	ADDQ    $0x08, CX
+	SUBQ    $0x08, DX
+	JGE     vectors195
 
-rest185:
-	ADDQ         $0x08, CX
-	JZ           done186
-	VMOVQ        CX, X5
+rest196:
+	ADDQ         $0x08, DX
+	JZ           done197
+	VMOVQ        DX, X5
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y6
 	VBROADCASTSS X5, Y5
 	VPCMPGTD     Y6, Y5, Y5
-	VMASKMOVPS   (AX)(DX*4), Y5, Y6
+	VMASKMOVPS   (AX)(CX*4), Y5, Y6
 	VSUBPS       Y0, Y6, Y0
 	VMULPS       Y0, Y0, Y0
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y6
+	VXORPS       Y6, Y6, Y6
 	VBLENDVPS    Y5, Y0, Y6, Y0
 	VADDPS       Y0, Y1, Y0
 	VMOVAPS      Y0, Y1
 
-done186:
+done197:
 	VADDPS     Y3, Y1, Y0
 	VADDPS     Y4, Y2, Y1
 	VADDPS     Y1, Y0, Y0
@@ -4146,16 +4655,17 @@ TEXT ·expSumAVX2(SB), $0-60
 	MOVQ         x_base+24(FP), CX
 	VBROADCASTSS greatest+48(FP), Y0
 	MOVQ         dst_len+8(FP), DX
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y1
-	XORQ         BX, BX
-	SUBQ         $0x20, DX
-	JLT          rest188
+	VXORPS       Y1, Y1, Y1
+	MOVQ         DX, BX
+	XORQ         DX, DX
+	SUBQ         $0x20, BX
+	JLT          rest199
 
-vectors187:
-	VMOVUPS      (CX)(BX*4), Y2
-	VMOVUPS      32(CX)(BX*4), Y3
-	VMOVUPS      64(CX)(BX*4), Y4
-	VMOVUPS      96(CX)(BX*4), Y5
+vectors198:
+	VMOVUPS      (CX)(DX*4), Y2
+	VMOVUPS      32(CX)(DX*4), Y3
+	VMOVUPS      64(CX)(DX*4), Y4
+	VMOVUPS      96(CX)(DX*4), Y5
 	VSUBPS       Y0, Y2, Y2
 	VSUBPS       Y0, Y3, Y3
 	VSUBPS       Y0, Y4, Y4
@@ -4225,26 +4735,26 @@ vectors187:
 	VMULPS       Y11, Y7, Y3
 	VMULPS       Y12, Y8, Y4
 	VMULPS       Y13, Y9, Y5
-	VMOVUPS      Y2, (AX)(BX*4)
-	VMOVUPS      Y3, 32(AX)(BX*4)
-	VMOVUPS      Y4, 64(AX)(BX*4)
-	VMOVUPS      Y5, 96(AX)(BX*4)
+	VMOVUPS      Y2, (AX)(DX*4)
+	VMOVUPS      Y3, 32(AX)(DX*4)
+	VMOVUPS      Y4, 64(AX)(DX*4)
+	VMOVUPS      Y5, 96(AX)(DX*4)
 	VADDPS       Y4, Y2, Y2
 	VADDPS       Y5, Y3, Y3
 	VADDPS       Y3, Y2, Y2
 	VADDPS       Y2, Y1, Y1
 	VMOVAPS      Y1, Y1
-	ADDQ         $0x20, BX
-	SUBQ         $0x20, DX
-	JGE          vectors187
+	ADDQ         $0x20, DX
+	SUBQ         $0x20, BX
+	JGE          vectors198
 
-rest188:
-	ADDQ $0x20, DX
-	SUBQ $0x08, DX
-	JLT  rest190
+rest199:
+	ADDQ $0x20, BX
+	SUBQ $0x08, BX
+	JLT  rest201
 
-vectors189:
-	VMOVUPS      (CX)(BX*4), Y2
+vectors200:
+	VMOVUPS      (CX)(DX*4), Y2
 	VSUBPS       Y0, Y2, Y2
 	VBROADCASTSS lanes8_c2b00000<>+0(SB), Y3
 	VMAXPS       Y2, Y3, Y2
@@ -4269,21 +4779,21 @@ vectors189:
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y5
 	VFMADD213PS  Y5, Y2, Y4
 	VMULPS       Y4, Y3, Y2
-	VMOVUPS      Y2, (AX)(BX*4)
+	VMOVUPS      Y2, (AX)(DX*4)
 	VADDPS       Y2, Y1, Y1
 	VMOVAPS      Y1, Y1
-	ADDQ         $0x08, BX
-	SUBQ         $0x08, DX
-	JGE          vectors189
-
-rest190:
 	ADDQ         $0x08, DX
-	JZ           done191
-	VMOVQ        DX, X2
+	SUBQ         $0x08, BX
+	JGE          vectors200
+
+rest201:
+	ADDQ         $0x08, BX
+	JZ           done202
+	VMOVQ        BX, X2
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
 	VBROADCASTSS X2, Y2
 	VPCMPGTD     Y3, Y2, Y2
-	VMASKMOVPS   (CX)(BX*4), Y2, Y3
+	VMASKMOVPS   (CX)(DX*4), Y2, Y3
 	VSUBPS       Y0, Y3, Y0
 	VBROADCASTSS lanes8_c2b00000<>+0(SB), Y3
 	VMAXPS       Y0, Y3, Y0
@@ -4308,13 +4818,13 @@ rest190:
 	VBROADCASTSS lanes8_3f800000<>+0(SB), Y5
 	VFMADD213PS  Y5, Y0, Y4
 	VMULPS       Y4, Y3, Y0
-	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y3
+	VMASKMOVPS   Y0, Y2, (AX)(DX*4)
+	VXORPS       Y3, Y3, Y3
 	VBLENDVPS    Y2, Y0, Y3, Y0
 	VADDPS       Y0, Y1, Y0
 	VMOVAPS      Y0, Y1
 
-done191:
+done202:
 	VPERM2F128 $0x01, Y1, Y1, Y0
 	VADDPS     Y0, Y1, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -4334,15 +4844,16 @@ TEXT ·affineAVX2(SB), $0-60
 	VBROADCASTSS scale+52(FP), Y1
 	VBROADCASTSS shift+56(FP), Y2
 	MOVQ         dst_len+8(FP), DX
-	XORQ         BX, BX
-	SUBQ         $0x20, DX
-	JLT          rest193
+	MOVQ         DX, BX
+	XORQ         DX, DX
+	SUBQ         $0x20, BX
+	JLT          rest204
 
-vectors192:
-	VMOVUPS     (CX)(BX*4), Y3
-	VMOVUPS     32(CX)(BX*4), Y4
-	VMOVUPS     64(CX)(BX*4), Y5
-	VMOVUPS     96(CX)(BX*4), Y6
+vectors203:
+	VMOVUPS     (CX)(DX*4), Y3
+	VMOVUPS     32(CX)(DX*4), Y4
+	VMOVUPS     64(CX)(DX*4), Y5
+	VMOVUPS     96(CX)(DX*4), Y6
 	VSUBPS      Y0, Y3, Y3
 	VSUBPS      Y0, Y4, Y4
 	VSUBPS      Y0, Y5, Y5
@@ -4355,43 +4866,43 @@ vectors192:
 	VFMADD231PS Y5, Y1, Y4
 	VMOVAPS     Y2, Y5
 	VFMADD231PS Y6, Y1, Y5
-	VMOVUPS     Y7, (AX)(BX*4)
-	VMOVUPS     Y3, 32(AX)(BX*4)
-	VMOVUPS     Y4, 64(AX)(BX*4)
-	VMOVUPS     Y5, 96(AX)(BX*4)
-	ADDQ        $0x20, BX
-	SUBQ        $0x20, DX
-	JGE         vectors192
+	VMOVUPS     Y7, (AX)(DX*4)
+	VMOVUPS     Y3, 32(AX)(DX*4)
+	VMOVUPS     Y4, 64(AX)(DX*4)
+	VMOVUPS     Y5, 96(AX)(DX*4)
+	ADDQ        $0x20, DX
+	SUBQ        $0x20, BX
+	JGE         vectors203
 
-rest193:
-	ADDQ $0x20, DX
-	SUBQ $0x08, DX
-	JLT  rest195
+rest204:
+	ADDQ $0x20, BX
+	SUBQ $0x08, BX
+	JLT  rest206
 
-vectors194:
-	VMOVUPS     (CX)(BX*4), Y3
+vectors205:
+	VMOVUPS     (CX)(DX*4), Y3
 	VSUBPS      Y0, Y3, Y3
 	VMOVAPS     Y2, Y4
 	VFMADD231PS Y3, Y1, Y4
-	VMOVUPS     Y4, (AX)(BX*4)
-	ADDQ        $0x08, BX
-	SUBQ        $0x08, DX
-	JGE         vectors194
+	VMOVUPS     Y4, (AX)(DX*4)
+	ADDQ        $0x08, DX
+	SUBQ        $0x08, BX
+	JGE         vectors205
 
-rest195:
-	ADDQ         $0x08, DX
-	JZ           done196
-	VMOVQ        DX, X3
+rest206:
+	ADDQ         $0x08, BX
+	JZ           done207
+	VMOVQ        BX, X3
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y4
 	VBROADCASTSS X3, Y3
 	VPCMPGTD     Y4, Y3, Y3
-	VMASKMOVPS   (CX)(BX*4), Y3, Y4
+	VMASKMOVPS   (CX)(DX*4), Y3, Y4
 	VSUBPS       Y0, Y4, Y0
 	VMOVAPS      Y2, Y2
 	VFMADD231PS  Y0, Y1, Y2
-	VMASKMOVPS   Y2, Y3, (AX)(BX*4)
+	VMASKMOVPS   Y2, Y3, (AX)(DX*4)
 
-done196:
+done207:
 	VZEROUPPER
 	RET
 
@@ -4403,64 +4914,65 @@ TEXT ·weighAVX2(SB), $0-76
 	MOVQ         weight_base+48(FP), DX
 	VBROADCASTSS scale+72(FP), Y0
 	MOVQ         dst_len+8(FP), BX
-	XORQ         SI, SI
-	SUBQ         $0x20, BX
-	JLT          rest198
+	MOVQ         BX, SI
+	XORQ         BX, BX
+	SUBQ         $0x20, SI
+	JLT          rest209
 
-vectors197:
-	VMOVUPS (CX)(SI*4), Y1
-	VMOVUPS 32(CX)(SI*4), Y2
-	VMOVUPS 64(CX)(SI*4), Y3
-	VMOVUPS 96(CX)(SI*4), Y4
+vectors208:
+	VMOVUPS (CX)(BX*4), Y1
+	VMOVUPS 32(CX)(BX*4), Y2
+	VMOVUPS 64(CX)(BX*4), Y3
+	VMOVUPS 96(CX)(BX*4), Y4
 	VMULPS  Y0, Y1, Y1
 	VMULPS  Y0, Y2, Y2
 	VMULPS  Y0, Y3, Y3
 	VMULPS  Y0, Y4, Y4
-	VMOVUPS (DX)(SI*4), Y5
-	VMOVUPS 32(DX)(SI*4), Y6
-	VMOVUPS 64(DX)(SI*4), Y7
-	VMOVUPS 96(DX)(SI*4), Y8
+	VMOVUPS (DX)(BX*4), Y5
+	VMOVUPS 32(DX)(BX*4), Y6
+	VMOVUPS 64(DX)(BX*4), Y7
+	VMOVUPS 96(DX)(BX*4), Y8
 	VMULPS  Y5, Y1, Y1
 	VMULPS  Y6, Y2, Y2
 	VMULPS  Y7, Y3, Y3
 	VMULPS  Y8, Y4, Y4
-	VMOVUPS Y1, (AX)(SI*4)
-	VMOVUPS Y2, 32(AX)(SI*4)
-	VMOVUPS Y3, 64(AX)(SI*4)
-	VMOVUPS Y4, 96(AX)(SI*4)
-	ADDQ    $0x20, SI
-	SUBQ    $0x20, BX
-	JGE     vectors197
+	VMOVUPS Y1, (AX)(BX*4)
+	VMOVUPS Y2, 32(AX)(BX*4)
+	VMOVUPS Y3, 64(AX)(BX*4)
+	VMOVUPS Y4, 96(AX)(BX*4)
+	ADDQ    $0x20, BX
+	SUBQ    $0x20, SI
+	JGE     vectors208
 
-rest198:
-	ADDQ $0x20, BX
-	SUBQ $0x08, BX
-	JLT  rest200
+rest209:
+	ADDQ $0x20, SI
+	SUBQ $0x08, SI
+	JLT  rest211
 
-vectors199:
-	VMOVUPS (CX)(SI*4), Y1
+vectors210:
+	VMOVUPS (CX)(BX*4), Y1
 	VMULPS  Y0, Y1, Y1
-	VMOVUPS (DX)(SI*4), Y2
+	VMOVUPS (DX)(BX*4), Y2
 	VMULPS  Y2, Y1, Y1
-	VMOVUPS Y1, (AX)(SI*4)
-	ADDQ    $0x08, SI
-	SUBQ    $0x08, BX
-	JGE     vectors199
+	VMOVUPS Y1, (AX)(BX*4)
+	ADDQ    $0x08, BX
+	SUBQ    $0x08, SI
+	JGE     vectors210
 
-rest200:
-	ADDQ         $0x08, BX
-	JZ           done201
-	VMOVQ        BX, X1
+rest211:
+	ADDQ         $0x08, SI
+	JZ           done212
+	VMOVQ        SI, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
 	VPCMPGTD     Y2, Y1, Y1
-	VMASKMOVPS   (CX)(SI*4), Y1, Y2
+	VMASKMOVPS   (CX)(BX*4), Y1, Y2
 	VMULPS       Y0, Y2, Y0
-	VMASKMOVPS   (DX)(SI*4), Y1, Y2
+	VMASKMOVPS   (DX)(BX*4), Y1, Y2
 	VMULPS       Y2, Y0, Y0
-	VMASKMOVPS   Y0, Y1, (AX)(SI*4)
+	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
 
-done201:
+done212:
 	VZEROUPPER
 	RET
 
@@ -4472,58 +4984,59 @@ TEXT ·mulAddAVX2(SB), $0-96
 	MOVQ y_base+48(FP), DX
 	MOVQ z_base+72(FP), BX
 	MOVQ dst_len+8(FP), SI
-	XORQ DI, DI
-	SUBQ $0x10, SI
-	JLT  rest203
+	MOVQ SI, DI
+	XORQ SI, SI
+	SUBQ $0x10, DI
+	JLT  rest214
 
-vectors202:
-	VMOVUPS     (CX)(DI*4), Y0
-	VMOVUPS     32(CX)(DI*4), Y1
-	VMOVUPS     (DX)(DI*4), Y2
-	VMOVUPS     32(DX)(DI*4), Y3
-	VMOVUPS     (BX)(DI*4), Y4
-	VMOVUPS     32(BX)(DI*4), Y5
+vectors213:
+	VMOVUPS     (CX)(SI*4), Y0
+	VMOVUPS     32(CX)(SI*4), Y1
+	VMOVUPS     (DX)(SI*4), Y2
+	VMOVUPS     32(DX)(SI*4), Y3
+	VMOVUPS     (BX)(SI*4), Y4
+	VMOVUPS     32(BX)(SI*4), Y5
 	VMOVAPS     Y4, Y4
 	VFMADD231PS Y0, Y2, Y4
 	VMOVAPS     Y5, Y0
 	VFMADD231PS Y1, Y3, Y0
-	VMOVUPS     Y4, (AX)(DI*4)
-	VMOVUPS     Y0, 32(AX)(DI*4)
-	ADDQ        $0x10, DI
-	SUBQ        $0x10, SI
-	JGE         vectors202
+	VMOVUPS     Y4, (AX)(SI*4)
+	VMOVUPS     Y0, 32(AX)(SI*4)
+	ADDQ        $0x10, SI
+	SUBQ        $0x10, DI
+	JGE         vectors213
 
-rest203:
-	ADDQ $0x10, SI
-	SUBQ $0x08, SI
-	JLT  rest205
+rest214:
+	ADDQ $0x10, DI
+	SUBQ $0x08, DI
+	JLT  rest216
 
-vectors204:
-	VMOVUPS     (CX)(DI*4), Y0
-	VMOVUPS     (DX)(DI*4), Y1
-	VMOVUPS     (BX)(DI*4), Y2
+vectors215:
+	VMOVUPS     (CX)(SI*4), Y0
+	VMOVUPS     (DX)(SI*4), Y1
+	VMOVUPS     (BX)(SI*4), Y2
 	VMOVAPS     Y2, Y2
 	VFMADD231PS Y0, Y1, Y2
-	VMOVUPS     Y2, (AX)(DI*4)
-	ADDQ        $0x08, DI
-	SUBQ        $0x08, SI
-	JGE         vectors204
+	VMOVUPS     Y2, (AX)(SI*4)
+	ADDQ        $0x08, SI
+	SUBQ        $0x08, DI
+	JGE         vectors215
 
-rest205:
-	ADDQ         $0x08, SI
-	JZ           done206
-	VMOVQ        SI, X0
+rest216:
+	ADDQ         $0x08, DI
+	JZ           done217
+	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (CX)(DI*4), Y0, Y1
-	VMASKMOVPS   (DX)(DI*4), Y0, Y2
-	VMASKMOVPS   (BX)(DI*4), Y0, Y3
+	VMASKMOVPS   (CX)(SI*4), Y0, Y1
+	VMASKMOVPS   (DX)(SI*4), Y0, Y2
+	VMASKMOVPS   (BX)(SI*4), Y0, Y3
 	VMOVAPS      Y3, Y3
 	VFMADD231PS  Y1, Y2, Y3
-	VMASKMOVPS   Y3, Y0, (AX)(DI*4)
+	VMASKMOVPS   Y3, Y0, (AX)(SI*4)
 
-done206:
+done217:
 	VZEROUPPER
 	RET
 
@@ -4536,23 +5049,24 @@ TEXT ·mixAVX2(SB), $0-80
 	VBROADCASTSS xShare+72(FP), Y0
 	VBROADCASTSS yShare+76(FP), Y1
 	MOVQ         dst_len+8(FP), BX
-	XORQ         SI, SI
-	SUBQ         $0x20, BX
-	JLT          rest208
+	MOVQ         BX, SI
+	XORQ         BX, BX
+	SUBQ         $0x20, SI
+	JLT          rest219
 
-vectors207:
-	VMOVUPS     (CX)(SI*4), Y2
-	VMOVUPS     32(CX)(SI*4), Y3
-	VMOVUPS     64(CX)(SI*4), Y4
-	VMOVUPS     96(CX)(SI*4), Y5
+vectors218:
+	VMOVUPS     (CX)(BX*4), Y2
+	VMOVUPS     32(CX)(BX*4), Y3
+	VMOVUPS     64(CX)(BX*4), Y4
+	VMOVUPS     96(CX)(BX*4), Y5
 	VMULPS      Y0, Y2, Y2
 	VMULPS      Y0, Y3, Y3
 	VMULPS      Y0, Y4, Y4
 	VMULPS      Y0, Y5, Y5
-	VMOVUPS     (DX)(SI*4), Y6
-	VMOVUPS     32(DX)(SI*4), Y7
-	VMOVUPS     64(DX)(SI*4), Y8
-	VMOVUPS     96(DX)(SI*4), Y9
+	VMOVUPS     (DX)(BX*4), Y6
+	VMOVUPS     32(DX)(BX*4), Y7
+	VMOVUPS     64(DX)(BX*4), Y8
+	VMOVUPS     96(DX)(BX*4), Y9
 	VMOVAPS     Y2, Y2
 	VFMADD231PS Y6, Y1, Y2
 	VMOVAPS     Y3, Y3
@@ -4561,45 +5075,45 @@ vectors207:
 	VFMADD231PS Y8, Y1, Y4
 	VMOVAPS     Y5, Y5
 	VFMADD231PS Y9, Y1, Y5
-	VMOVUPS     Y2, (AX)(SI*4)
-	VMOVUPS     Y3, 32(AX)(SI*4)
-	VMOVUPS     Y4, 64(AX)(SI*4)
-	VMOVUPS     Y5, 96(AX)(SI*4)
-	ADDQ        $0x20, SI
-	SUBQ        $0x20, BX
-	JGE         vectors207
+	VMOVUPS     Y2, (AX)(BX*4)
+	VMOVUPS     Y3, 32(AX)(BX*4)
+	VMOVUPS     Y4, 64(AX)(BX*4)
+	VMOVUPS     Y5, 96(AX)(BX*4)
+	ADDQ        $0x20, BX
+	SUBQ        $0x20, SI
+	JGE         vectors218
 
-rest208:
-	ADDQ $0x20, BX
-	SUBQ $0x08, BX
-	JLT  rest210
+rest219:
+	ADDQ $0x20, SI
+	SUBQ $0x08, SI
+	JLT  rest221
 
-vectors209:
-	VMOVUPS     (CX)(SI*4), Y2
+vectors220:
+	VMOVUPS     (CX)(BX*4), Y2
 	VMULPS      Y0, Y2, Y2
-	VMOVUPS     (DX)(SI*4), Y3
+	VMOVUPS     (DX)(BX*4), Y3
 	VMOVAPS     Y2, Y2
 	VFMADD231PS Y3, Y1, Y2
-	VMOVUPS     Y2, (AX)(SI*4)
-	ADDQ        $0x08, SI
-	SUBQ        $0x08, BX
-	JGE         vectors209
+	VMOVUPS     Y2, (AX)(BX*4)
+	ADDQ        $0x08, BX
+	SUBQ        $0x08, SI
+	JGE         vectors220
 
-rest210:
-	ADDQ         $0x08, BX
-	JZ           done211
-	VMOVQ        BX, X2
+rest221:
+	ADDQ         $0x08, SI
+	JZ           done222
+	VMOVQ        SI, X2
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
 	VBROADCASTSS X2, Y2
 	VPCMPGTD     Y3, Y2, Y2
-	VMASKMOVPS   (CX)(SI*4), Y2, Y3
+	VMASKMOVPS   (CX)(BX*4), Y2, Y3
 	VMULPS       Y0, Y3, Y0
-	VMASKMOVPS   (DX)(SI*4), Y2, Y3
+	VMASKMOVPS   (DX)(BX*4), Y2, Y3
 	VMOVAPS      Y0, Y0
 	VFMADD231PS  Y3, Y1, Y0
-	VMASKMOVPS   Y0, Y2, (AX)(SI*4)
+	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
 
-done211:
+done222:
 	VZEROUPPER
 	RET
 
@@ -4610,194 +5124,3208 @@ TEXT ·rotatePairsAVX2(SB), $0-72
 	MOVQ x_base+24(FP), CX
 	MOVQ turns_base+48(FP), DX
 	MOVQ turns_len+56(FP), BX
-	XORQ SI, SI
-	SUBQ $0x08, BX
-	JLT  rest213
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x08, SI
+	JLT  rest224
 
-vectors212:
-	VMOVUPS        (CX)(SI*4), Y0
-	VMOVUPS        (DX)(SI*4), Y1
-	VPERMILPS      $0xb1, Y0, Y2
-	VMOVSHDUP      Y1, Y3
-	VMULPS         Y3, Y2, Y2
-	VMOVSLDUP      Y1, Y1
-	VFMADDSUB231PS Y0, Y1, Y2
-	VMOVUPS        Y2, (AX)(SI*4)
-	ADDQ           $0x08, SI
-	SUBQ           $0x08, BX
-	JGE            vectors212
+vectors223:
+	VMOVUPS     (CX)(BX*4), Y0
+	VMOVUPS     (DX)(BX*4), Y1
+	VPERMILPS   $0xb1, Y0, Y2
+	VMOVUPS     lanes8_80000000_00000000<>+0(SB), Y3
+	VXORPS      Y3, Y2, Y2
+	VMOVSLDUP   Y1, Y3
+	VMOVSHDUP   Y1, Y1
+	VMULPS      Y1, Y2, Y1
+	VMOVAPS     Y1, Y1
+	VFMADD231PS Y0, Y3, Y1
+	VMOVUPS     Y1, (AX)(BX*4)
+	ADDQ        $0x08, BX
+	SUBQ        $0x08, SI
+	JGE         vectors223
 
-rest213:
-	ADDQ           $0x08, BX
-	JZ             done214
-	VMOVQ          BX, X0
-	VMOVUPS        lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
-	VBROADCASTSS   X0, Y0
-	VPCMPGTD       Y1, Y0, Y0
-	VMASKMOVPS     (CX)(SI*4), Y0, Y1
-	VMASKMOVPS     (DX)(SI*4), Y0, Y2
-	VPERMILPS      $0xb1, Y1, Y3
-	VMOVSHDUP      Y2, Y4
-	VMULPS         Y4, Y3, Y3
-	VMOVSLDUP      Y2, Y2
-	VFMADDSUB231PS Y1, Y2, Y3
-	VMASKMOVPS     Y3, Y0, (AX)(SI*4)
+rest224:
+	ADDQ         $0x08, SI
+	JZ           done225
+	VMOVQ        SI, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VMASKMOVPS   (CX)(BX*4), Y0, Y1
+	VMASKMOVPS   (DX)(BX*4), Y0, Y2
+	VPERMILPS    $0xb1, Y1, Y3
+	VMOVUPS      lanes8_80000000_00000000<>+0(SB), Y4
+	VXORPS       Y4, Y3, Y3
+	VMOVSLDUP    Y2, Y4
+	VMOVSHDUP    Y2, Y2
+	VMULPS       Y2, Y3, Y2
+	VMOVAPS      Y2, Y2
+	VFMADD231PS  Y1, Y4, Y2
+	VMASKMOVPS   Y2, Y0, (AX)(BX*4)
 
-done214:
+done225:
 	VZEROUPPER
 	RET
+
+DATA lanes8_80000000_00000000<>+0(SB)/8, $0x0000000080000000
+DATA lanes8_80000000_00000000<>+8(SB)/8, $0x0000000080000000
+DATA lanes8_80000000_00000000<>+16(SB)/8, $0x0000000080000000
+DATA lanes8_80000000_00000000<>+24(SB)/8, $0x0000000080000000
+GLOBL lanes8_80000000_00000000<>(SB), RODATA|NOPTR, $32
 
 // func rotateHalvesAVX2(dst []float32, x []float32, turns []float32)
 // Requires: AVX, AVX2, FMA3
 TEXT ·rotateHalvesAVX2(SB), $0-72
 	MOVQ turns_len+56(FP), AX
 	SHRQ $0x01, AX
-	MOVQ dst_base+0(FP), CX
-	LEAQ (CX)(AX*4), DX
-	MOVQ x_base+24(FP), BX
-	LEAQ (BX)(AX*4), SI
-	MOVQ turns_base+48(FP), DI
-	LEAQ (DI)(AX*4), R8
-	XORQ R9, R9
-	SUBQ $0x08, AX
-	JLT  rest216
+	MOVQ AX, CX
+	SHLQ $0x02, CX
+	MOVQ dst_base+0(FP), DX
+	MOVQ dst_base+0(FP), BX
+	ADDQ CX, BX
+	MOVQ x_base+24(FP), SI
+	MOVQ x_base+24(FP), DI
+	ADDQ CX, DI
+	MOVQ turns_base+48(FP), R8
+	MOVQ turns_base+48(FP), R9
+	ADDQ CX, R9
+	MOVQ AX, CX
+	XORQ AX, AX
+	SUBQ $0x08, CX
+	JLT  rest227
 
-vectors215:
-	VMOVUPS      (BX)(R9*4), Y0
-	VMOVUPS      (SI)(R9*4), Y1
-	VMOVUPS      (DI)(R9*4), Y2
-	VMOVUPS      (R8)(R9*4), Y3
+vectors226:
+	VMOVUPS      (SI)(AX*4), Y0
+	VMOVUPS      (DI)(AX*4), Y1
+	VMOVUPS      (R8)(AX*4), Y2
+	VMOVUPS      (R9)(AX*4), Y3
 	VMULPS       Y3, Y1, Y4
 	VBROADCASTSS lanes8_80000000<>+0(SB), Y5
 	VXORPS       Y5, Y4, Y4
 	VMOVAPS      Y4, Y4
 	VFMADD231PS  Y0, Y2, Y4
-	VMOVUPS      Y4, (CX)(R9*4)
+	VMOVUPS      Y4, (DX)(AX*4)
 	VMULPS       Y3, Y0, Y0
 	VMOVAPS      Y0, Y0
 	VFMADD231PS  Y1, Y2, Y0
-	VMOVUPS      Y0, (DX)(R9*4)
-	ADDQ         $0x08, R9
-	SUBQ         $0x08, AX
-	JGE          vectors215
-
-rest216:
+	VMOVUPS      Y0, (BX)(AX*4)
 	ADDQ         $0x08, AX
-	JZ           done217
-	VMOVQ        AX, X0
+	SUBQ         $0x08, CX
+	JGE          vectors226
+
+rest227:
+	ADDQ         $0x08, CX
+	JZ           done228
+	VMOVQ        CX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
-	VMASKMOVPS   (BX)(R9*4), Y0, Y1
-	VMASKMOVPS   (SI)(R9*4), Y0, Y2
-	VMASKMOVPS   (DI)(R9*4), Y0, Y3
-	VMASKMOVPS   (R8)(R9*4), Y0, Y4
+	VMASKMOVPS   (SI)(AX*4), Y0, Y1
+	VMASKMOVPS   (DI)(AX*4), Y0, Y2
+	VMASKMOVPS   (R8)(AX*4), Y0, Y3
+	VMASKMOVPS   (R9)(AX*4), Y0, Y4
 	VMULPS       Y4, Y2, Y5
 	VBROADCASTSS lanes8_80000000<>+0(SB), Y6
 	VXORPS       Y6, Y5, Y5
 	VMOVAPS      Y5, Y5
 	VFMADD231PS  Y1, Y3, Y5
-	VMASKMOVPS   Y5, Y0, (CX)(R9*4)
+	VMASKMOVPS   Y5, Y0, (DX)(AX*4)
 	VMULPS       Y4, Y1, Y1
 	VMOVAPS      Y1, Y1
 	VFMADD231PS  Y2, Y3, Y1
-	VMASKMOVPS   Y1, Y0, (DX)(R9*4)
+	VMASKMOVPS   Y1, Y0, (BX)(AX*4)
 
-done217:
+done228:
 	VZEROUPPER
 	RET
 
-// func fillAVX2(dst []float32, x float32)
+// func windowWeightedAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·windowWeightedAVX2(SB), $0-88
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ channels+32(FP), DX
+	SHLQ $0x02, DX
+	MOVQ pixels+24(FP), BX
+
+pixel229:
+	MOVQ channels+32(FP), SI
+	MOVQ SI, DI
+	XORQ SI, SI
+	SUBQ $0x20, DI
+	JLT  rest231
+
+vectors230:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   CX, R8
+	MOVQ   weights+16(FP), R9
+	MOVQ   rows+40(FP), R10
+
+row232:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap233:
+	VMOVUPS     (R11)(SI*4), Y4
+	VMOVUPS     32(R11)(SI*4), Y5
+	VMOVUPS     64(R11)(SI*4), Y6
+	VMOVUPS     96(R11)(SI*4), Y7
+	VMOVUPS     (R12)(SI*4), Y8
+	VMOVUPS     32(R12)(SI*4), Y9
+	VMOVUPS     64(R12)(SI*4), Y10
+	VMOVUPS     96(R12)(SI*4), Y11
+	VMOVAPS     Y0, Y0
+	VFMADD231PS Y4, Y8, Y0
+	VMOVAPS     Y1, Y1
+	VFMADD231PS Y5, Y9, Y1
+	VMOVAPS     Y2, Y2
+	VFMADD231PS Y6, Y10, Y2
+	VMOVAPS     Y3, Y3
+	VFMADD231PS Y7, Y11, Y3
+	VMOVAPS     Y0, Y0
+	VMOVAPS     Y1, Y1
+	VMOVAPS     Y2, Y2
+	VMOVAPS     Y3, Y3
+	ADDQ        columnStep+72(FP), R11
+	ADDQ        DX, R12
+	DECQ        R13
+	JNZ         tap233
+	ADDQ        rowStep+64(FP), R8
+	ADDQ        weightRowStep+80(FP), R9
+	DECQ        R10
+	JNZ         row232
+	VMOVUPS     Y0, (AX)(SI*4)
+	VMOVUPS     Y1, 32(AX)(SI*4)
+	VMOVUPS     Y2, 64(AX)(SI*4)
+	VMOVUPS     Y3, 96(AX)(SI*4)
+	ADDQ        $0x20, SI
+	SUBQ        $0x20, DI
+	JGE         vectors230
+
+rest231:
+	ADDQ $0x20, DI
+	SUBQ $0x08, DI
+	JLT  rest235
+
+vectors234:
+	VXORPS Y0, Y0, Y0
+	MOVQ   CX, R8
+	MOVQ   weights+16(FP), R9
+	MOVQ   rows+40(FP), R10
+
+row236:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap237:
+	VMOVUPS     (R11)(SI*4), Y1
+	VMOVUPS     (R12)(SI*4), Y2
+	VMOVAPS     Y0, Y0
+	VFMADD231PS Y1, Y2, Y0
+	VMOVAPS     Y0, Y0
+	ADDQ        columnStep+72(FP), R11
+	ADDQ        DX, R12
+	DECQ        R13
+	JNZ         tap237
+	ADDQ        rowStep+64(FP), R8
+	ADDQ        weightRowStep+80(FP), R9
+	DECQ        R10
+	JNZ         row236
+	VMOVUPS     Y0, (AX)(SI*4)
+	ADDQ        $0x08, SI
+	SUBQ        $0x08, DI
+	JGE         vectors234
+
+rest235:
+	ADDQ         $0x08, DI
+	JZ           done238
+	VMOVQ        DI, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	MOVQ         CX, DI
+	MOVQ         weights+16(FP), R8
+	MOVQ         rows+40(FP), R9
+
+row239:
+	MOVQ DI, R10
+	MOVQ R8, R11
+	MOVQ columns+48(FP), R12
+
+tap240:
+	VMASKMOVPS  (R10)(SI*4), Y0, Y2
+	VMASKMOVPS  (R11)(SI*4), Y0, Y3
+	VMOVAPS     Y1, Y1
+	VFMADD231PS Y2, Y3, Y1
+	VMOVAPS     Y1, Y1
+	ADDQ        columnStep+72(FP), R10
+	ADDQ        DX, R11
+	DECQ        R12
+	JNZ         tap240
+	ADDQ        rowStep+64(FP), DI
+	ADDQ        weightRowStep+80(FP), R8
+	DECQ        R9
+	JNZ         row239
+	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
+
+done238:
+	ADDQ pixelStep+56(FP), CX
+	ADDQ DX, AX
+	DECQ BX
+	JNZ  pixel229
+	VZEROUPPER
+	RET
+
+// func windowSumAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
 // Requires: AVX, AVX2
-TEXT ·fillAVX2(SB), $0-28
-	MOVQ         dst_base+0(FP), AX
-	VBROADCASTSS x+24(FP), Y0
-	MOVQ         dst_len+8(FP), CX
-	XORQ         DX, DX
-	SUBQ         $0x20, CX
-	JLT          rest219
+TEXT ·windowSumAVX2(SB), $0-88
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ channels+32(FP), DX
+	SHLQ $0x02, DX
+	MOVQ pixels+24(FP), BX
 
-vectors218:
-	VMOVUPS Y0, (AX)(DX*4)
-	VMOVUPS Y0, 32(AX)(DX*4)
-	VMOVUPS Y0, 64(AX)(DX*4)
-	VMOVUPS Y0, 96(AX)(DX*4)
-	ADDQ    $0x20, DX
-	SUBQ    $0x20, CX
-	JGE     vectors218
+pixel241:
+	MOVQ channels+32(FP), SI
+	MOVQ SI, DI
+	XORQ SI, SI
+	SUBQ $0x20, DI
+	JLT  rest243
 
-rest219:
-	ADDQ $0x20, CX
-	SUBQ $0x08, CX
-	JLT  rest221
+vectors242:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   CX, R8
+	MOVQ   weights+16(FP), R9
+	MOVQ   rows+40(FP), R10
 
-vectors220:
-	VMOVUPS Y0, (AX)(DX*4)
-	ADDQ    $0x08, DX
-	SUBQ    $0x08, CX
-	JGE     vectors220
+row244:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
 
-rest221:
-	ADDQ         $0x08, CX
-	JZ           done222
-	VMOVQ        CX, X1
+tap245:
+	VMOVUPS (R11)(SI*4), Y4
+	VMOVUPS 32(R11)(SI*4), Y5
+	VMOVUPS 64(R11)(SI*4), Y6
+	VMOVUPS 96(R11)(SI*4), Y7
+	VADDPS  Y4, Y0, Y0
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VADDPS  Y7, Y3, Y3
+	VMOVAPS Y0, Y0
+	VMOVAPS Y1, Y1
+	VMOVAPS Y2, Y2
+	VMOVAPS Y3, Y3
+	ADDQ    columnStep+72(FP), R11
+	ADDQ    DX, R12
+	DECQ    R13
+	JNZ     tap245
+	ADDQ    rowStep+64(FP), R8
+	ADDQ    weightRowStep+80(FP), R9
+	DECQ    R10
+	JNZ     row244
+	VMOVUPS Y0, (AX)(SI*4)
+	VMOVUPS Y1, 32(AX)(SI*4)
+	VMOVUPS Y2, 64(AX)(SI*4)
+	VMOVUPS Y3, 96(AX)(SI*4)
+	ADDQ    $0x20, SI
+	SUBQ    $0x20, DI
+	JGE     vectors242
+
+rest243:
+	ADDQ $0x20, DI
+	SUBQ $0x08, DI
+	JLT  rest247
+
+vectors246:
+	VXORPS Y0, Y0, Y0
+	MOVQ   CX, R8
+	MOVQ   weights+16(FP), R9
+	MOVQ   rows+40(FP), R10
+
+row248:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap249:
+	VMOVUPS (R11)(SI*4), Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVAPS Y0, Y0
+	ADDQ    columnStep+72(FP), R11
+	ADDQ    DX, R12
+	DECQ    R13
+	JNZ     tap249
+	ADDQ    rowStep+64(FP), R8
+	ADDQ    weightRowStep+80(FP), R9
+	DECQ    R10
+	JNZ     row248
+	VMOVUPS Y0, (AX)(SI*4)
+	ADDQ    $0x08, SI
+	SUBQ    $0x08, DI
+	JGE     vectors246
+
+rest247:
+	ADDQ         $0x08, DI
+	JZ           done250
+	VMOVQ        DI, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	MOVQ         CX, DI
+	MOVQ         weights+16(FP), R8
+	MOVQ         rows+40(FP), R9
+
+row251:
+	MOVQ DI, R10
+	MOVQ R8, R11
+	MOVQ columns+48(FP), R12
+
+tap252:
+	VMASKMOVPS (R10)(SI*4), Y0, Y2
+	VADDPS     Y2, Y1, Y1
+	VMOVAPS    Y1, Y1
+	ADDQ       columnStep+72(FP), R10
+	ADDQ       DX, R11
+	DECQ       R12
+	JNZ        tap252
+	ADDQ       rowStep+64(FP), DI
+	ADDQ       weightRowStep+80(FP), R8
+	DECQ       R9
+	JNZ        row251
+	VMASKMOVPS Y1, Y0, (AX)(SI*4)
+
+done250:
+	ADDQ pixelStep+56(FP), CX
+	ADDQ DX, AX
+	DECQ BX
+	JNZ  pixel241
+	VZEROUPPER
+	RET
+
+// func windowMaxAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+// Requires: AVX, AVX2
+TEXT ·windowMaxAVX2(SB), $0-88
+	MOVQ dst+0(FP), AX
+	MOVQ x+8(FP), CX
+	MOVQ channels+32(FP), DX
+	SHLQ $0x02, DX
+	MOVQ pixels+24(FP), BX
+
+pixel253:
+	MOVQ channels+32(FP), SI
+	MOVQ SI, DI
+	XORQ SI, SI
+	SUBQ $0x20, DI
+	JLT  rest255
+
+vectors254:
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y1
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y2
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y3
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row256:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap257:
+	VMOVUPS (R11)(SI*4), Y4
+	VMOVUPS 32(R11)(SI*4), Y5
+	VMOVUPS 64(R11)(SI*4), Y6
+	VMOVUPS 96(R11)(SI*4), Y7
+	VMAXPS  Y0, Y4, Y0
+	VCMPPS  $0x03, Y4, Y4, Y4
+	VORPS   Y4, Y0, Y0
+	VMAXPS  Y1, Y5, Y1
+	VCMPPS  $0x03, Y5, Y5, Y4
+	VORPS   Y4, Y1, Y1
+	VMAXPS  Y2, Y6, Y2
+	VCMPPS  $0x03, Y6, Y6, Y4
+	VORPS   Y4, Y2, Y2
+	VMAXPS  Y3, Y7, Y3
+	VCMPPS  $0x03, Y7, Y7, Y4
+	VORPS   Y4, Y3, Y3
+	VMOVAPS Y0, Y0
+	VMOVAPS Y1, Y1
+	VMOVAPS Y2, Y2
+	VMOVAPS Y3, Y3
+	ADDQ    columnStep+72(FP), R11
+	ADDQ    DX, R12
+	DECQ    R13
+	JNZ     tap257
+	ADDQ    rowStep+64(FP), R8
+	ADDQ    weightRowStep+80(FP), R9
+	DECQ    R10
+	JNZ     row256
+	VMOVUPS Y0, (AX)(SI*4)
+	VMOVUPS Y1, 32(AX)(SI*4)
+	VMOVUPS Y2, 64(AX)(SI*4)
+	VMOVUPS Y3, 96(AX)(SI*4)
+	ADDQ    $0x20, SI
+	SUBQ    $0x20, DI
+	JGE     vectors254
+
+rest255:
+	ADDQ $0x20, DI
+	SUBQ $0x08, DI
+	JLT  rest259
+
+vectors258:
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
+	MOVQ         CX, R8
+	MOVQ         weights+16(FP), R9
+	MOVQ         rows+40(FP), R10
+
+row260:
+	MOVQ R8, R11
+	MOVQ R9, R12
+	MOVQ columns+48(FP), R13
+
+tap261:
+	VMOVUPS (R11)(SI*4), Y1
+	VMAXPS  Y0, Y1, Y0
+	VCMPPS  $0x03, Y1, Y1, Y1
+	VORPS   Y1, Y0, Y0
+	VMOVAPS Y0, Y0
+	ADDQ    columnStep+72(FP), R11
+	ADDQ    DX, R12
+	DECQ    R13
+	JNZ     tap261
+	ADDQ    rowStep+64(FP), R8
+	ADDQ    weightRowStep+80(FP), R9
+	DECQ    R10
+	JNZ     row260
+	VMOVUPS Y0, (AX)(SI*4)
+	ADDQ    $0x08, SI
+	SUBQ    $0x08, DI
+	JGE     vectors258
+
+rest259:
+	ADDQ         $0x08, DI
+	JZ           done262
+	VMOVQ        DI, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VBROADCASTSS lanes8_ff800000<>+0(SB), Y1
+	MOVQ         CX, DI
+	MOVQ         weights+16(FP), R8
+	MOVQ         rows+40(FP), R9
+
+row263:
+	MOVQ DI, R10
+	MOVQ R8, R11
+	MOVQ columns+48(FP), R12
+
+tap264:
+	VMASKMOVPS (R10)(SI*4), Y0, Y2
+	VMAXPS     Y1, Y2, Y1
+	VCMPPS     $0x03, Y2, Y2, Y2
+	VORPS      Y2, Y1, Y1
+	VMOVAPS    Y1, Y1
+	ADDQ       columnStep+72(FP), R10
+	ADDQ       DX, R11
+	DECQ       R12
+	JNZ        tap264
+	ADDQ       rowStep+64(FP), DI
+	ADDQ       weightRowStep+80(FP), R8
+	DECQ       R9
+	JNZ        row263
+	VMASKMOVPS Y1, Y0, (AX)(SI*4)
+
+done262:
+	ADDQ pixelStep+56(FP), CX
+	ADDQ DX, AX
+	DECQ BX
+	JNZ  pixel253
+	VZEROUPPER
+	RET
+
+// func finishAVX2(dst *float32, x *float32, residual *float32, dstStride int, xStride int, residualStride int, pixels int, scale []float32, shift []float32, floor float32)
+// Requires: AVX, AVX2
+TEXT ·finishAVX2(SB), $0-108
+	MOVQ         dst+0(FP), AX
+	MOVQ         x+8(FP), CX
+	MOVQ         residual+16(FP), DX
+	MOVQ         scale_base+56(FP), BX
+	MOVQ         shift_base+80(FP), SI
+	MOVQ         dstStride+24(FP), DI
+	SHLQ         $0x02, DI
+	MOVQ         xStride+32(FP), R8
+	SHLQ         $0x02, R8
+	MOVQ         residualStride+40(FP), R9
+	SHLQ         $0x02, R9
+	VBROADCASTSS floor+104(FP), Y0
+	MOVQ         pixels+48(FP), R10
+
+pixel265:
+	MOVQ scale_len+64(FP), R11
+	MOVQ R11, R12
+	XORQ R11, R11
+	SUBQ $0x20, R12
+	JLT  rest267
+
+vectors266:
+	VMOVUPS (CX)(R11*4), Y1
+	VMOVUPS 32(CX)(R11*4), Y2
+	VMOVUPS 64(CX)(R11*4), Y3
+	VMOVUPS 96(CX)(R11*4), Y4
+	VMOVUPS (BX)(R11*4), Y5
+	VMOVUPS 32(BX)(R11*4), Y6
+	VMOVUPS 64(BX)(R11*4), Y7
+	VMOVUPS 96(BX)(R11*4), Y8
+	VMULPS  Y5, Y1, Y1
+	VMULPS  Y6, Y2, Y2
+	VMULPS  Y7, Y3, Y3
+	VMULPS  Y8, Y4, Y4
+	VMOVUPS (SI)(R11*4), Y5
+	VMOVUPS 32(SI)(R11*4), Y6
+	VMOVUPS 64(SI)(R11*4), Y7
+	VMOVUPS 96(SI)(R11*4), Y8
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VADDPS  Y7, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VMOVUPS (DX)(R11*4), Y5
+	VMOVUPS 32(DX)(R11*4), Y6
+	VMOVUPS 64(DX)(R11*4), Y7
+	VMOVUPS 96(DX)(R11*4), Y8
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VADDPS  Y7, Y3, Y3
+	VADDPS  Y8, Y4, Y4
+	VMAXPS  Y1, Y0, Y1
+	VMAXPS  Y2, Y0, Y2
+	VMAXPS  Y3, Y0, Y3
+	VMAXPS  Y4, Y0, Y4
+	VMOVUPS Y1, (AX)(R11*4)
+	VMOVUPS Y2, 32(AX)(R11*4)
+	VMOVUPS Y3, 64(AX)(R11*4)
+	VMOVUPS Y4, 96(AX)(R11*4)
+	ADDQ    $0x20, R11
+	SUBQ    $0x20, R12
+	JGE     vectors266
+
+rest267:
+	ADDQ $0x20, R12
+	SUBQ $0x08, R12
+	JLT  rest269
+
+vectors268:
+	VMOVUPS (CX)(R11*4), Y1
+	VMOVUPS (BX)(R11*4), Y2
+	VMULPS  Y2, Y1, Y1
+	VMOVUPS (SI)(R11*4), Y2
+	VADDPS  Y2, Y1, Y1
+	VMOVUPS (DX)(R11*4), Y2
+	VADDPS  Y2, Y1, Y1
+	VMAXPS  Y1, Y0, Y1
+	VMOVUPS Y1, (AX)(R11*4)
+	ADDQ    $0x08, R11
+	SUBQ    $0x08, R12
+	JGE     vectors268
+
+rest269:
+	ADDQ         $0x08, R12
+	JZ           done270
+	VMOVQ        R12, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
 	VPCMPGTD     Y2, Y1, Y1
-	VMASKMOVPS   Y0, Y1, (AX)(DX*4)
+	VMASKMOVPS   (CX)(R11*4), Y1, Y2
+	VMASKMOVPS   (BX)(R11*4), Y1, Y3
+	VMULPS       Y3, Y2, Y2
+	VMASKMOVPS   (SI)(R11*4), Y1, Y3
+	VADDPS       Y3, Y2, Y2
+	VMASKMOVPS   (DX)(R11*4), Y1, Y3
+	VADDPS       Y3, Y2, Y2
+	VMAXPS       Y2, Y0, Y2
+	VMASKMOVPS   Y2, Y1, (AX)(R11*4)
 
-done222:
+done270:
+	ADDQ DI, AX
+	ADDQ R8, CX
+	ADDQ R9, DX
+	DECQ R10
+	JNZ  pixel265
 	VZEROUPPER
 	RET
 
-// func narrowAVX2(dst []uint16, x []float32)
-// Requires: AVX, AVX2, F16C
-TEXT ·narrowAVX2(SB), $0-48
-	MOVQ         dst_base+0(FP), AX
-	MOVQ         x_base+24(FP), CX
-	VBROADCASTSS lanes8_c77fe000<>+0(SB), Y0
-	VBROADCASTSS lanes8_477fe000<>+0(SB), Y1
-	MOVQ         x_len+32(FP), DX
-	XORQ         BX, BX
-	SUBQ         $0x08, DX
-	JLT          rest224
+// func spread2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// Requires: AVX, AVX2
+TEXT ·spread2AVX2(SB), $544-60
+	MOVQ   dstRow+16(FP), AX
+	SHLQ   $0x02, AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   srcRow+32(FP), DX
+	SHLQ   $0x02, DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	LEAQ   31(SP), SI
+	ANDQ   $-32, SI
+	VXORPS Y0, Y0, Y0
+	MOVQ   channels+48(FP), DI
+	MOVQ   DI, R8
+	XORQ   DI, DI
+	SUBQ   $0x08, R8
+	JLT    rest272
 
-vectors223:
-	VMOVUPS   (CX)(BX*4), Y2
-	VMAXPS    Y2, Y0, Y2
-	VMINPS    Y2, Y1, Y2
-	VCVTPS2PH $0x00, Y2, (AX)(BX*2)
-	ADDQ      $0x08, BX
-	SUBQ      $0x08, DX
-	JGE       vectors223
+vectors271:
+	MOVQ    src+8(FP), R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(DI*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y4
+	ADDQ    DX, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, (SI)
+	VMOVUPS Y5, 128(SI)
+	VMOVUPS Y3, 256(SI)
+	VMOVUPS Y2, 384(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(DI*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y4
+	ADDQ    DX, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, 32(SI)
+	VMOVUPS Y5, 160(SI)
+	VMOVUPS Y3, 288(SI)
+	VMOVUPS Y2, 416(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(DI*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y4
+	ADDQ    DX, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, 64(SI)
+	VMOVUPS Y5, 192(SI)
+	VMOVUPS Y3, 320(SI)
+	VMOVUPS Y2, 448(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(DI*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y4
+	ADDQ    DX, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, 96(SI)
+	VMOVUPS Y5, 224(SI)
+	VMOVUPS Y3, 352(SI)
+	VMOVUPS Y2, 480(SI)
+	ADDQ    BX, R9
+	MOVQ    dst+0(FP), R9
+	VMOVUPS (SI), Y1
+	VMOVUPS 32(SI), Y2
+	VMOVUPS 64(SI), Y3
+	VMOVUPS 96(SI), Y4
+	MOVQ    R9, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, (R10)(DI*4)
+	ADDQ    CX, R10
+	VMOVUPS Y5, (R10)(DI*4)
+	ADDQ    CX, R10
+	VMOVUPS Y3, (R10)(DI*4)
+	ADDQ    CX, R10
+	VMOVUPS Y2, (R10)(DI*4)
+	ADDQ    CX, R10
+	ADDQ    AX, R9
+	VMOVUPS 128(SI), Y1
+	VMOVUPS 160(SI), Y2
+	VMOVUPS 192(SI), Y3
+	VMOVUPS 224(SI), Y4
+	MOVQ    R9, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, (R10)(DI*4)
+	ADDQ    CX, R10
+	VMOVUPS Y5, (R10)(DI*4)
+	ADDQ    CX, R10
+	VMOVUPS Y3, (R10)(DI*4)
+	ADDQ    CX, R10
+	VMOVUPS Y2, (R10)(DI*4)
+	ADDQ    CX, R10
+	ADDQ    AX, R9
+	VMOVUPS 256(SI), Y1
+	VMOVUPS 288(SI), Y2
+	VMOVUPS 320(SI), Y3
+	VMOVUPS 352(SI), Y4
+	MOVQ    R9, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, (R10)(DI*4)
+	ADDQ    CX, R10
+	VMOVUPS Y5, (R10)(DI*4)
+	ADDQ    CX, R10
+	VMOVUPS Y3, (R10)(DI*4)
+	ADDQ    CX, R10
+	VMOVUPS Y2, (R10)(DI*4)
+	ADDQ    CX, R10
+	ADDQ    AX, R9
+	VMOVUPS 384(SI), Y1
+	VMOVUPS 416(SI), Y2
+	VMOVUPS 448(SI), Y3
+	VMOVUPS 480(SI), Y4
+	MOVQ    R9, R10
+	VSUBPS  Y1, Y3, Y1
+	VADDPS  Y2, Y3, Y5
+	VSUBPS  Y2, Y3, Y3
+	VSUBPS  Y2, Y4, Y2
+	VMOVUPS Y1, (R10)(DI*4)
+	ADDQ    CX, R10
+	VMOVUPS Y5, (R10)(DI*4)
+	ADDQ    CX, R10
+	VMOVUPS Y3, (R10)(DI*4)
+	ADDQ    CX, R10
+	VMOVUPS Y2, (R10)(DI*4)
+	ADDQ    CX, R10
+	ADDQ    AX, R9
+	ADDQ    $0x08, DI
+	SUBQ    $0x08, R8
+	JGE     vectors271
 
-rest224:
-	ADDQ         $0x08, DX
-	JZ           done225
-	VMOVQ        DX, X2
-	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
-	VBROADCASTSS X2, Y2
-	VPCMPGTD     Y3, Y2, Y2
-	VMASKMOVPS   (CX)(BX*4), Y2, Y2
-	VMAXPS       Y2, Y0, Y0
-	VMINPS       Y0, Y1, Y0
-	VCVTPS2PH    $0x00, Y0, (AX)(BX*2)
+rest272:
+	ADDQ         $0x08, R8
+	JZ           done273
+	VMOVQ        R8, X1
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     Y2, Y1, Y1
+	MOVQ         src+8(FP), R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y6, 128(SI)
+	VMOVUPS      Y4, 256(SI)
+	VMOVUPS      Y3, 384(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y6, 160(SI)
+	VMOVUPS      Y4, 288(SI)
+	VMOVUPS      Y3, 416(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y6, 192(SI)
+	VMOVUPS      Y4, 320(SI)
+	VMOVUPS      Y3, 448(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      Y6, 224(SI)
+	VMOVUPS      Y4, 352(SI)
+	VMOVUPS      Y3, 480(SI)
+	ADDQ         BX, R8
+	MOVQ         dst+0(FP), DX
+	VMOVUPS      (SI), Y2
+	VMOVUPS      32(SI), Y3
+	VMOVUPS      64(SI), Y4
+	VMOVUPS      96(SI), Y5
+	MOVQ         DX, BX
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMASKMOVPS   Y2, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y6, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y4, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y3, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	ADDQ         AX, DX
+	VMOVUPS      128(SI), Y2
+	VMOVUPS      160(SI), Y3
+	VMOVUPS      192(SI), Y4
+	VMOVUPS      224(SI), Y5
+	MOVQ         DX, BX
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMASKMOVPS   Y2, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y6, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y4, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y3, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	ADDQ         AX, DX
+	VMOVUPS      256(SI), Y2
+	VMOVUPS      288(SI), Y3
+	VMOVUPS      320(SI), Y4
+	VMOVUPS      352(SI), Y5
+	MOVQ         DX, BX
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMASKMOVPS   Y2, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y6, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y4, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y3, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	ADDQ         AX, DX
+	VMOVUPS      384(SI), Y2
+	VMOVUPS      416(SI), Y3
+	VMOVUPS      448(SI), Y4
+	VMOVUPS      480(SI), Y5
+	MOVQ         DX, BX
+	VSUBPS       Y2, Y4, Y2
+	VADDPS       Y3, Y4, Y6
+	VSUBPS       Y3, Y4, Y4
+	VSUBPS       Y3, Y5, Y3
+	VMASKMOVPS   Y2, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y6, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y4, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y3, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	ADDQ         AX, DX
 
-done225:
+done273:
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVSS     X0, ret+56(FP)
 	VZEROUPPER
 	RET
 
-DATA lanes8_c77fe000<>+0(SB)/8, $0xc77fe000c77fe000
-DATA lanes8_c77fe000<>+8(SB)/8, $0xc77fe000c77fe000
-DATA lanes8_c77fe000<>+16(SB)/8, $0xc77fe000c77fe000
-DATA lanes8_c77fe000<>+24(SB)/8, $0xc77fe000c77fe000
-GLOBL lanes8_c77fe000<>(SB), RODATA|NOPTR, $32
+// func gather2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// Requires: AVX, AVX2
+TEXT ·gather2AVX2(SB), $544-60
+	MOVQ   dstRow+16(FP), AX
+	SHLQ   $0x02, AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   srcRow+32(FP), DX
+	SHLQ   $0x02, DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	LEAQ   31(SP), SI
+	ANDQ   $-32, SI
+	VXORPS Y0, Y0, Y0
+	MOVQ   channels+48(FP), DI
+	MOVQ   DI, R8
+	XORQ   DI, DI
+	SUBQ   $0x08, R8
+	JLT    rest275
 
-DATA lanes8_477fe000<>+0(SB)/8, $0x477fe000477fe000
-DATA lanes8_477fe000<>+8(SB)/8, $0x477fe000477fe000
-DATA lanes8_477fe000<>+16(SB)/8, $0x477fe000477fe000
-DATA lanes8_477fe000<>+24(SB)/8, $0x477fe000477fe000
-GLOBL lanes8_477fe000<>(SB), RODATA|NOPTR, $32
+vectors274:
+	MOVQ    src+8(FP), R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(DI*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y4
+	ADDQ    DX, R10
+	VADDPS  Y3, Y2, Y5
+	VADDPS  Y5, Y1, Y1
+	VSUBPS  Y3, Y2, Y2
+	VADDPS  Y4, Y2, Y2
+	VMOVUPS Y1, (SI)
+	VMOVUPS Y2, 128(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(DI*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y4
+	ADDQ    DX, R10
+	VADDPS  Y3, Y2, Y5
+	VADDPS  Y5, Y1, Y1
+	VSUBPS  Y3, Y2, Y2
+	VADDPS  Y4, Y2, Y2
+	VMOVUPS Y1, 32(SI)
+	VMOVUPS Y2, 160(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(DI*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y4
+	ADDQ    DX, R10
+	VADDPS  Y3, Y2, Y5
+	VADDPS  Y5, Y1, Y1
+	VSUBPS  Y3, Y2, Y2
+	VADDPS  Y4, Y2, Y2
+	VMOVUPS Y1, 64(SI)
+	VMOVUPS Y2, 192(SI)
+	ADDQ    BX, R9
+	MOVQ    R9, R10
+	VMOVUPS (R10)(DI*4), Y1
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y2
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y3
+	ADDQ    DX, R10
+	VMOVUPS (R10)(DI*4), Y4
+	ADDQ    DX, R10
+	VADDPS  Y3, Y2, Y5
+	VADDPS  Y5, Y1, Y1
+	VSUBPS  Y3, Y2, Y2
+	VADDPS  Y4, Y2, Y2
+	VMOVUPS Y1, 96(SI)
+	VMOVUPS Y2, 224(SI)
+	ADDQ    BX, R9
+	MOVQ    dst+0(FP), R9
+	VMOVUPS (SI), Y1
+	VMOVUPS 32(SI), Y2
+	VMOVUPS 64(SI), Y3
+	VMOVUPS 96(SI), Y4
+	MOVQ    R9, R10
+	VADDPS  Y3, Y2, Y5
+	VADDPS  Y5, Y1, Y1
+	VSUBPS  Y3, Y2, Y2
+	VADDPS  Y4, Y2, Y2
+	VMOVUPS Y1, (R10)(DI*4)
+	ADDQ    CX, R10
+	VMOVUPS Y2, (R10)(DI*4)
+	ADDQ    CX, R10
+	VADDPS  Y2, Y1, Y1
+	VSUBPS  Y1, Y1, Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVAPS Y0, Y0
+	ADDQ    AX, R9
+	VMOVUPS 128(SI), Y1
+	VMOVUPS 160(SI), Y2
+	VMOVUPS 192(SI), Y3
+	VMOVUPS 224(SI), Y4
+	MOVQ    R9, R10
+	VADDPS  Y3, Y2, Y5
+	VADDPS  Y5, Y1, Y1
+	VSUBPS  Y3, Y2, Y2
+	VADDPS  Y4, Y2, Y2
+	VMOVUPS Y1, (R10)(DI*4)
+	ADDQ    CX, R10
+	VMOVUPS Y2, (R10)(DI*4)
+	ADDQ    CX, R10
+	VADDPS  Y2, Y1, Y1
+	VSUBPS  Y1, Y1, Y1
+	VADDPS  Y1, Y0, Y0
+	VMOVAPS Y0, Y0
+	ADDQ    AX, R9
+	ADDQ    $0x08, DI
+	SUBQ    $0x08, R8
+	JGE     vectors274
+
+rest275:
+	ADDQ         $0x08, R8
+	JZ           done276
+	VMOVQ        R8, X1
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     Y2, Y1, Y1
+	MOVQ         src+8(FP), R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y6
+	VADDPS       Y6, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y5, Y3, Y3
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y3, 128(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y6
+	VADDPS       Y6, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y5, Y3, Y3
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y3, 160(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y6
+	VADDPS       Y6, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y5, Y3, Y3
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y3, 192(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y6
+	VADDPS       Y6, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y5, Y3, Y3
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      Y3, 224(SI)
+	ADDQ         BX, R8
+	MOVQ         dst+0(FP), DX
+	VMOVUPS      (SI), Y2
+	VMOVUPS      32(SI), Y3
+	VMOVUPS      64(SI), Y4
+	VMOVUPS      96(SI), Y5
+	MOVQ         DX, BX
+	VADDPS       Y4, Y3, Y6
+	VADDPS       Y6, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y5, Y3, Y3
+	VMASKMOVPS   Y2, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y3, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VADDPS       Y3, Y2, Y2
+	VSUBPS       Y2, Y2, Y2
+	VADDPS       Y2, Y0, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         AX, DX
+	VMOVUPS      128(SI), Y2
+	VMOVUPS      160(SI), Y3
+	VMOVUPS      192(SI), Y4
+	VMOVUPS      224(SI), Y5
+	MOVQ         DX, BX
+	VADDPS       Y4, Y3, Y6
+	VADDPS       Y6, Y2, Y2
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y5, Y3, Y3
+	VMASKMOVPS   Y2, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y3, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VADDPS       Y3, Y2, Y1
+	VSUBPS       Y1, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         AX, DX
+
+done276:
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVSS     X0, ret+56(FP)
+	VZEROUPPER
+	RET
+
+// func spread4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// Requires: AVX, AVX2, FMA3
+TEXT ·spread4AVX2(SB), $1184-60
+	MOVQ   dstRow+16(FP), AX
+	SHLQ   $0x02, AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   srcRow+32(FP), DX
+	SHLQ   $0x02, DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	LEAQ   31(SP), SI
+	ANDQ   $-32, SI
+	VXORPS Y0, Y0, Y0
+	MOVQ   channels+48(FP), DI
+	MOVQ   DI, R8
+	XORQ   DI, DI
+	SUBQ   $0x08, R8
+	JLT    rest278
+
+vectors277:
+	MOVQ         src+8(FP), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(DI*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, (SI)
+	VMOVUPS      Y9, 192(SI)
+	VMOVUPS      Y10, 384(SI)
+	VMOVUPS      Y2, 576(SI)
+	VMOVUPS      Y4, 768(SI)
+	VMOVUPS      Y6, 960(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(DI*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, 32(SI)
+	VMOVUPS      Y9, 224(SI)
+	VMOVUPS      Y10, 416(SI)
+	VMOVUPS      Y2, 608(SI)
+	VMOVUPS      Y4, 800(SI)
+	VMOVUPS      Y6, 992(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(DI*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, 64(SI)
+	VMOVUPS      Y9, 256(SI)
+	VMOVUPS      Y10, 448(SI)
+	VMOVUPS      Y2, 640(SI)
+	VMOVUPS      Y4, 832(SI)
+	VMOVUPS      Y6, 1024(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(DI*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, 96(SI)
+	VMOVUPS      Y9, 288(SI)
+	VMOVUPS      Y10, 480(SI)
+	VMOVUPS      Y2, 672(SI)
+	VMOVUPS      Y4, 864(SI)
+	VMOVUPS      Y6, 1056(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(DI*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, 128(SI)
+	VMOVUPS      Y9, 320(SI)
+	VMOVUPS      Y10, 512(SI)
+	VMOVUPS      Y2, 704(SI)
+	VMOVUPS      Y4, 896(SI)
+	VMOVUPS      Y6, 1088(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(DI*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y6
+	ADDQ         DX, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, 160(SI)
+	VMOVUPS      Y9, 352(SI)
+	VMOVUPS      Y10, 544(SI)
+	VMOVUPS      Y2, 736(SI)
+	VMOVUPS      Y4, 928(SI)
+	VMOVUPS      Y6, 1120(SI)
+	ADDQ         BX, R9
+	MOVQ         dst+0(FP), R9
+	VMOVUPS      (SI), Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      64(SI), Y3
+	VMOVUPS      96(SI), Y4
+	VMOVUPS      128(SI), Y5
+	VMOVUPS      160(SI), Y6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y9, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y10, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y2, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y6, (R10)(DI*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	VMOVUPS      192(SI), Y1
+	VMOVUPS      224(SI), Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      320(SI), Y5
+	VMOVUPS      352(SI), Y6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y9, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y10, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y2, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y6, (R10)(DI*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	VMOVUPS      384(SI), Y1
+	VMOVUPS      416(SI), Y2
+	VMOVUPS      448(SI), Y3
+	VMOVUPS      480(SI), Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      544(SI), Y6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y9, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y10, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y2, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y6, (R10)(DI*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	VMOVUPS      576(SI), Y1
+	VMOVUPS      608(SI), Y2
+	VMOVUPS      640(SI), Y3
+	VMOVUPS      672(SI), Y4
+	VMOVUPS      704(SI), Y5
+	VMOVUPS      736(SI), Y6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y9, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y10, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y2, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y6, (R10)(DI*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	VMOVUPS      768(SI), Y1
+	VMOVUPS      800(SI), Y2
+	VMOVUPS      832(SI), Y3
+	VMOVUPS      864(SI), Y4
+	VMOVUPS      896(SI), Y5
+	VMOVUPS      928(SI), Y6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y9, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y10, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y2, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y6, (R10)(DI*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	VMOVUPS      960(SI), Y1
+	VMOVUPS      992(SI), Y2
+	VMOVUPS      1024(SI), Y3
+	VMOVUPS      1056(SI), Y4
+	VMOVUPS      1088(SI), Y5
+	VMOVUPS      1120(SI), Y6
+	MOVQ         R9, R10
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
+	VFMADD213PS  Y5, Y3, Y7
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
+	VFMADD213PS  Y7, Y1, Y8
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
+	VFMADD213PS  Y6, Y4, Y1
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
+	VFMADD213PS  Y1, Y2, Y6
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
+	VFMADD213PS  Y4, Y2, Y7
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y1, Y7, Y9
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
+	VFMADD213PS  Y1, Y7, Y10
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
+	VFMADD213PS  Y5, Y3, Y1
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
+	VFMADD213PS  Y4, Y2, Y3
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
+	VFMADD213PS  Y1, Y3, Y2
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
+	VFMADD213PS  Y1, Y3, Y4
+	VMOVUPS      Y8, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y9, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y10, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y2, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y6, (R10)(DI*4)
+	ADDQ         CX, R10
+	ADDQ         AX, R9
+	ADDQ         $0x08, DI
+	SUBQ         $0x08, R8
+	JGE          vectors277
+
+rest278:
+	ADDQ         $0x08, R8
+	JZ           done279
+	VMOVQ        R8, X1
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     Y2, Y1, Y1
+	MOVQ         src+8(FP), R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y7
+	ADDQ         DX, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMOVUPS      Y9, (SI)
+	VMOVUPS      Y10, 192(SI)
+	VMOVUPS      Y11, 384(SI)
+	VMOVUPS      Y3, 576(SI)
+	VMOVUPS      Y5, 768(SI)
+	VMOVUPS      Y7, 960(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y7
+	ADDQ         DX, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMOVUPS      Y9, 32(SI)
+	VMOVUPS      Y10, 224(SI)
+	VMOVUPS      Y11, 416(SI)
+	VMOVUPS      Y3, 608(SI)
+	VMOVUPS      Y5, 800(SI)
+	VMOVUPS      Y7, 992(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y7
+	ADDQ         DX, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMOVUPS      Y9, 64(SI)
+	VMOVUPS      Y10, 256(SI)
+	VMOVUPS      Y11, 448(SI)
+	VMOVUPS      Y3, 640(SI)
+	VMOVUPS      Y5, 832(SI)
+	VMOVUPS      Y7, 1024(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y7
+	ADDQ         DX, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMOVUPS      Y9, 96(SI)
+	VMOVUPS      Y10, 288(SI)
+	VMOVUPS      Y11, 480(SI)
+	VMOVUPS      Y3, 672(SI)
+	VMOVUPS      Y5, 864(SI)
+	VMOVUPS      Y7, 1056(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y7
+	ADDQ         DX, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMOVUPS      Y9, 128(SI)
+	VMOVUPS      Y10, 320(SI)
+	VMOVUPS      Y11, 512(SI)
+	VMOVUPS      Y3, 704(SI)
+	VMOVUPS      Y5, 896(SI)
+	VMOVUPS      Y7, 1088(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y7
+	ADDQ         DX, R9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMOVUPS      Y9, 160(SI)
+	VMOVUPS      Y10, 352(SI)
+	VMOVUPS      Y11, 544(SI)
+	VMOVUPS      Y3, 736(SI)
+	VMOVUPS      Y5, 928(SI)
+	VMOVUPS      Y7, 1120(SI)
+	ADDQ         BX, R8
+	MOVQ         dst+0(FP), DX
+	VMOVUPS      (SI), Y2
+	VMOVUPS      32(SI), Y3
+	VMOVUPS      64(SI), Y4
+	VMOVUPS      96(SI), Y5
+	VMOVUPS      128(SI), Y6
+	VMOVUPS      160(SI), Y7
+	MOVQ         DX, BX
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMASKMOVPS   Y9, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y10, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y11, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y3, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y5, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y7, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	ADDQ         AX, DX
+	VMOVUPS      192(SI), Y2
+	VMOVUPS      224(SI), Y3
+	VMOVUPS      256(SI), Y4
+	VMOVUPS      288(SI), Y5
+	VMOVUPS      320(SI), Y6
+	VMOVUPS      352(SI), Y7
+	MOVQ         DX, BX
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMASKMOVPS   Y9, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y10, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y11, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y3, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y5, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y7, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	ADDQ         AX, DX
+	VMOVUPS      384(SI), Y2
+	VMOVUPS      416(SI), Y3
+	VMOVUPS      448(SI), Y4
+	VMOVUPS      480(SI), Y5
+	VMOVUPS      512(SI), Y6
+	VMOVUPS      544(SI), Y7
+	MOVQ         DX, BX
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMASKMOVPS   Y9, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y10, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y11, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y3, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y5, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y7, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	ADDQ         AX, DX
+	VMOVUPS      576(SI), Y2
+	VMOVUPS      608(SI), Y3
+	VMOVUPS      640(SI), Y4
+	VMOVUPS      672(SI), Y5
+	VMOVUPS      704(SI), Y6
+	VMOVUPS      736(SI), Y7
+	MOVQ         DX, BX
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMASKMOVPS   Y9, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y10, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y11, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y3, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y5, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y7, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	ADDQ         AX, DX
+	VMOVUPS      768(SI), Y2
+	VMOVUPS      800(SI), Y3
+	VMOVUPS      832(SI), Y4
+	VMOVUPS      864(SI), Y5
+	VMOVUPS      896(SI), Y6
+	VMOVUPS      928(SI), Y7
+	MOVQ         DX, BX
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMASKMOVPS   Y9, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y10, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y11, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y3, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y5, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y7, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	ADDQ         AX, DX
+	VMOVUPS      960(SI), Y2
+	VMOVUPS      992(SI), Y3
+	VMOVUPS      1024(SI), Y4
+	VMOVUPS      1056(SI), Y5
+	VMOVUPS      1088(SI), Y6
+	VMOVUPS      1120(SI), Y7
+	MOVQ         DX, BX
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
+	VFMADD213PS  Y6, Y4, Y8
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
+	VFMADD213PS  Y8, Y2, Y9
+	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
+	VFMADD213PS  Y7, Y5, Y2
+	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
+	VFMADD213PS  Y2, Y3, Y7
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y3, Y8
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
+	VFMADD213PS  Y2, Y8, Y10
+	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
+	VFMADD213PS  Y2, Y8, Y11
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
+	VFMADD213PS  Y6, Y4, Y2
+	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
+	VFMADD213PS  Y5, Y3, Y4
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
+	VFMADD213PS  Y2, Y4, Y3
+	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
+	VFMADD213PS  Y2, Y4, Y5
+	VMASKMOVPS   Y9, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y10, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y11, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y3, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y5, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y7, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	ADDQ         AX, DX
+
+done279:
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVSS     X0, ret+56(FP)
+	VZEROUPPER
+	RET
+
+DATA lanes8_c0290000<>+0(SB)/8, $0xc0290000c0290000
+DATA lanes8_c0290000<>+8(SB)/8, $0xc0290000c0290000
+DATA lanes8_c0290000<>+16(SB)/8, $0xc0290000c0290000
+DATA lanes8_c0290000<>+24(SB)/8, $0xc0290000c0290000
+GLOBL lanes8_c0290000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3f610000<>+0(SB)/8, $0x3f6100003f610000
+DATA lanes8_3f610000<>+8(SB)/8, $0x3f6100003f610000
+DATA lanes8_3f610000<>+16(SB)/8, $0x3f6100003f610000
+DATA lanes8_3f610000<>+24(SB)/8, $0x3f6100003f610000
+GLOBL lanes8_3f610000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_c0100000<>+0(SB)/8, $0xc0100000c0100000
+DATA lanes8_c0100000<>+8(SB)/8, $0xc0100000c0100000
+DATA lanes8_c0100000<>+16(SB)/8, $0xc0100000c0100000
+DATA lanes8_c0100000<>+24(SB)/8, $0xc0100000c0100000
+GLOBL lanes8_c0100000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3f200000<>+0(SB)/8, $0x3f2000003f200000
+DATA lanes8_3f200000<>+8(SB)/8, $0x3f2000003f200000
+DATA lanes8_3f200000<>+16(SB)/8, $0x3f2000003f200000
+DATA lanes8_3f200000<>+24(SB)/8, $0x3f2000003f200000
+GLOBL lanes8_3f200000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_bf200000<>+0(SB)/8, $0xbf200000bf200000
+DATA lanes8_bf200000<>+8(SB)/8, $0xbf200000bf200000
+DATA lanes8_bf200000<>+16(SB)/8, $0xbf200000bf200000
+DATA lanes8_bf200000<>+24(SB)/8, $0xbf200000bf200000
+GLOBL lanes8_bf200000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_bec80000<>+0(SB)/8, $0xbec80000bec80000
+DATA lanes8_bec80000<>+8(SB)/8, $0xbec80000bec80000
+DATA lanes8_bec80000<>+16(SB)/8, $0xbec80000bec80000
+DATA lanes8_bec80000<>+24(SB)/8, $0xbec80000bec80000
+GLOBL lanes8_bec80000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3fc00000<>+0(SB)/8, $0x3fc000003fc00000
+DATA lanes8_3fc00000<>+8(SB)/8, $0x3fc000003fc00000
+DATA lanes8_3fc00000<>+16(SB)/8, $0x3fc000003fc00000
+DATA lanes8_3fc00000<>+24(SB)/8, $0x3fc000003fc00000
+GLOBL lanes8_3fc00000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_bfc00000<>+0(SB)/8, $0xbfc00000bfc00000
+DATA lanes8_bfc00000<>+8(SB)/8, $0xbfc00000bfc00000
+DATA lanes8_bfc00000<>+16(SB)/8, $0xbfc00000bfc00000
+DATA lanes8_bfc00000<>+24(SB)/8, $0xbfc00000bfc00000
+GLOBL lanes8_bfc00000<>(SB), RODATA|NOPTR, $32
+
+// func gather4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+// Requires: AVX, AVX2, FMA3
+TEXT ·gather4AVX2(SB), $1184-60
+	MOVQ   dstRow+16(FP), AX
+	SHLQ   $0x02, AX
+	MOVQ   dstColumn+24(FP), CX
+	SHLQ   $0x02, CX
+	MOVQ   srcRow+32(FP), DX
+	SHLQ   $0x02, DX
+	MOVQ   srcColumn+40(FP), BX
+	SHLQ   $0x02, BX
+	LEAQ   31(SP), SI
+	ANDQ   $-32, SI
+	VXORPS Y0, Y0, Y0
+	MOVQ   channels+48(FP), DI
+	MOVQ   DI, R8
+	XORQ   DI, DI
+	SUBQ   $0x08, R8
+	JLT    rest281
+
+vectors280:
+	MOVQ         src+8(FP), R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(DI*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y6
+	ADDQ         DX, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y8, 192(SI)
+	VMOVUPS      Y5, 384(SI)
+	VMOVUPS      Y4, 576(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(DI*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y6
+	ADDQ         DX, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y8, 224(SI)
+	VMOVUPS      Y5, 416(SI)
+	VMOVUPS      Y4, 608(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(DI*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y6
+	ADDQ         DX, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, 64(SI)
+	VMOVUPS      Y8, 256(SI)
+	VMOVUPS      Y5, 448(SI)
+	VMOVUPS      Y4, 640(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(DI*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y6
+	ADDQ         DX, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, 96(SI)
+	VMOVUPS      Y8, 288(SI)
+	VMOVUPS      Y5, 480(SI)
+	VMOVUPS      Y4, 672(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(DI*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y6
+	ADDQ         DX, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, 128(SI)
+	VMOVUPS      Y8, 320(SI)
+	VMOVUPS      Y5, 512(SI)
+	VMOVUPS      Y4, 704(SI)
+	ADDQ         BX, R9
+	MOVQ         R9, R10
+	VMOVUPS      (R10)(DI*4), Y1
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y2
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y3
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y4
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y5
+	ADDQ         DX, R10
+	VMOVUPS      (R10)(DI*4), Y6
+	ADDQ         DX, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, 160(SI)
+	VMOVUPS      Y8, 352(SI)
+	VMOVUPS      Y5, 544(SI)
+	VMOVUPS      Y4, 736(SI)
+	ADDQ         BX, R9
+	MOVQ         dst+0(FP), R9
+	VMOVUPS      (SI), Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      64(SI), Y3
+	VMOVUPS      96(SI), Y4
+	VMOVUPS      128(SI), Y5
+	VMOVUPS      160(SI), Y6
+	MOVQ         R9, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y8, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y5, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(DI*4)
+	ADDQ         CX, R10
+	VADDPS       Y5, Y1, Y1
+	VADDPS       Y4, Y8, Y2
+	VADDPS       Y2, Y1, Y1
+	VSUBPS       Y1, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         AX, R9
+	VMOVUPS      192(SI), Y1
+	VMOVUPS      224(SI), Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      320(SI), Y5
+	VMOVUPS      352(SI), Y6
+	MOVQ         R9, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y8, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y5, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(DI*4)
+	ADDQ         CX, R10
+	VADDPS       Y5, Y1, Y1
+	VADDPS       Y4, Y8, Y2
+	VADDPS       Y2, Y1, Y1
+	VSUBPS       Y1, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         AX, R9
+	VMOVUPS      384(SI), Y1
+	VMOVUPS      416(SI), Y2
+	VMOVUPS      448(SI), Y3
+	VMOVUPS      480(SI), Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      544(SI), Y6
+	MOVQ         R9, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y8, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y5, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(DI*4)
+	ADDQ         CX, R10
+	VADDPS       Y5, Y1, Y1
+	VADDPS       Y4, Y8, Y2
+	VADDPS       Y2, Y1, Y1
+	VSUBPS       Y1, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         AX, R9
+	VMOVUPS      576(SI), Y1
+	VMOVUPS      608(SI), Y2
+	VMOVUPS      640(SI), Y3
+	VMOVUPS      672(SI), Y4
+	VMOVUPS      704(SI), Y5
+	VMOVUPS      736(SI), Y6
+	MOVQ         R9, R10
+	VADDPS       Y3, Y2, Y7
+	VSUBPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y3
+	VSUBPS       Y5, Y4, Y4
+	VADDPS       Y7, Y1, Y1
+	VADDPS       Y3, Y1, Y1
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
+	VMULPS       Y5, Y4, Y5
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
+	VFMADD213PS  Y5, Y2, Y8
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
+	VMULPS       Y5, Y3, Y3
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
+	VFMADD213PS  Y3, Y7, Y5
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
+	VFMADD213PS  Y6, Y4, Y3
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMOVUPS      Y1, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y8, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y5, (R10)(DI*4)
+	ADDQ         CX, R10
+	VMOVUPS      Y4, (R10)(DI*4)
+	ADDQ         CX, R10
+	VADDPS       Y5, Y1, Y1
+	VADDPS       Y4, Y8, Y2
+	VADDPS       Y2, Y1, Y1
+	VSUBPS       Y1, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         AX, R9
+	ADDQ         $0x08, DI
+	SUBQ         $0x08, R8
+	JGE          vectors280
+
+rest281:
+	ADDQ         $0x08, R8
+	JZ           done282
+	VMOVQ        R8, X1
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     Y2, Y1, Y1
+	MOVQ         src+8(FP), R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y7
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y9, 192(SI)
+	VMOVUPS      Y6, 384(SI)
+	VMOVUPS      Y5, 576(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y7
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y9, 224(SI)
+	VMOVUPS      Y6, 416(SI)
+	VMOVUPS      Y5, 608(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y7
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y9, 256(SI)
+	VMOVUPS      Y6, 448(SI)
+	VMOVUPS      Y5, 640(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y7
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      Y9, 288(SI)
+	VMOVUPS      Y6, 480(SI)
+	VMOVUPS      Y5, 672(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y7
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMOVUPS      Y2, 128(SI)
+	VMOVUPS      Y9, 320(SI)
+	VMOVUPS      Y6, 512(SI)
+	VMOVUPS      Y5, 704(SI)
+	ADDQ         BX, R8
+	MOVQ         R8, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y2
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y3
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y4
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y5
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y6
+	ADDQ         DX, R9
+	VMASKMOVPS   (R9)(DI*4), Y1, Y7
+	ADDQ         DX, R9
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      Y9, 352(SI)
+	VMOVUPS      Y6, 544(SI)
+	VMOVUPS      Y5, 736(SI)
+	ADDQ         BX, R8
+	MOVQ         dst+0(FP), DX
+	VMOVUPS      (SI), Y2
+	VMOVUPS      32(SI), Y3
+	VMOVUPS      64(SI), Y4
+	VMOVUPS      96(SI), Y5
+	VMOVUPS      128(SI), Y6
+	VMOVUPS      160(SI), Y7
+	MOVQ         DX, BX
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMASKMOVPS   Y2, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y9, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y6, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y5, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VADDPS       Y6, Y2, Y2
+	VADDPS       Y5, Y9, Y3
+	VADDPS       Y3, Y2, Y2
+	VSUBPS       Y2, Y2, Y2
+	VADDPS       Y2, Y0, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         AX, DX
+	VMOVUPS      192(SI), Y2
+	VMOVUPS      224(SI), Y3
+	VMOVUPS      256(SI), Y4
+	VMOVUPS      288(SI), Y5
+	VMOVUPS      320(SI), Y6
+	VMOVUPS      352(SI), Y7
+	MOVQ         DX, BX
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMASKMOVPS   Y2, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y9, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y6, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y5, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VADDPS       Y6, Y2, Y2
+	VADDPS       Y5, Y9, Y3
+	VADDPS       Y3, Y2, Y2
+	VSUBPS       Y2, Y2, Y2
+	VADDPS       Y2, Y0, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         AX, DX
+	VMOVUPS      384(SI), Y2
+	VMOVUPS      416(SI), Y3
+	VMOVUPS      448(SI), Y4
+	VMOVUPS      480(SI), Y5
+	VMOVUPS      512(SI), Y6
+	VMOVUPS      544(SI), Y7
+	MOVQ         DX, BX
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMASKMOVPS   Y2, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y9, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y6, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y5, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VADDPS       Y6, Y2, Y2
+	VADDPS       Y5, Y9, Y3
+	VADDPS       Y3, Y2, Y2
+	VSUBPS       Y2, Y2, Y2
+	VADDPS       Y2, Y0, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         AX, DX
+	VMOVUPS      576(SI), Y2
+	VMOVUPS      608(SI), Y3
+	VMOVUPS      640(SI), Y4
+	VMOVUPS      672(SI), Y5
+	VMOVUPS      704(SI), Y6
+	VMOVUPS      736(SI), Y7
+	MOVQ         DX, BX
+	VADDPS       Y4, Y3, Y8
+	VSUBPS       Y4, Y3, Y3
+	VADDPS       Y6, Y5, Y4
+	VSUBPS       Y6, Y5, Y5
+	VADDPS       Y8, Y2, Y2
+	VADDPS       Y4, Y2, Y2
+	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
+	VMULPS       Y6, Y5, Y6
+	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
+	VFMADD213PS  Y6, Y3, Y9
+	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
+	VMULPS       Y6, Y4, Y4
+	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
+	VFMADD213PS  Y4, Y8, Y6
+	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
+	VFMADD213PS  Y7, Y5, Y4
+	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
+	VFMADD213PS  Y4, Y3, Y5
+	VMASKMOVPS   Y2, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y9, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y6, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VMASKMOVPS   Y5, Y1, (BX)(DI*4)
+	ADDQ         CX, BX
+	VADDPS       Y6, Y2, Y1
+	VADDPS       Y5, Y9, Y2
+	VADDPS       Y2, Y1, Y1
+	VSUBPS       Y1, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VMOVAPS      Y0, Y0
+	ADDQ         AX, DX
+
+done282:
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVSS     X0, ret+56(FP)
+	VZEROUPPER
+	RET
+
+DATA lanes8_40100000<>+0(SB)/8, $0x4010000040100000
+DATA lanes8_40100000<>+8(SB)/8, $0x4010000040100000
+DATA lanes8_40100000<>+16(SB)/8, $0x4010000040100000
+DATA lanes8_40100000<>+24(SB)/8, $0x4010000040100000
+GLOBL lanes8_40100000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3ec80000<>+0(SB)/8, $0x3ec800003ec80000
+DATA lanes8_3ec80000<>+8(SB)/8, $0x3ec800003ec80000
+DATA lanes8_3ec80000<>+16(SB)/8, $0x3ec800003ec80000
+DATA lanes8_3ec80000<>+24(SB)/8, $0x3ec800003ec80000
+GLOBL lanes8_3ec80000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_40580000<>+0(SB)/8, $0x4058000040580000
+DATA lanes8_40580000<>+8(SB)/8, $0x4058000040580000
+DATA lanes8_40580000<>+16(SB)/8, $0x4058000040580000
+DATA lanes8_40580000<>+24(SB)/8, $0x4058000040580000
+GLOBL lanes8_40580000<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_3e7a0000<>+0(SB)/8, $0x3e7a00003e7a0000
+DATA lanes8_3e7a0000<>+8(SB)/8, $0x3e7a00003e7a0000
+DATA lanes8_3e7a0000<>+16(SB)/8, $0x3e7a00003e7a0000
+DATA lanes8_3e7a0000<>+24(SB)/8, $0x3e7a00003e7a0000
+GLOBL lanes8_3e7a0000<>(SB), RODATA|NOPTR, $32
 
 // func copyRowsAVX2(dst *float32, src *float32, dstStride int, srcStride int, rows int, columns int)
 // Requires: AVX, AVX2
@@ -4813,7 +8341,7 @@ TEXT ·copyRowsAVX2(SB), $0-48
 	SUBQ $0x08, DI
 	JLT  short
 
-row226:
+row283:
 	XORQ R8, R8
 
 vector:
@@ -4827,7 +8355,7 @@ vector:
 	ADDQ    DX, AX
 	ADDQ    BX, CX
 	DECQ    SI
-	JNZ     row226
+	JNZ     row283
 	VZEROUPPER
 	RET
 
@@ -4839,13 +8367,13 @@ short:
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
 
-row227:
+row284:
 	VMASKMOVPS (CX)(R8*4), Y0, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R8*4)
 	ADDQ       DX, AX
 	ADDQ       BX, CX
 	DECQ       SI
-	JNZ        row227
+	JNZ        row284
 	VZEROUPPER
 	RET
 
@@ -4863,7 +8391,7 @@ TEXT ·transposeAVX2(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square228:
+square285:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -4915,7 +8443,7 @@ square228:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square228
+	JNZ         square285
 	VZEROUPPER
 	RET
 
@@ -4946,7 +8474,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run229:
+run286:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -4961,9 +8489,9 @@ run229:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest231
+	JLT   rest288
 
-steps230:
+steps287:
 	VMOVUPS      (CX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -4995,14 +8523,14 @@ steps230:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps230
+	JGE          steps287
 
-rest231:
+rest288:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest233
+	JLT  rest290
 
-steps232:
+steps289:
 	VMOVUPS      (CX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -5011,13 +8539,13 @@ steps232:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps232
+	JGE          steps289
 
-rest233:
+rest290:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run229
+	JNZ     run286
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -5062,7 +8590,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run234:
+run291:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -5077,9 +8605,9 @@ run234:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest236
+	JLT   rest293
 
-steps235:
+steps292:
 	VMOVUPS      (CX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -5131,14 +8659,14 @@ steps235:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps235
+	JGE          steps292
 
-rest236:
+rest293:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest238
+	JLT  rest295
 
-steps237:
+steps294:
 	VMOVUPS      (CX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -5151,13 +8679,13 @@ steps237:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps237
+	JGE          steps294
 
-rest238:
+rest295:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run234
+	JNZ     run291
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -5206,7 +8734,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run239:
+run296:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -5221,9 +8749,9 @@ run239:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest241
+	JLT   rest298
 
-steps240:
+steps297:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -5267,14 +8795,14 @@ steps240:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps240
+	JGE          steps297
 
-rest241:
+rest298:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest243
+	JLT  rest300
 
-steps242:
+steps299:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -5286,13 +8814,13 @@ steps242:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps242
+	JGE          steps299
 
-rest243:
+rest300:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run239
+	JNZ     run296
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -5349,7 +8877,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run244:
+run301:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -5364,9 +8892,9 @@ run244:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest246
+	JLT   rest303
 
-steps245:
+steps302:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -5438,14 +8966,14 @@ steps245:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps245
+	JGE          steps302
 
-rest246:
+rest303:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest248
+	JLT  rest305
 
-steps247:
+steps304:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -5463,13 +8991,13 @@ steps247:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps247
+	JGE          steps304
 
-rest248:
+rest305:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run244
+	JNZ     run301
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -5528,7 +9056,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run249:
+run306:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -5543,9 +9071,9 @@ run249:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest251
+	JLT   rest308
 
-steps250:
+steps307:
 	VMOVUPS      (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -5601,14 +9129,14 @@ steps250:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps250
+	JGE          steps307
 
-rest251:
+rest308:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest253
+	JLT  rest310
 
-steps252:
+steps309:
 	VMOVUPS      (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -5623,13 +9151,13 @@ steps252:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps252
+	JGE          steps309
 
-rest253:
+rest310:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run249
+	JNZ     run306
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -5698,7 +9226,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run254:
+run311:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -5713,9 +9241,9 @@ run254:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest256
+	JLT   rest313
 
-steps255:
+steps312:
 	VMOVUPS      (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -5807,14 +9335,14 @@ steps255:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps255
+	JGE          steps312
 
-rest256:
+rest313:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest258
+	JLT  rest315
 
-steps257:
+steps314:
 	VMOVUPS      (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -5837,13 +9365,13 @@ steps257:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps257
+	JGE          steps314
 
-rest258:
+rest315:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run254
+	JNZ     run311
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -5913,7 +9441,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run259:
+run316:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -5928,9 +9456,9 @@ run259:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest261
+	JLT   rest318
 
-steps260:
+steps317:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -5998,14 +9526,14 @@ steps260:
 	ADDQ         $+16, DX
 	ADDQ         $+256, BX
 	SUBQ         $0x04, R11
-	JGE          steps260
+	JGE          steps317
 
-rest261:
+rest318:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest263
+	JLT  rest320
 
-steps262:
+steps319:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -6023,13 +9551,13 @@ steps262:
 	ADDQ         $+4, DX
 	ADDQ         $+64, BX
 	SUBQ         $0x01, R11
-	JGE          steps262
+	JGE          steps319
 
-rest263:
+rest320:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run259
+	JNZ     run316
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -6100,7 +9628,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run264:
+run321:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -6116,9 +9644,9 @@ run264:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest266
+	JLT   rest323
 
-steps265:
+steps322:
 	VMOVUPS      (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -6199,14 +9727,14 @@ steps265:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps265
+	JGE          steps322
 
-rest266:
+rest323:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest268
+	JLT  rest325
 
-steps267:
+steps324:
 	VMOVUPS      (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -6228,13 +9756,13 @@ steps267:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps267
+	JGE          steps324
 
-rest268:
+rest325:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run264
+	JNZ     run321
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -6313,7 +9841,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run269:
+run326:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -6329,9 +9857,9 @@ run269:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest271
+	JLT   rest328
 
-steps270:
+steps327:
 	VMOVUPS      (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -6424,14 +9952,14 @@ steps270:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps270
+	JGE          steps327
 
-rest271:
+rest328:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest273
+	JLT  rest330
 
-steps272:
+steps329:
 	VMOVUPS      (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -6456,13 +9984,13 @@ steps272:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps272
+	JGE          steps329
 
-rest273:
+rest330:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run269
+	JNZ     run326
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -6518,7 +10046,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run274:
+run331:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -6533,9 +10061,9 @@ run274:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest276
+	JLT   rest333
 
-steps275:
+steps332:
 	VCVTPH2PS    (CX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -6563,14 +10091,14 @@ steps275:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps275
+	JGE          steps332
 
-rest276:
+rest333:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest278
+	JLT  rest335
 
-steps277:
+steps334:
 	VCVTPH2PS    (CX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -6579,13 +10107,13 @@ steps277:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps277
+	JGE          steps334
 
-rest278:
+rest335:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run274
+	JNZ     run331
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -6630,7 +10158,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run279:
+run336:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -6645,9 +10173,9 @@ run279:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest281
+	JLT   rest338
 
-steps280:
+steps337:
 	VCVTPH2PS    (CX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -6693,14 +10221,14 @@ steps280:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps280
+	JGE          steps337
 
-rest281:
+rest338:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest283
+	JLT  rest340
 
-steps282:
+steps339:
 	VCVTPH2PS    (CX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -6713,13 +10241,13 @@ steps282:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps282
+	JGE          steps339
 
-rest283:
+rest340:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run279
+	JNZ     run336
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -6768,7 +10296,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run284:
+run341:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -6783,9 +10311,9 @@ run284:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest286
+	JLT   rest343
 
-steps285:
+steps342:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -6825,14 +10353,14 @@ steps285:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps285
+	JGE          steps342
 
-rest286:
+rest343:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest288
+	JLT  rest345
 
-steps287:
+steps344:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -6844,13 +10372,13 @@ steps287:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps287
+	JGE          steps344
 
-rest288:
+rest345:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run284
+	JNZ     run341
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -6907,7 +10435,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run289:
+run346:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -6922,9 +10450,9 @@ run289:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest291
+	JLT   rest348
 
-steps290:
+steps347:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -6990,14 +10518,14 @@ steps290:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps290
+	JGE          steps347
 
-rest291:
+rest348:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest293
+	JLT  rest350
 
-steps292:
+steps349:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -7015,13 +10543,13 @@ steps292:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps292
+	JGE          steps349
 
-rest293:
+rest350:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run289
+	JNZ     run346
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -7080,7 +10608,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run294:
+run351:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -7095,9 +10623,9 @@ run294:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest296
+	JLT   rest353
 
-steps295:
+steps352:
 	VCVTPH2PS    (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -7149,14 +10677,14 @@ steps295:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps295
+	JGE          steps352
 
-rest296:
+rest353:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest298
+	JLT  rest355
 
-steps297:
+steps354:
 	VCVTPH2PS    (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -7171,13 +10699,13 @@ steps297:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps297
+	JGE          steps354
 
-rest298:
+rest355:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run294
+	JNZ     run351
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -7246,7 +10774,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run299:
+run356:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -7261,9 +10789,9 @@ run299:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest301
+	JLT   rest358
 
-steps300:
+steps357:
 	VCVTPH2PS    (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -7349,14 +10877,14 @@ steps300:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps300
+	JGE          steps357
 
-rest301:
+rest358:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest303
+	JLT  rest360
 
-steps302:
+steps359:
 	VCVTPH2PS    (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -7379,13 +10907,13 @@ steps302:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps302
+	JGE          steps359
 
-rest303:
+rest360:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run299
+	JNZ     run356
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -7455,7 +10983,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run304:
+run361:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -7470,9 +10998,9 @@ run304:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest306
+	JLT   rest363
 
-steps305:
+steps362:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -7536,14 +11064,14 @@ steps305:
 	ADDQ         $+16, DX
 	ADDQ         $+128, BX
 	SUBQ         $0x04, R11
-	JGE          steps305
+	JGE          steps362
 
-rest306:
+rest363:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest308
+	JLT  rest365
 
-steps307:
+steps364:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -7561,13 +11089,13 @@ steps307:
 	ADDQ         $+4, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x01, R11
-	JGE          steps307
+	JGE          steps364
 
-rest308:
+rest365:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run304
+	JNZ     run361
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -7638,7 +11166,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run309:
+run366:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -7654,9 +11182,9 @@ run309:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest311
+	JLT   rest368
 
-steps310:
+steps367:
 	VCVTPH2PS    (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -7733,14 +11261,14 @@ steps310:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps310
+	JGE          steps367
 
-rest311:
+rest368:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest313
+	JLT  rest370
 
-steps312:
+steps369:
 	VCVTPH2PS    (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -7762,13 +11290,13 @@ steps312:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps312
+	JGE          steps369
 
-rest313:
+rest370:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run309
+	JNZ     run366
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -7847,7 +11375,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run314:
+run371:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -7863,9 +11391,9 @@ run314:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest316
+	JLT   rest373
 
-steps315:
+steps372:
 	VCVTPH2PS    (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -7954,14 +11482,14 @@ steps315:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps315
+	JGE          steps372
 
-rest316:
+rest373:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest318
+	JLT  rest375
 
-steps317:
+steps374:
 	VCVTPH2PS    (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -7986,13 +11514,13 @@ steps317:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps317
+	JGE          steps374
 
-rest318:
+rest375:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run314
+	JNZ     run371
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -8048,7 +11576,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run319:
+run376:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -8063,9 +11591,9 @@ run319:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest321
+	JLT   rest378
 
-steps320:
+steps377:
 	VPMOVZXWD    (CX), Y2
 	VPSLLD       $0x10, Y2, Y2
 	VBROADCASTSS (AX), Y3
@@ -8101,14 +11629,14 @@ steps320:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps320
+	JGE          steps377
 
-rest321:
+rest378:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest323
+	JLT  rest380
 
-steps322:
+steps379:
 	VPMOVZXWD    (CX), Y2
 	VPSLLD       $0x10, Y2, Y2
 	VBROADCASTSS (AX), Y3
@@ -8119,13 +11647,13 @@ steps322:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps322
+	JGE          steps379
 
-rest323:
+rest380:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run319
+	JNZ     run376
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -8170,7 +11698,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run324:
+run381:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -8185,9 +11713,9 @@ run324:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest326
+	JLT   rest383
 
-steps325:
+steps382:
 	VPMOVZXWD    (CX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -8249,14 +11777,14 @@ steps325:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps325
+	JGE          steps382
 
-rest326:
+rest383:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest328
+	JLT  rest385
 
-steps327:
+steps384:
 	VPMOVZXWD    (CX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -8273,13 +11801,13 @@ steps327:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps327
+	JGE          steps384
 
-rest328:
+rest385:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run324
+	JNZ     run381
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -8328,7 +11856,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run329:
+run386:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -8343,9 +11871,9 @@ run329:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest331
+	JLT   rest388
 
-steps330:
+steps387:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (CX), Y5
@@ -8393,14 +11921,14 @@ steps330:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps330
+	JGE          steps387
 
-rest331:
+rest388:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest333
+	JLT  rest390
 
-steps332:
+steps389:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (CX), Y5
@@ -8414,13 +11942,13 @@ steps332:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps332
+	JGE          steps389
 
-rest333:
+rest390:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run329
+	JNZ     run386
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -8477,7 +12005,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run334:
+run391:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -8492,9 +12020,9 @@ run334:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest336
+	JLT   rest393
 
-steps335:
+steps392:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -8576,14 +12104,14 @@ steps335:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps335
+	JGE          steps392
 
-rest336:
+rest393:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest338
+	JLT  rest395
 
-steps337:
+steps394:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -8605,13 +12133,13 @@ steps337:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps337
+	JGE          steps394
 
-rest338:
+rest395:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run334
+	JNZ     run391
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -8670,7 +12198,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run339:
+run396:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -8685,9 +12213,9 @@ run339:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest341
+	JLT   rest398
 
-steps340:
+steps397:
 	VPMOVZXWD    (DX), Y6
 	VPSLLD       $0x10, Y6, Y6
 	VBROADCASTSS (CX), Y7
@@ -8747,14 +12275,14 @@ steps340:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps340
+	JGE          steps397
 
-rest341:
+rest398:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest343
+	JLT  rest400
 
-steps342:
+steps399:
 	VPMOVZXWD    (DX), Y6
 	VPSLLD       $0x10, Y6, Y6
 	VBROADCASTSS (CX), Y7
@@ -8771,13 +12299,13 @@ steps342:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps342
+	JGE          steps399
 
-rest343:
+rest400:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run339
+	JNZ     run396
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -8846,7 +12374,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run344:
+run401:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -8861,9 +12389,9 @@ run344:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest346
+	JLT   rest403
 
-steps345:
+steps402:
 	VPMOVZXWD    (DX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -8965,14 +12493,14 @@ steps345:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps345
+	JGE          steps402
 
-rest346:
+rest403:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest348
+	JLT  rest405
 
-steps347:
+steps404:
 	VPMOVZXWD    (DX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -8999,13 +12527,13 @@ steps347:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps347
+	JGE          steps404
 
-rest348:
+rest405:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run344
+	JNZ     run401
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -9075,7 +12603,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run349:
+run406:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -9090,9 +12618,9 @@ run349:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest351
+	JLT   rest408
 
-steps350:
+steps407:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (DX), Y9
@@ -9164,14 +12692,14 @@ steps350:
 	ADDQ         $+16, DX
 	ADDQ         $+128, BX
 	SUBQ         $0x04, R11
-	JGE          steps350
+	JGE          steps407
 
-rest351:
+rest408:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest353
+	JLT  rest410
 
-steps352:
+steps409:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (DX), Y9
@@ -9191,13 +12719,13 @@ steps352:
 	ADDQ         $+4, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x01, R11
-	JGE          steps352
+	JGE          steps409
 
-rest353:
+rest410:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run349
+	JNZ     run406
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -9268,7 +12796,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run354:
+run411:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -9284,9 +12812,9 @@ run354:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest356
+	JLT   rest413
 
-steps355:
+steps412:
 	VPMOVZXWD    (SI), Y10
 	VPSLLD       $0x10, Y10, Y10
 	VBROADCASTSS (DX), Y11
@@ -9371,14 +12899,14 @@ steps355:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps355
+	JGE          steps412
 
-rest356:
+rest413:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest358
+	JLT  rest415
 
-steps357:
+steps414:
 	VPMOVZXWD    (SI), Y10
 	VPSLLD       $0x10, Y10, Y10
 	VBROADCASTSS (DX), Y11
@@ -9402,13 +12930,13 @@ steps357:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps357
+	JGE          steps414
 
-rest358:
+rest415:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run354
+	JNZ     run411
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -9487,7 +13015,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run359:
+run416:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -9503,9 +13031,9 @@ run359:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest361
+	JLT   rest418
 
-steps360:
+steps417:
 	VPMOVZXWD    (SI), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (DX), Y13
@@ -9602,14 +13130,14 @@ steps360:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps360
+	JGE          steps417
 
-rest361:
+rest418:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest363
+	JLT  rest420
 
-steps362:
+steps419:
 	VPMOVZXWD    (SI), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (DX), Y13
@@ -9636,13 +13164,13 @@ steps362:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps362
+	JGE          steps419
 
-rest363:
+rest420:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run359
+	JNZ     run416
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -9670,3098 +13198,3 @@ rest363:
 	JGT     panel
 	VZEROUPPER
 	RET
-
-// func windowWeightedAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
-// Requires: AVX, AVX2, FMA3
-TEXT ·windowWeightedAVX2(SB), $0-88
-	MOVQ dst+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ channels+32(FP), DX
-	SHLQ $0x02, DX
-	MOVQ pixels+24(FP), BX
-
-pixel364:
-	MOVQ channels+32(FP), SI
-	XORQ DI, DI
-	SUBQ $0x20, SI
-	JLT  rest366
-
-vectors365:
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y0
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y1
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y2
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y3
-	MOVQ         CX, R8
-	MOVQ         weights+16(FP), R9
-	MOVQ         rows+40(FP), R10
-
-row367:
-	MOVQ R8, R11
-	MOVQ R9, R12
-	MOVQ columns+48(FP), R13
-
-tap368:
-	VMOVUPS     (R11)(DI*4), Y4
-	VMOVUPS     32(R11)(DI*4), Y5
-	VMOVUPS     64(R11)(DI*4), Y6
-	VMOVUPS     96(R11)(DI*4), Y7
-	VMOVUPS     (R12)(DI*4), Y8
-	VMOVUPS     32(R12)(DI*4), Y9
-	VMOVUPS     64(R12)(DI*4), Y10
-	VMOVUPS     96(R12)(DI*4), Y11
-	VMOVAPS     Y0, Y0
-	VFMADD231PS Y4, Y8, Y0
-	VMOVAPS     Y1, Y1
-	VFMADD231PS Y5, Y9, Y1
-	VMOVAPS     Y2, Y2
-	VFMADD231PS Y6, Y10, Y2
-	VMOVAPS     Y3, Y3
-	VFMADD231PS Y7, Y11, Y3
-	VMOVAPS     Y0, Y0
-	VMOVAPS     Y1, Y1
-	VMOVAPS     Y2, Y2
-	VMOVAPS     Y3, Y3
-	ADDQ        columnStep+72(FP), R11
-	ADDQ        DX, R12
-	DECQ        R13
-	JNZ         tap368
-	ADDQ        rowStep+64(FP), R8
-	ADDQ        weightRowStep+80(FP), R9
-	DECQ        R10
-	JNZ         row367
-	VMOVUPS     Y0, (AX)(DI*4)
-	VMOVUPS     Y1, 32(AX)(DI*4)
-	VMOVUPS     Y2, 64(AX)(DI*4)
-	VMOVUPS     Y3, 96(AX)(DI*4)
-	ADDQ        $0x20, DI
-	SUBQ        $0x20, SI
-	JGE         vectors365
-
-rest366:
-	ADDQ $0x20, SI
-	SUBQ $0x08, SI
-	JLT  rest370
-
-vectors369:
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y0
-	MOVQ         CX, R8
-	MOVQ         weights+16(FP), R9
-	MOVQ         rows+40(FP), R10
-
-row371:
-	MOVQ R8, R11
-	MOVQ R9, R12
-	MOVQ columns+48(FP), R13
-
-tap372:
-	VMOVUPS     (R11)(DI*4), Y1
-	VMOVUPS     (R12)(DI*4), Y2
-	VMOVAPS     Y0, Y0
-	VFMADD231PS Y1, Y2, Y0
-	VMOVAPS     Y0, Y0
-	ADDQ        columnStep+72(FP), R11
-	ADDQ        DX, R12
-	DECQ        R13
-	JNZ         tap372
-	ADDQ        rowStep+64(FP), R8
-	ADDQ        weightRowStep+80(FP), R9
-	DECQ        R10
-	JNZ         row371
-	VMOVUPS     Y0, (AX)(DI*4)
-	ADDQ        $0x08, DI
-	SUBQ        $0x08, SI
-	JGE         vectors369
-
-rest370:
-	ADDQ         $0x08, SI
-	JZ           done373
-	VMOVQ        SI, X0
-	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
-	VBROADCASTSS X0, Y0
-	VPCMPGTD     Y1, Y0, Y0
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y1
-	MOVQ         CX, SI
-	MOVQ         weights+16(FP), R8
-	MOVQ         rows+40(FP), R9
-
-row374:
-	MOVQ SI, R10
-	MOVQ R8, R11
-	MOVQ columns+48(FP), R12
-
-tap375:
-	VMASKMOVPS  (R10)(DI*4), Y0, Y2
-	VMASKMOVPS  (R11)(DI*4), Y0, Y3
-	VMOVAPS     Y1, Y1
-	VFMADD231PS Y2, Y3, Y1
-	VMOVAPS     Y1, Y1
-	ADDQ        columnStep+72(FP), R10
-	ADDQ        DX, R11
-	DECQ        R12
-	JNZ         tap375
-	ADDQ        rowStep+64(FP), SI
-	ADDQ        weightRowStep+80(FP), R8
-	DECQ        R9
-	JNZ         row374
-	VMASKMOVPS  Y1, Y0, (AX)(DI*4)
-
-done373:
-	ADDQ pixelStep+56(FP), CX
-	ADDQ DX, AX
-	DECQ BX
-	JNZ  pixel364
-	VZEROUPPER
-	RET
-
-// func windowSumAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
-// Requires: AVX, AVX2
-TEXT ·windowSumAVX2(SB), $0-88
-	MOVQ dst+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ channels+32(FP), DX
-	SHLQ $0x02, DX
-	MOVQ pixels+24(FP), BX
-
-pixel376:
-	MOVQ channels+32(FP), SI
-	XORQ DI, DI
-	SUBQ $0x20, SI
-	JLT  rest378
-
-vectors377:
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y0
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y1
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y2
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y3
-	MOVQ         CX, R8
-	MOVQ         weights+16(FP), R9
-	MOVQ         rows+40(FP), R10
-
-row379:
-	MOVQ R8, R11
-	MOVQ R9, R12
-	MOVQ columns+48(FP), R13
-
-tap380:
-	VMOVUPS (R11)(DI*4), Y4
-	VMOVUPS 32(R11)(DI*4), Y5
-	VMOVUPS 64(R11)(DI*4), Y6
-	VMOVUPS 96(R11)(DI*4), Y7
-	VADDPS  Y4, Y0, Y0
-	VADDPS  Y5, Y1, Y1
-	VADDPS  Y6, Y2, Y2
-	VADDPS  Y7, Y3, Y3
-	VMOVAPS Y0, Y0
-	VMOVAPS Y1, Y1
-	VMOVAPS Y2, Y2
-	VMOVAPS Y3, Y3
-	ADDQ    columnStep+72(FP), R11
-	ADDQ    DX, R12
-	DECQ    R13
-	JNZ     tap380
-	ADDQ    rowStep+64(FP), R8
-	ADDQ    weightRowStep+80(FP), R9
-	DECQ    R10
-	JNZ     row379
-	VMOVUPS Y0, (AX)(DI*4)
-	VMOVUPS Y1, 32(AX)(DI*4)
-	VMOVUPS Y2, 64(AX)(DI*4)
-	VMOVUPS Y3, 96(AX)(DI*4)
-	ADDQ    $0x20, DI
-	SUBQ    $0x20, SI
-	JGE     vectors377
-
-rest378:
-	ADDQ $0x20, SI
-	SUBQ $0x08, SI
-	JLT  rest382
-
-vectors381:
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y0
-	MOVQ         CX, R8
-	MOVQ         weights+16(FP), R9
-	MOVQ         rows+40(FP), R10
-
-row383:
-	MOVQ R8, R11
-	MOVQ R9, R12
-	MOVQ columns+48(FP), R13
-
-tap384:
-	VMOVUPS (R11)(DI*4), Y1
-	VADDPS  Y1, Y0, Y0
-	VMOVAPS Y0, Y0
-	ADDQ    columnStep+72(FP), R11
-	ADDQ    DX, R12
-	DECQ    R13
-	JNZ     tap384
-	ADDQ    rowStep+64(FP), R8
-	ADDQ    weightRowStep+80(FP), R9
-	DECQ    R10
-	JNZ     row383
-	VMOVUPS Y0, (AX)(DI*4)
-	ADDQ    $0x08, DI
-	SUBQ    $0x08, SI
-	JGE     vectors381
-
-rest382:
-	ADDQ         $0x08, SI
-	JZ           done385
-	VMOVQ        SI, X0
-	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
-	VBROADCASTSS X0, Y0
-	VPCMPGTD     Y1, Y0, Y0
-	VBROADCASTSS lanes8_00000000<>+0(SB), Y1
-	MOVQ         CX, SI
-	MOVQ         weights+16(FP), R8
-	MOVQ         rows+40(FP), R9
-
-row386:
-	MOVQ SI, R10
-	MOVQ R8, R11
-	MOVQ columns+48(FP), R12
-
-tap387:
-	VMASKMOVPS (R10)(DI*4), Y0, Y2
-	VADDPS     Y2, Y1, Y1
-	VMOVAPS    Y1, Y1
-	ADDQ       columnStep+72(FP), R10
-	ADDQ       DX, R11
-	DECQ       R12
-	JNZ        tap387
-	ADDQ       rowStep+64(FP), SI
-	ADDQ       weightRowStep+80(FP), R8
-	DECQ       R9
-	JNZ        row386
-	VMASKMOVPS Y1, Y0, (AX)(DI*4)
-
-done385:
-	ADDQ pixelStep+56(FP), CX
-	ADDQ DX, AX
-	DECQ BX
-	JNZ  pixel376
-	VZEROUPPER
-	RET
-
-// func windowMaxAVX2(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
-// Requires: AVX, AVX2
-TEXT ·windowMaxAVX2(SB), $0-88
-	MOVQ dst+0(FP), AX
-	MOVQ x+8(FP), CX
-	MOVQ channels+32(FP), DX
-	SHLQ $0x02, DX
-	MOVQ pixels+24(FP), BX
-
-pixel388:
-	MOVQ channels+32(FP), SI
-	XORQ DI, DI
-	SUBQ $0x20, SI
-	JLT  rest390
-
-vectors389:
-	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
-	VBROADCASTSS lanes8_ff800000<>+0(SB), Y1
-	VBROADCASTSS lanes8_ff800000<>+0(SB), Y2
-	VBROADCASTSS lanes8_ff800000<>+0(SB), Y3
-	MOVQ         CX, R8
-	MOVQ         weights+16(FP), R9
-	MOVQ         rows+40(FP), R10
-
-row391:
-	MOVQ R8, R11
-	MOVQ R9, R12
-	MOVQ columns+48(FP), R13
-
-tap392:
-	VMOVUPS (R11)(DI*4), Y4
-	VMOVUPS 32(R11)(DI*4), Y5
-	VMOVUPS 64(R11)(DI*4), Y6
-	VMOVUPS 96(R11)(DI*4), Y7
-	VMAXPS  Y0, Y4, Y0
-	VMAXPS  Y1, Y5, Y1
-	VMAXPS  Y2, Y6, Y2
-	VMAXPS  Y3, Y7, Y3
-	VCMPPS  $0x03, Y4, Y4, Y4
-	VCMPPS  $0x03, Y5, Y5, Y5
-	VCMPPS  $0x03, Y6, Y6, Y6
-	VCMPPS  $0x03, Y7, Y7, Y7
-	VORPS   Y4, Y0, Y0
-	VORPS   Y5, Y1, Y1
-	VORPS   Y6, Y2, Y2
-	VORPS   Y7, Y3, Y3
-	VMOVAPS Y0, Y0
-	VMOVAPS Y1, Y1
-	VMOVAPS Y2, Y2
-	VMOVAPS Y3, Y3
-	ADDQ    columnStep+72(FP), R11
-	ADDQ    DX, R12
-	DECQ    R13
-	JNZ     tap392
-	ADDQ    rowStep+64(FP), R8
-	ADDQ    weightRowStep+80(FP), R9
-	DECQ    R10
-	JNZ     row391
-	VMOVUPS Y0, (AX)(DI*4)
-	VMOVUPS Y1, 32(AX)(DI*4)
-	VMOVUPS Y2, 64(AX)(DI*4)
-	VMOVUPS Y3, 96(AX)(DI*4)
-	ADDQ    $0x20, DI
-	SUBQ    $0x20, SI
-	JGE     vectors389
-
-rest390:
-	ADDQ $0x20, SI
-	SUBQ $0x08, SI
-	JLT  rest394
-
-vectors393:
-	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
-	MOVQ         CX, R8
-	MOVQ         weights+16(FP), R9
-	MOVQ         rows+40(FP), R10
-
-row395:
-	MOVQ R8, R11
-	MOVQ R9, R12
-	MOVQ columns+48(FP), R13
-
-tap396:
-	VMOVUPS (R11)(DI*4), Y1
-	VMAXPS  Y0, Y1, Y0
-	VCMPPS  $0x03, Y1, Y1, Y1
-	VORPS   Y1, Y0, Y0
-	VMOVAPS Y0, Y0
-	ADDQ    columnStep+72(FP), R11
-	ADDQ    DX, R12
-	DECQ    R13
-	JNZ     tap396
-	ADDQ    rowStep+64(FP), R8
-	ADDQ    weightRowStep+80(FP), R9
-	DECQ    R10
-	JNZ     row395
-	VMOVUPS Y0, (AX)(DI*4)
-	ADDQ    $0x08, DI
-	SUBQ    $0x08, SI
-	JGE     vectors393
-
-rest394:
-	ADDQ         $0x08, SI
-	JZ           done397
-	VMOVQ        SI, X0
-	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
-	VBROADCASTSS X0, Y0
-	VPCMPGTD     Y1, Y0, Y0
-	VBROADCASTSS lanes8_ff800000<>+0(SB), Y1
-	MOVQ         CX, SI
-	MOVQ         weights+16(FP), R8
-	MOVQ         rows+40(FP), R9
-
-row398:
-	MOVQ SI, R10
-	MOVQ R8, R11
-	MOVQ columns+48(FP), R12
-
-tap399:
-	VMASKMOVPS (R10)(DI*4), Y0, Y2
-	VMAXPS     Y1, Y2, Y1
-	VCMPPS     $0x03, Y2, Y2, Y2
-	VORPS      Y2, Y1, Y1
-	VMOVAPS    Y1, Y1
-	ADDQ       columnStep+72(FP), R10
-	ADDQ       DX, R11
-	DECQ       R12
-	JNZ        tap399
-	ADDQ       rowStep+64(FP), SI
-	ADDQ       weightRowStep+80(FP), R8
-	DECQ       R9
-	JNZ        row398
-	VMASKMOVPS Y1, Y0, (AX)(DI*4)
-
-done397:
-	ADDQ pixelStep+56(FP), CX
-	ADDQ DX, AX
-	DECQ BX
-	JNZ  pixel388
-	VZEROUPPER
-	RET
-
-// func finishAVX2(dst *float32, x *float32, residual *float32, dstStride int, xStride int, residualStride int, pixels int, scale []float32, shift []float32, floor float32)
-// Requires: AVX, AVX2
-TEXT ·finishAVX2(SB), $0-108
-	MOVQ         dst+0(FP), AX
-	MOVQ         x+8(FP), CX
-	MOVQ         residual+16(FP), DX
-	MOVQ         scale_base+56(FP), BX
-	MOVQ         shift_base+80(FP), SI
-	MOVQ         dstStride+24(FP), DI
-	SHLQ         $0x02, DI
-	MOVQ         xStride+32(FP), R8
-	SHLQ         $0x02, R8
-	MOVQ         residualStride+40(FP), R9
-	SHLQ         $0x02, R9
-	VBROADCASTSS floor+104(FP), Y0
-	MOVQ         pixels+48(FP), R10
-
-pixel400:
-	MOVQ scale_len+64(FP), R11
-	XORQ R12, R12
-	SUBQ $0x20, R11
-	JLT  rest402
-
-vectors401:
-	VMOVUPS (CX)(R12*4), Y1
-	VMOVUPS 32(CX)(R12*4), Y2
-	VMOVUPS 64(CX)(R12*4), Y3
-	VMOVUPS 96(CX)(R12*4), Y4
-	VMOVUPS (BX)(R12*4), Y5
-	VMOVUPS 32(BX)(R12*4), Y6
-	VMOVUPS 64(BX)(R12*4), Y7
-	VMOVUPS 96(BX)(R12*4), Y8
-	VMULPS  Y5, Y1, Y1
-	VMULPS  Y6, Y2, Y2
-	VMULPS  Y7, Y3, Y3
-	VMULPS  Y8, Y4, Y4
-	VMOVUPS (SI)(R12*4), Y5
-	VMOVUPS 32(SI)(R12*4), Y6
-	VMOVUPS 64(SI)(R12*4), Y7
-	VMOVUPS 96(SI)(R12*4), Y8
-	VADDPS  Y5, Y1, Y1
-	VADDPS  Y6, Y2, Y2
-	VADDPS  Y7, Y3, Y3
-	VADDPS  Y8, Y4, Y4
-	VMOVUPS (DX)(R12*4), Y5
-	VMOVUPS 32(DX)(R12*4), Y6
-	VMOVUPS 64(DX)(R12*4), Y7
-	VMOVUPS 96(DX)(R12*4), Y8
-	VADDPS  Y5, Y1, Y1
-	VADDPS  Y6, Y2, Y2
-	VADDPS  Y7, Y3, Y3
-	VADDPS  Y8, Y4, Y4
-	VMAXPS  Y1, Y0, Y1
-	VMAXPS  Y2, Y0, Y2
-	VMAXPS  Y3, Y0, Y3
-	VMAXPS  Y4, Y0, Y4
-	VMOVUPS Y1, (AX)(R12*4)
-	VMOVUPS Y2, 32(AX)(R12*4)
-	VMOVUPS Y3, 64(AX)(R12*4)
-	VMOVUPS Y4, 96(AX)(R12*4)
-	ADDQ    $0x20, R12
-	SUBQ    $0x20, R11
-	JGE     vectors401
-
-rest402:
-	ADDQ $0x20, R11
-	SUBQ $0x08, R11
-	JLT  rest404
-
-vectors403:
-	VMOVUPS (CX)(R12*4), Y1
-	VMOVUPS (BX)(R12*4), Y2
-	VMULPS  Y2, Y1, Y1
-	VMOVUPS (SI)(R12*4), Y2
-	VADDPS  Y2, Y1, Y1
-	VMOVUPS (DX)(R12*4), Y2
-	VADDPS  Y2, Y1, Y1
-	VMAXPS  Y1, Y0, Y1
-	VMOVUPS Y1, (AX)(R12*4)
-	ADDQ    $0x08, R12
-	SUBQ    $0x08, R11
-	JGE     vectors403
-
-rest404:
-	ADDQ         $0x08, R11
-	JZ           done405
-	VMOVQ        R11, X1
-	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
-	VBROADCASTSS X1, Y1
-	VPCMPGTD     Y2, Y1, Y1
-	VMASKMOVPS   (CX)(R12*4), Y1, Y2
-	VMASKMOVPS   (BX)(R12*4), Y1, Y3
-	VMULPS       Y3, Y2, Y2
-	VMASKMOVPS   (SI)(R12*4), Y1, Y3
-	VADDPS       Y3, Y2, Y2
-	VMASKMOVPS   (DX)(R12*4), Y1, Y3
-	VADDPS       Y3, Y2, Y2
-	VMAXPS       Y2, Y0, Y2
-	VMASKMOVPS   Y2, Y1, (AX)(R12*4)
-
-done405:
-	ADDQ DI, AX
-	ADDQ R8, CX
-	ADDQ R9, DX
-	DECQ R10
-	JNZ  pixel400
-	VZEROUPPER
-	RET
-
-// func spread2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
-// Requires: AVX, AVX2
-TEXT ·spread2AVX2(SB), $544-60
-	MOVQ   dstRow+16(FP), AX
-	SHLQ   $0x02, AX
-	MOVQ   dstColumn+24(FP), CX
-	SHLQ   $0x02, CX
-	MOVQ   srcRow+32(FP), DX
-	SHLQ   $0x02, DX
-	MOVQ   srcColumn+40(FP), BX
-	SHLQ   $0x02, BX
-	LEAQ   31(SP), SI
-	ANDQ   $-32, SI
-	VXORPS Y0, Y0, Y0
-	MOVQ   channels+48(FP), DI
-	XORQ   R8, R8
-	SUBQ   $0x08, DI
-	JLT    rest407
-
-vectors406:
-	MOVQ    src+8(FP), R9
-	MOVQ    R9, R10
-	VMOVUPS (R10)(R8*4), Y1
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y2
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y3
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y4
-	ADDQ    DX, R10
-	VSUBPS  Y1, Y3, Y1
-	VADDPS  Y2, Y3, Y5
-	VSUBPS  Y2, Y3, Y3
-	VSUBPS  Y2, Y4, Y2
-	VMOVUPS Y1, (SI)
-	VMOVUPS Y5, 128(SI)
-	VMOVUPS Y3, 256(SI)
-	VMOVUPS Y2, 384(SI)
-	ADDQ    BX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10)(R8*4), Y1
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y2
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y3
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y4
-	ADDQ    DX, R10
-	VSUBPS  Y1, Y3, Y1
-	VADDPS  Y2, Y3, Y5
-	VSUBPS  Y2, Y3, Y3
-	VSUBPS  Y2, Y4, Y2
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y5, 160(SI)
-	VMOVUPS Y3, 288(SI)
-	VMOVUPS Y2, 416(SI)
-	ADDQ    BX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10)(R8*4), Y1
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y2
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y3
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y4
-	ADDQ    DX, R10
-	VSUBPS  Y1, Y3, Y1
-	VADDPS  Y2, Y3, Y5
-	VSUBPS  Y2, Y3, Y3
-	VSUBPS  Y2, Y4, Y2
-	VMOVUPS Y1, 64(SI)
-	VMOVUPS Y5, 192(SI)
-	VMOVUPS Y3, 320(SI)
-	VMOVUPS Y2, 448(SI)
-	ADDQ    BX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10)(R8*4), Y1
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y2
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y3
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y4
-	ADDQ    DX, R10
-	VSUBPS  Y1, Y3, Y1
-	VADDPS  Y2, Y3, Y5
-	VSUBPS  Y2, Y3, Y3
-	VSUBPS  Y2, Y4, Y2
-	VMOVUPS Y1, 96(SI)
-	VMOVUPS Y5, 224(SI)
-	VMOVUPS Y3, 352(SI)
-	VMOVUPS Y2, 480(SI)
-	ADDQ    BX, R9
-	MOVQ    dst+0(FP), R9
-	VMOVUPS (SI), Y1
-	VMOVUPS 32(SI), Y2
-	VMOVUPS 64(SI), Y3
-	VMOVUPS 96(SI), Y4
-	MOVQ    R9, R10
-	VSUBPS  Y1, Y3, Y1
-	VADDPS  Y2, Y3, Y5
-	VSUBPS  Y2, Y3, Y3
-	VSUBPS  Y2, Y4, Y2
-	VMOVUPS Y1, (R10)(R8*4)
-	ADDQ    CX, R10
-	VMOVUPS Y5, (R10)(R8*4)
-	ADDQ    CX, R10
-	VMOVUPS Y3, (R10)(R8*4)
-	ADDQ    CX, R10
-	VMOVUPS Y2, (R10)(R8*4)
-	ADDQ    CX, R10
-	ADDQ    AX, R9
-	VMOVUPS 128(SI), Y1
-	VMOVUPS 160(SI), Y2
-	VMOVUPS 192(SI), Y3
-	VMOVUPS 224(SI), Y4
-	MOVQ    R9, R10
-	VSUBPS  Y1, Y3, Y1
-	VADDPS  Y2, Y3, Y5
-	VSUBPS  Y2, Y3, Y3
-	VSUBPS  Y2, Y4, Y2
-	VMOVUPS Y1, (R10)(R8*4)
-	ADDQ    CX, R10
-	VMOVUPS Y5, (R10)(R8*4)
-	ADDQ    CX, R10
-	VMOVUPS Y3, (R10)(R8*4)
-	ADDQ    CX, R10
-	VMOVUPS Y2, (R10)(R8*4)
-	ADDQ    CX, R10
-	ADDQ    AX, R9
-	VMOVUPS 256(SI), Y1
-	VMOVUPS 288(SI), Y2
-	VMOVUPS 320(SI), Y3
-	VMOVUPS 352(SI), Y4
-	MOVQ    R9, R10
-	VSUBPS  Y1, Y3, Y1
-	VADDPS  Y2, Y3, Y5
-	VSUBPS  Y2, Y3, Y3
-	VSUBPS  Y2, Y4, Y2
-	VMOVUPS Y1, (R10)(R8*4)
-	ADDQ    CX, R10
-	VMOVUPS Y5, (R10)(R8*4)
-	ADDQ    CX, R10
-	VMOVUPS Y3, (R10)(R8*4)
-	ADDQ    CX, R10
-	VMOVUPS Y2, (R10)(R8*4)
-	ADDQ    CX, R10
-	ADDQ    AX, R9
-	VMOVUPS 384(SI), Y1
-	VMOVUPS 416(SI), Y2
-	VMOVUPS 448(SI), Y3
-	VMOVUPS 480(SI), Y4
-	MOVQ    R9, R10
-	VSUBPS  Y1, Y3, Y1
-	VADDPS  Y2, Y3, Y5
-	VSUBPS  Y2, Y3, Y3
-	VSUBPS  Y2, Y4, Y2
-	VMOVUPS Y1, (R10)(R8*4)
-	ADDQ    CX, R10
-	VMOVUPS Y5, (R10)(R8*4)
-	ADDQ    CX, R10
-	VMOVUPS Y3, (R10)(R8*4)
-	ADDQ    CX, R10
-	VMOVUPS Y2, (R10)(R8*4)
-	ADDQ    CX, R10
-	ADDQ    AX, R9
-	ADDQ    $0x08, R8
-	SUBQ    $0x08, DI
-	JGE     vectors406
-
-rest407:
-	ADDQ         $0x08, DI
-	JZ           done408
-	VMOVQ        DI, X1
-	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
-	VBROADCASTSS X1, Y1
-	VPCMPGTD     Y2, Y1, Y1
-	MOVQ         src+8(FP), DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VSUBPS       Y2, Y4, Y2
-	VADDPS       Y3, Y4, Y6
-	VSUBPS       Y3, Y4, Y4
-	VSUBPS       Y3, Y5, Y3
-	VMOVUPS      Y2, (SI)
-	VMOVUPS      Y6, 128(SI)
-	VMOVUPS      Y4, 256(SI)
-	VMOVUPS      Y3, 384(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VSUBPS       Y2, Y4, Y2
-	VADDPS       Y3, Y4, Y6
-	VSUBPS       Y3, Y4, Y4
-	VSUBPS       Y3, Y5, Y3
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y6, 160(SI)
-	VMOVUPS      Y4, 288(SI)
-	VMOVUPS      Y3, 416(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VSUBPS       Y2, Y4, Y2
-	VADDPS       Y3, Y4, Y6
-	VSUBPS       Y3, Y4, Y4
-	VSUBPS       Y3, Y5, Y3
-	VMOVUPS      Y2, 64(SI)
-	VMOVUPS      Y6, 192(SI)
-	VMOVUPS      Y4, 320(SI)
-	VMOVUPS      Y3, 448(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VSUBPS       Y2, Y4, Y2
-	VADDPS       Y3, Y4, Y6
-	VSUBPS       Y3, Y4, Y4
-	VSUBPS       Y3, Y5, Y3
-	VMOVUPS      Y2, 96(SI)
-	VMOVUPS      Y6, 224(SI)
-	VMOVUPS      Y4, 352(SI)
-	VMOVUPS      Y3, 480(SI)
-	ADDQ         BX, DI
-	MOVQ         dst+0(FP), DI
-	VMOVUPS      (SI), Y2
-	VMOVUPS      32(SI), Y3
-	VMOVUPS      64(SI), Y4
-	VMOVUPS      96(SI), Y5
-	MOVQ         DI, R9
-	VSUBPS       Y2, Y4, Y2
-	VADDPS       Y3, Y4, Y6
-	VSUBPS       Y3, Y4, Y4
-	VSUBPS       Y3, Y5, Y3
-	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y4, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	ADDQ         AX, DI
-	VMOVUPS      128(SI), Y2
-	VMOVUPS      160(SI), Y3
-	VMOVUPS      192(SI), Y4
-	VMOVUPS      224(SI), Y5
-	MOVQ         DI, R9
-	VSUBPS       Y2, Y4, Y2
-	VADDPS       Y3, Y4, Y6
-	VSUBPS       Y3, Y4, Y4
-	VSUBPS       Y3, Y5, Y3
-	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y4, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	ADDQ         AX, DI
-	VMOVUPS      256(SI), Y2
-	VMOVUPS      288(SI), Y3
-	VMOVUPS      320(SI), Y4
-	VMOVUPS      352(SI), Y5
-	MOVQ         DI, R9
-	VSUBPS       Y2, Y4, Y2
-	VADDPS       Y3, Y4, Y6
-	VSUBPS       Y3, Y4, Y4
-	VSUBPS       Y3, Y5, Y3
-	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y4, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	ADDQ         AX, DI
-	VMOVUPS      384(SI), Y2
-	VMOVUPS      416(SI), Y3
-	VMOVUPS      448(SI), Y4
-	VMOVUPS      480(SI), Y5
-	MOVQ         DI, R9
-	VSUBPS       Y2, Y4, Y2
-	VADDPS       Y3, Y4, Y6
-	VSUBPS       Y3, Y4, Y4
-	VSUBPS       Y3, Y5, Y3
-	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y4, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	ADDQ         AX, DI
-
-done408:
-	VPERM2F128 $0x01, Y0, Y0, Y1
-	VADDPS     Y1, Y0, Y0
-	VPERMILPS  $0x4e, Y0, Y1
-	VADDPS     Y1, Y0, Y0
-	VPERMILPS  $0xb1, Y0, Y1
-	VADDPS     Y1, Y0, Y0
-	VMOVSS     X0, ret+56(FP)
-	VZEROUPPER
-	RET
-
-// func gather2AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
-// Requires: AVX, AVX2
-TEXT ·gather2AVX2(SB), $544-60
-	MOVQ   dstRow+16(FP), AX
-	SHLQ   $0x02, AX
-	MOVQ   dstColumn+24(FP), CX
-	SHLQ   $0x02, CX
-	MOVQ   srcRow+32(FP), DX
-	SHLQ   $0x02, DX
-	MOVQ   srcColumn+40(FP), BX
-	SHLQ   $0x02, BX
-	LEAQ   31(SP), SI
-	ANDQ   $-32, SI
-	VXORPS Y0, Y0, Y0
-	MOVQ   channels+48(FP), DI
-	XORQ   R8, R8
-	SUBQ   $0x08, DI
-	JLT    rest410
-
-vectors409:
-	MOVQ    src+8(FP), R9
-	MOVQ    R9, R10
-	VMOVUPS (R10)(R8*4), Y1
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y2
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y3
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y4
-	ADDQ    DX, R10
-	VADDPS  Y3, Y2, Y5
-	VADDPS  Y5, Y1, Y1
-	VSUBPS  Y3, Y2, Y2
-	VADDPS  Y4, Y2, Y2
-	VMOVUPS Y1, (SI)
-	VMOVUPS Y2, 128(SI)
-	ADDQ    BX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10)(R8*4), Y1
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y2
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y3
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y4
-	ADDQ    DX, R10
-	VADDPS  Y3, Y2, Y5
-	VADDPS  Y5, Y1, Y1
-	VSUBPS  Y3, Y2, Y2
-	VADDPS  Y4, Y2, Y2
-	VMOVUPS Y1, 32(SI)
-	VMOVUPS Y2, 160(SI)
-	ADDQ    BX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10)(R8*4), Y1
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y2
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y3
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y4
-	ADDQ    DX, R10
-	VADDPS  Y3, Y2, Y5
-	VADDPS  Y5, Y1, Y1
-	VSUBPS  Y3, Y2, Y2
-	VADDPS  Y4, Y2, Y2
-	VMOVUPS Y1, 64(SI)
-	VMOVUPS Y2, 192(SI)
-	ADDQ    BX, R9
-	MOVQ    R9, R10
-	VMOVUPS (R10)(R8*4), Y1
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y2
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y3
-	ADDQ    DX, R10
-	VMOVUPS (R10)(R8*4), Y4
-	ADDQ    DX, R10
-	VADDPS  Y3, Y2, Y5
-	VADDPS  Y5, Y1, Y1
-	VSUBPS  Y3, Y2, Y2
-	VADDPS  Y4, Y2, Y2
-	VMOVUPS Y1, 96(SI)
-	VMOVUPS Y2, 224(SI)
-	ADDQ    BX, R9
-	MOVQ    dst+0(FP), R9
-	VMOVUPS (SI), Y1
-	VMOVUPS 32(SI), Y2
-	VMOVUPS 64(SI), Y3
-	VMOVUPS 96(SI), Y4
-	MOVQ    R9, R10
-	VADDPS  Y3, Y2, Y5
-	VADDPS  Y5, Y1, Y1
-	VSUBPS  Y3, Y2, Y2
-	VADDPS  Y4, Y2, Y2
-	VMOVUPS Y1, (R10)(R8*4)
-	ADDQ    CX, R10
-	VSUBPS  Y1, Y1, Y1
-	VORPS   Y1, Y0, Y0
-	VMOVUPS Y2, (R10)(R8*4)
-	ADDQ    CX, R10
-	VSUBPS  Y2, Y2, Y1
-	VORPS   Y1, Y0, Y0
-	ADDQ    AX, R9
-	VMOVUPS 128(SI), Y1
-	VMOVUPS 160(SI), Y2
-	VMOVUPS 192(SI), Y3
-	VMOVUPS 224(SI), Y4
-	MOVQ    R9, R10
-	VADDPS  Y3, Y2, Y5
-	VADDPS  Y5, Y1, Y1
-	VSUBPS  Y3, Y2, Y2
-	VADDPS  Y4, Y2, Y2
-	VMOVUPS Y1, (R10)(R8*4)
-	ADDQ    CX, R10
-	VSUBPS  Y1, Y1, Y1
-	VORPS   Y1, Y0, Y0
-	VMOVUPS Y2, (R10)(R8*4)
-	ADDQ    CX, R10
-	VSUBPS  Y2, Y2, Y1
-	VORPS   Y1, Y0, Y0
-	ADDQ    AX, R9
-	ADDQ    $0x08, R8
-	SUBQ    $0x08, DI
-	JGE     vectors409
-
-rest410:
-	ADDQ         $0x08, DI
-	JZ           done411
-	VMOVQ        DI, X1
-	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
-	VBROADCASTSS X1, Y1
-	VPCMPGTD     Y2, Y1, Y1
-	MOVQ         src+8(FP), DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VADDPS       Y4, Y3, Y6
-	VADDPS       Y6, Y2, Y2
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y5, Y3, Y3
-	VMOVUPS      Y2, (SI)
-	VMOVUPS      Y3, 128(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VADDPS       Y4, Y3, Y6
-	VADDPS       Y6, Y2, Y2
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y5, Y3, Y3
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y3, 160(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VADDPS       Y4, Y3, Y6
-	VADDPS       Y6, Y2, Y2
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y5, Y3, Y3
-	VMOVUPS      Y2, 64(SI)
-	VMOVUPS      Y3, 192(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VADDPS       Y4, Y3, Y6
-	VADDPS       Y6, Y2, Y2
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y5, Y3, Y3
-	VMOVUPS      Y2, 96(SI)
-	VMOVUPS      Y3, 224(SI)
-	ADDQ         BX, DI
-	MOVQ         dst+0(FP), DI
-	VMOVUPS      (SI), Y2
-	VMOVUPS      32(SI), Y3
-	VMOVUPS      64(SI), Y4
-	VMOVUPS      96(SI), Y5
-	MOVQ         DI, R9
-	VADDPS       Y4, Y3, Y6
-	VADDPS       Y6, Y2, Y2
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y5, Y3, Y3
-	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y2, Y2, Y2
-	VORPS        Y2, Y0, Y0
-	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y3, Y3, Y2
-	VORPS        Y2, Y0, Y0
-	ADDQ         AX, DI
-	VMOVUPS      128(SI), Y2
-	VMOVUPS      160(SI), Y3
-	VMOVUPS      192(SI), Y4
-	VMOVUPS      224(SI), Y5
-	MOVQ         DI, R9
-	VADDPS       Y4, Y3, Y6
-	VADDPS       Y6, Y2, Y2
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y5, Y3, Y3
-	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y2, Y2, Y2
-	VORPS        Y2, Y0, Y0
-	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y3, Y3, Y1
-	VORPS        Y1, Y0, Y0
-	ADDQ         AX, DI
-
-done411:
-	VPERM2F128 $0x01, Y0, Y0, Y1
-	VADDPS     Y1, Y0, Y0
-	VPERMILPS  $0x4e, Y0, Y1
-	VADDPS     Y1, Y0, Y0
-	VPERMILPS  $0xb1, Y0, Y1
-	VADDPS     Y1, Y0, Y0
-	VMOVSS     X0, ret+56(FP)
-	VZEROUPPER
-	RET
-
-// func spread4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
-// Requires: AVX, AVX2, FMA3
-TEXT ·spread4AVX2(SB), $1184-60
-	MOVQ   dstRow+16(FP), AX
-	SHLQ   $0x02, AX
-	MOVQ   dstColumn+24(FP), CX
-	SHLQ   $0x02, CX
-	MOVQ   srcRow+32(FP), DX
-	SHLQ   $0x02, DX
-	MOVQ   srcColumn+40(FP), BX
-	SHLQ   $0x02, BX
-	LEAQ   31(SP), SI
-	ANDQ   $-32, SI
-	VXORPS Y0, Y0, Y0
-	MOVQ   channels+48(FP), DI
-	XORQ   R8, R8
-	SUBQ   $0x08, DI
-	JLT    rest413
-
-vectors412:
-	MOVQ         src+8(FP), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10)(R8*4), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y4
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y5
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y6
-	ADDQ         DX, R10
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
-	VFMADD213PS  Y5, Y3, Y7
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
-	VFMADD213PS  Y7, Y1, Y8
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
-	VFMADD213PS  Y6, Y4, Y1
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
-	VFMADD213PS  Y1, Y2, Y6
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
-	VFMADD213PS  Y4, Y2, Y7
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y1, Y7, Y9
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
-	VFMADD213PS  Y1, Y7, Y10
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
-	VFMADD213PS  Y4, Y2, Y3
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
-	VFMADD213PS  Y1, Y3, Y2
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
-	VFMADD213PS  Y1, Y3, Y4
-	VMOVUPS      Y8, (SI)
-	VMOVUPS      Y9, 192(SI)
-	VMOVUPS      Y10, 384(SI)
-	VMOVUPS      Y2, 576(SI)
-	VMOVUPS      Y4, 768(SI)
-	VMOVUPS      Y6, 960(SI)
-	ADDQ         BX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10)(R8*4), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y4
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y5
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y6
-	ADDQ         DX, R10
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
-	VFMADD213PS  Y5, Y3, Y7
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
-	VFMADD213PS  Y7, Y1, Y8
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
-	VFMADD213PS  Y6, Y4, Y1
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
-	VFMADD213PS  Y1, Y2, Y6
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
-	VFMADD213PS  Y4, Y2, Y7
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y1, Y7, Y9
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
-	VFMADD213PS  Y1, Y7, Y10
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
-	VFMADD213PS  Y4, Y2, Y3
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
-	VFMADD213PS  Y1, Y3, Y2
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
-	VFMADD213PS  Y1, Y3, Y4
-	VMOVUPS      Y8, 32(SI)
-	VMOVUPS      Y9, 224(SI)
-	VMOVUPS      Y10, 416(SI)
-	VMOVUPS      Y2, 608(SI)
-	VMOVUPS      Y4, 800(SI)
-	VMOVUPS      Y6, 992(SI)
-	ADDQ         BX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10)(R8*4), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y4
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y5
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y6
-	ADDQ         DX, R10
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
-	VFMADD213PS  Y5, Y3, Y7
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
-	VFMADD213PS  Y7, Y1, Y8
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
-	VFMADD213PS  Y6, Y4, Y1
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
-	VFMADD213PS  Y1, Y2, Y6
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
-	VFMADD213PS  Y4, Y2, Y7
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y1, Y7, Y9
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
-	VFMADD213PS  Y1, Y7, Y10
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
-	VFMADD213PS  Y4, Y2, Y3
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
-	VFMADD213PS  Y1, Y3, Y2
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
-	VFMADD213PS  Y1, Y3, Y4
-	VMOVUPS      Y8, 64(SI)
-	VMOVUPS      Y9, 256(SI)
-	VMOVUPS      Y10, 448(SI)
-	VMOVUPS      Y2, 640(SI)
-	VMOVUPS      Y4, 832(SI)
-	VMOVUPS      Y6, 1024(SI)
-	ADDQ         BX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10)(R8*4), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y4
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y5
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y6
-	ADDQ         DX, R10
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
-	VFMADD213PS  Y5, Y3, Y7
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
-	VFMADD213PS  Y7, Y1, Y8
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
-	VFMADD213PS  Y6, Y4, Y1
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
-	VFMADD213PS  Y1, Y2, Y6
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
-	VFMADD213PS  Y4, Y2, Y7
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y1, Y7, Y9
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
-	VFMADD213PS  Y1, Y7, Y10
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
-	VFMADD213PS  Y4, Y2, Y3
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
-	VFMADD213PS  Y1, Y3, Y2
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
-	VFMADD213PS  Y1, Y3, Y4
-	VMOVUPS      Y8, 96(SI)
-	VMOVUPS      Y9, 288(SI)
-	VMOVUPS      Y10, 480(SI)
-	VMOVUPS      Y2, 672(SI)
-	VMOVUPS      Y4, 864(SI)
-	VMOVUPS      Y6, 1056(SI)
-	ADDQ         BX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10)(R8*4), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y4
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y5
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y6
-	ADDQ         DX, R10
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
-	VFMADD213PS  Y5, Y3, Y7
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
-	VFMADD213PS  Y7, Y1, Y8
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
-	VFMADD213PS  Y6, Y4, Y1
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
-	VFMADD213PS  Y1, Y2, Y6
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
-	VFMADD213PS  Y4, Y2, Y7
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y1, Y7, Y9
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
-	VFMADD213PS  Y1, Y7, Y10
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
-	VFMADD213PS  Y4, Y2, Y3
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
-	VFMADD213PS  Y1, Y3, Y2
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
-	VFMADD213PS  Y1, Y3, Y4
-	VMOVUPS      Y8, 128(SI)
-	VMOVUPS      Y9, 320(SI)
-	VMOVUPS      Y10, 512(SI)
-	VMOVUPS      Y2, 704(SI)
-	VMOVUPS      Y4, 896(SI)
-	VMOVUPS      Y6, 1088(SI)
-	ADDQ         BX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10)(R8*4), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y4
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y5
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y6
-	ADDQ         DX, R10
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
-	VFMADD213PS  Y5, Y3, Y7
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
-	VFMADD213PS  Y7, Y1, Y8
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
-	VFMADD213PS  Y6, Y4, Y1
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
-	VFMADD213PS  Y1, Y2, Y6
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
-	VFMADD213PS  Y4, Y2, Y7
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y1, Y7, Y9
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
-	VFMADD213PS  Y1, Y7, Y10
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
-	VFMADD213PS  Y4, Y2, Y3
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
-	VFMADD213PS  Y1, Y3, Y2
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
-	VFMADD213PS  Y1, Y3, Y4
-	VMOVUPS      Y8, 160(SI)
-	VMOVUPS      Y9, 352(SI)
-	VMOVUPS      Y10, 544(SI)
-	VMOVUPS      Y2, 736(SI)
-	VMOVUPS      Y4, 928(SI)
-	VMOVUPS      Y6, 1120(SI)
-	ADDQ         BX, R9
-	MOVQ         dst+0(FP), R9
-	VMOVUPS      (SI), Y1
-	VMOVUPS      32(SI), Y2
-	VMOVUPS      64(SI), Y3
-	VMOVUPS      96(SI), Y4
-	VMOVUPS      128(SI), Y5
-	VMOVUPS      160(SI), Y6
-	MOVQ         R9, R10
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
-	VFMADD213PS  Y5, Y3, Y7
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
-	VFMADD213PS  Y7, Y1, Y8
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
-	VFMADD213PS  Y6, Y4, Y1
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
-	VFMADD213PS  Y1, Y2, Y6
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
-	VFMADD213PS  Y4, Y2, Y7
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y1, Y7, Y9
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
-	VFMADD213PS  Y1, Y7, Y10
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
-	VFMADD213PS  Y4, Y2, Y3
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
-	VFMADD213PS  Y1, Y3, Y2
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
-	VFMADD213PS  Y1, Y3, Y4
-	VMOVUPS      Y8, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y9, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y10, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y2, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y4, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y6, (R10)(R8*4)
-	ADDQ         CX, R10
-	ADDQ         AX, R9
-	VMOVUPS      192(SI), Y1
-	VMOVUPS      224(SI), Y2
-	VMOVUPS      256(SI), Y3
-	VMOVUPS      288(SI), Y4
-	VMOVUPS      320(SI), Y5
-	VMOVUPS      352(SI), Y6
-	MOVQ         R9, R10
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
-	VFMADD213PS  Y5, Y3, Y7
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
-	VFMADD213PS  Y7, Y1, Y8
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
-	VFMADD213PS  Y6, Y4, Y1
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
-	VFMADD213PS  Y1, Y2, Y6
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
-	VFMADD213PS  Y4, Y2, Y7
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y1, Y7, Y9
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
-	VFMADD213PS  Y1, Y7, Y10
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
-	VFMADD213PS  Y4, Y2, Y3
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
-	VFMADD213PS  Y1, Y3, Y2
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
-	VFMADD213PS  Y1, Y3, Y4
-	VMOVUPS      Y8, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y9, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y10, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y2, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y4, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y6, (R10)(R8*4)
-	ADDQ         CX, R10
-	ADDQ         AX, R9
-	VMOVUPS      384(SI), Y1
-	VMOVUPS      416(SI), Y2
-	VMOVUPS      448(SI), Y3
-	VMOVUPS      480(SI), Y4
-	VMOVUPS      512(SI), Y5
-	VMOVUPS      544(SI), Y6
-	MOVQ         R9, R10
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
-	VFMADD213PS  Y5, Y3, Y7
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
-	VFMADD213PS  Y7, Y1, Y8
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
-	VFMADD213PS  Y6, Y4, Y1
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
-	VFMADD213PS  Y1, Y2, Y6
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
-	VFMADD213PS  Y4, Y2, Y7
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y1, Y7, Y9
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
-	VFMADD213PS  Y1, Y7, Y10
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
-	VFMADD213PS  Y4, Y2, Y3
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
-	VFMADD213PS  Y1, Y3, Y2
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
-	VFMADD213PS  Y1, Y3, Y4
-	VMOVUPS      Y8, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y9, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y10, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y2, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y4, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y6, (R10)(R8*4)
-	ADDQ         CX, R10
-	ADDQ         AX, R9
-	VMOVUPS      576(SI), Y1
-	VMOVUPS      608(SI), Y2
-	VMOVUPS      640(SI), Y3
-	VMOVUPS      672(SI), Y4
-	VMOVUPS      704(SI), Y5
-	VMOVUPS      736(SI), Y6
-	MOVQ         R9, R10
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
-	VFMADD213PS  Y5, Y3, Y7
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
-	VFMADD213PS  Y7, Y1, Y8
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
-	VFMADD213PS  Y6, Y4, Y1
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
-	VFMADD213PS  Y1, Y2, Y6
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
-	VFMADD213PS  Y4, Y2, Y7
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y1, Y7, Y9
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
-	VFMADD213PS  Y1, Y7, Y10
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
-	VFMADD213PS  Y4, Y2, Y3
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
-	VFMADD213PS  Y1, Y3, Y2
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
-	VFMADD213PS  Y1, Y3, Y4
-	VMOVUPS      Y8, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y9, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y10, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y2, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y4, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y6, (R10)(R8*4)
-	ADDQ         CX, R10
-	ADDQ         AX, R9
-	VMOVUPS      768(SI), Y1
-	VMOVUPS      800(SI), Y2
-	VMOVUPS      832(SI), Y3
-	VMOVUPS      864(SI), Y4
-	VMOVUPS      896(SI), Y5
-	VMOVUPS      928(SI), Y6
-	MOVQ         R9, R10
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
-	VFMADD213PS  Y5, Y3, Y7
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
-	VFMADD213PS  Y7, Y1, Y8
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
-	VFMADD213PS  Y6, Y4, Y1
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
-	VFMADD213PS  Y1, Y2, Y6
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
-	VFMADD213PS  Y4, Y2, Y7
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y1, Y7, Y9
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
-	VFMADD213PS  Y1, Y7, Y10
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
-	VFMADD213PS  Y4, Y2, Y3
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
-	VFMADD213PS  Y1, Y3, Y2
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
-	VFMADD213PS  Y1, Y3, Y4
-	VMOVUPS      Y8, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y9, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y10, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y2, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y4, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y6, (R10)(R8*4)
-	ADDQ         CX, R10
-	ADDQ         AX, R9
-	VMOVUPS      960(SI), Y1
-	VMOVUPS      992(SI), Y2
-	VMOVUPS      1024(SI), Y3
-	VMOVUPS      1056(SI), Y4
-	VMOVUPS      1088(SI), Y5
-	VMOVUPS      1120(SI), Y6
-	MOVQ         R9, R10
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y7
-	VFMADD213PS  Y5, Y3, Y7
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y8
-	VFMADD213PS  Y7, Y1, Y8
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y1
-	VFMADD213PS  Y6, Y4, Y1
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y6
-	VFMADD213PS  Y1, Y2, Y6
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y7
-	VFMADD213PS  Y4, Y2, Y7
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y1, Y7, Y9
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y10
-	VFMADD213PS  Y1, Y7, Y10
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y1
-	VFMADD213PS  Y5, Y3, Y1
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y3
-	VFMADD213PS  Y4, Y2, Y3
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y2
-	VFMADD213PS  Y1, Y3, Y2
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y4
-	VFMADD213PS  Y1, Y3, Y4
-	VMOVUPS      Y8, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y9, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y10, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y2, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y4, (R10)(R8*4)
-	ADDQ         CX, R10
-	VMOVUPS      Y6, (R10)(R8*4)
-	ADDQ         CX, R10
-	ADDQ         AX, R9
-	ADDQ         $0x08, R8
-	SUBQ         $0x08, DI
-	JGE          vectors412
-
-rest413:
-	ADDQ         $0x08, DI
-	JZ           done414
-	VMOVQ        DI, X1
-	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
-	VBROADCASTSS X1, Y1
-	VPCMPGTD     Y2, Y1, Y1
-	MOVQ         src+8(FP), DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y6
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y7
-	ADDQ         DX, R9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
-	VFMADD213PS  Y6, Y4, Y8
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
-	VFMADD213PS  Y8, Y2, Y9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
-	VFMADD213PS  Y7, Y5, Y2
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
-	VFMADD213PS  Y2, Y3, Y7
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y3, Y8
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
-	VFMADD213PS  Y2, Y8, Y10
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
-	VFMADD213PS  Y2, Y8, Y11
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
-	VFMADD213PS  Y2, Y4, Y3
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
-	VFMADD213PS  Y2, Y4, Y5
-	VMOVUPS      Y9, (SI)
-	VMOVUPS      Y10, 192(SI)
-	VMOVUPS      Y11, 384(SI)
-	VMOVUPS      Y3, 576(SI)
-	VMOVUPS      Y5, 768(SI)
-	VMOVUPS      Y7, 960(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y6
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y7
-	ADDQ         DX, R9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
-	VFMADD213PS  Y6, Y4, Y8
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
-	VFMADD213PS  Y8, Y2, Y9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
-	VFMADD213PS  Y7, Y5, Y2
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
-	VFMADD213PS  Y2, Y3, Y7
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y3, Y8
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
-	VFMADD213PS  Y2, Y8, Y10
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
-	VFMADD213PS  Y2, Y8, Y11
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
-	VFMADD213PS  Y2, Y4, Y3
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
-	VFMADD213PS  Y2, Y4, Y5
-	VMOVUPS      Y9, 32(SI)
-	VMOVUPS      Y10, 224(SI)
-	VMOVUPS      Y11, 416(SI)
-	VMOVUPS      Y3, 608(SI)
-	VMOVUPS      Y5, 800(SI)
-	VMOVUPS      Y7, 992(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y6
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y7
-	ADDQ         DX, R9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
-	VFMADD213PS  Y6, Y4, Y8
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
-	VFMADD213PS  Y8, Y2, Y9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
-	VFMADD213PS  Y7, Y5, Y2
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
-	VFMADD213PS  Y2, Y3, Y7
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y3, Y8
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
-	VFMADD213PS  Y2, Y8, Y10
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
-	VFMADD213PS  Y2, Y8, Y11
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
-	VFMADD213PS  Y2, Y4, Y3
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
-	VFMADD213PS  Y2, Y4, Y5
-	VMOVUPS      Y9, 64(SI)
-	VMOVUPS      Y10, 256(SI)
-	VMOVUPS      Y11, 448(SI)
-	VMOVUPS      Y3, 640(SI)
-	VMOVUPS      Y5, 832(SI)
-	VMOVUPS      Y7, 1024(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y6
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y7
-	ADDQ         DX, R9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
-	VFMADD213PS  Y6, Y4, Y8
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
-	VFMADD213PS  Y8, Y2, Y9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
-	VFMADD213PS  Y7, Y5, Y2
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
-	VFMADD213PS  Y2, Y3, Y7
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y3, Y8
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
-	VFMADD213PS  Y2, Y8, Y10
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
-	VFMADD213PS  Y2, Y8, Y11
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
-	VFMADD213PS  Y2, Y4, Y3
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
-	VFMADD213PS  Y2, Y4, Y5
-	VMOVUPS      Y9, 96(SI)
-	VMOVUPS      Y10, 288(SI)
-	VMOVUPS      Y11, 480(SI)
-	VMOVUPS      Y3, 672(SI)
-	VMOVUPS      Y5, 864(SI)
-	VMOVUPS      Y7, 1056(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y6
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y7
-	ADDQ         DX, R9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
-	VFMADD213PS  Y6, Y4, Y8
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
-	VFMADD213PS  Y8, Y2, Y9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
-	VFMADD213PS  Y7, Y5, Y2
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
-	VFMADD213PS  Y2, Y3, Y7
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y3, Y8
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
-	VFMADD213PS  Y2, Y8, Y10
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
-	VFMADD213PS  Y2, Y8, Y11
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
-	VFMADD213PS  Y2, Y4, Y3
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
-	VFMADD213PS  Y2, Y4, Y5
-	VMOVUPS      Y9, 128(SI)
-	VMOVUPS      Y10, 320(SI)
-	VMOVUPS      Y11, 512(SI)
-	VMOVUPS      Y3, 704(SI)
-	VMOVUPS      Y5, 896(SI)
-	VMOVUPS      Y7, 1088(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y6
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y7
-	ADDQ         DX, R9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
-	VFMADD213PS  Y6, Y4, Y8
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
-	VFMADD213PS  Y8, Y2, Y9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
-	VFMADD213PS  Y7, Y5, Y2
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
-	VFMADD213PS  Y2, Y3, Y7
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y3, Y8
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
-	VFMADD213PS  Y2, Y8, Y10
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
-	VFMADD213PS  Y2, Y8, Y11
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
-	VFMADD213PS  Y2, Y4, Y3
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
-	VFMADD213PS  Y2, Y4, Y5
-	VMOVUPS      Y9, 160(SI)
-	VMOVUPS      Y10, 352(SI)
-	VMOVUPS      Y11, 544(SI)
-	VMOVUPS      Y3, 736(SI)
-	VMOVUPS      Y5, 928(SI)
-	VMOVUPS      Y7, 1120(SI)
-	ADDQ         BX, DI
-	MOVQ         dst+0(FP), DI
-	VMOVUPS      (SI), Y2
-	VMOVUPS      32(SI), Y3
-	VMOVUPS      64(SI), Y4
-	VMOVUPS      96(SI), Y5
-	VMOVUPS      128(SI), Y6
-	VMOVUPS      160(SI), Y7
-	MOVQ         DI, R9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
-	VFMADD213PS  Y6, Y4, Y8
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
-	VFMADD213PS  Y8, Y2, Y9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
-	VFMADD213PS  Y7, Y5, Y2
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
-	VFMADD213PS  Y2, Y3, Y7
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y3, Y8
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
-	VFMADD213PS  Y2, Y8, Y10
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
-	VFMADD213PS  Y2, Y8, Y11
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
-	VFMADD213PS  Y2, Y4, Y3
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
-	VFMADD213PS  Y2, Y4, Y5
-	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y10, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y11, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y7, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	ADDQ         AX, DI
-	VMOVUPS      192(SI), Y2
-	VMOVUPS      224(SI), Y3
-	VMOVUPS      256(SI), Y4
-	VMOVUPS      288(SI), Y5
-	VMOVUPS      320(SI), Y6
-	VMOVUPS      352(SI), Y7
-	MOVQ         DI, R9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
-	VFMADD213PS  Y6, Y4, Y8
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
-	VFMADD213PS  Y8, Y2, Y9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
-	VFMADD213PS  Y7, Y5, Y2
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
-	VFMADD213PS  Y2, Y3, Y7
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y3, Y8
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
-	VFMADD213PS  Y2, Y8, Y10
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
-	VFMADD213PS  Y2, Y8, Y11
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
-	VFMADD213PS  Y2, Y4, Y3
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
-	VFMADD213PS  Y2, Y4, Y5
-	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y10, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y11, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y7, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	ADDQ         AX, DI
-	VMOVUPS      384(SI), Y2
-	VMOVUPS      416(SI), Y3
-	VMOVUPS      448(SI), Y4
-	VMOVUPS      480(SI), Y5
-	VMOVUPS      512(SI), Y6
-	VMOVUPS      544(SI), Y7
-	MOVQ         DI, R9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
-	VFMADD213PS  Y6, Y4, Y8
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
-	VFMADD213PS  Y8, Y2, Y9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
-	VFMADD213PS  Y7, Y5, Y2
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
-	VFMADD213PS  Y2, Y3, Y7
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y3, Y8
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
-	VFMADD213PS  Y2, Y8, Y10
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
-	VFMADD213PS  Y2, Y8, Y11
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
-	VFMADD213PS  Y2, Y4, Y3
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
-	VFMADD213PS  Y2, Y4, Y5
-	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y10, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y11, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y7, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	ADDQ         AX, DI
-	VMOVUPS      576(SI), Y2
-	VMOVUPS      608(SI), Y3
-	VMOVUPS      640(SI), Y4
-	VMOVUPS      672(SI), Y5
-	VMOVUPS      704(SI), Y6
-	VMOVUPS      736(SI), Y7
-	MOVQ         DI, R9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
-	VFMADD213PS  Y6, Y4, Y8
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
-	VFMADD213PS  Y8, Y2, Y9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
-	VFMADD213PS  Y7, Y5, Y2
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
-	VFMADD213PS  Y2, Y3, Y7
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y3, Y8
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
-	VFMADD213PS  Y2, Y8, Y10
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
-	VFMADD213PS  Y2, Y8, Y11
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
-	VFMADD213PS  Y2, Y4, Y3
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
-	VFMADD213PS  Y2, Y4, Y5
-	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y10, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y11, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y7, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	ADDQ         AX, DI
-	VMOVUPS      768(SI), Y2
-	VMOVUPS      800(SI), Y3
-	VMOVUPS      832(SI), Y4
-	VMOVUPS      864(SI), Y5
-	VMOVUPS      896(SI), Y6
-	VMOVUPS      928(SI), Y7
-	MOVQ         DI, R9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
-	VFMADD213PS  Y6, Y4, Y8
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
-	VFMADD213PS  Y8, Y2, Y9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
-	VFMADD213PS  Y7, Y5, Y2
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
-	VFMADD213PS  Y2, Y3, Y7
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y3, Y8
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
-	VFMADD213PS  Y2, Y8, Y10
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
-	VFMADD213PS  Y2, Y8, Y11
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
-	VFMADD213PS  Y2, Y4, Y3
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
-	VFMADD213PS  Y2, Y4, Y5
-	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y10, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y11, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y7, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	ADDQ         AX, DI
-	VMOVUPS      960(SI), Y2
-	VMOVUPS      992(SI), Y3
-	VMOVUPS      1024(SI), Y4
-	VMOVUPS      1056(SI), Y5
-	VMOVUPS      1088(SI), Y6
-	VMOVUPS      1120(SI), Y7
-	MOVQ         DI, R9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y8
-	VFMADD213PS  Y6, Y4, Y8
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y9
-	VFMADD213PS  Y8, Y2, Y9
-	VBROADCASTSS lanes8_c0290000<>+0(SB), Y2
-	VFMADD213PS  Y7, Y5, Y2
-	VBROADCASTSS lanes8_3f610000<>+0(SB), Y7
-	VFMADD213PS  Y2, Y3, Y7
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_c0100000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y3, Y8
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y10
-	VFMADD213PS  Y2, Y8, Y10
-	VBROADCASTSS lanes8_bf200000<>+0(SB), Y11
-	VFMADD213PS  Y2, Y8, Y11
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y2
-	VFMADD213PS  Y6, Y4, Y2
-	VBROADCASTSS lanes8_bec80000<>+0(SB), Y4
-	VFMADD213PS  Y5, Y3, Y4
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y3
-	VFMADD213PS  Y2, Y4, Y3
-	VBROADCASTSS lanes8_bfc00000<>+0(SB), Y5
-	VFMADD213PS  Y2, Y4, Y5
-	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y10, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y11, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y3, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VMASKMOVPS   Y7, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	ADDQ         AX, DI
-
-done414:
-	VPERM2F128 $0x01, Y0, Y0, Y1
-	VADDPS     Y1, Y0, Y0
-	VPERMILPS  $0x4e, Y0, Y1
-	VADDPS     Y1, Y0, Y0
-	VPERMILPS  $0xb1, Y0, Y1
-	VADDPS     Y1, Y0, Y0
-	VMOVSS     X0, ret+56(FP)
-	VZEROUPPER
-	RET
-
-DATA lanes8_c0290000<>+0(SB)/8, $0xc0290000c0290000
-DATA lanes8_c0290000<>+8(SB)/8, $0xc0290000c0290000
-DATA lanes8_c0290000<>+16(SB)/8, $0xc0290000c0290000
-DATA lanes8_c0290000<>+24(SB)/8, $0xc0290000c0290000
-GLOBL lanes8_c0290000<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_3f610000<>+0(SB)/8, $0x3f6100003f610000
-DATA lanes8_3f610000<>+8(SB)/8, $0x3f6100003f610000
-DATA lanes8_3f610000<>+16(SB)/8, $0x3f6100003f610000
-DATA lanes8_3f610000<>+24(SB)/8, $0x3f6100003f610000
-GLOBL lanes8_3f610000<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_c0100000<>+0(SB)/8, $0xc0100000c0100000
-DATA lanes8_c0100000<>+8(SB)/8, $0xc0100000c0100000
-DATA lanes8_c0100000<>+16(SB)/8, $0xc0100000c0100000
-DATA lanes8_c0100000<>+24(SB)/8, $0xc0100000c0100000
-GLOBL lanes8_c0100000<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_3f200000<>+0(SB)/8, $0x3f2000003f200000
-DATA lanes8_3f200000<>+8(SB)/8, $0x3f2000003f200000
-DATA lanes8_3f200000<>+16(SB)/8, $0x3f2000003f200000
-DATA lanes8_3f200000<>+24(SB)/8, $0x3f2000003f200000
-GLOBL lanes8_3f200000<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_bf200000<>+0(SB)/8, $0xbf200000bf200000
-DATA lanes8_bf200000<>+8(SB)/8, $0xbf200000bf200000
-DATA lanes8_bf200000<>+16(SB)/8, $0xbf200000bf200000
-DATA lanes8_bf200000<>+24(SB)/8, $0xbf200000bf200000
-GLOBL lanes8_bf200000<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_bec80000<>+0(SB)/8, $0xbec80000bec80000
-DATA lanes8_bec80000<>+8(SB)/8, $0xbec80000bec80000
-DATA lanes8_bec80000<>+16(SB)/8, $0xbec80000bec80000
-DATA lanes8_bec80000<>+24(SB)/8, $0xbec80000bec80000
-GLOBL lanes8_bec80000<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_3fc00000<>+0(SB)/8, $0x3fc000003fc00000
-DATA lanes8_3fc00000<>+8(SB)/8, $0x3fc000003fc00000
-DATA lanes8_3fc00000<>+16(SB)/8, $0x3fc000003fc00000
-DATA lanes8_3fc00000<>+24(SB)/8, $0x3fc000003fc00000
-GLOBL lanes8_3fc00000<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_bfc00000<>+0(SB)/8, $0xbfc00000bfc00000
-DATA lanes8_bfc00000<>+8(SB)/8, $0xbfc00000bfc00000
-DATA lanes8_bfc00000<>+16(SB)/8, $0xbfc00000bfc00000
-DATA lanes8_bfc00000<>+24(SB)/8, $0xbfc00000bfc00000
-GLOBL lanes8_bfc00000<>(SB), RODATA|NOPTR, $32
-
-// func gather4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
-// Requires: AVX, AVX2, FMA3
-TEXT ·gather4AVX2(SB), $1184-60
-	MOVQ   dstRow+16(FP), AX
-	SHLQ   $0x02, AX
-	MOVQ   dstColumn+24(FP), CX
-	SHLQ   $0x02, CX
-	MOVQ   srcRow+32(FP), DX
-	SHLQ   $0x02, DX
-	MOVQ   srcColumn+40(FP), BX
-	SHLQ   $0x02, BX
-	LEAQ   31(SP), SI
-	ANDQ   $-32, SI
-	VXORPS Y0, Y0, Y0
-	MOVQ   channels+48(FP), DI
-	XORQ   R8, R8
-	SUBQ   $0x08, DI
-	JLT    rest416
-
-vectors415:
-	MOVQ         src+8(FP), R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10)(R8*4), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y4
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y5
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y6
-	ADDQ         DX, R10
-	VADDPS       Y3, Y2, Y7
-	VSUBPS       Y3, Y2, Y2
-	VADDPS       Y5, Y4, Y3
-	VSUBPS       Y5, Y4, Y4
-	VADDPS       Y7, Y1, Y1
-	VADDPS       Y3, Y1, Y1
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y5
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y2, Y8
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
-	VMULPS       Y5, Y3, Y3
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
-	VFMADD213PS  Y3, Y7, Y5
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
-	VFMADD213PS  Y6, Y4, Y3
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
-	VFMADD213PS  Y3, Y2, Y4
-	VMOVUPS      Y1, (SI)
-	VMOVUPS      Y8, 192(SI)
-	VMOVUPS      Y5, 384(SI)
-	VMOVUPS      Y4, 576(SI)
-	ADDQ         BX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10)(R8*4), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y4
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y5
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y6
-	ADDQ         DX, R10
-	VADDPS       Y3, Y2, Y7
-	VSUBPS       Y3, Y2, Y2
-	VADDPS       Y5, Y4, Y3
-	VSUBPS       Y5, Y4, Y4
-	VADDPS       Y7, Y1, Y1
-	VADDPS       Y3, Y1, Y1
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y5
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y2, Y8
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
-	VMULPS       Y5, Y3, Y3
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
-	VFMADD213PS  Y3, Y7, Y5
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
-	VFMADD213PS  Y6, Y4, Y3
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
-	VFMADD213PS  Y3, Y2, Y4
-	VMOVUPS      Y1, 32(SI)
-	VMOVUPS      Y8, 224(SI)
-	VMOVUPS      Y5, 416(SI)
-	VMOVUPS      Y4, 608(SI)
-	ADDQ         BX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10)(R8*4), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y4
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y5
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y6
-	ADDQ         DX, R10
-	VADDPS       Y3, Y2, Y7
-	VSUBPS       Y3, Y2, Y2
-	VADDPS       Y5, Y4, Y3
-	VSUBPS       Y5, Y4, Y4
-	VADDPS       Y7, Y1, Y1
-	VADDPS       Y3, Y1, Y1
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y5
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y2, Y8
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
-	VMULPS       Y5, Y3, Y3
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
-	VFMADD213PS  Y3, Y7, Y5
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
-	VFMADD213PS  Y6, Y4, Y3
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
-	VFMADD213PS  Y3, Y2, Y4
-	VMOVUPS      Y1, 64(SI)
-	VMOVUPS      Y8, 256(SI)
-	VMOVUPS      Y5, 448(SI)
-	VMOVUPS      Y4, 640(SI)
-	ADDQ         BX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10)(R8*4), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y4
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y5
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y6
-	ADDQ         DX, R10
-	VADDPS       Y3, Y2, Y7
-	VSUBPS       Y3, Y2, Y2
-	VADDPS       Y5, Y4, Y3
-	VSUBPS       Y5, Y4, Y4
-	VADDPS       Y7, Y1, Y1
-	VADDPS       Y3, Y1, Y1
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y5
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y2, Y8
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
-	VMULPS       Y5, Y3, Y3
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
-	VFMADD213PS  Y3, Y7, Y5
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
-	VFMADD213PS  Y6, Y4, Y3
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
-	VFMADD213PS  Y3, Y2, Y4
-	VMOVUPS      Y1, 96(SI)
-	VMOVUPS      Y8, 288(SI)
-	VMOVUPS      Y5, 480(SI)
-	VMOVUPS      Y4, 672(SI)
-	ADDQ         BX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10)(R8*4), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y4
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y5
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y6
-	ADDQ         DX, R10
-	VADDPS       Y3, Y2, Y7
-	VSUBPS       Y3, Y2, Y2
-	VADDPS       Y5, Y4, Y3
-	VSUBPS       Y5, Y4, Y4
-	VADDPS       Y7, Y1, Y1
-	VADDPS       Y3, Y1, Y1
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y5
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y2, Y8
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
-	VMULPS       Y5, Y3, Y3
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
-	VFMADD213PS  Y3, Y7, Y5
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
-	VFMADD213PS  Y6, Y4, Y3
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
-	VFMADD213PS  Y3, Y2, Y4
-	VMOVUPS      Y1, 128(SI)
-	VMOVUPS      Y8, 320(SI)
-	VMOVUPS      Y5, 512(SI)
-	VMOVUPS      Y4, 704(SI)
-	ADDQ         BX, R9
-	MOVQ         R9, R10
-	VMOVUPS      (R10)(R8*4), Y1
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y2
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y3
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y4
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y5
-	ADDQ         DX, R10
-	VMOVUPS      (R10)(R8*4), Y6
-	ADDQ         DX, R10
-	VADDPS       Y3, Y2, Y7
-	VSUBPS       Y3, Y2, Y2
-	VADDPS       Y5, Y4, Y3
-	VSUBPS       Y5, Y4, Y4
-	VADDPS       Y7, Y1, Y1
-	VADDPS       Y3, Y1, Y1
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y5
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y2, Y8
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
-	VMULPS       Y5, Y3, Y3
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
-	VFMADD213PS  Y3, Y7, Y5
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
-	VFMADD213PS  Y6, Y4, Y3
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
-	VFMADD213PS  Y3, Y2, Y4
-	VMOVUPS      Y1, 160(SI)
-	VMOVUPS      Y8, 352(SI)
-	VMOVUPS      Y5, 544(SI)
-	VMOVUPS      Y4, 736(SI)
-	ADDQ         BX, R9
-	MOVQ         dst+0(FP), R9
-	VMOVUPS      (SI), Y1
-	VMOVUPS      32(SI), Y2
-	VMOVUPS      64(SI), Y3
-	VMOVUPS      96(SI), Y4
-	VMOVUPS      128(SI), Y5
-	VMOVUPS      160(SI), Y6
-	MOVQ         R9, R10
-	VADDPS       Y3, Y2, Y7
-	VSUBPS       Y3, Y2, Y2
-	VADDPS       Y5, Y4, Y3
-	VSUBPS       Y5, Y4, Y4
-	VADDPS       Y7, Y1, Y1
-	VADDPS       Y3, Y1, Y1
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y5
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y2, Y8
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
-	VMULPS       Y5, Y3, Y3
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
-	VFMADD213PS  Y3, Y7, Y5
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
-	VFMADD213PS  Y6, Y4, Y3
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
-	VFMADD213PS  Y3, Y2, Y4
-	VMOVUPS      Y1, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y1, Y1, Y1
-	VORPS        Y1, Y0, Y0
-	VMOVUPS      Y8, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y8, Y8, Y1
-	VORPS        Y1, Y0, Y0
-	VMOVUPS      Y5, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y5, Y5, Y1
-	VORPS        Y1, Y0, Y0
-	VMOVUPS      Y4, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y4, Y4, Y1
-	VORPS        Y1, Y0, Y0
-	ADDQ         AX, R9
-	VMOVUPS      192(SI), Y1
-	VMOVUPS      224(SI), Y2
-	VMOVUPS      256(SI), Y3
-	VMOVUPS      288(SI), Y4
-	VMOVUPS      320(SI), Y5
-	VMOVUPS      352(SI), Y6
-	MOVQ         R9, R10
-	VADDPS       Y3, Y2, Y7
-	VSUBPS       Y3, Y2, Y2
-	VADDPS       Y5, Y4, Y3
-	VSUBPS       Y5, Y4, Y4
-	VADDPS       Y7, Y1, Y1
-	VADDPS       Y3, Y1, Y1
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y5
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y2, Y8
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
-	VMULPS       Y5, Y3, Y3
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
-	VFMADD213PS  Y3, Y7, Y5
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
-	VFMADD213PS  Y6, Y4, Y3
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
-	VFMADD213PS  Y3, Y2, Y4
-	VMOVUPS      Y1, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y1, Y1, Y1
-	VORPS        Y1, Y0, Y0
-	VMOVUPS      Y8, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y8, Y8, Y1
-	VORPS        Y1, Y0, Y0
-	VMOVUPS      Y5, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y5, Y5, Y1
-	VORPS        Y1, Y0, Y0
-	VMOVUPS      Y4, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y4, Y4, Y1
-	VORPS        Y1, Y0, Y0
-	ADDQ         AX, R9
-	VMOVUPS      384(SI), Y1
-	VMOVUPS      416(SI), Y2
-	VMOVUPS      448(SI), Y3
-	VMOVUPS      480(SI), Y4
-	VMOVUPS      512(SI), Y5
-	VMOVUPS      544(SI), Y6
-	MOVQ         R9, R10
-	VADDPS       Y3, Y2, Y7
-	VSUBPS       Y3, Y2, Y2
-	VADDPS       Y5, Y4, Y3
-	VSUBPS       Y5, Y4, Y4
-	VADDPS       Y7, Y1, Y1
-	VADDPS       Y3, Y1, Y1
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y5
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y2, Y8
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
-	VMULPS       Y5, Y3, Y3
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
-	VFMADD213PS  Y3, Y7, Y5
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
-	VFMADD213PS  Y6, Y4, Y3
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
-	VFMADD213PS  Y3, Y2, Y4
-	VMOVUPS      Y1, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y1, Y1, Y1
-	VORPS        Y1, Y0, Y0
-	VMOVUPS      Y8, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y8, Y8, Y1
-	VORPS        Y1, Y0, Y0
-	VMOVUPS      Y5, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y5, Y5, Y1
-	VORPS        Y1, Y0, Y0
-	VMOVUPS      Y4, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y4, Y4, Y1
-	VORPS        Y1, Y0, Y0
-	ADDQ         AX, R9
-	VMOVUPS      576(SI), Y1
-	VMOVUPS      608(SI), Y2
-	VMOVUPS      640(SI), Y3
-	VMOVUPS      672(SI), Y4
-	VMOVUPS      704(SI), Y5
-	VMOVUPS      736(SI), Y6
-	MOVQ         R9, R10
-	VADDPS       Y3, Y2, Y7
-	VSUBPS       Y3, Y2, Y2
-	VADDPS       Y5, Y4, Y3
-	VSUBPS       Y5, Y4, Y4
-	VADDPS       Y7, Y1, Y1
-	VADDPS       Y3, Y1, Y1
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y5
-	VMULPS       Y5, Y4, Y5
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y8
-	VFMADD213PS  Y5, Y2, Y8
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y5
-	VMULPS       Y5, Y3, Y3
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y5
-	VFMADD213PS  Y3, Y7, Y5
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y3
-	VFMADD213PS  Y6, Y4, Y3
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y4
-	VFMADD213PS  Y3, Y2, Y4
-	VMOVUPS      Y1, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y1, Y1, Y1
-	VORPS        Y1, Y0, Y0
-	VMOVUPS      Y8, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y8, Y8, Y1
-	VORPS        Y1, Y0, Y0
-	VMOVUPS      Y5, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y5, Y5, Y1
-	VORPS        Y1, Y0, Y0
-	VMOVUPS      Y4, (R10)(R8*4)
-	ADDQ         CX, R10
-	VSUBPS       Y4, Y4, Y1
-	VORPS        Y1, Y0, Y0
-	ADDQ         AX, R9
-	ADDQ         $0x08, R8
-	SUBQ         $0x08, DI
-	JGE          vectors415
-
-rest416:
-	ADDQ         $0x08, DI
-	JZ           done417
-	VMOVQ        DI, X1
-	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
-	VBROADCASTSS X1, Y1
-	VPCMPGTD     Y2, Y1, Y1
-	MOVQ         src+8(FP), DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y6
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y7
-	ADDQ         DX, R9
-	VADDPS       Y4, Y3, Y8
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y6, Y5, Y4
-	VSUBPS       Y6, Y5, Y5
-	VADDPS       Y8, Y2, Y2
-	VADDPS       Y4, Y2, Y2
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
-	VMULPS       Y6, Y5, Y6
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y6, Y3, Y9
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
-	VMULPS       Y6, Y4, Y4
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
-	VFMADD213PS  Y4, Y8, Y6
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
-	VFMADD213PS  Y7, Y5, Y4
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
-	VFMADD213PS  Y4, Y3, Y5
-	VMOVUPS      Y2, (SI)
-	VMOVUPS      Y9, 192(SI)
-	VMOVUPS      Y6, 384(SI)
-	VMOVUPS      Y5, 576(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y6
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y7
-	ADDQ         DX, R9
-	VADDPS       Y4, Y3, Y8
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y6, Y5, Y4
-	VSUBPS       Y6, Y5, Y5
-	VADDPS       Y8, Y2, Y2
-	VADDPS       Y4, Y2, Y2
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
-	VMULPS       Y6, Y5, Y6
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y6, Y3, Y9
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
-	VMULPS       Y6, Y4, Y4
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
-	VFMADD213PS  Y4, Y8, Y6
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
-	VFMADD213PS  Y7, Y5, Y4
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
-	VFMADD213PS  Y4, Y3, Y5
-	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      Y9, 224(SI)
-	VMOVUPS      Y6, 416(SI)
-	VMOVUPS      Y5, 608(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y6
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y7
-	ADDQ         DX, R9
-	VADDPS       Y4, Y3, Y8
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y6, Y5, Y4
-	VSUBPS       Y6, Y5, Y5
-	VADDPS       Y8, Y2, Y2
-	VADDPS       Y4, Y2, Y2
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
-	VMULPS       Y6, Y5, Y6
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y6, Y3, Y9
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
-	VMULPS       Y6, Y4, Y4
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
-	VFMADD213PS  Y4, Y8, Y6
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
-	VFMADD213PS  Y7, Y5, Y4
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
-	VFMADD213PS  Y4, Y3, Y5
-	VMOVUPS      Y2, 64(SI)
-	VMOVUPS      Y9, 256(SI)
-	VMOVUPS      Y6, 448(SI)
-	VMOVUPS      Y5, 640(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y6
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y7
-	ADDQ         DX, R9
-	VADDPS       Y4, Y3, Y8
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y6, Y5, Y4
-	VSUBPS       Y6, Y5, Y5
-	VADDPS       Y8, Y2, Y2
-	VADDPS       Y4, Y2, Y2
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
-	VMULPS       Y6, Y5, Y6
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y6, Y3, Y9
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
-	VMULPS       Y6, Y4, Y4
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
-	VFMADD213PS  Y4, Y8, Y6
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
-	VFMADD213PS  Y7, Y5, Y4
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
-	VFMADD213PS  Y4, Y3, Y5
-	VMOVUPS      Y2, 96(SI)
-	VMOVUPS      Y9, 288(SI)
-	VMOVUPS      Y6, 480(SI)
-	VMOVUPS      Y5, 672(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y6
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y7
-	ADDQ         DX, R9
-	VADDPS       Y4, Y3, Y8
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y6, Y5, Y4
-	VSUBPS       Y6, Y5, Y5
-	VADDPS       Y8, Y2, Y2
-	VADDPS       Y4, Y2, Y2
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
-	VMULPS       Y6, Y5, Y6
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y6, Y3, Y9
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
-	VMULPS       Y6, Y4, Y4
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
-	VFMADD213PS  Y4, Y8, Y6
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
-	VFMADD213PS  Y7, Y5, Y4
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
-	VFMADD213PS  Y4, Y3, Y5
-	VMOVUPS      Y2, 128(SI)
-	VMOVUPS      Y9, 320(SI)
-	VMOVUPS      Y6, 512(SI)
-	VMOVUPS      Y5, 704(SI)
-	ADDQ         BX, DI
-	MOVQ         DI, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y2
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y3
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y4
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y5
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y6
-	ADDQ         DX, R9
-	VMASKMOVPS   (R9)(R8*4), Y1, Y7
-	ADDQ         DX, R9
-	VADDPS       Y4, Y3, Y8
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y6, Y5, Y4
-	VSUBPS       Y6, Y5, Y5
-	VADDPS       Y8, Y2, Y2
-	VADDPS       Y4, Y2, Y2
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
-	VMULPS       Y6, Y5, Y6
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y6, Y3, Y9
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
-	VMULPS       Y6, Y4, Y4
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
-	VFMADD213PS  Y4, Y8, Y6
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
-	VFMADD213PS  Y7, Y5, Y4
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
-	VFMADD213PS  Y4, Y3, Y5
-	VMOVUPS      Y2, 160(SI)
-	VMOVUPS      Y9, 352(SI)
-	VMOVUPS      Y6, 544(SI)
-	VMOVUPS      Y5, 736(SI)
-	ADDQ         BX, DI
-	MOVQ         dst+0(FP), DI
-	VMOVUPS      (SI), Y2
-	VMOVUPS      32(SI), Y3
-	VMOVUPS      64(SI), Y4
-	VMOVUPS      96(SI), Y5
-	VMOVUPS      128(SI), Y6
-	VMOVUPS      160(SI), Y7
-	MOVQ         DI, R9
-	VADDPS       Y4, Y3, Y8
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y6, Y5, Y4
-	VSUBPS       Y6, Y5, Y5
-	VADDPS       Y8, Y2, Y2
-	VADDPS       Y4, Y2, Y2
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
-	VMULPS       Y6, Y5, Y6
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y6, Y3, Y9
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
-	VMULPS       Y6, Y4, Y4
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
-	VFMADD213PS  Y4, Y8, Y6
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
-	VFMADD213PS  Y7, Y5, Y4
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
-	VFMADD213PS  Y4, Y3, Y5
-	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y2, Y2, Y2
-	VORPS        Y2, Y0, Y0
-	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y9, Y9, Y2
-	VORPS        Y2, Y0, Y0
-	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y6, Y6, Y2
-	VORPS        Y2, Y0, Y0
-	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y5, Y5, Y2
-	VORPS        Y2, Y0, Y0
-	ADDQ         AX, DI
-	VMOVUPS      192(SI), Y2
-	VMOVUPS      224(SI), Y3
-	VMOVUPS      256(SI), Y4
-	VMOVUPS      288(SI), Y5
-	VMOVUPS      320(SI), Y6
-	VMOVUPS      352(SI), Y7
-	MOVQ         DI, R9
-	VADDPS       Y4, Y3, Y8
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y6, Y5, Y4
-	VSUBPS       Y6, Y5, Y5
-	VADDPS       Y8, Y2, Y2
-	VADDPS       Y4, Y2, Y2
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
-	VMULPS       Y6, Y5, Y6
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y6, Y3, Y9
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
-	VMULPS       Y6, Y4, Y4
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
-	VFMADD213PS  Y4, Y8, Y6
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
-	VFMADD213PS  Y7, Y5, Y4
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
-	VFMADD213PS  Y4, Y3, Y5
-	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y2, Y2, Y2
-	VORPS        Y2, Y0, Y0
-	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y9, Y9, Y2
-	VORPS        Y2, Y0, Y0
-	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y6, Y6, Y2
-	VORPS        Y2, Y0, Y0
-	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y5, Y5, Y2
-	VORPS        Y2, Y0, Y0
-	ADDQ         AX, DI
-	VMOVUPS      384(SI), Y2
-	VMOVUPS      416(SI), Y3
-	VMOVUPS      448(SI), Y4
-	VMOVUPS      480(SI), Y5
-	VMOVUPS      512(SI), Y6
-	VMOVUPS      544(SI), Y7
-	MOVQ         DI, R9
-	VADDPS       Y4, Y3, Y8
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y6, Y5, Y4
-	VSUBPS       Y6, Y5, Y5
-	VADDPS       Y8, Y2, Y2
-	VADDPS       Y4, Y2, Y2
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
-	VMULPS       Y6, Y5, Y6
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y6, Y3, Y9
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
-	VMULPS       Y6, Y4, Y4
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
-	VFMADD213PS  Y4, Y8, Y6
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
-	VFMADD213PS  Y7, Y5, Y4
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
-	VFMADD213PS  Y4, Y3, Y5
-	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y2, Y2, Y2
-	VORPS        Y2, Y0, Y0
-	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y9, Y9, Y2
-	VORPS        Y2, Y0, Y0
-	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y6, Y6, Y2
-	VORPS        Y2, Y0, Y0
-	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y5, Y5, Y2
-	VORPS        Y2, Y0, Y0
-	ADDQ         AX, DI
-	VMOVUPS      576(SI), Y2
-	VMOVUPS      608(SI), Y3
-	VMOVUPS      640(SI), Y4
-	VMOVUPS      672(SI), Y5
-	VMOVUPS      704(SI), Y6
-	VMOVUPS      736(SI), Y7
-	MOVQ         DI, R9
-	VADDPS       Y4, Y3, Y8
-	VSUBPS       Y4, Y3, Y3
-	VADDPS       Y6, Y5, Y4
-	VSUBPS       Y6, Y5, Y5
-	VADDPS       Y8, Y2, Y2
-	VADDPS       Y4, Y2, Y2
-	VBROADCASTSS lanes8_3fc00000<>+0(SB), Y6
-	VMULPS       Y6, Y5, Y6
-	VBROADCASTSS lanes8_3f200000<>+0(SB), Y9
-	VFMADD213PS  Y6, Y3, Y9
-	VBROADCASTSS lanes8_40100000<>+0(SB), Y6
-	VMULPS       Y6, Y4, Y4
-	VBROADCASTSS lanes8_3ec80000<>+0(SB), Y6
-	VFMADD213PS  Y4, Y8, Y6
-	VBROADCASTSS lanes8_40580000<>+0(SB), Y4
-	VFMADD213PS  Y7, Y5, Y4
-	VBROADCASTSS lanes8_3e7a0000<>+0(SB), Y5
-	VFMADD213PS  Y4, Y3, Y5
-	VMASKMOVPS   Y2, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y2, Y2, Y2
-	VORPS        Y2, Y0, Y0
-	VMASKMOVPS   Y9, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y9, Y9, Y2
-	VORPS        Y2, Y0, Y0
-	VMASKMOVPS   Y6, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y6, Y6, Y2
-	VORPS        Y2, Y0, Y0
-	VMASKMOVPS   Y5, Y1, (R9)(R8*4)
-	ADDQ         CX, R9
-	VSUBPS       Y5, Y5, Y1
-	VORPS        Y1, Y0, Y0
-	ADDQ         AX, DI
-
-done417:
-	VPERM2F128 $0x01, Y0, Y0, Y1
-	VADDPS     Y1, Y0, Y0
-	VPERMILPS  $0x4e, Y0, Y1
-	VADDPS     Y1, Y0, Y0
-	VPERMILPS  $0xb1, Y0, Y1
-	VADDPS     Y1, Y0, Y0
-	VMOVSS     X0, ret+56(FP)
-	VZEROUPPER
-	RET
-
-DATA lanes8_40100000<>+0(SB)/8, $0x4010000040100000
-DATA lanes8_40100000<>+8(SB)/8, $0x4010000040100000
-DATA lanes8_40100000<>+16(SB)/8, $0x4010000040100000
-DATA lanes8_40100000<>+24(SB)/8, $0x4010000040100000
-GLOBL lanes8_40100000<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_3ec80000<>+0(SB)/8, $0x3ec800003ec80000
-DATA lanes8_3ec80000<>+8(SB)/8, $0x3ec800003ec80000
-DATA lanes8_3ec80000<>+16(SB)/8, $0x3ec800003ec80000
-DATA lanes8_3ec80000<>+24(SB)/8, $0x3ec800003ec80000
-GLOBL lanes8_3ec80000<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_40580000<>+0(SB)/8, $0x4058000040580000
-DATA lanes8_40580000<>+8(SB)/8, $0x4058000040580000
-DATA lanes8_40580000<>+16(SB)/8, $0x4058000040580000
-DATA lanes8_40580000<>+24(SB)/8, $0x4058000040580000
-GLOBL lanes8_40580000<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_3e7a0000<>+0(SB)/8, $0x3e7a00003e7a0000
-DATA lanes8_3e7a0000<>+8(SB)/8, $0x3e7a00003e7a0000
-DATA lanes8_3e7a0000<>+16(SB)/8, $0x3e7a00003e7a0000
-DATA lanes8_3e7a0000<>+24(SB)/8, $0x3e7a00003e7a0000
-GLOBL lanes8_3e7a0000<>(SB), RODATA|NOPTR, $32

@@ -60,6 +60,9 @@ func floatMulAVX512(dst []float32, x []float32, y []float32)
 func floatDivAVX512(dst []float32, x []float32, y []float32)
 
 //go:noescape
+func floatPowAVX512(dst []float32, x []float32, y []float32)
+
+//go:noescape
 func floatMinAVX512(dst []float32, x []float32, y []float32)
 
 //go:noescape
@@ -114,6 +117,12 @@ func intLessAVX512(dst []float32, x []float32, y []float32)
 func intLessEqualAVX512(dst []float32, x []float32, y []float32)
 
 //go:noescape
+func fillAVX512(dst []float32, x float32)
+
+//go:noescape
+func narrowAVX512(dst []uint16, x []float32)
+
+//go:noescape
 func whereAVX512(dst []float32, condition []float32, yes []float32, no []float32)
 
 //go:noescape
@@ -150,10 +159,28 @@ func rotatePairsAVX512(dst []float32, x []float32, turns []float32)
 func rotateHalvesAVX512(dst []float32, x []float32, turns []float32)
 
 //go:noescape
-func fillAVX512(dst []float32, x float32)
+func windowWeightedAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
 
 //go:noescape
-func narrowAVX512(dst []uint16, x []float32)
+func windowSumAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+
+//go:noescape
+func windowMaxAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
+
+//go:noescape
+func finishAVX512(dst *float32, x *float32, residual *float32, dstStride int, xStride int, residualStride int, pixels int, scale []float32, shift []float32, floor float32)
+
+//go:noescape
+func spread2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+
+//go:noescape
+func gather2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+
+//go:noescape
+func spread4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+
+//go:noescape
+func gather4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
 
 //go:noescape
 func copyRowsAVX512(dst *float32, src *float32, dstStride int, srcStride int, rows int, columns int)
@@ -295,27 +322,3 @@ func tileBF16Rows11Panels1AVX512(a *float32, b *byte, c *float32, aStride int, c
 
 //go:noescape
 func tileBF16Rows12Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
-
-//go:noescape
-func windowWeightedAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
-
-//go:noescape
-func windowSumAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
-
-//go:noescape
-func windowMaxAVX512(dst *float32, x *float32, weights *float32, pixels int, channels int, rows int, columns int, pixelStep int, rowStep int, columnStep int, weightRowStep int)
-
-//go:noescape
-func finishAVX512(dst *float32, x *float32, residual *float32, dstStride int, xStride int, residualStride int, pixels int, scale []float32, shift []float32, floor float32)
-
-//go:noescape
-func spread2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
-
-//go:noescape
-func gather2AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
-
-//go:noescape
-func spread4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
-
-//go:noescape
-func gather4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32

@@ -21,8 +21,8 @@ func (m Matrix) corner(rows, columns int) *float32 {
 // Fill sets every element of dst to x.
 func (k *Kernels) Fill(dst []float32, x float32) { k.fill(dst, x) }
 
-// Narrow converts x to F16, saturating. It writes whole vectors, so dst needs room
-// for x's length rounded up to PanelWidth; what it adds there is zeros.
+// Narrow converts x to F16, saturating. It may write whole vectors, so dst needs
+// room for x's length rounded up to PanelWidth.
 func (k *Kernels) Narrow(dst []uint16, x []float32) {
 	k.narrow(dst[:RoundUp(len(x), k.PanelWidth)], x)
 }

@@ -1,5 +1,5 @@
 // Package vec holds the CPU's floating-point kernels: each in generated assembly
-// for AVX2 and AVX-512, and as a portable twin that defines it.
+// for AVX2, AVX-512 and NEON, and as a portable twin that defines it.
 //
 // A kernel works on one thread and allocates nothing. The methods check every
 // length before assembly sees it, and panic like an index out of range. Unless
@@ -16,6 +16,7 @@ import (
 
 //go:generate go run -C ../_asm ./vec avx2 ../vec/kernels
 //go:generate go run -C ../_asm ./vec avx512 ../vec/kernels
+//go:generate go run -C ../_asm ./vec neon ../vec/kernels
 
 // Kernels are the kernels of one instruction set.
 type Kernels struct {
@@ -62,7 +63,12 @@ func New(level isa.Level) *Kernels {
 	}
 	k := new(Kernels)
 	k.usePortable()
-	k.useAssembly(level)
+	if portable := k.floats; level != isa.Generic {
+		k.useAssembly(level)
+		for _, f := range []op.Func{op.Sin, op.Cos} {
+			k.floats.unary[f] = k.forAnyAngle(k.floats.unary[f], portable.unary[f])
+		}
+	}
 	made.Store(level, k)
 	return k
 }

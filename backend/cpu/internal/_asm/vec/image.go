@@ -1,13 +1,6 @@
 package main
 
-import (
-	"fmt"
-
-	. "github.com/mmcloughlin/avo/build"
-	"github.com/mmcloughlin/avo/reg"
-
-	"github.com/heddle/heddle/backend/cpu/internal/_asm/simd"
-)
+import "fmt"
 
 // images emits the kernels for images whose channels are last. A lane is a channel.
 func (g *generator) images() {
@@ -17,16 +10,16 @@ func (g *generator) images() {
 
 	const signature = "func(dst, x, residual *float32, dstStride, xStride, residualStride, pixels int, scale, shift []float32, floor float32)"
 	g.kernel("finish", "finish", signature, func() {
-		dst, x, residual, scale, shift := integer("dst"), integer("x"), integer("residual"), base("scale"), base("shift")
-		dstStride, xStride, residualStride, floor := stride("dstStride"), stride("xStride"), stride("residualStride"), g.scalar("floor")
-		simd.Repeat(integer("pixels"), "pixel", func() {
-			g.each(length("scale"), lightUnroll, func(at cursor) {
+		dst, x, residual, scale, shift := g.integer("dst"), g.integer("x"), g.integer("residual"), g.base("scale"), g.base("shift")
+		dstStride, xStride, residualStride, floor := g.stride("dstStride"), g.stride("xStride"), g.stride("residualStride"), g.scalar("floor")
+		g.repeat(g.integer("pixels"), "pixel", func() {
+			g.each(g.length("scale"), lightUnroll, func(at cursor) {
 				y := g.add(g.mul(at.load(x), at.load(scale)), at.load(shift))
 				at.store(dst, g.atLeast(g.add(y, at.load(residual)), floor))
 			})
-			ADDQ(dstStride, dst)
-			ADDQ(xStride, x)
-			ADDQ(residualStride, residual)
+			g.advance(dst, dstStride)
+			g.advance(x, xStride)
+			g.advance(residual, residualStride)
 		})
 	})
 
@@ -38,24 +31,19 @@ func (g *generator) images() {
 // pixels. Its steps are in bytes, and stay on the stack for want of registers.
 func (g *generator) window(kind string, neutral float32, fold func(total value, x, weight func() value) value) {
 	const signature = "func(dst, x, weights *float32, pixels, channels, rows, columns, pixelStep, rowStep, columnStep, weightRowStep int)"
-	advance := func(pointer reg.Register, step string) { ADDQ(address(Param(step)), pointer) }
-	from := func(pointer reg.Register) reg.Register {
-		start := GP64()
-		MOVQ(pointer, start)
-		return start
-	}
+	advance := func(pointer register, step string) { g.advanceBy(pointer, g.parameter(step)) }
 	g.kernel("windows[Window"+kind+"]", "window"+kind, signature, func() {
-		dst, x, pixelBytes := integer("dst"), integer("x"), stride("channels")
-		simd.Repeat(integer("pixels"), "pixel", func() {
-			g.each(integer("channels"), lightUnroll, func(at cursor) {
+		dst, x, pixelBytes := g.integer("dst"), g.integer("x"), g.stride("channels")
+		g.repeat(g.integer("pixels"), "pixel", func() {
+			g.each(g.integer("channels"), lightUnroll, func(at cursor) {
 				total := g.filled(at.width, neutral)
-				xRow, weightRow := from(x), integer("weights")
-				simd.Repeat(integer("rows"), "row", func() {
-					tap, weight := from(xRow), from(weightRow)
-					simd.Repeat(integer("columns"), "tap", func() {
+				xRow, weightRow := g.copyWord(x), g.integer("weights")
+				g.repeat(g.integer("rows"), "row", func() {
+					tap, weight := g.copyWord(xRow), g.copyWord(weightRow)
+					g.repeat(g.integer("columns"), "tap", func() {
 						g.set(total, fold(total, func() value { return at.load(tap) }, func() value { return at.load(weight) }))
 						advance(tap, "columnStep")
-						ADDQ(pixelBytes, weight)
+						g.advance(weight, pixelBytes)
 					})
 					advance(xRow, "rowStep")
 					advance(weightRow, "weightRowStep")
@@ -63,7 +51,7 @@ func (g *generator) window(kind string, neutral float32, fold func(total value, 
 				at.store(dst, total)
 			})
 			advance(x, "pixelStep")
-			ADDQ(pixelBytes, dst)
+			g.advance(dst, pixelBytes)
 		})
 	})
 }
@@ -82,41 +70,43 @@ func (g *generator) winograd(size int, spread, gather transform) {
 // stack, and then to the rows of that. It returns 0 or, if it is asked to watch
 // and a result is not finite, NaN.
 func (g *generator) bothAxes(f transform, side int, watch bool) {
-	dstRow, dstColumn, srcRow, srcColumn := stride("dstRow"), stride("dstColumn"), stride("srcRow"), stride("srcColumn")
-	kept, alarm := g.Local(side*side), g.zero()
-	g.each(integer("channels"), 1, func(at cursor) {
-		line, pixel, x := integer("src"), GP64(), make([]value, side)
-		rows := 0
+	dstRow, dstColumn, srcRow, srcColumn := g.stride("dstRow"), g.stride("dstColumn"), g.stride("srcRow"), g.stride("srcColumn")
+	put, get := g.stack(side * side)
+	alarm := g.filled(1, 0)
+	g.each(g.integer("channels"), 1, func(at cursor) {
+		line, x, rows := g.integer("src"), make([]value, side), 0
 		for column := range side {
-			MOVQ(line, pixel)
+			pixel := g.copyWord(line)
 			for row := range side {
 				x[row] = at.load(pixel)
-				ADDQ(srcRow, pixel)
+				g.advance(pixel, srcRow)
 			}
 			y := f(x)
 			for row, v := range y {
-				VMOVUPS(v[0], kept.Offset((row*side+column)*g.Bytes()))
+				put(row*side+column, v[0])
 			}
-			ADDQ(srcColumn, line)
+			g.advance(line, srcColumn)
 			rows = len(y)
 		}
-		Load(Param("dst"), line)
+		line = g.integer("dst")
 		for row := range rows {
 			for column := range side {
-				x[column] = value{g.Load(kept.Offset((row*side + column) * g.Bytes()))}
+				x[column] = value{get(row*side + column)}
 			}
-			MOVQ(line, pixel)
+			pixel, total := g.copyWord(line), value(nil)
 			for _, y := range f(x) {
 				at.store(pixel, y)
-				ADDQ(dstColumn, pixel)
-				if watch {
-					VORPS(g.sub(y, y)[0], alarm[0], alarm[0])
-				}
+				g.advance(pixel, dstColumn)
+				total = append(total, y...)
 			}
-			ADDQ(dstRow, line)
+			if watch {
+				sum := halve(total, 1, g.add)
+				g.set(alarm, g.add(alarm, g.sub(sum, sum)))
+			}
+			g.advance(line, dstRow)
 		}
 	})
-	g.returnFloat(g.fold(alarm, g.add))
+	g.returnFolded(alarm, g.add)
 }
 
 // The transforms below are the matrices that package vec derives from its points,
@@ -133,9 +123,7 @@ func (g *generator) gather2(m []value) []value {
 
 // axpy returns a × x + y.
 func (g *generator) axpy(a float32, x, y value) value {
-	sum := g.float(a)
-	VFMADD213PS(y[0], x[0], sum[0])
-	return sum
+	return value{g.horner(g.float(a)[0], x[0], y[0])}
 }
 
 func (g *generator) spread4(d []value) []value {

@@ -1,10 +1,6 @@
 package main
 
-import (
-	"math"
-
-	. "github.com/mmcloughlin/avo/build"
-)
+import "math"
 
 // The polynomials here are minimax fits. Each comment gives the fit's range and
 // its error before rounding.
@@ -29,43 +25,60 @@ func (g *generator) quickExp(x value) value {
 	offset := g.float(rounder + exponentBias)
 	biased := g.fma(x, g.float(math.Log2E), offset)
 	r := g.fma(g.sub(biased, offset), g.float(-ln2High), x)
-	scale := g.immediate(VPSLLD, biased, mantissaBits)
+	scale := g.shifted(biased, mantissaBits)
 	return g.mul(scale, g.polynomial(r, 1, 0.999999702, 0.499991506, 0.166676357, 0.0418979302, 0.00829031505))
 }
 
 // exp is good to 3e-9 over the whole range. It applies 2^n in two halves, so that
 // results overflow and turn subnormal where they should.
-func (g *generator) exp(x value) value {
+func (g *generator) exp(x value) value { return g.expOfSum(x, nil) }
+
+// expOfSum is exp of x plus an optional, small correction.
+func (g *generator) expOfSum(x, correction value) value {
 	x = g.atMost(g.atLeast(x, g.float(-105)), g.float(89))
-	n := g.unary(VCVTPS2DQ, g.mul(x, g.float(math.Log2E)))
-	whole := g.unary(VCVTDQ2PS, n)
+	n := g.unary(round, g.mul(x, g.float(math.Log2E)))
+	whole := g.unary(toFloat, n)
 	r := g.fma(whole, g.float(-ln2Low), g.fma(whole, g.float(-ln2High), x))
+	if correction != nil {
+		r = g.add(r, correction)
+	}
 	y := g.polynomial(r, 1, 1, 0.49999994, 0.166665211, 0.041668389, 0.00836871006, 0.00138146128)
-	half := g.immediate(VPSRAD, n, 1)
-	for _, power := range []value{half, g.binary(VPSUBD, n, half)} {
-		y = g.mul(y, g.immediate(VPSLLD, g.binary(VPADDD, power, g.bits(exponentBias)), mantissaBits))
+	half := g.shifted(n, -1)
+	for _, power := range []value{half, g.binary(subInts, n, half)} {
+		y = g.mul(y, g.shifted(g.binary(addInts, power, g.bits(exponentBias)), mantissaBits))
 	}
 	return y
 }
 
-// logNormal gives the logarithm of a positive normal number 2^n × (1+f), with 1+f
-// between √½ and √2, plus shift × ln 2. The fit is good to 4e-9.
-func (g *generator) logNormal(x, shift value) value {
-	n := g.immediate(VPSRAD, g.binary(VPSUBD, x, g.float(math.Sqrt2/2)), mantissaBits)
-	f := g.sub(g.binary(VPSUBD, x, g.immediate(VPSLLD, n, mantissaBits)), g.float(1))
-	whole := g.add(g.unary(VCVTDQ2PS, n), shift)
+// split writes a positive normal number as 2^n × (1+f), with 1+f between √½ and √2.
+func (g *generator) split(x value) (n, f value) {
+	exponent := g.shifted(g.binary(subInts, x, g.float(math.Sqrt2/2)), -mantissaBits)
+	f = g.sub(g.binary(subInts, x, g.shifted(exponent, mantissaBits)), g.float(1))
+	return g.unary(toFloat, exponent), f
+}
+
+// splitAnySize is split for subnormal numbers too.
+func (g *generator) splitAnySize(x value) (n, f value) {
+	subnormal := g.compare(x, less, g.float(0x1p-126))
+	n, f = g.split(g.choose(subnormal, g.mul(x, g.float(1<<mantissaBits)), x))
+	return g.choose(subnormal, g.sub(n, g.float(mantissaBits)), n), f
+}
+
+// logOfSplit gives the logarithm of 2^n × (1+f). The fit is good to 4e-9.
+func (g *generator) logOfSplit(n, f value) value {
 	y := g.polynomial(f, -0.499999881, 0.333333254, -0.250015825, 0.200019747,
 		-0.166090816, 0.141818136, -0.132429853, 0.129044935, -0.0762185603)
-	return g.fma(whole, g.float(ln2High), g.fma(g.mul(f, y), f, f))
+	return g.fma(n, g.float(ln2High), g.fma(g.mul(f, y), f, f))
+}
+
+// logOfExtremes mends a logarithm of x where x is 0, +Inf or NaN.
+func (g *generator) logOfExtremes(x, log value) value {
+	return g.choose(g.compare(x, equal, g.zero()), g.float(-inf), g.choose(g.compare(x, less, g.float(inf)), log, x))
 }
 
 func (g *generator) log(x value) value {
-	subnormal := g.compare(x, less, g.float(0x1p-126))
-	y := g.logNormal(g.choose(subnormal, g.mul(x, g.float(1<<mantissaBits)), x),
-		g.choose(subnormal, g.float(-mantissaBits), g.zero()))
-	y = g.choose(g.compare(x, less, g.float(inf)), y, x)
-	y = g.choose(g.compare(x, less, g.zero()), g.float(float32(math.NaN())), y)
-	return g.choose(g.compare(x, equal, g.zero()), g.float(-inf), y)
+	y := g.logOfExtremes(x, g.logOfSplit(g.splitAnySize(x)))
+	return g.choose(g.compare(x, less, g.zero()), g.float(nan), y)
 }
 
 // sine gives sin(x), or cos(x), as ±sin(r), where r is x less the nearest whole,
@@ -89,7 +102,7 @@ func (g *generator) sine(x value, cosine bool) value {
 	for _, part := range []float32{piHigh, piMiddle, piLow} {
 		r = g.fma(n, g.float(-part), r)
 	}
-	r = g.xor(r, g.immediate(VPSLLD, rounded, 31))
+	r = g.xor(r, g.shifted(rounded, 31))
 	square := g.mul(r, r)
 	return g.mul(r, g.polynomial(square, 1, -0.166666597, 0.00833305623, -0.00019808847, 2.60402385e-06))
 }
@@ -130,12 +143,12 @@ func (g *generator) softplus(x value) value {
 	small := g.quickExp(g.neg(g.abs(x)))
 	sum := g.add(small, g.float(1))
 	lost := g.div(g.sub(small, g.sub(sum, g.float(1))), sum)
-	return g.add(g.add(g.logNormal(sum, g.zero()), lost), g.atLeast(x, g.zero()))
+	return g.add(g.add(g.logOfSplit(g.split(sum)), lost), g.atLeast(x, g.zero()))
 }
 
-// toInt mends the processor's answer, the least integer, for NaN and overflow.
+// toInt mends x86's answer, the least integer, for NaN and overflow.
 func (g *generator) toInt(x value) value {
-	y := g.unary(VCVTTPS2DQ, x)
+	y := g.unary(truncate, x)
 	y = g.choose(g.compare(g.float(1<<31), lessEqual, x), g.bits(math.MaxInt32), y)
-	return g.choose(g.compare(x, unordered, x), g.zero(), y)
+	return g.choose(g.compare(x, equal, x), y, g.zero())
 }

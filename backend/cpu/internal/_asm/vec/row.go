@@ -1,18 +1,12 @@
 package main
 
-import (
-	. "github.com/mmcloughlin/avo/build"
-	. "github.com/mmcloughlin/avo/operand"
-	"github.com/mmcloughlin/avo/reg"
-)
-
 // rows emits the reductions, and the passes that norms and softmax are made of.
 // Package vec says what each computes.
 func (g *generator) rows() {
 	fold := func(name string, neutral float32, combine func(x, y value) value) {
 		g.kernel(name, name, "func(x []float32) float32", func() {
-			x := base("x")
-			g.reduce(length("x"), lightUnroll, neutral, combine, func(at cursor) value { return at.load(x) })
+			x := g.base("x")
+			g.reduce(g.length("x"), lightUnroll, neutral, combine, func(at cursor) value { return at.load(x) })
 		})
 	}
 	fold("sum", 0, g.add)
@@ -20,35 +14,35 @@ func (g *generator) rows() {
 	fold("least", inf, g.min)
 
 	g.kernel("squares", "squares", "func(x []float32, centre float32) float32", func() {
-		x, centre := base("x"), g.scalar("centre")
-		g.reduce(length("x"), lightUnroll, 0, g.add, func(at cursor) value {
+		x, centre := g.base("x"), g.scalar("centre")
+		g.reduce(g.length("x"), lightUnroll, 0, g.add, func(at cursor) value {
 			offset := g.sub(at.load(x), centre)
 			return g.mul(offset, offset)
 		})
 	})
 	g.kernel("expSum", "expSum", "func(dst, x []float32, greatest float32) float32", func() {
-		dst, x, greatest := base("dst"), base("x"), g.scalar("greatest")
-		g.reduce(length("dst"), 1, 0, g.add, func(at cursor) value {
+		dst, x, greatest := g.base("dst"), g.base("x"), g.scalar("greatest")
+		g.reduce(g.length("dst"), 1, 0, g.add, func(at cursor) value {
 			weight := g.quickExp(g.sub(at.load(x), greatest))
 			at.store(dst, weight)
 			return weight
 		})
 	})
 	g.kernel("affine", "affine", "func(dst, x []float32, centre, scale, shift float32)", func() {
-		dst, x, centre, scale, shift := base("dst"), base("x"), g.scalar("centre"), g.scalar("scale"), g.scalar("shift")
-		g.each(length("dst"), lightUnroll, func(at cursor) { at.store(dst, g.fma(g.sub(at.load(x), centre), scale, shift)) })
+		dst, x, centre, scale, shift := g.base("dst"), g.base("x"), g.scalar("centre"), g.scalar("scale"), g.scalar("shift")
+		g.each(g.length("dst"), lightUnroll, func(at cursor) { at.store(dst, g.fma(g.sub(at.load(x), centre), scale, shift)) })
 	})
 	g.kernel("weigh", "weigh", "func(dst, x, weight []float32, scale float32)", func() {
-		dst, x, weight, scale := base("dst"), base("x"), base("weight"), g.scalar("scale")
-		g.each(length("dst"), lightUnroll, func(at cursor) { at.store(dst, g.mul(g.mul(at.load(x), scale), at.load(weight))) })
+		dst, x, weight, scale := g.base("dst"), g.base("x"), g.base("weight"), g.scalar("scale")
+		g.each(g.length("dst"), lightUnroll, func(at cursor) { at.store(dst, g.mul(g.mul(at.load(x), scale), at.load(weight))) })
 	})
 	g.kernel("mulAdd", "mulAdd", "func(dst, x, y, z []float32)", func() {
-		dst, x, y, z := base("dst"), base("x"), base("y"), base("z")
-		g.each(length("dst"), g.heavyUnroll(), func(at cursor) { at.store(dst, g.fma(at.load(x), at.load(y), at.load(z))) })
+		dst, x, y, z := g.base("dst"), g.base("x"), g.base("y"), g.base("z")
+		g.each(g.length("dst"), g.heavyUnroll(), func(at cursor) { at.store(dst, g.fma(at.load(x), at.load(y), at.load(z))) })
 	})
 	g.kernel("mix", "mix", "func(dst, x, y []float32, xShare, yShare float32)", func() {
-		dst, x, y, xShare, yShare := base("dst"), base("x"), base("y"), g.scalar("xShare"), g.scalar("yShare")
-		g.each(length("dst"), lightUnroll, func(at cursor) {
+		dst, x, y, xShare, yShare := g.base("dst"), g.base("x"), g.base("y"), g.scalar("xShare"), g.scalar("yShare")
+		g.each(g.length("dst"), lightUnroll, func(at cursor) {
 			scaled := g.mul(at.load(x), xShare)
 			at.store(dst, g.fma(at.load(y), yShare, scaled))
 		})
@@ -60,20 +54,22 @@ func (g *generator) rows() {
 func (g *generator) rotations() {
 	const signature = "func(dst, x, turns []float32)"
 	g.kernel("rotatePairs", "rotatePairs", signature, func() {
-		dst, x, turns := base("dst"), base("x"), base("turns")
-		g.each(length("turns"), 1, func(at cursor) {
+		dst, x, turns := g.base("dst"), g.base("x"), g.base("turns")
+		g.each(g.length("turns"), 1, func(at cursor) {
 			pairs, turn := at.load(x), at.load(turns)
-			result := g.mul(g.immediate(VPERMILPS, pairs, swapNeighbours), g.unary(VMOVSHDUP, turn))
-			VFMADDSUB231PS(pairs[0], g.unary(VMOVSLDUP, turn)[0], result[0])
-			at.store(dst, result)
+			swaps := g.swaps()
+			partners := g.xor(value{swaps[len(swaps)-1](pairs[0])}, value{g.constant(signBit, 0)})
+			at.store(dst, g.fma(pairs, g.unary(copyEven, turn), g.mul(partners, g.unary(copyOdd, turn))))
 		})
 	})
 	g.kernel("rotateHalves", "rotateHalves", signature, func() {
-		pairs := length("turns")
-		SHRQ(U8(1), pairs)
-		halves := func(slice string) (first, second reg.Register) {
-			first, second = base(slice), GP64()
-			LEAQ(Mem{Base: first, Index: pairs, Scale: 4}, second)
+		pairs := g.length("turns")
+		g.shiftWord(pairs, -1)
+		bytes := g.copyWord(pairs)
+		g.shiftWord(bytes, 2)
+		halves := func(slice string) (first, second register) {
+			first, second = g.base(slice), g.base(slice)
+			g.advance(second, bytes)
 			return first, second
 		}
 		dstA, dstB := halves("dst")

@@ -8,26 +8,12 @@ import (
 	"github.com/heddle/heddle/backend/cpu/internal/_asm/simd"
 )
 
-// moves emits the kernels that fill, convert and rearrange.
-func (g *generator) moves() {
-	g.kernel("fill", "fill", "func(dst []float32, x float32)", func() {
-		dst, x := base("dst"), g.scalar("x")
-		g.each(length("dst"), lightUnroll, func(at cursor) { at.store(dst, x) })
-	})
-	g.kernel("narrow", "narrow", "func(dst []uint16, x []float32)", func() {
-		const maxHalf, toNearest = 65504, 0
-		dst, x, low, high := base("dst"), base("x"), g.float(-maxHalf), g.float(maxHalf)
-		g.each(length("x"), 1, func(at cursor) {
-			VCVTPS2PH(U8(toNearest), g.atMost(g.atLeast(at.load(x), low), high)[0], Mem{Base: dst, Index: at.index, Scale: 2})
-		})
-	})
-	g.kernel("copyRows", "copyRows", "func(dst, src *float32, dstStride, srcStride, rows, columns int)", g.copyRows)
-	g.kernel("transpose", "transpose", "func(dst, src *float32, dstStride, srcStride, squares int)", transpose)
-}
+func integer(name string) reg.Register { return Load(Param(name), GP64()) }
+func address(name string) Mem          { return locate(Param(name)) }
 
 // copyRows ends a row with a vector that overlaps the one before, if there is room,
 // since masked stores are slow on AMD's cores.
-func (g *generator) copyRows() {
+func (m *x86) copyRows() {
 	dst, src, dstStride, srcStride := integer("dst"), integer("src"), stride("dstStride"), stride("srcStride")
 	rows, last, index := integer("rows"), integer("columns"), GP64()
 	move := func(at cursor) { at.store(dst, at.load(src)) }
@@ -38,22 +24,22 @@ func (g *generator) copyRows() {
 			ADDQ(srcStride, src)
 		})
 	}
-	SUBQ(U8(g.Lanes), last)
+	SUBQ(U8(m.Lanes), last)
 	JLT(LabelRef("short"))
 	eachRow(func() {
 		XORQ(index, index)
 		Label("vector")
-		move(cursor{g, index, 1, nil})
-		ADDQ(U8(g.Lanes), index)
+		move(m.cursor(index, 1, nil))
+		ADDQ(U8(m.Lanes), index)
 		CMPQ(index, last)
 		JLT(LabelRef("vector"))
-		move(cursor{g, last, 1, nil})
+		move(m.cursor(last, 1, nil))
 	})
-	g.Return()
+	m.Return()
 
 	Label("short")
 	XORQ(index, index)
-	partial := cursor{g, index, 1, g.firstLanes(integer("columns"))}
+	partial := m.cursor(index, 1, m.firstLanes(integer("columns")))
 	eachRow(func() { move(partial) })
 }
 
@@ -100,10 +86,10 @@ func (l ladder) row(i int) Mem {
 	return [...]Mem{{Base: rung}, {Base: rung, Index: l.stride, Scale: 1}, {Base: rung, Index: l.stride, Scale: 2}, {Base: rung, Index: l.triple, Scale: 1}}[i%4]
 }
 
-// transpose turns a row of 8×8 squares into a column of them. Loading rows i and
+// transposeSquares turns a row of 8×8 squares into a column of them. Loading rows i and
 // i+4 into the halves of one register leaves only shuffles within halves to do.
 // Memory bounds it, so AVX-512 uses the same 256-bit code.
-func transpose() {
+func transposeSquares() {
 	dst, dstStride := integer("dst"), stride("dstStride")
 	src := newLadder(stride("srcStride"), 8)
 	src.place(Mem{Base: integer("src")})

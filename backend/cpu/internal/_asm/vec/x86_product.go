@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"math/bits"
 
 	. "github.com/mmcloughlin/avo/build"
@@ -14,24 +13,11 @@ import (
 const (
 	panelVectors = 2
 	depthUnroll  = 4
-	cacheLine    = 64
 
 	// Up to this many rows, one panel gives too few independent sums to cover
 	// the latency of two FMA units, so there is a kernel for two panels.
 	skinnyRows = 3
 )
-
-// The fields of a vec.Run.
-const (
-	runA = 8 * iota
-	runB
-	runDepth
-	runAhead
-	runSize
-)
-
-// tileRows fills three quarters of the registers with sums.
-func (g *generator) tileRows() int { return g.Registers * 3 / 4 / panelVectors }
 
 // A format is a type of the elements in a panel.
 type format struct {
@@ -46,28 +32,24 @@ var formats = []format{
 	{"BF16", 2, func(m Mem, dst reg.Register) { VPMOVZXWD(m, dst); VPSLLD(U8(16), dst, dst) }},
 }
 
-func (g *generator) products() {
-	const signature = "func(a *float32, b *byte, c *float32, aStride, cStride, panelStride, panels int, " +
-		"runs *byte, runCount, aheadPhase, aheadStep int, accumulate bool)"
+func (m *x86) products(g *generator) {
 	for _, f := range formats {
-		for rows := 1; rows <= g.tileRows(); rows++ {
+		for rows := 1; rows <= g.tileRows; rows++ {
 			for panels := 1; panels == 1 || panels == 2 && rows <= skinnyRows; panels++ {
-				field := fmt.Sprintf("tiles[%s][%d][%d]", f.name, rows-1, panels-1)
-				name := fmt.Sprintf("tile%sRows%dPanels%d", f.name, rows, panels)
-				g.kernel(field, name, signature, (&tile{generator: g, format: f, rows: rows, panels: panels}).emit)
+				g.tileKernel(f.name, rows, panels, (&x86Tile{x86: m, format: f, rows: rows, panels: panels}).emit)
 			}
 		}
 	}
 }
 
-// A tile is the kernel that multiplies a few rows of A by panels of B.
+// An x86Tile is the kernel that multiplies a few rows of A by panels of B.
 //
 // A lane is one element of the result, and receives one FMA for each step in
 // depth, in order: every shape of tile thus gives the same bits. The sums fill
 // rows × panels × 2 registers. A step loads a row of each panel, two registers,
 // and broadcasts an element of each row of A.
-type tile struct {
-	*generator
+type x86Tile struct {
+	*x86
 	format
 	rows, panels int
 
@@ -76,10 +58,10 @@ type tile struct {
 	b, ahead, aheadStep, nextPanel reg.Register
 }
 
-func (t *tile) rowBytes() int { return panelVectors * t.Lanes * t.bytes }
+func (t *x86Tile) rowBytes() int { return panelVectors * t.Lanes * t.bytes }
 
 // emit uses the arguments b, c and panels as variables, for want of registers.
-func (t *tile) emit() {
+func (t *x86Tile) emit() {
 	for range t.rows {
 		t.sums = append(t.sums, t.Vecs(t.panels*panelVectors))
 	}
@@ -87,7 +69,7 @@ func (t *tile) emit() {
 	t.b, t.ahead, t.aheadStep, t.nextPanel = GP64(), GP64(), integer("aheadStep"), integer("panelStride")
 
 	Label("panel")
-	CMPB(address(Param("accumulate")), U8(0))
+	CMPB(address("accumulate"), U8(0))
 	JEQ(LabelRef("clear"))
 	t.eachSum(func(m Mem, sum reg.Register) { VMOVUPS(m, sum) })
 	JMP(LabelRef("multiply"))
@@ -107,15 +89,15 @@ func (t *tile) emit() {
 	t.eachSum(func(m Mem, sum reg.Register) { VMOVUPS(sum, m) })
 
 	for range t.panels {
-		ADDQ(t.nextPanel, address(Param("b")))
+		ADDQ(t.nextPanel, address("b"))
 	}
-	ADDQ(I32(t.panels*panelVectors*t.Bytes()), address(Param("c")))
-	SUBQ(U8(t.panels), address(Param("panels")))
+	ADDQ(I32(t.panels*panelVectors*t.Bytes()), address("c"))
+	SUBQ(U8(t.panels), address("panels"))
 	JGT(LabelRef("panel"))
 }
 
 // eachSum visits the sums with their places in C.
-func (t *tile) eachSum(visit func(Mem, reg.Register)) {
+func (t *x86Tile) eachSum(visit func(Mem, reg.Register)) {
 	c, cStride := simd.Pointer("c"), stride("cStride")
 	for _, row := range t.sums {
 		for v, sum := range row {
@@ -126,7 +108,7 @@ func (t *tile) eachSum(visit func(Mem, reg.Register)) {
 }
 
 // run adds the products of one vec.Run to the sums.
-func (t *tile) run(run Mem) {
+func (t *x86Tile) run(run Mem) {
 	depth := GP64()
 	MOVQ(run.Offset(runA), depth)
 	Load(Param("a"), t.b)
@@ -137,23 +119,19 @@ func (t *tile) run(run Mem) {
 	MOVQ(run.Offset(runAhead), t.ahead)
 	for _, rows := range []reg.Register{t.b, t.ahead} {
 		SHLQ(rowShift, rows)
-		ADDQ(address(Param("b")), rows)
+		ADDQ(address("b"), rows)
 	}
 	Load(Param("aheadPhase"), depth)
 	IMULQ(run.Offset(runDepth), depth)
 	ADDQ(depth, t.ahead)
 
 	MOVQ(run.Offset(runDepth), depth)
-	t.steps(depth, depthUnroll)
-	t.steps(depth, 1)
+	for _, count := range widths(depthUnroll) {
+		while(depth, count, "steps", func() { t.steps(count) })
+	}
 }
 
-// steps goes on while count steps are left in depth.
-func (t *tile) steps(depth reg.Register, count int) {
-	top, end := simd.NewLabel("steps"), simd.NewLabel("rest")
-	SUBQ(U8(count), depth)
-	JLT(LabelRef(end))
-	Label(top)
+func (t *x86Tile) steps(count int) {
 	for i := range count {
 		t.step(i)
 		if count > 1 {
@@ -164,20 +142,16 @@ func (t *tile) steps(depth reg.Register, count int) {
 	}
 	t.a.advance(4 * count)
 	ADDQ(I32(count*t.rowBytes()), t.b)
-	SUBQ(U8(count), depth)
-	JGE(LabelRef(top))
-	Label(end)
-	ADDQ(U8(count), depth)
 }
 
-func (t *tile) prefetch() {
+func (t *x86Tile) prefetch() {
 	for panel := range t.panels {
 		PREFETCHT0(t.inPanel(t.ahead, panel))
 	}
 	ADDQ(t.aheadStep, t.ahead)
 }
 
-func (t *tile) inPanel(first reg.Register, panel int) Mem {
+func (t *x86Tile) inPanel(first reg.Register, panel int) Mem {
 	if panel == 0 {
 		return Mem{Base: first}
 	}
@@ -185,7 +159,7 @@ func (t *tile) inPanel(first reg.Register, panel int) Mem {
 }
 
 // step keeps the shorter of its two operands in registers and streams the other.
-func (t *tile) step(i int) {
+func (t *x86Tile) step(i int) {
 	a, b := make([]reg.Register, t.rows), make([]reg.Register, t.panels*panelVectors)
 	multiply := func(r, v int) {
 		if b[v] == nil {

@@ -1,0 +1,5 @@
+package vec
+
+import "github.com/heddle/heddle/backend/cpu/internal/isa"
+
+func (k *Kernels) useAssembly(isa.Level) { k.useNEON() }
