@@ -87,12 +87,24 @@ func (s *Sampler) Sample(logits []float32, settings Settings) int32 {
 // Greatest returns the first of the greatest logits. NaN counts as -Inf.
 func Greatest(logits []float32) (index int32, greatest float32) {
 	greatest = float32(math.Inf(-1))
-	for i, x := range logits {
-		if x > greatest {
-			index, greatest = int32(i), x
-		}
+	for i := nextAbove(logits, 0, greatest); i < len(logits); i = nextAbove(logits, i+1, greatest) {
+		index, greatest = int32(i), logits[i]
 	}
 	return index, greatest
+}
+
+// nextAbove returns the first index from i on whose logit is above floor, or
+// len(logits). Such logits are rare, so it tests eight for each turn of the loop.
+func nextAbove(logits []float32, i int, floor float32) int {
+	rest := logits[i:]
+	for len(rest) > 8 && !(rest[0] > floor || rest[1] > floor || rest[2] > floor || rest[3] > floor ||
+		rest[4] > floor || rest[5] > floor || rest[6] > floor || rest[7] > floor) {
+		rest = rest[8:]
+	}
+	for len(rest) > 0 && !(rest[0] > floor) {
+		rest = rest[1:]
+	}
+	return len(logits) - len(rest)
 }
 
 // LogSumExp returns the logarithm of the sum of exp(logit).
@@ -113,15 +125,11 @@ func LogSumExp(logits []float32) float64 {
 
 func (s *Sampler) kthGreatest(logits []float32, k int) float32 {
 	heap := s.values[:k] // the k greatest so far, least first
-	least := float32(math.Inf(-1))
 	for i := range heap {
-		heap[i] = least
+		heap[i] = float32(math.Inf(-1))
 	}
-	for _, x := range logits {
-		if !(x > least) {
-			continue
-		}
-		i := 0
+	for at := nextAbove(logits, 0, heap[0]); at < len(logits); at = nextAbove(logits, at+1, heap[0]) {
+		x, i := logits[at], 0
 		for child := 1; child < k; child = 2*i + 1 {
 			if child+1 < k && heap[child+1] < heap[child] {
 				child++
@@ -132,22 +140,26 @@ func (s *Sampler) kthGreatest(logits []float32, k int) float32 {
 			heap[i], i = heap[child], child
 		}
 		heap[i] = x
-		least = heap[0]
 	}
-	return least
+	return heap[0]
 }
 
 // gather weighs the logits that are not under floor.
 func (s *Sampler) gather(logits []float32, floor float64, w weigher) (kept []candidate, total float64) {
 	kept = s.candidates[:len(logits)]
-	n := 0
-	for i, x := range logits {
-		if float64(x) >= floor {
-			c := candidate{int32(i), float32(weight(w.depth(x)))}
-			kept[n] = c
-			total += float64(c.weight)
-			n++
+	n, under := 0, float32(floor)
+	if float64(under) >= floor {
+		under = math.Nextafter32(under, float32(math.Inf(-1)))
+	}
+	for i := 0; i < len(logits); i++ {
+		if !(logits[i] > under) {
+			i = nextAbove(logits, i, under) - 1
+			continue
 		}
+		c := candidate{int32(i), float32(weight(w.depth(logits[i])))}
+		kept[n] = c
+		total += float64(c.weight)
+		n++
 	}
 	return kept[:n], total
 }
