@@ -1,86 +1,10 @@
 package quant
 
 import (
-	"math"
-
 	"github.com/x448/float16"
 
 	"github.com/heddle/heddle/internal/block"
 )
-
-// The K formats are fitted from the top down. The F16 scales of a block are set
-// first, from its widest group. That leaves each group a small lattice of
-// integer scales and minimums, which is searched by the error that a reader
-// will really see, so no later rounding spoils the choice. Last, Q4_K and Q5_K
-// adjust their F16 scales to what was chosen.
-
-// A grid is the values step·code − offset, for codes from 0 to top.
-type grid struct {
-	step, offset float32
-	top          int32
-}
-
-// A match holds the sums over a group's values x and their codes q. The squared
-// error of those codes on any grid follows from it, without another pass.
-type match struct{ n, q, qq, x, qx float64 }
-
-// round sets each code to the nearest point of the grid.
-func (g grid) round(codes []uint8, x []float32) match {
-	inverse := reciprocal(g.step)
-	shift := float32(g.offset*inverse) + 0.5
-	var sumQ, sumQQ int32
-	var sumX, sumQX float64
-	codes = codes[:len(x)]
-	for i, v := range x {
-		q := min(max(int32(float32(v*inverse)+shift), 0), g.top)
-		codes[i] = uint8(q)
-		sumQ, sumQQ = sumQ+q, sumQQ+q*q
-		sumX, sumQX = sumX+float64(v), sumQX+float64(v)*float64(q)
-	}
-	return match{float64(len(x)), float64(sumQ), float64(sumQQ), sumX, sumQX}
-}
-
-// loss returns the squared error on a grid, less the sum of x², which no choice changes.
-func (m match) loss(g grid) float64 {
-	step, offset := float64(g.step), float64(g.offset)
-	return step*(step*m.qq-2*(offset*m.q+m.qx)) + offset*(offset*m.n+2*m.x)
-}
-
-// A group of Q6_K tries the scales from a little below the one that just reaches
-// its peak to well above: a coarser grid that happens to fit often wins.
-const scalesBelow, scalesAbove = 3, 8
-
-func fitCentred(f *block.Format, codes []uint8, scales []int8, x []float32) float16.Float16 {
-	zero := float32(f.Zero)
-	half := awayFromZero(peak(x) / zero / -math.MinInt8)
-	d := half.Float32()
-	at := func(scale int) grid {
-		step := d * float32(scale)
-		return grid{step, step * zero, int32(topCode(f))}
-	}
-	for g := range scales {
-		group, codes := x[g*f.Group:][:f.Group], codes[g*f.Group:]
-		// The peak goes to code 0, the side with one more level.
-		reach, sign := -peak(group)/zero*reciprocal(d), 1
-		if reach < 0 {
-			sign = -1
-		}
-		first := min(int(abs(reach)+0.5), math.MaxInt8) - scalesBelow
-		best, least := 0, 0.0
-		for size := max(first, 1); size <= first+scalesBelow+scalesAbove; size++ {
-			scale := sign * size
-			if scale != int(int8(scale)) {
-				break
-			}
-			if loss := at(scale).round(codes, group).loss(at(scale)); loss < least {
-				best, least = scale, loss
-			}
-		}
-		scales[g] = int8(best)
-		at(best).round(codes, group)
-	}
-	return half
-}
 
 // A lattice is the grids that a block of Q4_K or Q5_K offers to its groups.
 type lattice struct {
@@ -203,14 +127,4 @@ func refit(d, dMin float16.Float16, points []point, matches []match) (float16.Fl
 		dMin = float16.Fromfloat32(float32((ab*float64(d.Float32()) - bx) / bb))
 	}
 	return d, dMin
-}
-
-// awayFromZero rounds a block's scale so that its grids still reach the
-// extremes, even where F16 is subnormal and coarse.
-func awayFromZero(x float32) float16.Float16 {
-	h := float16.Fromfloat32(x)
-	if abs(h.Float32()) < abs(x) {
-		h++
-	}
-	return h
 }
