@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"time"
@@ -150,14 +151,14 @@ func BenchmarkTinyGraph(b *testing.B) {
 }
 
 // BenchmarkGuest measures what prefill does to its host: how late a goroutine is
-// that sleeps for a millisecond, and how long a garbage collection takes.
+// that sleeps for a millisecond, and how long a garbage collection stops the world.
 func BenchmarkGuest(b *testing.B) {
 	for _, c := range []struct {
 		name string
 		host func() time.Duration
 	}{
-		{"lateness", func() time.Duration { return timed(nap) - time.Millisecond }},
-		{"collection", func() time.Duration { nap(); return timed(runtime.GC) }},
+		{"lateness", oversleep},
+		{"pause", collect},
 	} {
 		b.Run(c.name, func(b *testing.B) {
 			r, _, _ := products(b, upWeights(b, "q4_k_s"), 512)
@@ -186,10 +187,15 @@ func BenchmarkGuest(b *testing.B) {
 	}
 }
 
-func nap() { time.Sleep(time.Millisecond) }
-
-func timed(f func()) time.Duration {
+func oversleep() time.Duration {
 	start := time.Now()
-	f()
-	return time.Since(start)
+	time.Sleep(time.Millisecond)
+	return time.Since(start) - time.Millisecond
+}
+
+func collect() time.Duration {
+	runtime.GC()
+	var stats debug.GCStats
+	debug.ReadGCStats(&stats)
+	return stats.Pause[0]
 }

@@ -7,5 +7,5 @@
 //
 // A device owns its workers and its memory budget, so open one for the process
 // and give it to every model. Idle workers sleep, busy ones yield to other
-// goroutines every millisecond, and large buffers live outside the Go heap.
+// goroutines twice a millisecond, and large buffers live outside the Go heap.
 package cpu

@@ -24,7 +24,11 @@ const (
 
 	// turnTime is how long a worker keeps its processor before it lets the
 	// host's goroutines and timers in. The runtime alone would wait 10 ms.
-	turnTime = time.Millisecond
+	turnTime = 500 * time.Microsecond
+
+	// spinTurnTime is the same for a worker that is waiting, perhaps for another
+	// that has no processor. Most waits end sooner, and take no scheduler's lock.
+	spinTurnTime = 10 * time.Microsecond
 
 	// runsPerWorker sizes a claim: a worker takes 1/(runsPerWorker*workers) of
 	// the items left. Early runs are long sequential streams, late ones even

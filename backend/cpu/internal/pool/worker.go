@@ -51,17 +51,19 @@ func (w *worker) wake() {
 	}
 }
 
-// spin polls ready for up to spinTime.
+// spin polls ready for up to spinTime, and gives way to other goroutines meanwhile.
 func spin(ready func() bool) bool {
 	if ready() {
 		return true
 	}
-	for end := now() + spinTime; now() < end; {
-		for range spinsPerCheck {
-			if ready() {
-				return true
+	for end := now() + spinTime; now() < end; runtime.Gosched() {
+		for turnEnd := now() + spinTurnTime; now() < turnEnd; {
+			for range spinsPerCheck {
+				if ready() {
+					return true
+				}
+				relax()
 			}
-			relax()
 		}
 	}
 	return false
