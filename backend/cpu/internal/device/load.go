@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"sync"
-	"sync/atomic"
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cpu/internal/linear"
@@ -19,9 +18,9 @@ import (
 // panels is the layout of package matrix.
 const panels backend.Layout = "panels"
 
-// shareBytes is about how much of a weight a goroutine takes at a time. Much
-// less than a huge page would have them wait for each other's page faults.
-const shareBytes = 2 << 20
+// batchBytes is about how much a loader does between looks at its context, and
+// the least that is worth a loader.
+const batchBytes = 1 << 20
 
 // A transfer turns a source into a buffer, in units that are independent.
 type transfer struct {
@@ -66,19 +65,18 @@ func (d *Device) Load(ctx context.Context, src tensor.Source, layout backend.Lay
 	if err != nil {
 		return nil, err
 	}
-	share := step.Ceil(shareBytes, t.unitOut)
-	var taken atomic.Int64
+	// Each loader has one stretch. Two that touched a huge page at the same time
+	// would each have the kernel clear one.
+	batch := step.Ceil(batchBytes, t.unitOut)
+	share := max(step.Ceil(t.units, d.pool.Workers()), batch)
 	var loaders sync.WaitGroup
-	failures := make([]error, min(d.pool.Workers(), step.Ceil(t.units, share)))
+	failures := make([]error, step.Ceil(t.units, share))
 	for i := range failures {
 		loaders.Go(func() {
 			move := t.mover(b.Bytes(), src)
-			for failures[i] == nil && ctx.Err() == nil {
-				first := int(taken.Add(int64(share))) - share
-				if first >= t.units {
-					return
-				}
-				failures[i] = move(first, min(first+share, t.units))
+			first, end := step.Part(i, t.units, share)
+			for ; first < end && failures[i] == nil && ctx.Err() == nil; first += batch {
+				failures[i] = move(first, min(first+batch, end))
 			}
 		})
 	}

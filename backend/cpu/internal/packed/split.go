@@ -34,10 +34,15 @@ func split(bits, quads int) (s Split) {
 	return s
 }
 
-// put adds one row's fields to zeroed planes, whose quads lie stride apart.
+// put writes one row's fields to planes whose quads lie stride apart. It reads
+// nothing there, so it does not wait for memory that is not in the cache.
 func (s Split) put(planes []uint32, stride int, fields []uint32) {
+	var quads [ChunkQuads]uint32
 	for _, p := range s {
-		planes[int(p.Plane)*stride] |= fields[p.Quad] & p.Mask << (p.Shift % 8)
+		quads[p.Plane%ChunkQuads] |= fields[p.Quad] & p.Mask << (p.Shift % 8)
+	}
+	for plane, quad := range quads[:s[len(s)-1].Plane+1] {
+		planes[plane*stride] = quad
 	}
 }
 

@@ -17,7 +17,7 @@ const (
 	fieldQuads = 16 / Quad
 )
 
-// PutHeaders writes all but the codes of some rows into a zeroed panel, from
+// PutHeaders writes all but the codes of some rows into a panel, from
 // the given row on. p holds the rows one after another.
 func (l *Layout) PutHeaders(panel []byte, first, rows int, p *block.Planes) {
 	blockBytes, dMinAt, scalesAt := l.BlockBytes(), l.DMinAt()/2, l.ScalesAt()/Quad
