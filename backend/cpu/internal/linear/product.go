@@ -17,6 +17,10 @@ const (
 	// to finish together. With fewer, tiles are made narrower.
 	itemsPerWorker = 32
 
+	// A narrow tile reads its tokens as often as a wide one, so from batchTokens on
+	// there need be only batchItemsPerWorker.
+	batchTokens, batchItemsPerWorker = 16, 8
+
 	// strandedItemsPerWorker is the fewest that strands, whose tiles are larger,
 	// may leave. So many workers would saturate the memory anyway.
 	strandedItemsPerWorker = 4
@@ -134,13 +138,17 @@ func commonMultiple(a, b int) int {
 func (p *products) begin(counts []int) (work step.Work) {
 	p.tokens = p.in.Rows(counts)
 	p.cutStretches()
+	enough := itemsPerWorker
+	if p.tokens >= batchTokens {
+		enough = batchItemsPerWorker
+	}
 	for p.width = matrix.TileWidth; ; p.width /= 2 {
 		p.tilesAcross = 0
 		for _, s := range p.stretches {
 			p.tilesAcross += step.Ceil(s.outputs, p.width)
 		}
 		work.Items = step.Ceil(p.tokens, p.maxTokens) * p.tilesAcross
-		if work.Items >= itemsPerWorker*len(p.workers) || p.width == p.minWidth {
+		if work.Items >= enough*len(p.workers) || p.width == p.minWidth {
 			break
 		}
 	}

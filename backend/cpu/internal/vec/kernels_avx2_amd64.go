@@ -195,6 +195,9 @@ func tileF32Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStri
 func tileF32Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
+func tileF32Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+
+//go:noescape
 func tileF32Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
@@ -222,6 +225,9 @@ func tileF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStri
 func tileF16Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
+func tileF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+
+//go:noescape
 func tileF16Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
@@ -247,6 +253,9 @@ func tileBF16Rows1Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStr
 
 //go:noescape
 func tileBF16Rows1Panels2AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+
+//go:noescape
+func tileBF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
 func tileBF16Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)

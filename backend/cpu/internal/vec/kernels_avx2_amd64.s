@@ -8702,6 +8702,212 @@ rest295:
 	VZEROUPPER
 	RET
 
+// func tileF32Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// Requires: AVX, FMA3, MMX+
+TEXT ·tileF32Rows1Panels4AVX2(SB), $0-89
+	MOVQ aStride+24(FP), AX
+	SHLQ $0x02, AX
+	MOVQ aheadStep+80(FP), BX
+	MOVQ panelStride+40(FP), SI
+	LEAQ (SI)(SI*2), DI
+
+panel:
+	CMPB    accumulate+88(FP), $0x00
+	JEQ     clear
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+32(FP), CX
+	SHLQ    $0x02, CX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	VMOVUPS 64(AX), Y2
+	VMOVUPS 96(AX), Y3
+	VMOVUPS 128(AX), Y4
+	VMOVUPS 160(AX), Y5
+	VMOVUPS 192(AX), Y6
+	VMOVUPS 224(AX), Y7
+	ADDQ    CX, AX
+	JMP     multiply
+
+clear:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+
+multiply:
+	MOVQ runs+56(FP), R8
+	MOVQ runCount+64(FP), R9
+
+run296:
+	MOVQ  (R8), R10
+	MOVQ  a+0(FP), CX
+	LEAQ  (CX)(R10*4), AX
+	MOVQ  8(R8), CX
+	MOVQ  24(R8), DX
+	SHLQ  $0x06, CX
+	ADDQ  b+8(FP), CX
+	SHLQ  $0x06, DX
+	ADDQ  b+8(FP), DX
+	MOVQ  aheadPhase+72(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, DX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
+	JLT   rest298
+
+steps297:
+	VMOVUPS      (CX), Y8
+	VBROADCASTSS (AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VMOVUPS      32(CX), Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VMOVUPS      (CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VMOVUPS      32(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VMOVUPS      (CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VMOVUPS      32(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VMOVUPS      (CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VMOVUPS      32(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	VMOVUPS      64(CX), Y8
+	VBROADCASTSS 4(AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VMOVUPS      96(CX), Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VMOVUPS      64(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VMOVUPS      96(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VMOVUPS      64(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VMOVUPS      96(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VMOVUPS      64(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VMOVUPS      96(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	VMOVUPS      128(CX), Y8
+	VBROADCASTSS 8(AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VMOVUPS      160(CX), Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VMOVUPS      128(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VMOVUPS      160(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VMOVUPS      128(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VMOVUPS      160(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VMOVUPS      128(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VMOVUPS      160(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	VMOVUPS      192(CX), Y8
+	VBROADCASTSS 12(AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VMOVUPS      224(CX), Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VMOVUPS      192(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VMOVUPS      224(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VMOVUPS      192(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VMOVUPS      224(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VMOVUPS      192(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VMOVUPS      224(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	ADDQ         $+16, AX
+	ADDQ         $+256, CX
+	SUBQ         $0x04, R10
+	JGE          steps297
+
+rest298:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  rest300
+
+steps299:
+	VMOVUPS      (CX), Y8
+	VBROADCASTSS (AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VMOVUPS      32(CX), Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VMOVUPS      (CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VMOVUPS      32(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VMOVUPS      (CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VMOVUPS      32(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VMOVUPS      (CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VMOVUPS      32(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y7
+	ADDQ         $+4, AX
+	ADDQ         $+64, CX
+	SUBQ         $0x01, R10
+	JGE          steps299
+
+rest300:
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
+	JNZ     run296
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+32(FP), CX
+	SHLQ    $0x02, CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	VMOVUPS Y3, 96(AX)
+	VMOVUPS Y4, 128(AX)
+	VMOVUPS Y5, 160(AX)
+	VMOVUPS Y6, 192(AX)
+	VMOVUPS Y7, 224(AX)
+	ADDQ    CX, AX
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    $+256, c+16(FP)
+	SUBQ    $0x04, panels+48(FP)
+	JGT     panel
+	VZEROUPPER
+	RET
+
 // func tileF32Rows2Panels1AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, FMA3, MMX+
 TEXT ·tileF32Rows2Panels1AVX2(SB), $0-89
@@ -8734,7 +8940,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run296:
+run301:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -8749,9 +8955,9 @@ run296:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest298
+	JLT   rest303
 
-steps297:
+steps302:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -8795,14 +9001,14 @@ steps297:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps297
+	JGE          steps302
 
-rest298:
+rest303:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest300
+	JLT  rest305
 
-steps299:
+steps304:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -8814,13 +9020,13 @@ steps299:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps299
+	JGE          steps304
 
-rest300:
+rest305:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run296
+	JNZ     run301
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -8877,7 +9083,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run301:
+run306:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -8892,9 +9098,9 @@ run301:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest303
+	JLT   rest308
 
-steps302:
+steps307:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -8966,14 +9172,14 @@ steps302:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps302
+	JGE          steps307
 
-rest303:
+rest308:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest305
+	JLT  rest310
 
-steps304:
+steps309:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -8991,13 +9197,13 @@ steps304:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps304
+	JGE          steps309
 
-rest305:
+rest310:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run301
+	JNZ     run306
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -9056,7 +9262,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run306:
+run311:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -9071,9 +9277,9 @@ run306:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest308
+	JLT   rest313
 
-steps307:
+steps312:
 	VMOVUPS      (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -9129,14 +9335,14 @@ steps307:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps307
+	JGE          steps312
 
-rest308:
+rest313:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest310
+	JLT  rest315
 
-steps309:
+steps314:
 	VMOVUPS      (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -9151,13 +9357,13 @@ steps309:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps309
+	JGE          steps314
 
-rest310:
+rest315:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run306
+	JNZ     run311
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -9226,7 +9432,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run311:
+run316:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -9241,9 +9447,9 @@ run311:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest313
+	JLT   rest318
 
-steps312:
+steps317:
 	VMOVUPS      (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -9335,14 +9541,14 @@ steps312:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps312
+	JGE          steps317
 
-rest313:
+rest318:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest315
+	JLT  rest320
 
-steps314:
+steps319:
 	VMOVUPS      (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -9365,13 +9571,13 @@ steps314:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps314
+	JGE          steps319
 
-rest315:
+rest320:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run311
+	JNZ     run316
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -9441,7 +9647,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run316:
+run321:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -9456,9 +9662,9 @@ run316:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest318
+	JLT   rest323
 
-steps317:
+steps322:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -9526,14 +9732,14 @@ steps317:
 	ADDQ         $+16, DX
 	ADDQ         $+256, BX
 	SUBQ         $0x04, R11
-	JGE          steps317
+	JGE          steps322
 
-rest318:
+rest323:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest320
+	JLT  rest325
 
-steps319:
+steps324:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -9551,13 +9757,13 @@ steps319:
 	ADDQ         $+4, DX
 	ADDQ         $+64, BX
 	SUBQ         $0x01, R11
-	JGE          steps319
+	JGE          steps324
 
-rest320:
+rest325:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run316
+	JNZ     run321
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -9628,7 +9834,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run321:
+run326:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -9644,9 +9850,9 @@ run321:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest323
+	JLT   rest328
 
-steps322:
+steps327:
 	VMOVUPS      (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -9727,14 +9933,14 @@ steps322:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps322
+	JGE          steps327
 
-rest323:
+rest328:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest325
+	JLT  rest330
 
-steps324:
+steps329:
 	VMOVUPS      (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -9756,13 +9962,13 @@ steps324:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps324
+	JGE          steps329
 
-rest325:
+rest330:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run321
+	JNZ     run326
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -9841,7 +10047,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run326:
+run331:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -9857,9 +10063,9 @@ run326:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest328
+	JLT   rest333
 
-steps327:
+steps332:
 	VMOVUPS      (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -9952,14 +10158,14 @@ steps327:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps327
+	JGE          steps332
 
-rest328:
+rest333:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest330
+	JLT  rest335
 
-steps329:
+steps334:
 	VMOVUPS      (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -9984,13 +10190,13 @@ steps329:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps329
+	JGE          steps334
 
-rest330:
+rest335:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run326
+	JNZ     run331
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -10046,7 +10252,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run331:
+run336:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -10061,9 +10267,9 @@ run331:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest333
+	JLT   rest338
 
-steps332:
+steps337:
 	VCVTPH2PS    (CX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -10091,14 +10297,14 @@ steps332:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps332
+	JGE          steps337
 
-rest333:
+rest338:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest335
+	JLT  rest340
 
-steps334:
+steps339:
 	VCVTPH2PS    (CX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -10107,13 +10313,13 @@ steps334:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps334
+	JGE          steps339
 
-rest335:
+rest340:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run331
+	JNZ     run336
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -10158,7 +10364,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run336:
+run341:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -10173,9 +10379,9 @@ run336:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest338
+	JLT   rest343
 
-steps337:
+steps342:
 	VCVTPH2PS    (CX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10221,14 +10427,14 @@ steps337:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps337
+	JGE          steps342
 
-rest338:
+rest343:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest340
+	JLT  rest345
 
-steps339:
+steps344:
 	VCVTPH2PS    (CX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10241,13 +10447,13 @@ steps339:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps339
+	JGE          steps344
 
-rest340:
+rest345:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run336
+	JNZ     run341
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -10260,6 +10466,202 @@ rest340:
 	ADDQ    SI, b+8(FP)
 	ADDQ    $+128, c+16(FP)
 	SUBQ    $0x02, panels+48(FP)
+	JGT     panel
+	VZEROUPPER
+	RET
+
+// func tileF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// Requires: AVX, F16C, FMA3, MMX+
+TEXT ·tileF16Rows1Panels4AVX2(SB), $0-89
+	MOVQ aStride+24(FP), AX
+	SHLQ $0x02, AX
+	MOVQ aheadStep+80(FP), BX
+	MOVQ panelStride+40(FP), SI
+	LEAQ (SI)(SI*2), DI
+
+panel:
+	CMPB    accumulate+88(FP), $0x00
+	JEQ     clear
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+32(FP), CX
+	SHLQ    $0x02, CX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	VMOVUPS 64(AX), Y2
+	VMOVUPS 96(AX), Y3
+	VMOVUPS 128(AX), Y4
+	VMOVUPS 160(AX), Y5
+	VMOVUPS 192(AX), Y6
+	VMOVUPS 224(AX), Y7
+	ADDQ    CX, AX
+	JMP     multiply
+
+clear:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+
+multiply:
+	MOVQ runs+56(FP), R8
+	MOVQ runCount+64(FP), R9
+
+run346:
+	MOVQ  (R8), R10
+	MOVQ  a+0(FP), CX
+	LEAQ  (CX)(R10*4), AX
+	MOVQ  8(R8), CX
+	MOVQ  24(R8), DX
+	SHLQ  $0x05, CX
+	ADDQ  b+8(FP), CX
+	SHLQ  $0x05, DX
+	ADDQ  b+8(FP), DX
+	MOVQ  aheadPhase+72(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, DX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
+	JLT   rest348
+
+steps347:
+	VCVTPH2PS    (CX), Y8
+	VBROADCASTSS (AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VCVTPH2PS    16(CX), Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VCVTPH2PS    (CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VCVTPH2PS    16(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VCVTPH2PS    (CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VCVTPH2PS    16(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VCVTPH2PS    (CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VCVTPH2PS    16(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y7
+	VCVTPH2PS    32(CX), Y8
+	VBROADCASTSS 4(AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VCVTPH2PS    48(CX), Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VCVTPH2PS    32(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VCVTPH2PS    48(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VCVTPH2PS    32(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VCVTPH2PS    48(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VCVTPH2PS    32(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VCVTPH2PS    48(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	VCVTPH2PS    64(CX), Y8
+	VBROADCASTSS 8(AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VCVTPH2PS    80(CX), Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VCVTPH2PS    64(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VCVTPH2PS    80(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VCVTPH2PS    64(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VCVTPH2PS    80(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VCVTPH2PS    64(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VCVTPH2PS    80(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y7
+	VCVTPH2PS    96(CX), Y8
+	VBROADCASTSS 12(AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VCVTPH2PS    112(CX), Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VCVTPH2PS    96(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VCVTPH2PS    112(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VCVTPH2PS    96(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VCVTPH2PS    112(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VCVTPH2PS    96(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VCVTPH2PS    112(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	ADDQ         $+16, AX
+	ADDQ         $+128, CX
+	SUBQ         $0x04, R10
+	JGE          steps347
+
+rest348:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  rest350
+
+steps349:
+	VCVTPH2PS    (CX), Y8
+	VBROADCASTSS (AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VCVTPH2PS    16(CX), Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VCVTPH2PS    (CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VCVTPH2PS    16(CX)(SI*1), Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VCVTPH2PS    (CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VCVTPH2PS    16(CX)(SI*2), Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VCVTPH2PS    (CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VCVTPH2PS    16(CX)(DI*1), Y8
+	VFMADD231PS  Y9, Y8, Y7
+	ADDQ         $+4, AX
+	ADDQ         $+32, CX
+	SUBQ         $0x01, R10
+	JGE          steps349
+
+rest350:
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
+	JNZ     run346
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+32(FP), CX
+	SHLQ    $0x02, CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	VMOVUPS Y3, 96(AX)
+	VMOVUPS Y4, 128(AX)
+	VMOVUPS Y5, 160(AX)
+	VMOVUPS Y6, 192(AX)
+	VMOVUPS Y7, 224(AX)
+	ADDQ    CX, AX
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    $+256, c+16(FP)
+	SUBQ    $0x04, panels+48(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
@@ -10296,7 +10698,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run341:
+run351:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -10311,9 +10713,9 @@ run341:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest343
+	JLT   rest353
 
-steps342:
+steps352:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10353,14 +10755,14 @@ steps342:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps342
+	JGE          steps352
 
-rest343:
+rest353:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest345
+	JLT  rest355
 
-steps344:
+steps354:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10372,13 +10774,13 @@ steps344:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps344
+	JGE          steps354
 
-rest345:
+rest355:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run341
+	JNZ     run351
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -10435,7 +10837,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run346:
+run356:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -10450,9 +10852,9 @@ run346:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest348
+	JLT   rest358
 
-steps347:
+steps357:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10518,14 +10920,14 @@ steps347:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps347
+	JGE          steps357
 
-rest348:
+rest358:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest350
+	JLT  rest360
 
-steps349:
+steps359:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10543,13 +10945,13 @@ steps349:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps349
+	JGE          steps359
 
-rest350:
+rest360:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run346
+	JNZ     run356
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -10608,7 +11010,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run351:
+run361:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -10623,9 +11025,9 @@ run351:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest353
+	JLT   rest363
 
-steps352:
+steps362:
 	VCVTPH2PS    (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -10677,14 +11079,14 @@ steps352:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps352
+	JGE          steps362
 
-rest353:
+rest363:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest355
+	JLT  rest365
 
-steps354:
+steps364:
 	VCVTPH2PS    (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -10699,13 +11101,13 @@ steps354:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps354
+	JGE          steps364
 
-rest355:
+rest365:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run351
+	JNZ     run361
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -10774,7 +11176,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run356:
+run366:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -10789,9 +11191,9 @@ run356:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest358
+	JLT   rest368
 
-steps357:
+steps367:
 	VCVTPH2PS    (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -10877,14 +11279,14 @@ steps357:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps357
+	JGE          steps367
 
-rest358:
+rest368:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest360
+	JLT  rest370
 
-steps359:
+steps369:
 	VCVTPH2PS    (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -10907,13 +11309,13 @@ steps359:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps359
+	JGE          steps369
 
-rest360:
+rest370:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run356
+	JNZ     run366
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -10983,7 +11385,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run361:
+run371:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -10998,9 +11400,9 @@ run361:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest363
+	JLT   rest373
 
-steps362:
+steps372:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11064,14 +11466,14 @@ steps362:
 	ADDQ         $+16, DX
 	ADDQ         $+128, BX
 	SUBQ         $0x04, R11
-	JGE          steps362
+	JGE          steps372
 
-rest363:
+rest373:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest365
+	JLT  rest375
 
-steps364:
+steps374:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11089,13 +11491,13 @@ steps364:
 	ADDQ         $+4, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x01, R11
-	JGE          steps364
+	JGE          steps374
 
-rest365:
+rest375:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run361
+	JNZ     run371
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11166,7 +11568,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run366:
+run376:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -11182,9 +11584,9 @@ run366:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest368
+	JLT   rest378
 
-steps367:
+steps377:
 	VCVTPH2PS    (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -11261,14 +11663,14 @@ steps367:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps367
+	JGE          steps377
 
-rest368:
+rest378:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest370
+	JLT  rest380
 
-steps369:
+steps379:
 	VCVTPH2PS    (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -11290,13 +11692,13 @@ steps369:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps369
+	JGE          steps379
 
-rest370:
+rest380:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run366
+	JNZ     run376
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11375,7 +11777,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run371:
+run381:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -11391,9 +11793,9 @@ run371:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest373
+	JLT   rest383
 
-steps372:
+steps382:
 	VCVTPH2PS    (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11482,14 +11884,14 @@ steps372:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps372
+	JGE          steps382
 
-rest373:
+rest383:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest375
+	JLT  rest385
 
-steps374:
+steps384:
 	VCVTPH2PS    (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11514,13 +11916,13 @@ steps374:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps374
+	JGE          steps384
 
-rest375:
+rest385:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run371
+	JNZ     run381
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11576,7 +11978,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run376:
+run386:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -11591,9 +11993,9 @@ run376:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest378
+	JLT   rest388
 
-steps377:
+steps387:
 	VPMOVZXWD    (CX), Y2
 	VPSLLD       $0x10, Y2, Y2
 	VBROADCASTSS (AX), Y3
@@ -11629,14 +12031,14 @@ steps377:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps377
+	JGE          steps387
 
-rest378:
+rest388:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest380
+	JLT  rest390
 
-steps379:
+steps389:
 	VPMOVZXWD    (CX), Y2
 	VPSLLD       $0x10, Y2, Y2
 	VBROADCASTSS (AX), Y3
@@ -11647,13 +12049,13 @@ steps379:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps379
+	JGE          steps389
 
-rest380:
+rest390:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run376
+	JNZ     run386
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -11698,7 +12100,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run381:
+run391:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -11713,9 +12115,9 @@ run381:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest383
+	JLT   rest393
 
-steps382:
+steps392:
 	VPMOVZXWD    (CX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -11777,14 +12179,14 @@ steps382:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps382
+	JGE          steps392
 
-rest383:
+rest393:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest385
+	JLT  rest395
 
-steps384:
+steps394:
 	VPMOVZXWD    (CX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -11801,13 +12203,13 @@ steps384:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps384
+	JGE          steps394
 
-rest385:
+rest395:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run381
+	JNZ     run391
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -11820,6 +12222,242 @@ rest385:
 	ADDQ    SI, b+8(FP)
 	ADDQ    $+128, c+16(FP)
 	SUBQ    $0x02, panels+48(FP)
+	JGT     panel
+	VZEROUPPER
+	RET
+
+// func tileBF16Rows1Panels4AVX2(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·tileBF16Rows1Panels4AVX2(SB), $0-89
+	MOVQ aStride+24(FP), AX
+	SHLQ $0x02, AX
+	MOVQ aheadStep+80(FP), BX
+	MOVQ panelStride+40(FP), SI
+	LEAQ (SI)(SI*2), DI
+
+panel:
+	CMPB    accumulate+88(FP), $0x00
+	JEQ     clear
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+32(FP), CX
+	SHLQ    $0x02, CX
+	VMOVUPS (AX), Y0
+	VMOVUPS 32(AX), Y1
+	VMOVUPS 64(AX), Y2
+	VMOVUPS 96(AX), Y3
+	VMOVUPS 128(AX), Y4
+	VMOVUPS 160(AX), Y5
+	VMOVUPS 192(AX), Y6
+	VMOVUPS 224(AX), Y7
+	ADDQ    CX, AX
+	JMP     multiply
+
+clear:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+
+multiply:
+	MOVQ runs+56(FP), R8
+	MOVQ runCount+64(FP), R9
+
+run396:
+	MOVQ  (R8), R10
+	MOVQ  a+0(FP), CX
+	LEAQ  (CX)(R10*4), AX
+	MOVQ  8(R8), CX
+	MOVQ  24(R8), DX
+	SHLQ  $0x05, CX
+	ADDQ  b+8(FP), CX
+	SHLQ  $0x05, DX
+	ADDQ  b+8(FP), DX
+	MOVQ  aheadPhase+72(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, DX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
+	JLT   rest398
+
+steps397:
+	VPMOVZXWD    (CX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VBROADCASTSS (AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VPMOVZXWD    16(CX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VPMOVZXWD    (CX)(SI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VPMOVZXWD    16(CX)(SI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VPMOVZXWD    (CX)(SI*2), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VPMOVZXWD    16(CX)(SI*2), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VPMOVZXWD    (CX)(DI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VPMOVZXWD    16(CX)(DI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y7
+	VPMOVZXWD    32(CX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VBROADCASTSS 4(AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VPMOVZXWD    48(CX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VPMOVZXWD    32(CX)(SI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VPMOVZXWD    48(CX)(SI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VPMOVZXWD    32(CX)(SI*2), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VPMOVZXWD    48(CX)(SI*2), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VPMOVZXWD    32(CX)(DI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VPMOVZXWD    48(CX)(DI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	VPMOVZXWD    64(CX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VBROADCASTSS 8(AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VPMOVZXWD    80(CX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VPMOVZXWD    64(CX)(SI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VPMOVZXWD    80(CX)(SI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VPMOVZXWD    64(CX)(SI*2), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VPMOVZXWD    80(CX)(SI*2), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VPMOVZXWD    64(CX)(DI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VPMOVZXWD    80(CX)(DI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y7
+	VPMOVZXWD    96(CX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VBROADCASTSS 12(AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VPMOVZXWD    112(CX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VPMOVZXWD    96(CX)(SI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VPMOVZXWD    112(CX)(SI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VPMOVZXWD    96(CX)(SI*2), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VPMOVZXWD    112(CX)(SI*2), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VPMOVZXWD    96(CX)(DI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VPMOVZXWD    112(CX)(DI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	ADDQ         $+16, AX
+	ADDQ         $+128, CX
+	SUBQ         $0x04, R10
+	JGE          steps397
+
+rest398:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  rest400
+
+steps399:
+	VPMOVZXWD    (CX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VBROADCASTSS (AX), Y9
+	VFMADD231PS  Y9, Y8, Y0
+	VPMOVZXWD    16(CX), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y1
+	VPMOVZXWD    (CX)(SI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y2
+	VPMOVZXWD    16(CX)(SI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y3
+	VPMOVZXWD    (CX)(SI*2), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y4
+	VPMOVZXWD    16(CX)(SI*2), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y5
+	VPMOVZXWD    (CX)(DI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y6
+	VPMOVZXWD    16(CX)(DI*1), Y8
+	VPSLLD       $0x10, Y8, Y8
+	VFMADD231PS  Y9, Y8, Y7
+	ADDQ         $+4, AX
+	ADDQ         $+32, CX
+	SUBQ         $0x01, R10
+	JGE          steps399
+
+rest400:
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
+	JNZ     run396
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+32(FP), CX
+	SHLQ    $0x02, CX
+	VMOVUPS Y0, (AX)
+	VMOVUPS Y1, 32(AX)
+	VMOVUPS Y2, 64(AX)
+	VMOVUPS Y3, 96(AX)
+	VMOVUPS Y4, 128(AX)
+	VMOVUPS Y5, 160(AX)
+	VMOVUPS Y6, 192(AX)
+	VMOVUPS Y7, 224(AX)
+	ADDQ    CX, AX
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    $+256, c+16(FP)
+	SUBQ    $0x04, panels+48(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
@@ -11856,7 +12494,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run386:
+run401:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -11871,9 +12509,9 @@ run386:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest388
+	JLT   rest403
 
-steps387:
+steps402:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (CX), Y5
@@ -11921,14 +12559,14 @@ steps387:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps387
+	JGE          steps402
 
-rest388:
+rest403:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest390
+	JLT  rest405
 
-steps389:
+steps404:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (CX), Y5
@@ -11942,13 +12580,13 @@ steps389:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps389
+	JGE          steps404
 
-rest390:
+rest405:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run386
+	JNZ     run401
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -12005,7 +12643,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run391:
+run406:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -12020,9 +12658,9 @@ run391:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest393
+	JLT   rest408
 
-steps392:
+steps407:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -12104,14 +12742,14 @@ steps392:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps392
+	JGE          steps407
 
-rest393:
+rest408:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest395
+	JLT  rest410
 
-steps394:
+steps409:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -12133,13 +12771,13 @@ steps394:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps394
+	JGE          steps409
 
-rest395:
+rest410:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run391
+	JNZ     run406
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -12198,7 +12836,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run396:
+run411:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -12213,9 +12851,9 @@ run396:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest398
+	JLT   rest413
 
-steps397:
+steps412:
 	VPMOVZXWD    (DX), Y6
 	VPSLLD       $0x10, Y6, Y6
 	VBROADCASTSS (CX), Y7
@@ -12275,14 +12913,14 @@ steps397:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps397
+	JGE          steps412
 
-rest398:
+rest413:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest400
+	JLT  rest415
 
-steps399:
+steps414:
 	VPMOVZXWD    (DX), Y6
 	VPSLLD       $0x10, Y6, Y6
 	VBROADCASTSS (CX), Y7
@@ -12299,13 +12937,13 @@ steps399:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps399
+	JGE          steps414
 
-rest400:
+rest415:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run396
+	JNZ     run411
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -12374,7 +13012,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run401:
+run416:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -12389,9 +13027,9 @@ run401:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest403
+	JLT   rest418
 
-steps402:
+steps417:
 	VPMOVZXWD    (DX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -12493,14 +13131,14 @@ steps402:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps402
+	JGE          steps417
 
-rest403:
+rest418:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest405
+	JLT  rest420
 
-steps404:
+steps419:
 	VPMOVZXWD    (DX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -12527,13 +13165,13 @@ steps404:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps404
+	JGE          steps419
 
-rest405:
+rest420:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run401
+	JNZ     run416
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -12603,7 +13241,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run406:
+run421:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -12618,9 +13256,9 @@ run406:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest408
+	JLT   rest423
 
-steps407:
+steps422:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (DX), Y9
@@ -12692,14 +13330,14 @@ steps407:
 	ADDQ         $+16, DX
 	ADDQ         $+128, BX
 	SUBQ         $0x04, R11
-	JGE          steps407
+	JGE          steps422
 
-rest408:
+rest423:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest410
+	JLT  rest425
 
-steps409:
+steps424:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (DX), Y9
@@ -12719,13 +13357,13 @@ steps409:
 	ADDQ         $+4, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x01, R11
-	JGE          steps409
+	JGE          steps424
 
-rest410:
+rest425:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run406
+	JNZ     run421
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -12796,7 +13434,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run411:
+run426:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -12812,9 +13450,9 @@ run411:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest413
+	JLT   rest428
 
-steps412:
+steps427:
 	VPMOVZXWD    (SI), Y10
 	VPSLLD       $0x10, Y10, Y10
 	VBROADCASTSS (DX), Y11
@@ -12899,14 +13537,14 @@ steps412:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps412
+	JGE          steps427
 
-rest413:
+rest428:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest415
+	JLT  rest430
 
-steps414:
+steps429:
 	VPMOVZXWD    (SI), Y10
 	VPSLLD       $0x10, Y10, Y10
 	VBROADCASTSS (DX), Y11
@@ -12930,13 +13568,13 @@ steps414:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps414
+	JGE          steps429
 
-rest415:
+rest430:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run411
+	JNZ     run426
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -13015,7 +13653,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run416:
+run431:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -13031,9 +13669,9 @@ run416:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest418
+	JLT   rest433
 
-steps417:
+steps432:
 	VPMOVZXWD    (SI), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (DX), Y13
@@ -13130,14 +13768,14 @@ steps417:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps417
+	JGE          steps432
 
-rest418:
+rest433:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest420
+	JLT  rest435
 
-steps419:
+steps434:
 	VPMOVZXWD    (SI), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (DX), Y13
@@ -13164,13 +13802,13 @@ steps419:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps419
+	JGE          steps434
 
-rest420:
+rest435:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run416
+	JNZ     run431
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX

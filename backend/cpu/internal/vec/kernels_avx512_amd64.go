@@ -195,6 +195,9 @@ func tileF32Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cSt
 func tileF32Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
+func tileF32Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+
+//go:noescape
 func tileF32Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
@@ -240,6 +243,9 @@ func tileF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cSt
 func tileF16Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
+func tileF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+
+//go:noescape
 func tileF16Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
@@ -283,6 +289,9 @@ func tileBF16Rows1Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cS
 
 //go:noescape
 func tileBF16Rows1Panels2AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+
+//go:noescape
+func tileBF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 
 //go:noescape
 func tileBF16Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)

@@ -9689,6 +9689,232 @@ rest295:
 	VZEROUPPER
 	RET
 
+// func tileF32Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·tileF32Rows1Panels4AVX512(SB), $0-89
+	MOVQ aStride+24(FP), AX
+	SHLQ $0x02, AX
+	MOVQ aheadStep+80(FP), BX
+	MOVQ panelStride+40(FP), SI
+	LEAQ (SI)(SI*2), DI
+
+panel:
+	CMPB    accumulate+88(FP), $0x00
+	JEQ     clear
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+32(FP), CX
+	SHLQ    $0x02, CX
+	VMOVUPS (AX), Z0
+	VMOVUPS 64(AX), Z1
+	VMOVUPS 128(AX), Z2
+	VMOVUPS 192(AX), Z3
+	VMOVUPS 256(AX), Z4
+	VMOVUPS 320(AX), Z5
+	VMOVUPS 384(AX), Z6
+	VMOVUPS 448(AX), Z7
+	ADDQ    CX, AX
+	JMP     multiply
+
+clear:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+multiply:
+	MOVQ runs+56(FP), R8
+	MOVQ runCount+64(FP), R9
+
+run296:
+	MOVQ  (R8), R10
+	MOVQ  a+0(FP), CX
+	LEAQ  (CX)(R10*4), AX
+	MOVQ  8(R8), CX
+	MOVQ  24(R8), DX
+	SHLQ  $0x07, CX
+	ADDQ  b+8(FP), CX
+	SHLQ  $0x07, DX
+	ADDQ  b+8(FP), DX
+	MOVQ  aheadPhase+72(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, DX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
+	JLT   rest298
+
+steps297:
+	VMOVUPS      (CX), Z8
+	VBROADCASTSS (AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VMOVUPS      64(CX), Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VMOVUPS      (CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VMOVUPS      64(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VMOVUPS      (CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VMOVUPS      64(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VMOVUPS      (CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VMOVUPS      64(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	VMOVUPS      128(CX), Z8
+	VBROADCASTSS 4(AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VMOVUPS      192(CX), Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VMOVUPS      128(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VMOVUPS      192(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VMOVUPS      128(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VMOVUPS      192(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VMOVUPS      128(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VMOVUPS      192(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	VMOVUPS      256(CX), Z8
+	VBROADCASTSS 8(AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VMOVUPS      320(CX), Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VMOVUPS      256(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VMOVUPS      320(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VMOVUPS      256(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VMOVUPS      320(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VMOVUPS      256(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VMOVUPS      320(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	VMOVUPS      384(CX), Z8
+	VBROADCASTSS 12(AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VMOVUPS      448(CX), Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VMOVUPS      384(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VMOVUPS      448(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VMOVUPS      384(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VMOVUPS      448(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VMOVUPS      384(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VMOVUPS      448(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	ADDQ         $+16, AX
+	ADDQ         $+512, CX
+	SUBQ         $0x04, R10
+	JGE          steps297
+
+rest298:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  rest300
+
+steps299:
+	VMOVUPS      (CX), Z8
+	VBROADCASTSS (AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VMOVUPS      64(CX), Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VMOVUPS      (CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VMOVUPS      64(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VMOVUPS      (CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VMOVUPS      64(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VMOVUPS      (CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VMOVUPS      64(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z7
+	ADDQ         $+4, AX
+	ADDQ         $+128, CX
+	SUBQ         $0x01, R10
+	JGE          steps299
+
+rest300:
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
+	JNZ     run296
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+32(FP), CX
+	SHLQ    $0x02, CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	VMOVUPS Z4, 256(AX)
+	VMOVUPS Z5, 320(AX)
+	VMOVUPS Z6, 384(AX)
+	VMOVUPS Z7, 448(AX)
+	ADDQ    CX, AX
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    $+512, c+16(FP)
+	SUBQ    $0x04, panels+48(FP)
+	JGT     panel
+	VZEROUPPER
+	RET
+
 // func tileF32Rows2Panels1AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
 // Requires: AVX, AVX512DQ, AVX512F, MMX+
 TEXT ·tileF32Rows2Panels1AVX512(SB), $0-89
@@ -9721,7 +9947,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run296:
+run301:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -9736,9 +9962,9 @@ run296:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest298
+	JLT   rest303
 
-steps297:
+steps302:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -9790,14 +10016,14 @@ steps297:
 	ADDQ         $+16, CX
 	ADDQ         $+512, DX
 	SUBQ         $0x04, R10
-	JGE          steps297
+	JGE          steps302
 
-rest298:
+rest303:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest300
+	JLT  rest305
 
-steps299:
+steps304:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -9809,13 +10035,13 @@ steps299:
 	ADDQ         $+4, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x01, R10
-	JGE          steps299
+	JGE          steps304
 
-rest300:
+rest305:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run296
+	JNZ     run301
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -9872,7 +10098,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run301:
+run306:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -9887,9 +10113,9 @@ run301:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest303
+	JLT   rest308
 
-steps302:
+steps307:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -9973,14 +10199,14 @@ steps302:
 	ADDQ         $+16, CX
 	ADDQ         $+512, DX
 	SUBQ         $0x04, R10
-	JGE          steps302
+	JGE          steps307
 
-rest303:
+rest308:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest305
+	JLT  rest310
 
-steps304:
+steps309:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -9998,13 +10224,13 @@ steps304:
 	ADDQ         $+4, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x01, R10
-	JGE          steps304
+	JGE          steps309
 
-rest305:
+rest310:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run301
+	JNZ     run306
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -10063,7 +10289,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run306:
+run311:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -10078,9 +10304,9 @@ run306:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest308
+	JLT   rest313
 
-steps307:
+steps312:
 	VMOVUPS      (DX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -10144,14 +10370,14 @@ steps307:
 	ADDQ         $+16, CX
 	ADDQ         $+512, DX
 	SUBQ         $0x04, R10
-	JGE          steps307
+	JGE          steps312
 
-rest308:
+rest313:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest310
+	JLT  rest315
 
-steps309:
+steps314:
 	VMOVUPS      (DX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -10166,13 +10392,13 @@ steps309:
 	ADDQ         $+4, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x01, R10
-	JGE          steps309
+	JGE          steps314
 
-rest310:
+rest315:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run306
+	JNZ     run311
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -10241,7 +10467,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run311:
+run316:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -10256,9 +10482,9 @@ run311:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest313
+	JLT   rest318
 
-steps312:
+steps317:
 	VMOVUPS      (DX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -10362,14 +10588,14 @@ steps312:
 	ADDQ         $+16, CX
 	ADDQ         $+512, DX
 	SUBQ         $0x04, R10
-	JGE          steps312
+	JGE          steps317
 
-rest313:
+rest318:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest315
+	JLT  rest320
 
-steps314:
+steps319:
 	VMOVUPS      (DX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -10392,13 +10618,13 @@ steps314:
 	ADDQ         $+4, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x01, R10
-	JGE          steps314
+	JGE          steps319
 
-rest315:
+rest320:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run311
+	JNZ     run316
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -10468,7 +10694,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run316:
+run321:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -10483,9 +10709,9 @@ run316:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest318
+	JLT   rest323
 
-steps317:
+steps322:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -10561,14 +10787,14 @@ steps317:
 	ADDQ         $+16, DX
 	ADDQ         $+512, BX
 	SUBQ         $0x04, R11
-	JGE          steps317
+	JGE          steps322
 
-rest318:
+rest323:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest320
+	JLT  rest325
 
-steps319:
+steps324:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -10586,13 +10812,13 @@ steps319:
 	ADDQ         $+4, DX
 	ADDQ         $+128, BX
 	SUBQ         $0x01, R11
-	JGE          steps319
+	JGE          steps324
 
-rest320:
+rest325:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run316
+	JNZ     run321
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -10663,7 +10889,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run321:
+run326:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -10679,9 +10905,9 @@ run321:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest323
+	JLT   rest328
 
-steps322:
+steps327:
 	VMOVUPS      (SI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -10770,14 +10996,14 @@ steps322:
 	ADDQ         $+16, BX
 	ADDQ         $+512, SI
 	SUBQ         $0x04, R12
-	JGE          steps322
+	JGE          steps327
 
-rest323:
+rest328:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest325
+	JLT  rest330
 
-steps324:
+steps329:
 	VMOVUPS      (SI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -10799,13 +11025,13 @@ steps324:
 	ADDQ         $+4, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x01, R12
-	JGE          steps324
+	JGE          steps329
 
-rest325:
+rest330:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run321
+	JNZ     run326
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -10884,7 +11110,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run326:
+run331:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -10900,9 +11126,9 @@ run326:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest328
+	JLT   rest333
 
-steps327:
+steps332:
 	VMOVUPS      (SI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -11003,14 +11229,14 @@ steps327:
 	ADDQ         $+16, BX
 	ADDQ         $+512, SI
 	SUBQ         $0x04, R12
-	JGE          steps327
+	JGE          steps332
 
-rest328:
+rest333:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest330
+	JLT  rest335
 
-steps329:
+steps334:
 	VMOVUPS      (SI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -11035,13 +11261,13 @@ steps329:
 	ADDQ         $+4, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x01, R12
-	JGE          steps329
+	JGE          steps334
 
-rest330:
+rest335:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run326
+	JNZ     run331
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11128,7 +11354,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run331:
+run336:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -11144,9 +11370,9 @@ run331:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest333
+	JLT   rest338
 
-steps332:
+steps337:
 	VMOVUPS      (SI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -11259,14 +11485,14 @@ steps332:
 	ADDQ         $+16, BX
 	ADDQ         $+512, SI
 	SUBQ         $0x04, R12
-	JGE          steps332
+	JGE          steps337
 
-rest333:
+rest338:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest335
+	JLT  rest340
 
-steps334:
+steps339:
 	VMOVUPS      (SI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -11294,13 +11520,13 @@ steps334:
 	ADDQ         $+4, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x01, R12
-	JGE          steps334
+	JGE          steps339
 
-rest335:
+rest340:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run331
+	JNZ     run336
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11395,7 +11621,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run336:
+run341:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -11411,9 +11637,9 @@ run336:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest338
+	JLT   rest343
 
-steps337:
+steps342:
 	VMOVUPS      (SI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -11538,14 +11764,14 @@ steps337:
 	ADDQ         $+16, BX
 	ADDQ         $+512, SI
 	SUBQ         $0x04, R12
-	JGE          steps337
+	JGE          steps342
 
-rest338:
+rest343:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest340
+	JLT  rest345
 
-steps339:
+steps344:
 	VMOVUPS      (SI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -11576,13 +11802,13 @@ steps339:
 	ADDQ         $+4, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x01, R12
-	JGE          steps339
+	JGE          steps344
 
-rest340:
+rest345:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run336
+	JNZ     run341
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11685,7 +11911,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run341:
+run346:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -11702,9 +11928,9 @@ run341:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest343
+	JLT   rest348
 
-steps342:
+steps347:
 	VMOVUPS      (DI), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -11842,14 +12068,14 @@ steps342:
 	ADDQ         $+16, SI
 	ADDQ         $+512, DI
 	SUBQ         $0x04, R13
-	JGE          steps342
+	JGE          steps347
 
-rest343:
+rest348:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest345
+	JLT  rest350
 
-steps344:
+steps349:
 	VMOVUPS      (DI), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -11884,13 +12110,13 @@ steps344:
 	ADDQ         $+4, SI
 	ADDQ         $+128, DI
 	SUBQ         $0x01, R13
-	JGE          steps344
+	JGE          steps349
 
-rest345:
+rest350:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run341
+	JNZ     run346
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -12001,7 +12227,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run346:
+run351:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -12018,9 +12244,9 @@ run346:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest348
+	JLT   rest353
 
-steps347:
+steps352:
 	VMOVUPS      (DI), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -12170,14 +12396,14 @@ steps347:
 	ADDQ         $+16, SI
 	ADDQ         $+512, DI
 	SUBQ         $0x04, R13
-	JGE          steps347
+	JGE          steps352
 
-rest348:
+rest353:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest350
+	JLT  rest355
 
-steps349:
+steps354:
 	VMOVUPS      (DI), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -12215,13 +12441,13 @@ steps349:
 	ADDQ         $+4, SI
 	ADDQ         $+128, DI
 	SUBQ         $0x01, R13
-	JGE          steps349
+	JGE          steps354
 
-rest350:
+rest355:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run346
+	JNZ     run351
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -12340,7 +12566,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run351:
+run356:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -12357,9 +12583,9 @@ run351:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest353
+	JLT   rest358
 
-steps352:
+steps357:
 	VMOVUPS      (DI), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -12521,14 +12747,14 @@ steps352:
 	ADDQ         $+16, SI
 	ADDQ         $+512, DI
 	SUBQ         $0x04, R13
-	JGE          steps352
+	JGE          steps357
 
-rest353:
+rest358:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest355
+	JLT  rest360
 
-steps354:
+steps359:
 	VMOVUPS      (DI), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -12569,13 +12795,13 @@ steps354:
 	ADDQ         $+4, SI
 	ADDQ         $+128, DI
 	SUBQ         $0x01, R13
-	JGE          steps354
+	JGE          steps359
 
-rest355:
+rest360:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run351
+	JNZ     run356
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -12702,7 +12928,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run356:
+run361:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -12719,9 +12945,9 @@ run356:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest358
+	JLT   rest363
 
-steps357:
+steps362:
 	VMOVUPS      (DI), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -12895,14 +13121,14 @@ steps357:
 	ADDQ         $+16, SI
 	ADDQ         $+512, DI
 	SUBQ         $0x04, R13
-	JGE          steps357
+	JGE          steps362
 
-rest358:
+rest363:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest360
+	JLT  rest365
 
-steps359:
+steps364:
 	VMOVUPS      (DI), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -12946,13 +13172,13 @@ steps359:
 	ADDQ         $+4, SI
 	ADDQ         $+128, DI
 	SUBQ         $0x01, R13
-	JGE          steps359
+	JGE          steps364
 
-rest360:
+rest365:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run356
+	JNZ     run361
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -13026,7 +13252,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run361:
+run366:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -13041,9 +13267,9 @@ run361:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest363
+	JLT   rest368
 
-steps362:
+steps367:
 	VCVTPH2PS    (CX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -13075,14 +13301,14 @@ steps362:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps362
+	JGE          steps367
 
-rest363:
+rest368:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest365
+	JLT  rest370
 
-steps364:
+steps369:
 	VCVTPH2PS    (CX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -13091,13 +13317,13 @@ steps364:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps364
+	JGE          steps369
 
-rest365:
+rest370:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run361
+	JNZ     run366
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -13142,7 +13368,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run366:
+run371:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -13157,9 +13383,9 @@ run366:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest368
+	JLT   rest373
 
-steps367:
+steps372:
 	VCVTPH2PS    (CX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -13211,14 +13437,14 @@ steps367:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps367
+	JGE          steps372
 
-rest368:
+rest373:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest370
+	JLT  rest375
 
-steps369:
+steps374:
 	VCVTPH2PS    (CX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -13231,13 +13457,13 @@ steps369:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps369
+	JGE          steps374
 
-rest370:
+rest375:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run366
+	JNZ     run371
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -13250,6 +13476,212 @@ rest370:
 	ADDQ    SI, b+8(FP)
 	ADDQ    $+256, c+16(FP)
 	SUBQ    $0x02, panels+48(FP)
+	JGT     panel
+	VZEROUPPER
+	RET
+
+// func tileF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·tileF16Rows1Panels4AVX512(SB), $0-89
+	MOVQ aStride+24(FP), AX
+	SHLQ $0x02, AX
+	MOVQ aheadStep+80(FP), BX
+	MOVQ panelStride+40(FP), SI
+	LEAQ (SI)(SI*2), DI
+
+panel:
+	CMPB    accumulate+88(FP), $0x00
+	JEQ     clear
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+32(FP), CX
+	SHLQ    $0x02, CX
+	VMOVUPS (AX), Z0
+	VMOVUPS 64(AX), Z1
+	VMOVUPS 128(AX), Z2
+	VMOVUPS 192(AX), Z3
+	VMOVUPS 256(AX), Z4
+	VMOVUPS 320(AX), Z5
+	VMOVUPS 384(AX), Z6
+	VMOVUPS 448(AX), Z7
+	ADDQ    CX, AX
+	JMP     multiply
+
+clear:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+multiply:
+	MOVQ runs+56(FP), R8
+	MOVQ runCount+64(FP), R9
+
+run376:
+	MOVQ  (R8), R10
+	MOVQ  a+0(FP), CX
+	LEAQ  (CX)(R10*4), AX
+	MOVQ  8(R8), CX
+	MOVQ  24(R8), DX
+	SHLQ  $0x06, CX
+	ADDQ  b+8(FP), CX
+	SHLQ  $0x06, DX
+	ADDQ  b+8(FP), DX
+	MOVQ  aheadPhase+72(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, DX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
+	JLT   rest378
+
+steps377:
+	VCVTPH2PS    (CX), Z8
+	VBROADCASTSS (AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VCVTPH2PS    32(CX), Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VCVTPH2PS    (CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VCVTPH2PS    32(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VCVTPH2PS    (CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VCVTPH2PS    32(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VCVTPH2PS    (CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VCVTPH2PS    32(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	VCVTPH2PS    64(CX), Z8
+	VBROADCASTSS 4(AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VCVTPH2PS    96(CX), Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VCVTPH2PS    64(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VCVTPH2PS    96(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VCVTPH2PS    64(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VCVTPH2PS    96(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VCVTPH2PS    64(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VCVTPH2PS    96(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	VCVTPH2PS    128(CX), Z8
+	VBROADCASTSS 8(AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VCVTPH2PS    160(CX), Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VCVTPH2PS    128(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VCVTPH2PS    160(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VCVTPH2PS    128(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VCVTPH2PS    160(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VCVTPH2PS    128(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VCVTPH2PS    160(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	VCVTPH2PS    192(CX), Z8
+	VBROADCASTSS 12(AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VCVTPH2PS    224(CX), Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VCVTPH2PS    192(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VCVTPH2PS    224(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VCVTPH2PS    192(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VCVTPH2PS    224(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VCVTPH2PS    192(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VCVTPH2PS    224(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	ADDQ         $+16, AX
+	ADDQ         $+256, CX
+	SUBQ         $0x04, R10
+	JGE          steps377
+
+rest378:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  rest380
+
+steps379:
+	VCVTPH2PS    (CX), Z8
+	VBROADCASTSS (AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VCVTPH2PS    32(CX), Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VCVTPH2PS    (CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VCVTPH2PS    32(CX)(SI*1), Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VCVTPH2PS    (CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VCVTPH2PS    32(CX)(SI*2), Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VCVTPH2PS    (CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VCVTPH2PS    32(CX)(DI*1), Z8
+	VFMADD231PS  Z9, Z8, Z7
+	ADDQ         $+4, AX
+	ADDQ         $+64, CX
+	SUBQ         $0x01, R10
+	JGE          steps379
+
+rest380:
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
+	JNZ     run376
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+32(FP), CX
+	SHLQ    $0x02, CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	VMOVUPS Z4, 256(AX)
+	VMOVUPS Z5, 320(AX)
+	VMOVUPS Z6, 384(AX)
+	VMOVUPS Z7, 448(AX)
+	ADDQ    CX, AX
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    $+512, c+16(FP)
+	SUBQ    $0x04, panels+48(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
@@ -13286,7 +13718,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run371:
+run381:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -13301,9 +13733,9 @@ run371:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest373
+	JLT   rest383
 
-steps372:
+steps382:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -13347,14 +13779,14 @@ steps372:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps372
+	JGE          steps382
 
-rest373:
+rest383:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest375
+	JLT  rest385
 
-steps374:
+steps384:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -13366,13 +13798,13 @@ steps374:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps374
+	JGE          steps384
 
-rest375:
+rest385:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run371
+	JNZ     run381
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -13429,7 +13861,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run376:
+run386:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -13444,9 +13876,9 @@ run376:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest378
+	JLT   rest388
 
-steps377:
+steps387:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -13518,14 +13950,14 @@ steps377:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps377
+	JGE          steps387
 
-rest378:
+rest388:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest380
+	JLT  rest390
 
-steps379:
+steps389:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -13543,13 +13975,13 @@ steps379:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps379
+	JGE          steps389
 
-rest380:
+rest390:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run376
+	JNZ     run386
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -13608,7 +14040,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run381:
+run391:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -13623,9 +14055,9 @@ run381:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest383
+	JLT   rest393
 
-steps382:
+steps392:
 	VCVTPH2PS    (DX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -13681,14 +14113,14 @@ steps382:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps382
+	JGE          steps392
 
-rest383:
+rest393:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest385
+	JLT  rest395
 
-steps384:
+steps394:
 	VCVTPH2PS    (DX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -13703,13 +14135,13 @@ steps384:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps384
+	JGE          steps394
 
-rest385:
+rest395:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run381
+	JNZ     run391
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -13778,7 +14210,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run386:
+run396:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -13793,9 +14225,9 @@ run386:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest388
+	JLT   rest398
 
-steps387:
+steps397:
 	VCVTPH2PS    (DX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -13887,14 +14319,14 @@ steps387:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps387
+	JGE          steps397
 
-rest388:
+rest398:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest390
+	JLT  rest400
 
-steps389:
+steps399:
 	VCVTPH2PS    (DX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -13917,13 +14349,13 @@ steps389:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps389
+	JGE          steps399
 
-rest390:
+rest400:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run386
+	JNZ     run396
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -13993,7 +14425,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run391:
+run401:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -14008,9 +14440,9 @@ run391:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest393
+	JLT   rest403
 
-steps392:
+steps402:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -14078,14 +14510,14 @@ steps392:
 	ADDQ         $+16, DX
 	ADDQ         $+256, BX
 	SUBQ         $0x04, R11
-	JGE          steps392
+	JGE          steps402
 
-rest393:
+rest403:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest395
+	JLT  rest405
 
-steps394:
+steps404:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -14103,13 +14535,13 @@ steps394:
 	ADDQ         $+4, DX
 	ADDQ         $+64, BX
 	SUBQ         $0x01, R11
-	JGE          steps394
+	JGE          steps404
 
-rest395:
+rest405:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run391
+	JNZ     run401
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -14180,7 +14612,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run396:
+run406:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -14196,9 +14628,9 @@ run396:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest398
+	JLT   rest408
 
-steps397:
+steps407:
 	VCVTPH2PS    (SI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -14279,14 +14711,14 @@ steps397:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps397
+	JGE          steps407
 
-rest398:
+rest408:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest400
+	JLT  rest410
 
-steps399:
+steps409:
 	VCVTPH2PS    (SI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -14308,13 +14740,13 @@ steps399:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps399
+	JGE          steps409
 
-rest400:
+rest410:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run396
+	JNZ     run406
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -14393,7 +14825,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run401:
+run411:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -14409,9 +14841,9 @@ run401:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest403
+	JLT   rest413
 
-steps402:
+steps412:
 	VCVTPH2PS    (SI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -14504,14 +14936,14 @@ steps402:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps402
+	JGE          steps412
 
-rest403:
+rest413:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest405
+	JLT  rest415
 
-steps404:
+steps414:
 	VCVTPH2PS    (SI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -14536,13 +14968,13 @@ steps404:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps404
+	JGE          steps414
 
-rest405:
+rest415:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run401
+	JNZ     run411
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -14629,7 +15061,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run406:
+run416:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -14645,9 +15077,9 @@ run406:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest408
+	JLT   rest418
 
-steps407:
+steps417:
 	VCVTPH2PS    (SI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -14752,14 +15184,14 @@ steps407:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps407
+	JGE          steps417
 
-rest408:
+rest418:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest410
+	JLT  rest420
 
-steps409:
+steps419:
 	VCVTPH2PS    (SI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -14787,13 +15219,13 @@ steps409:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps409
+	JGE          steps419
 
-rest410:
+rest420:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run406
+	JNZ     run416
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -14888,7 +15320,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run411:
+run421:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -14904,9 +15336,9 @@ run411:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest413
+	JLT   rest423
 
-steps412:
+steps422:
 	VCVTPH2PS    (SI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -15023,14 +15455,14 @@ steps412:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps412
+	JGE          steps422
 
-rest413:
+rest423:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest415
+	JLT  rest425
 
-steps414:
+steps424:
 	VCVTPH2PS    (SI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -15061,13 +15493,13 @@ steps414:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps414
+	JGE          steps424
 
-rest415:
+rest425:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run411
+	JNZ     run421
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -15170,7 +15602,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run416:
+run426:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -15187,9 +15619,9 @@ run416:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest418
+	JLT   rest428
 
-steps417:
+steps427:
 	VCVTPH2PS    (DI), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -15319,14 +15751,14 @@ steps417:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps417
+	JGE          steps427
 
-rest418:
+rest428:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest420
+	JLT  rest430
 
-steps419:
+steps429:
 	VCVTPH2PS    (DI), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -15361,13 +15793,13 @@ steps419:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps419
+	JGE          steps429
 
-rest420:
+rest430:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run416
+	JNZ     run426
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -15478,7 +15910,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run421:
+run431:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -15495,9 +15927,9 @@ run421:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest423
+	JLT   rest433
 
-steps422:
+steps432:
 	VCVTPH2PS    (DI), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -15639,14 +16071,14 @@ steps422:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps422
+	JGE          steps432
 
-rest423:
+rest433:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest425
+	JLT  rest435
 
-steps424:
+steps434:
 	VCVTPH2PS    (DI), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -15684,13 +16116,13 @@ steps424:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps424
+	JGE          steps434
 
-rest425:
+rest435:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run421
+	JNZ     run431
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -15809,7 +16241,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run426:
+run436:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -15826,9 +16258,9 @@ run426:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest428
+	JLT   rest438
 
-steps427:
+steps437:
 	VCVTPH2PS    (DI), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -15982,14 +16414,14 @@ steps427:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps427
+	JGE          steps437
 
-rest428:
+rest438:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest430
+	JLT  rest440
 
-steps429:
+steps439:
 	VCVTPH2PS    (DI), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -16030,13 +16462,13 @@ steps429:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps429
+	JGE          steps439
 
-rest430:
+rest440:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run426
+	JNZ     run436
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -16163,7 +16595,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run431:
+run441:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -16180,9 +16612,9 @@ run431:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest433
+	JLT   rest443
 
-steps432:
+steps442:
 	VCVTPH2PS    (DI), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16348,14 +16780,14 @@ steps432:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps432
+	JGE          steps442
 
-rest433:
+rest443:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest435
+	JLT  rest445
 
-steps434:
+steps444:
 	VCVTPH2PS    (DI), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16399,13 +16831,13 @@ steps434:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps434
+	JGE          steps444
 
-rest435:
+rest445:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run431
+	JNZ     run441
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -16479,7 +16911,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run436:
+run446:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -16494,9 +16926,9 @@ run436:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest438
+	JLT   rest448
 
-steps437:
+steps447:
 	VPMOVZXWD    (CX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -16536,14 +16968,14 @@ steps437:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps437
+	JGE          steps447
 
-rest438:
+rest448:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest440
+	JLT  rest450
 
-steps439:
+steps449:
 	VPMOVZXWD    (CX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -16554,13 +16986,13 @@ steps439:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps439
+	JGE          steps449
 
-rest440:
+rest450:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run436
+	JNZ     run446
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -16605,7 +17037,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run441:
+run451:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -16620,9 +17052,9 @@ run441:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest443
+	JLT   rest453
 
-steps442:
+steps452:
 	VPMOVZXWD    (CX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -16690,14 +17122,14 @@ steps442:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps442
+	JGE          steps452
 
-rest443:
+rest453:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest445
+	JLT  rest455
 
-steps444:
+steps454:
 	VPMOVZXWD    (CX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -16714,13 +17146,13 @@ steps444:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps444
+	JGE          steps454
 
-rest445:
+rest455:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run441
+	JNZ     run451
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -16733,6 +17165,252 @@ rest445:
 	ADDQ    SI, b+8(FP)
 	ADDQ    $+256, c+16(FP)
 	SUBQ    $0x02, panels+48(FP)
+	JGT     panel
+	VZEROUPPER
+	RET
+
+// func tileBF16Rows1Panels4AVX512(a *float32, b *byte, c *float32, aStride int, cStride int, panelStride int, panels int, runs *byte, runCount int, aheadPhase int, aheadStep int, accumulate bool)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·tileBF16Rows1Panels4AVX512(SB), $0-89
+	MOVQ aStride+24(FP), AX
+	SHLQ $0x02, AX
+	MOVQ aheadStep+80(FP), BX
+	MOVQ panelStride+40(FP), SI
+	LEAQ (SI)(SI*2), DI
+
+panel:
+	CMPB    accumulate+88(FP), $0x00
+	JEQ     clear
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+32(FP), CX
+	SHLQ    $0x02, CX
+	VMOVUPS (AX), Z0
+	VMOVUPS 64(AX), Z1
+	VMOVUPS 128(AX), Z2
+	VMOVUPS 192(AX), Z3
+	VMOVUPS 256(AX), Z4
+	VMOVUPS 320(AX), Z5
+	VMOVUPS 384(AX), Z6
+	VMOVUPS 448(AX), Z7
+	ADDQ    CX, AX
+	JMP     multiply
+
+clear:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+
+multiply:
+	MOVQ runs+56(FP), R8
+	MOVQ runCount+64(FP), R9
+
+run456:
+	MOVQ  (R8), R10
+	MOVQ  a+0(FP), CX
+	LEAQ  (CX)(R10*4), AX
+	MOVQ  8(R8), CX
+	MOVQ  24(R8), DX
+	SHLQ  $0x06, CX
+	ADDQ  b+8(FP), CX
+	SHLQ  $0x06, DX
+	ADDQ  b+8(FP), DX
+	MOVQ  aheadPhase+72(FP), R10
+	IMULQ 16(R8), R10
+	ADDQ  R10, DX
+	MOVQ  16(R8), R10
+	SUBQ  $0x04, R10
+	JLT   rest458
+
+steps457:
+	VPMOVZXWD    (CX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VBROADCASTSS (AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VPMOVZXWD    32(CX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VPMOVZXWD    (CX)(SI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VPMOVZXWD    32(CX)(SI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VPMOVZXWD    (CX)(SI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VPMOVZXWD    32(CX)(SI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VPMOVZXWD    (CX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VPMOVZXWD    32(CX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	VPMOVZXWD    64(CX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VBROADCASTSS 4(AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VPMOVZXWD    96(CX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VPMOVZXWD    64(CX)(SI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VPMOVZXWD    96(CX)(SI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VPMOVZXWD    64(CX)(SI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VPMOVZXWD    96(CX)(SI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VPMOVZXWD    64(CX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VPMOVZXWD    96(CX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	VPMOVZXWD    128(CX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VBROADCASTSS 8(AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VPMOVZXWD    160(CX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VPMOVZXWD    128(CX)(SI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VPMOVZXWD    160(CX)(SI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VPMOVZXWD    128(CX)(SI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VPMOVZXWD    160(CX)(SI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VPMOVZXWD    128(CX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VPMOVZXWD    160(CX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	VPMOVZXWD    192(CX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VBROADCASTSS 12(AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VPMOVZXWD    224(CX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VPMOVZXWD    192(CX)(SI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VPMOVZXWD    224(CX)(SI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VPMOVZXWD    192(CX)(SI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VPMOVZXWD    224(CX)(SI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VPMOVZXWD    192(CX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VPMOVZXWD    224(CX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z7
+	PREFETCHT0   (DX)
+	PREFETCHT0   (DX)(SI*1)
+	PREFETCHT0   (DX)(SI*2)
+	PREFETCHT0   (DX)(DI*1)
+	ADDQ         BX, DX
+	ADDQ         $+16, AX
+	ADDQ         $+256, CX
+	SUBQ         $0x04, R10
+	JGE          steps457
+
+rest458:
+	ADDQ $0x04, R10
+	SUBQ $0x01, R10
+	JLT  rest460
+
+steps459:
+	VPMOVZXWD    (CX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VBROADCASTSS (AX), Z9
+	VFMADD231PS  Z9, Z8, Z0
+	VPMOVZXWD    32(CX), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z1
+	VPMOVZXWD    (CX)(SI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z2
+	VPMOVZXWD    32(CX)(SI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z3
+	VPMOVZXWD    (CX)(SI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z4
+	VPMOVZXWD    32(CX)(SI*2), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z5
+	VPMOVZXWD    (CX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z6
+	VPMOVZXWD    32(CX)(DI*1), Z8
+	VPSLLD       $0x10, Z8, Z8
+	VFMADD231PS  Z9, Z8, Z7
+	ADDQ         $+4, AX
+	ADDQ         $+64, CX
+	SUBQ         $0x01, R10
+	JGE          steps459
+
+rest460:
+	ADDQ    $0x01, R10
+	ADDQ    $+32, R8
+	DECQ    R9
+	JNZ     run456
+	MOVQ    c+16(FP), AX
+	MOVQ    cStride+32(FP), CX
+	SHLQ    $0x02, CX
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 64(AX)
+	VMOVUPS Z2, 128(AX)
+	VMOVUPS Z3, 192(AX)
+	VMOVUPS Z4, 256(AX)
+	VMOVUPS Z5, 320(AX)
+	VMOVUPS Z6, 384(AX)
+	VMOVUPS Z7, 448(AX)
+	ADDQ    CX, AX
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    SI, b+8(FP)
+	ADDQ    $+512, c+16(FP)
+	SUBQ    $0x04, panels+48(FP)
 	JGT     panel
 	VZEROUPPER
 	RET
@@ -16769,7 +17447,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run446:
+run461:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -16784,9 +17462,9 @@ run446:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest448
+	JLT   rest463
 
-steps447:
+steps462:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -16838,14 +17516,14 @@ steps447:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps447
+	JGE          steps462
 
-rest448:
+rest463:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest450
+	JLT  rest465
 
-steps449:
+steps464:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -16859,13 +17537,13 @@ steps449:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps449
+	JGE          steps464
 
-rest450:
+rest465:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run446
+	JNZ     run461
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -16922,7 +17600,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run451:
+run466:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -16937,9 +17615,9 @@ run451:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest453
+	JLT   rest468
 
-steps452:
+steps467:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -17027,14 +17705,14 @@ steps452:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps452
+	JGE          steps467
 
-rest453:
+rest468:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest455
+	JLT  rest470
 
-steps454:
+steps469:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -17056,13 +17734,13 @@ steps454:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps454
+	JGE          steps469
 
-rest455:
+rest470:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run451
+	JNZ     run466
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -17121,7 +17799,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run456:
+run471:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -17136,9 +17814,9 @@ run456:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest458
+	JLT   rest473
 
-steps457:
+steps472:
 	VPMOVZXWD    (DX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -17202,14 +17880,14 @@ steps457:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps457
+	JGE          steps472
 
-rest458:
+rest473:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest460
+	JLT  rest475
 
-steps459:
+steps474:
 	VPMOVZXWD    (DX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -17226,13 +17904,13 @@ steps459:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps459
+	JGE          steps474
 
-rest460:
+rest475:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run456
+	JNZ     run471
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -17301,7 +17979,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run461:
+run476:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -17316,9 +17994,9 @@ run461:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest463
+	JLT   rest478
 
-steps462:
+steps477:
 	VPMOVZXWD    (DX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -17426,14 +18104,14 @@ steps462:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps462
+	JGE          steps477
 
-rest463:
+rest478:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest465
+	JLT  rest480
 
-steps464:
+steps479:
 	VPMOVZXWD    (DX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -17460,13 +18138,13 @@ steps464:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps464
+	JGE          steps479
 
-rest465:
+rest480:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run461
+	JNZ     run476
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -17536,7 +18214,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run466:
+run481:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -17551,9 +18229,9 @@ run466:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest468
+	JLT   rest483
 
-steps467:
+steps482:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -17629,14 +18307,14 @@ steps467:
 	ADDQ         $+16, DX
 	ADDQ         $+256, BX
 	SUBQ         $0x04, R11
-	JGE          steps467
+	JGE          steps482
 
-rest468:
+rest483:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest470
+	JLT  rest485
 
-steps469:
+steps484:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -17656,13 +18334,13 @@ steps469:
 	ADDQ         $+4, DX
 	ADDQ         $+64, BX
 	SUBQ         $0x01, R11
-	JGE          steps469
+	JGE          steps484
 
-rest470:
+rest485:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run466
+	JNZ     run481
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -17733,7 +18411,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run471:
+run486:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -17749,9 +18427,9 @@ run471:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest473
+	JLT   rest488
 
-steps472:
+steps487:
 	VPMOVZXWD    (SI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -17840,14 +18518,14 @@ steps472:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps472
+	JGE          steps487
 
-rest473:
+rest488:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest475
+	JLT  rest490
 
-steps474:
+steps489:
 	VPMOVZXWD    (SI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -17871,13 +18549,13 @@ steps474:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps474
+	JGE          steps489
 
-rest475:
+rest490:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run471
+	JNZ     run486
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -17956,7 +18634,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run476:
+run491:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -17972,9 +18650,9 @@ run476:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest478
+	JLT   rest493
 
-steps477:
+steps492:
 	VPMOVZXWD    (SI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -18075,14 +18753,14 @@ steps477:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps477
+	JGE          steps492
 
-rest478:
+rest493:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest480
+	JLT  rest495
 
-steps479:
+steps494:
 	VPMOVZXWD    (SI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -18109,13 +18787,13 @@ steps479:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps479
+	JGE          steps494
 
-rest480:
+rest495:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run476
+	JNZ     run491
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -18202,7 +18880,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run481:
+run496:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -18218,9 +18896,9 @@ run481:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest483
+	JLT   rest498
 
-steps482:
+steps497:
 	VPMOVZXWD    (SI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -18333,14 +19011,14 @@ steps482:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps482
+	JGE          steps497
 
-rest483:
+rest498:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest485
+	JLT  rest500
 
-steps484:
+steps499:
 	VPMOVZXWD    (SI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -18370,13 +19048,13 @@ steps484:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps484
+	JGE          steps499
 
-rest485:
+rest500:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run481
+	JNZ     run496
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -18471,7 +19149,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run486:
+run501:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -18487,9 +19165,9 @@ run486:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest488
+	JLT   rest503
 
-steps487:
+steps502:
 	VPMOVZXWD    (SI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -18614,14 +19292,14 @@ steps487:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps487
+	JGE          steps502
 
-rest488:
+rest503:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest490
+	JLT  rest505
 
-steps489:
+steps504:
 	VPMOVZXWD    (SI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -18654,13 +19332,13 @@ steps489:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps489
+	JGE          steps504
 
-rest490:
+rest505:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run486
+	JNZ     run501
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -18763,7 +19441,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run491:
+run506:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -18780,9 +19458,9 @@ run491:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest493
+	JLT   rest508
 
-steps492:
+steps507:
 	VPMOVZXWD    (DI), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -18920,14 +19598,14 @@ steps492:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps492
+	JGE          steps507
 
-rest493:
+rest508:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest495
+	JLT  rest510
 
-steps494:
+steps509:
 	VPMOVZXWD    (DI), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -18964,13 +19642,13 @@ steps494:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps494
+	JGE          steps509
 
-rest495:
+rest510:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run491
+	JNZ     run506
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -19081,7 +19759,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run496:
+run511:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -19098,9 +19776,9 @@ run496:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest498
+	JLT   rest513
 
-steps497:
+steps512:
 	VPMOVZXWD    (DI), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -19250,14 +19928,14 @@ steps497:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps497
+	JGE          steps512
 
-rest498:
+rest513:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest500
+	JLT  rest515
 
-steps499:
+steps514:
 	VPMOVZXWD    (DI), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -19297,13 +19975,13 @@ steps499:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps499
+	JGE          steps514
 
-rest500:
+rest515:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run496
+	JNZ     run511
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -19422,7 +20100,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run501:
+run516:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -19439,9 +20117,9 @@ run501:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest503
+	JLT   rest518
 
-steps502:
+steps517:
 	VPMOVZXWD    (DI), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -19603,14 +20281,14 @@ steps502:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps502
+	JGE          steps517
 
-rest503:
+rest518:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest505
+	JLT  rest520
 
-steps504:
+steps519:
 	VPMOVZXWD    (DI), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -19653,13 +20331,13 @@ steps504:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps504
+	JGE          steps519
 
-rest505:
+rest520:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run501
+	JNZ     run516
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -19786,7 +20464,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run506:
+run521:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -19803,9 +20481,9 @@ run506:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest508
+	JLT   rest523
 
-steps507:
+steps522:
 	VPMOVZXWD    (DI), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -19979,14 +20657,14 @@ steps507:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps507
+	JGE          steps522
 
-rest508:
+rest523:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest510
+	JLT  rest525
 
-steps509:
+steps524:
 	VPMOVZXWD    (DI), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -20032,13 +20710,13 @@ steps509:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps509
+	JGE          steps524
 
-rest510:
+rest525:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run506
+	JNZ     run521
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX

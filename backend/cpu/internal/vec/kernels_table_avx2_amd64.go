@@ -70,6 +70,7 @@ func (k *Kernels) useAVX2() {
 	k.transpose = transposeAVX2
 	k.tiles[F32][0][0] = tileF32Rows1Panels1AVX2
 	k.tiles[F32][0][1] = tileF32Rows1Panels2AVX2
+	k.tiles[F32][0][2] = tileF32Rows1Panels4AVX2
 	k.tiles[F32][1][0] = tileF32Rows2Panels1AVX2
 	k.tiles[F32][1][1] = tileF32Rows2Panels2AVX2
 	k.tiles[F32][2][0] = tileF32Rows3Panels1AVX2
@@ -79,6 +80,7 @@ func (k *Kernels) useAVX2() {
 	k.tiles[F32][5][0] = tileF32Rows6Panels1AVX2
 	k.tiles[F16][0][0] = tileF16Rows1Panels1AVX2
 	k.tiles[F16][0][1] = tileF16Rows1Panels2AVX2
+	k.tiles[F16][0][2] = tileF16Rows1Panels4AVX2
 	k.tiles[F16][1][0] = tileF16Rows2Panels1AVX2
 	k.tiles[F16][1][1] = tileF16Rows2Panels2AVX2
 	k.tiles[F16][2][0] = tileF16Rows3Panels1AVX2
@@ -88,6 +90,7 @@ func (k *Kernels) useAVX2() {
 	k.tiles[F16][5][0] = tileF16Rows6Panels1AVX2
 	k.tiles[BF16][0][0] = tileBF16Rows1Panels1AVX2
 	k.tiles[BF16][0][1] = tileBF16Rows1Panels2AVX2
+	k.tiles[BF16][0][2] = tileBF16Rows1Panels4AVX2
 	k.tiles[BF16][1][0] = tileBF16Rows2Panels1AVX2
 	k.tiles[BF16][1][1] = tileBF16Rows2Panels2AVX2
 	k.tiles[BF16][2][0] = tileBF16Rows3Panels1AVX2

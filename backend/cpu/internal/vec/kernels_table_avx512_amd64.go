@@ -70,6 +70,7 @@ func (k *Kernels) useAVX512() {
 	k.transpose = transposeAVX512
 	k.tiles[F32][0][0] = tileF32Rows1Panels1AVX512
 	k.tiles[F32][0][1] = tileF32Rows1Panels2AVX512
+	k.tiles[F32][0][2] = tileF32Rows1Panels4AVX512
 	k.tiles[F32][1][0] = tileF32Rows2Panels1AVX512
 	k.tiles[F32][1][1] = tileF32Rows2Panels2AVX512
 	k.tiles[F32][2][0] = tileF32Rows3Panels1AVX512
@@ -85,6 +86,7 @@ func (k *Kernels) useAVX512() {
 	k.tiles[F32][11][0] = tileF32Rows12Panels1AVX512
 	k.tiles[F16][0][0] = tileF16Rows1Panels1AVX512
 	k.tiles[F16][0][1] = tileF16Rows1Panels2AVX512
+	k.tiles[F16][0][2] = tileF16Rows1Panels4AVX512
 	k.tiles[F16][1][0] = tileF16Rows2Panels1AVX512
 	k.tiles[F16][1][1] = tileF16Rows2Panels2AVX512
 	k.tiles[F16][2][0] = tileF16Rows3Panels1AVX512
@@ -100,6 +102,7 @@ func (k *Kernels) useAVX512() {
 	k.tiles[F16][11][0] = tileF16Rows12Panels1AVX512
 	k.tiles[BF16][0][0] = tileBF16Rows1Panels1AVX512
 	k.tiles[BF16][0][1] = tileBF16Rows1Panels2AVX512
+	k.tiles[BF16][0][2] = tileBF16Rows1Panels4AVX512
 	k.tiles[BF16][1][0] = tileBF16Rows2Panels1AVX512
 	k.tiles[BF16][1][1] = tileBF16Rows2Panels2AVX512
 	k.tiles[BF16][2][0] = tileBF16Rows3Panels1AVX512

@@ -89,18 +89,14 @@ func (k *Kernels) Multiply(p *Product) {
 		if pass < taller {
 			height++
 		}
-		call := func(t tile, first, panels int) {
-			t(&p.A.Data[row*p.A.Stride], &p.B.Data[first*panelStride], &p.C.Data[row*p.C.Stride+first*k.PanelWidth],
-				p.A.Stride, p.C.Stride, panelStride, panels,
-				(*byte)(unsafe.Pointer(&p.Runs[0])), len(p.Runs), pass*aheadStep*rowBytes/cacheLine, aheadStep, p.Accumulate)
-		}
-		tiles, paired := &k.tiles[p.B.Format][height-1], 0
-		if tiles[1] != nil && p.Panels > 1 {
-			paired = p.Panels &^ 1
-			call(tiles[1], 0, paired)
-		}
-		if paired < p.Panels {
-			call(tiles[0], paired, p.Panels-paired)
+		tiles := &k.tiles[p.B.Format][height-1]
+		for log, first := len(tiles)-1, 0; first < p.Panels; log-- {
+			if panels := (p.Panels - first) >> log << log; panels > 0 && tiles[log] != nil {
+				tiles[log](&p.A.Data[row*p.A.Stride], &p.B.Data[first*panelStride], &p.C.Data[row*p.C.Stride+first*k.PanelWidth],
+					p.A.Stride, p.C.Stride, panelStride, panels,
+					(*byte)(unsafe.Pointer(&p.Runs[0])), len(p.Runs), pass*aheadStep*rowBytes/cacheLine, aheadStep, p.Accumulate)
+				first += panels
+			}
 		}
 		row += height
 	}

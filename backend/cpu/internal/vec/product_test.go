@@ -32,7 +32,7 @@ func encode(t testing.TB, f Format, x []float32) []byte {
 }
 
 func TestEveryTileGivesTheSameBits(t *testing.T) {
-	const tallest, panels, depth, panelStride = 26, 3, 23, 30
+	const tallest, panels, depth, panelStride = 26, 7, 23, 30
 	runs := []Run{{A: 0, B: 7, Depth: 9, Ahead: -1 << 30}, {A: 9, B: 0, Depth: 3}, {A: 12, B: 19, Depth: 11, Ahead: 1 << 30}}
 	eachLevel(t, func(t *testing.T, k *Kernels) {
 		width := k.PanelWidth

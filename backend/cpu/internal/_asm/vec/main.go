@@ -10,6 +10,7 @@ package main
 import (
 	"fmt"
 	"log"
+	"math/bits"
 	"os"
 	"strings"
 
@@ -94,7 +95,7 @@ const (
 
 // tileKernel emits the product for a format and a shape of tile.
 func (g *generator) tileKernel(format string, rows, panels int, body func()) {
-	g.kernel(fmt.Sprintf("tiles[%s][%d][%d]", format, rows-1, panels-1),
+	g.kernel(fmt.Sprintf("tiles[%s][%d][%d]", format, rows-1, bits.Len(uint(panels))-1),
 		fmt.Sprintf("tile%sRows%dPanels%d", format, rows, panels), tileSignature, body)
 }
 

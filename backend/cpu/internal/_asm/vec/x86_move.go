@@ -81,9 +81,11 @@ func (l ladder) advance(bytes int) {
 	}
 }
 
-func (l ladder) row(i int) Mem {
-	rung := l.rungs[i/4]
-	return [...]Mem{{Base: rung}, {Base: rung, Index: l.stride, Scale: 1}, {Base: rung, Index: l.stride, Scale: 2}, {Base: rung, Index: l.triple, Scale: 1}}[i%4]
+func (l ladder) row(i int) Mem { return l.above(l.rungs[i/4], i%4) }
+
+// above addresses the row that is up to three strides past a rung.
+func (l ladder) above(rung reg.Register, i int) Mem {
+	return [...]Mem{{Base: rung}, {Base: rung, Index: l.stride, Scale: 1}, {Base: rung, Index: l.stride, Scale: 2}, {Base: rung, Index: l.triple, Scale: 1}}[i]
 }
 
 // transposeSquares turns a row of 8×8 squares into a column of them. Loading rows i and

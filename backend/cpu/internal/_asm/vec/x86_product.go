@@ -13,11 +13,12 @@ import (
 const (
 	panelVectors = 2
 	depthUnroll  = 4
-
-	// Up to this many rows, one panel gives too few independent sums to cover
-	// the latency of two FMA units, so there is a kernel for two panels.
-	skinnyRows = 3
 )
+
+// severalPanels gives the panels of further kernels for each short tile. One panel
+// has too few independent sums to cover the latency of two FMA units, and too few
+// streams to keep memory busy.
+var severalPanels = map[int][]int{1: {2, 4}, 2: {2}, 3: {2}}
 
 // A format is a type of the elements in a panel.
 type format struct {
@@ -35,7 +36,7 @@ var formats = []format{
 func (m *x86) products(g *generator) {
 	for _, f := range formats {
 		for rows := 1; rows <= g.tileRows; rows++ {
-			for panels := 1; panels == 1 || panels == 2 && rows <= skinnyRows; panels++ {
+			for _, panels := range append([]int{1}, severalPanels[rows]...) {
 				g.tileKernel(f.name, rows, panels, (&x86Tile{x86: m, format: f, rows: rows, panels: panels}).emit)
 			}
 		}
@@ -53,9 +54,10 @@ type x86Tile struct {
 	format
 	rows, panels int
 
-	sums                           [][]reg.VecVirtual
-	a                              ladder
-	b, ahead, aheadStep, nextPanel reg.Register
+	sums                [][]reg.VecVirtual
+	a                   ladder
+	b, ahead, aheadStep reg.Register
+	apart               ladder // only its strides, from panel to panel
 }
 
 func (t *x86Tile) rowBytes() int { return panelVectors * t.Lanes * t.bytes }
@@ -66,7 +68,8 @@ func (t *x86Tile) emit() {
 		t.sums = append(t.sums, t.Vecs(t.panels*panelVectors))
 	}
 	t.a = newLadder(stride("aStride"), t.rows)
-	t.b, t.ahead, t.aheadStep, t.nextPanel = GP64(), GP64(), integer("aheadStep"), integer("panelStride")
+	t.b, t.ahead, t.aheadStep = GP64(), GP64(), integer("aheadStep")
+	t.apart = newLadder(integer("panelStride"), t.panels)
 
 	Label("panel")
 	CMPB(address("accumulate"), U8(0))
@@ -89,7 +92,7 @@ func (t *x86Tile) emit() {
 	t.eachSum(func(m Mem, sum reg.Register) { VMOVUPS(sum, m) })
 
 	for range t.panels {
-		ADDQ(t.nextPanel, address("b"))
+		ADDQ(t.apart.stride, address("b"))
 	}
 	ADDQ(I32(t.panels*panelVectors*t.Bytes()), address("c"))
 	SUBQ(U8(t.panels), address("panels"))
@@ -146,16 +149,9 @@ func (t *x86Tile) steps(count int) {
 
 func (t *x86Tile) prefetch() {
 	for panel := range t.panels {
-		PREFETCHT0(t.inPanel(t.ahead, panel))
+		PREFETCHT0(t.apart.above(t.ahead, panel))
 	}
 	ADDQ(t.aheadStep, t.ahead)
-}
-
-func (t *x86Tile) inPanel(first reg.Register, panel int) Mem {
-	if panel == 0 {
-		return Mem{Base: first}
-	}
-	return Mem{Base: first, Index: t.nextPanel, Scale: 1}
 }
 
 // step keeps the shorter of its two operands in registers and streams the other.
@@ -164,7 +160,7 @@ func (t *x86Tile) step(i int) {
 	multiply := func(r, v int) {
 		if b[v] == nil {
 			b[v] = t.Vec()
-			t.load(t.inPanel(t.b, v/panelVectors).Offset(i*t.rowBytes()+v%panelVectors*t.Lanes*t.bytes), b[v])
+			t.load(t.apart.above(t.b, v/panelVectors).Offset(i*t.rowBytes()+v%panelVectors*t.Lanes*t.bytes), b[v])
 		}
 		if a[r] == nil {
 			a[r] = t.Broadcast(t.a.row(r).Offset(4 * i))
