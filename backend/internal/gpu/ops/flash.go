@@ -9,7 +9,7 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// Sizes that the kernels fix: see schedule.cuh, decode.cu and prefill.cu.
+// Sizes that the kernels fix: see schedule.cuh, flash.cuh, decode.cu and prefill.cu.
 const (
 	tileLanes    = 32 // that share a tensor-core tile
 	chunkColumns = 8  // of a head, in one load
@@ -17,7 +17,9 @@ const (
 	tileRows     = 128
 	leastTile    = 4
 	tileBytes    = 16
-	pieceBytes   = 32
+	pieceBytes   = 64
+	decodeStep   = 16
+	decodeBytes  = 64 << 10
 
 	leastFlashSize, maxFlashSize = 64, 256
 )
@@ -39,33 +41,34 @@ const (
 	spareTiles      = 8
 )
 
-type schedule struct{ Sizes, Tiles, Pieces launch.Pointer }
+type schedule struct{ TileCount, Tiles, Pieces launch.Pointer }
 
 // A division is everything that a schedule depends on.
 type division struct {
 	batch
-	window      int32
-	tileTokens  int // or 0 for no tiles
-	pieceBudget int
+	window       int32
+	tileTokens   int // or 0 for no tiles
+	pieceBudget  int
+	decodeBlocks int // for each squad
 }
 
 type scheduleParams struct {
-	Paging                                                paging
-	Schedule                                              schedule
-	RunOf, RunStarts                                      launch.Pointer
-	Window, TileTokens, PieceBudget, WholeKeys, LeastKeys int32
+	Paging                                                              paging
+	Schedule                                                            schedule
+	RunOf, RunStarts                                                    launch.Pointer
+	Window, TileTokens, PieceBudget, WholeKeys, LeastKeys, DecodeBlocks int32
 }
 
 func (l lowering) schedule(d division, tokens int) schedule {
-	const sizesBytes = 16
-	piecesStart := sizesBytes + tokens/leastTile*tileBytes
+	const countBytes = 16
+	piecesStart := countBytes + tokens/leastTile*tileBytes
 	within := func(memory launch.Pointer) schedule {
-		return schedule{memory, memory.Add(sizesBytes), memory.Add(piecesStart)}
+		return schedule{memory, memory.Add(countBytes), memory.Add(piecesStart)}
 	}
-	return within(l.Once(d, piecesStart+(tokens+d.pieceBudget)*pieceBytes, func(memory launch.Pointer) {
+	return within(l.Once(d, piecesStart+(tokens+d.pieceBudget+d.decodeBlocks)*pieceBytes, func(memory launch.Pointer) {
 		l.Launch(looping(l, "schedule", "make_schedule", 1, l.threadsFor(tokens), scheduleParams{
 			d.paging(l), within(memory), l.Scratch(tokens * wordBytes), l.Scratch((tokens + 1) * wordBytes),
-			d.window, int32(d.tileTokens), int32(d.pieceBudget), maxWholeKeys, leastPieceKeys,
+			d.window, int32(d.tileTokens), int32(d.pieceBudget), maxWholeKeys, leastPieceKeys, int32(d.decodeBlocks),
 		}))
 	}))
 }
@@ -93,6 +96,7 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 	squads := launch.Blocks(group, maxSquad)
 	squadSize, allSquads := launch.Blocks(group, squads), squads*int(cache.Heads)
 	d.pieceBudget = max(l.Target().Multiprocessors/allSquads, 1)
+	d.decodeBlocks = min(tokens, maxDecodeBlocks) + d.pieceBudget - 1
 	if tokens > maxUntiledTokens {
 		d.tileTokens = tileRows / squadSize
 	}
@@ -103,21 +107,17 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 		int32(heads), int32(group), int32(squadSize), int32(squads), int32(d.pieceBudget), d.window, o.Scale * math.Log2E,
 	}
 
-	decode := "decode_"
-	if int(cache.Size) < size {
-		decode = "decode_under_"
-	}
-	decodeWaves, panelKeys := 8, 64
+	panelKeys := 64
 	if size > 128 {
-		decodeWaves, panelKeys = 4, 32
+		panelKeys = 32
 	} else if l.Target().Arch >= 90 {
 		panelKeys = 128
 	}
 	l.launchMain(launch.Launch{
-		Module: "ops/decode", Kernel: decode + strconv.Itoa(size), Params: p,
-		Grid:    launch.Grid{allSquads, min(tokens, maxDecodeBlocks) + d.pieceBudget - 1},
-		Threads: decodeWaves * l.Target().Wave,
-		Shared:  maxSquad*((size+32)*halfBytes+wordBytes) + squadSize*decodeWaves*recordBytes,
+		Module: "ops/decode", Kernel: "decode_" + strconv.Itoa(size), Params: p,
+		Grid:    launch.Grid{allSquads, d.decodeBlocks},
+		Threads: decodeBytes / (2 * decodeStep * size * halfBytes) * tileLanes,
+		Shared:  decodeBytes,
 	})
 	if d.tileTokens > 0 {
 		l.launchMain(launch.Launch{

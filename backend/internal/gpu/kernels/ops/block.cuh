@@ -51,7 +51,7 @@ DEVICE Scan<T> block_scan(T x) {
 }
 
 // Reports whether this is the last of the blocks that share a counter to get here.
-// That block may then read, with load_fresh, what the others wrote before.
+// That block may then read what the others wrote before.
 DEVICE bool arrives_last(u32* counter, u32 blocks) {
   __syncthreads();
   return __syncthreads_or(threadIdx.x == 0 && count_arrival(counter, blocks));

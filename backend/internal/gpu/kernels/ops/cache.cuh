@@ -16,11 +16,9 @@ struct Cache {
   f16* data;
   i32 heads, size;
 
-  // The elements from a head's first key in a page to the row of a slot or a position.
-  DEVICE u32 within_page(Side side, u32 slot) const { return (side * PAGE_TOKENS + slot % PAGE_TOKENS) * size; }
-
   DEVICE f16* row(Side side, u32 slot, int head) const {
-    return data + u64(slot / PAGE_TOKENS * heads + head) * u32(2 * PAGE_TOKENS * size) + within_page(side, slot);
+    const u32 within_page = (side * PAGE_TOKENS + slot % PAGE_TOKENS) * size;
+    return data + u64(slot / PAGE_TOKENS * heads + head) * u32(2 * PAGE_TOKENS * size) + within_page;
   }
 
   DEVICE void store(Side side, i32 slot, int head, int column, float x) const {

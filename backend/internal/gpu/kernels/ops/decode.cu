@@ -1,276 +1,231 @@
 // Paged attention for single tokens. A block takes one Piece for one Squad.
 //
-// Its waves take turns at steps of 16 keys, which go from memory straight into
-// tensor-core operands, with no barrier in the loop. A sum does not care in which
-// order a head's columns come, so each lane loads 16 contiguous bytes. With
-// g = lane / 4 and t = lane % 4:
+// Its waves take turns at steps of 16 keys. Each has a panel of keys and one of
+// values to itself, and refills one while it works on the other, so the loop has no
+// barrier. Copies to shared memory keep three times as many bytes in flight as
+// loads can, which wait in the little cache that shared memory leaves.
+// With g = lane / 4 and t = lane % 4, a lane gets:
 //
-//   scores = queries × keys    a lane loads columns 32c + 8t... of keys g and g + 8,
-//                              and gets head g at keys 2t, 2t + 1, 2t + 8 and 2t + 9
-//   sums = values' × weights   a lane loads columns 64c + 8g... of those four keys,
-//                              and gets the same columns for heads 2t and 2t + 1
+//   scores = queries × keys'   head g at keys 2t, 2t + 1, 2t + 8 and 2t + 9
+//   sums = values' × weights   columns 16c + g and 16c + g + 8 of heads 2t and 2t + 1
 //
-// Keys, values and sums take Size / 4 registers each, and each is reloaded as soon
-// as it is spent. The waves' results are merged through shared memory, and a split
-// token's pieces by whichever finishes last.
-#include "ops/schedule.cuh"
-#include "tile.cuh"
+// Queries and sums take Size / 4 registers each. The waves' results are merged
+// through shared memory, and a split token's pieces by whichever finishes last.
+#include "ops/flash.cuh"
 
-// Sixteen-byte loads of 256 threads cover the latency of memory, and leave half
-// of a multiprocessor's registers to the neighbouring kernel.
+// The panels of a block fill 64 KB, and its threads half of the registers, which
+// leaves the rest of a multiprocessor to the neighbouring kernel.
 template <int Size>
-constexpr int WAVES = Size <= 128 ? 8 : 4;
+constexpr int WAVES = 1024 / Size;
 
-// A head's result over some keys is Size sums, then the greatest score and the total weight.
+// A head's result over some keys.
 template <int Size>
-constexpr int RECORD = Size + 4;
+struct __align__(16) Record {
+  struct __align__(Size < 128 ? 8 : 16) Columns { float x[Size / WAVE]; };
+  struct __align__(8) Weights { float greatest, total; };
 
-// Four columns of such a result.
+  Columns sums[WAVE];
+  Weights weights;
+};
+
+// A lane's share of the merger of records.
+template <int Size>
 struct Mixture {
-  float4 sums = {};
-  float greatest = NO_SCORE, total = 0;
+  using Columns = typename Record<Size>::Columns;
+  using Weights = typename Record<Size>::Weights;
 
-  // Adds `count` adjacent records, at most Batch, on a whole wave.
-  template <int Size, int Batch, class Load>
-  DEVICE void merge(const float* records, int count, int column, float unit, Load load) {
+  Columns sums = {};
+  Weights weights = {NO_SCORE, 0};
+
+  // Adds record(i) for each i below both count and Batch, on a whole wave.
+  template <int Batch, class Locate>
+  DEVICE void add(int count, float unit, Locate record) {
     const int mine = lane_index() % Batch;
-    const float2 tail = mine < count ? load(reinterpret_cast<const float2*>(records + mine * RECORD<Size> + Size)) : make_float2(NO_SCORE, 0);
-    float4 x[Batch];
+    const Weights own = mine < count ? record(mine).weights : Weights{NO_SCORE, 0};
+    Columns others[Batch];
 #pragma unroll
-    for (int i = 0; i < Batch; i++) x[i] = i < count ? load(reinterpret_cast<const float4*>(records + i * RECORD<Size> + column)) : float4{};
+    for (int i = 0; i < Batch; i++) others[i] = i < count ? record(i).sums[lane_index()] : Columns{};
 
-    const float raised = fmaxf(greatest, wave_max<Batch>(tail.x));
-    const float fade = fast_exp2((greatest - raised) * unit), own = fast_exp2((tail.x - raised) * unit);
-    greatest = raised;
-    total = total * fade + wave_sum<Batch>(tail.y * own);
-    sums = scaled(fade);
+    const float greatest = fmaxf(weights.greatest, wave_max<Batch>(own.greatest));
+    const float fade = fast_exp2((weights.greatest - greatest) * unit), own_share = fast_exp2((own.greatest - greatest) * unit);
+    weights = {greatest, weights.total * fade + wave_sum<Batch>(own.total * own_share)};
+    scale(fade);
 #pragma unroll
     for (int i = 0; i < Batch; i++) {
-      const float share = shuffle(own, i);
-      sums = make_float4(sums.x + x[i].x * share, sums.y + x[i].y * share, sums.z + x[i].z * share, sums.w + x[i].w * share);
+      const float share = shuffle(own_share, i);
+#pragma unroll
+      for (int c = 0; c < Size / WAVE; c++) sums.x[c] += others[i].x[c] * share;
     }
   }
 
-  DEVICE float4 scaled(float by) const { return make_float4(sums.x * by, sums.y * by, sums.z * by, sums.w * by); }
-  DEVICE float4 mean() const { return scaled(__fdividef(1, total)); }
+  DEVICE void scale(float factor) {
+#pragma unroll
+    for (float& x : sums.x) x *= factor;
+  }
 };
 
-// Heads have Size columns, or fewer unless Full. Latency here is the count of one
-// wave's instructions, and a known size removes half of them.
-template <int Size, bool Full>
+template <int Size>
 struct Decoder {
   static constexpr int STRIDE = WAVES<Size> * DECODE_STEP;  // from one of a wave's steps to its next
-  static constexpr int QUERY_PITCH = Size / 2 + 16;         // pairs; two heads' loads meet in no bank
+  static_assert(STRIDE <= (Piece::PAGES - 1) * PAGE_TOKENS);
 
-  struct Shared {
-    u32 queries[MAX_SQUAD][QUERY_PITCH];
-    float units[MAX_SQUAD];
-    float records[MAX_SQUAD][WAVES<Size>][RECORD<Size>];  // the launch has only the squad's share
+  // A wave's shared memory.
+  union Room {
+    Panel<DECODE_STEP, Size> panels[2];
+    Record<Size> records[8];
   };
 
   const FlashParams& p;
   const Squad squad;
-  const Piece piece;
-  const Cache cache = {p.cache.data, p.cache.heads, Full ? Size : p.cache.size};
-  Shared& shared = *dynamic_shared<Shared>();
+  const Piece& piece;
+  const Span span = {piece.sequence, piece.begin, piece.end, squad.kv_head};
+  const int origin = u32(piece.begin) / DECODE_STEP * DECODE_STEP;
+  Room& room = dynamic_shared<Room>()[wave_index()];
   const int g = lane_index() / 4, t = lane_index() % 4;
 
-  uint4 keys[2][Size / 32], values[4][Size / 64];
+  u32 queries[Size / 16][4] = {};
   float sums[Size / 16][4] = {};
-  float greatest = NO_SCORE, total = 0;
-
-  DEVICE int key_of(int i) const { return i / 2 * 8 + 2 * t + i % 2; }
-  DEVICE int nearest_seen(int position) const { return min(max(position, piece.begin), piece.end - 1); }
-  DEVICE i32 entry(int step) const { return p.paging.entry(piece.sequence, nearest_seen(step)); }
-  DEVICE const f16* page(i32 entry) const { return cache.row(Cache::KEYS, p.paging.slot(entry, 0), squad.kv_head); }
-
-  // A slot that is not seen may hold anything, so the nearest one that is takes its
-  // place, at a weight of zero. Likewise a head's last columns stand in for those it lacks.
-  template <int Chunks>
-  DEVICE void load(uint4 (&chunks)[Chunks], const f16* page, Cache::Side side, int position, int column) const {
-    const f16* row = page + cache.within_page(side, nearest_seen(position));
-#pragma unroll
-    for (int c = 0; c < Chunks; c++) {
-      const int wanted = column + c * (Size / Chunks);
-      chunks[c] = load_fresh(reinterpret_cast<const uint4*>(row + (Full ? wanted : min(wanted, cache.size - 8))));
-    }
-  }
-
-  DEVICE void load_keys(const f16* page, int step) {
-#pragma unroll
-    for (int i = 0; i < 2; i++) load(keys[i], page, Cache::KEYS, step + 8 * i + g, 8 * t);
-  }
-
-  DEVICE void load_values(const f16* page, int step) {
-#pragma unroll
-    for (int i = 0; i < 4; i++) load(values[i], page, Cache::VALUES, step + key_of(i), 8 * g);
-  }
+  float unit, greatest = NO_SCORE, total = 0;
 
   // Brings a wave's first steps into the second-level cache while the previous
   // kernel runs. They cannot be read yet, since it may be writing to them.
-  DEVICE void prefetch(int first) const {
-    constexpr int STEPS = 3;
-    const int step = first + lane_index() / 2 * STRIDE;
-    if (lane_index() >= 2 * STEPS || step >= piece.end) return;
-    prefetch_l2(page(entry(step)) + cache.within_page(Cache::Side(lane_index() % 2), step),
-                min(piece.end - step, DECODE_STEP) * cache.size * sizeof(f16));
+  DEVICE void prefetch(int step, i32 entry) const {
+    if (lane_index() < 2 && step < span.end)
+      prefetch_l2(p.cache.row(Cache::Side(lane_index()), p.paging.slot(entry, step), span.kv_head),
+                  min(span.end - step, DECODE_STEP) * p.cache.size * sizeof(f16));
   }
 
-  // Each 16 bytes of a query hold its pairs in the order 0, 2, 1, 3. Taken as they
-  // are for an operand, they put the first two in row g and the others in row g + 8.
-  DEVICE void stage_queries() {
-    const int place = (lane_index() & ~3) | t / 2 | t % 2 * 2;
-#pragma unroll
-    for (int head = wave_index(); head < MAX_SQUAD; head += WAVES<Size>) {
-      const float* query = p.queries + p.row(piece.token, squad.first_head + min(head, squad.heads - 1));
-      float2 x[Size / 64];
-      float largest = 0;
-#pragma unroll
-      for (int c = 0; c < Size / 64; c++) {
-        const int column = 64 * c + 2 * lane_index();
-        x[c] = Full || column < cache.size ? *reinterpret_cast<const float2*>(query + column) : float2{};
-        largest = fmaxf(largest, fmaxf(fabsf(x[c].x), fabsf(x[c].y)));
-      }
-      const float unit = query_unit(wave_max(largest) * fabsf(p.scale)), factor = __fdividef(p.scale, unit);
-#pragma unroll
-      for (int c = 0; c < Size / 64; c++) shared.queries[head][32 * c + place] = pack_f16(x[c].x * factor, x[c].y * factor);
-      if (lane_index() == 0) shared.units[head] = unit;
-    }
-    __syncthreads();
+  DEVICE void refill(Cache::Side side, int step, i32 entry) const {
+    sync_wave();
+    if (step < span.end) span.copy<DECODE_STEP>(p, side, step, entry, room.panels[side], 0);
+    commit_copies();
   }
 
-  DEVICE void score(float (&scores)[4]) const {
+  // Waits for the older of the two refills.
+  DEVICE void await_refill() const {
+    await_copies<1>();
+    sync_wave();
+  }
+
+  DEVICE const uint4* tile_row(Cache::Side side, int c) const {
+    return room.panels[side].at(lane_index() / 16 * 8 + lane_index() % 8, 16 * c + lane_index() / 8 % 2 * 8);
+  }
+
+  DEVICE void score(float (&scores)[2][4]) const {
 #pragma unroll
-    for (int i = 0; i < 2; i++) {
-      float upper[4] = {}, lower[4] = {};
-#pragma unroll
-      for (int c = 0; c < Size / 32; c++) {
-        const uint4 q = *reinterpret_cast<const uint4*>(&shared.queries[g][16 * c + 4 * t]);
-        mma_f16(upper, {q.x, q.y, q.z, q.w}, {keys[i][c].x, keys[i][c].y});
-        mma_f16(lower, {q.x, q.y, q.z, q.w}, {keys[i][c].z, keys[i][c].w});
-      }
-      scores[2 * i] = upper[0] + lower[2];
-      scores[2 * i + 1] = upper[1] + lower[3];
+    for (int c = 0; c < Size / 16; c++) {
+      u32 keys[4];
+      load_tiles(keys, tile_row(Cache::KEYS, c));
+      mma_f16(scores[0], queries[c], {keys[0], keys[1]});
+      mma_f16(scores[1], queries[c], {keys[2], keys[3]});
     }
   }
 
-  DEVICE void accumulate(float (&scores)[4], int step) {
-    const float unit = shared.units[g], earlier = greatest;
+  // Turns scores into weights, and fades the sums so far to match.
+  DEVICE void soften(u32 (&weights)[2], const float (&scores)[2][4], int step) {
+    const float earlier = greatest;
+    float x[4];
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-      if (step + key_of(i) < piece.begin || step + key_of(i) >= piece.end) scores[i] = -INF;
-      greatest = fmaxf(greatest, scores[i]);
+      x[i] = span.sees(step + i / 2 * 8 + 2 * t + i % 2) ? scores[i / 2][i % 2] : -INF;
+      greatest = fmaxf(greatest, x[i]);
     }
     greatest = wave_max<4>(greatest);
     const float fade = fast_exp2((earlier - greatest) * unit), fades[2] = {shuffle(fade, 8 * t), shuffle(fade, 8 * t + 4)};
     total *= fade;
 #pragma unroll
-    for (float& x : scores) total += x = fast_exp2((x - greatest) * unit);
-    const u32 weights[2] = {pack_f16(scores[0], scores[1]), pack_f16(scores[2], scores[3])};
+    for (float& weight : x) total += weight = fast_exp2((weight - greatest) * unit);
+    weights[0] = pack_f16(x[0], x[1]);
+    weights[1] = pack_f16(x[2], x[3]);
+#pragma unroll
+    for (int i = 0; i < Size / 4; i++) sums[i / 4][i % 4] *= fades[i % 2];
+  }
 
-    constexpr u32 LOW_HALVES = 0x5410, HIGH_HALVES = 0x7632;
+  DEVICE void mix(const u32 (&weights)[2]) {
 #pragma unroll
-    for (int pair = 0; pair < Size / 16; pair++) {
-      const auto word = [&](int i) {
-        const uint4& v = values[i][pair / 4];
-        return pair % 4 == 0 ? v.x : pair % 4 == 1 ? v.y : pair % 4 == 2 ? v.z : v.w;
-      };
-#pragma unroll
-      for (int i = 0; i < 4; i++) sums[pair][i] *= fades[i % 2];
-      mma_f16(sums[pair], {__byte_perm(word(0), word(1), LOW_HALVES), __byte_perm(word(0), word(1), HIGH_HALVES),
-                           __byte_perm(word(2), word(3), LOW_HALVES), __byte_perm(word(2), word(3), HIGH_HALVES)}, weights);
+    for (int c = 0; c < Size / 16; c++) {
+      u32 values[4];
+      load_tiles_transposed(values, tile_row(Cache::VALUES, c));
+      mma_f16(sums[c], values, weights);
     }
   }
 
-  DEVICE void stage_records() {
+  DEVICE void leave_records() {
     total = wave_sum<4>(total);
-    if (t == 0 && g < squad.heads) *reinterpret_cast<float2*>(&shared.records[g][wave_index()][Size]) = make_float2(greatest, total);
+    if (t == 0) room.records[g].weights = {greatest, total};
 #pragma unroll
-    for (int h = 0; h < 2; h++)
-#pragma unroll
-      for (int pair = 0; pair < Size / 16; pair += 2)
-        if (2 * t + h < squad.heads)
-          *reinterpret_cast<float4*>(&shared.records[2 * t + h][wave_index()][pair / 4 * 64 + 8 * g + pair % 4 * 2]) =
-              make_float4(sums[pair][h], sums[pair][2 + h], sums[pair + 1][h], sums[pair + 1][2 + h]);
-    __syncthreads();
-  }
-
-  // Calls visit(column, own) on every lane. Lanes past the head's end do not own their column.
-  template <class Visit>
-  DEVICE void for_columns(Visit visit) const {
-#pragma unroll 1
-    for (int first = 0; first < Size; first += 4 * WAVE) {
-      const int column = first + 4 * lane_index();
-      visit(min(column, cache.size - 4), column < cache.size);
-    }
+    for (int i = 0; i < Size / 4; i++)
+      reinterpret_cast<float*>(room.records[2 * t + i % 2].sums)[i / 2 * 8 + g] = sums[i / 4][i % 4];
   }
 
   // Merges one head's records on one wave.
   DEVICE void finish(int head) const {
     constexpr int BATCH = 16;  // pieces whose records are in flight at once
-    const float unit = shared.units[head];
-    const int first_record = (squad.first_head + head) * p.piece_budget + piece.first_partial;
-    float* out = p.out + p.row(piece.token, squad.first_head + head);
-    float* partials = p.partials + first_record * RECORD<Size>;
-    for_columns([&](int column, bool own) {
-      Mixture m;
-      m.merge<Size, WAVES<Size>>(shared.records[head][0], WAVES<Size>, column, unit, [](auto* x) { return *x; });
-      float* partial = partials + piece.part * RECORD<Size>;
-      if (own) *reinterpret_cast<float4*>((piece.parts == 1 ? out : partial) + column) = piece.parts == 1 ? m.mean() : m.sums;
-      if (piece.parts > 1 && column == 0) *reinterpret_cast<float2*>(partial + Size) = make_float2(m.greatest, m.total);
-    });
-    if (piece.parts == 1 || !wave_arrives_last(p.arrivals + first_record, piece.parts)) return;
-    for_columns([&](int column, bool own) {
-      Mixture m;
+    const float head_unit = shuffle(unit, 4 * head);
+    Mixture<Size> m;
+    m.template add<WAVES<Size>>(ceil_div(span.end - origin, DECODE_STEP), head_unit,
+                                [&](int wave) -> auto& { return dynamic_shared<Room>()[wave].records[head]; });
+    if (piece.parts > 1) {
+      const int first = (squad.first_head + head) * p.piece_budget + piece.first_partial;
+      Record<Size>* partials = reinterpret_cast<Record<Size>*>(p.partials) + first;
+      partials[piece.part].sums[lane_index()] = m.sums;
+      if (lane_index() == 0) partials[piece.part].weights = m.weights;
+      if (!wave_arrives_last(p.arrivals + first, piece.parts)) return;
+      m = {};
 #pragma unroll 1
       for (int part = 0; part < piece.parts; part += BATCH)
-        m.merge<Size, BATCH>(partials + part * RECORD<Size>, piece.parts - part, column, unit, [](auto* x) { return load_fresh(x); });
-      if (own) *reinterpret_cast<float4*>(out + column) = m.mean();
-    });
+        m.template add<BATCH>(piece.parts - part, head_unit, [&](int i) -> auto& { return partials[part + i]; });
+    }
+    m.scale(__fdividef(1, m.weights.total));
+    if (lane_index() * (Size / WAVE) < p.cache.size)
+      reinterpret_cast<decltype(m.sums)*>(p.out + p.row(piece.token, squad.first_head + head))[lane_index()] = m.sums;
   }
 
-  DEVICE void run() {
-    int step = (u32(piece.begin) / DECODE_STEP + wave_index()) * DECODE_STEP;
-    const f16* rows = page(entry(step));
-    i32 next_entry = entry(step + STRIDE);
-    prefetch(step);
+  // Lane i has the piece's page i.
+  DEVICE void run(i32 pages) {
+    int step = origin + wave_index() * DECODE_STEP;
+    const bool busy = step < span.end;
+    i32 entry = shuffle(pages, u32(step) / PAGE_TOKENS - u32(origin) / PAGE_TOKENS);
+    prefetch(step, entry);
     await_inputs();
-    if (step < piece.end) {
-      load_keys(rows, step);
-      load_values(rows, step);
+    if (busy || wave_index() < squad.heads) {
+      QueryShare<Size> query;
+      query.load(p, piece.token, squad.first_head + g, g < squad.heads);
+      refill(Cache::KEYS, step, entry);
+      refill(Cache::VALUES, step, entry);
+      unit = query.round(queries, 0, p.scale);
     }
-    stage_queries();
 #pragma unroll 1
-    for (; step < piece.end; step += STRIDE) {
-      const bool more = step + STRIDE < piece.end;
-      float scores[4];
+    for (; step < span.end; step += STRIDE) {
+      float scores[2][4] = {};
+      u32 weights[2];
+      entry = span.entry(p, step + STRIDE);
+      await_refill();
       score(scores);
-      if (more) {
-        rows = page(next_entry);
-        next_entry = entry(step + 2 * STRIDE);
-        load_keys(rows, step + STRIDE);
-      }
-      accumulate(scores, step);
-      if (more) load_values(rows, step + STRIDE);
+      refill(Cache::KEYS, step + STRIDE, entry);
+      soften(weights, scores, step);
+      await_refill();
+      mix(weights);
+      refill(Cache::VALUES, step + STRIDE, entry);
     }
-    stage_records();
+    if (busy) leave_records();
+    __syncthreads();
+#pragma unroll 1
     for (int head = wave_index(); head < squad.heads; head += WAVES<Size>) finish(head);
   }
 };
 
-template <int Size, bool Full>
+template <int Size>
 DEVICE void decode(const FlashParams& p) {
   release_next();
-  for (int i = blockIdx.y; i < p.schedule.sizes->pieces; i += gridDim.y) {
-    Decoder<Size, Full>{p, p.squad(), p.schedule.pieces[i]}.run();
+  for (const Piece* next = p.schedule.pieces + blockIdx.y; next->parts > 0; next += gridDim.y) {
+    const Piece piece = *next;
+    Decoder<Size>{p, p.squad(), piece}.run(next->pages[min(lane_index(), Piece::PAGES - 1)]);
     __syncthreads();
   }
   if (blockIdx.y == 0) await_inputs();
 }
 
-KERNEL(decode_64, FlashParams, WAVES<64> * WAVE, 2) { decode<64, true>(p); }
-KERNEL(decode_128, FlashParams, WAVES<128> * WAVE, 2) { decode<128, true>(p); }
-KERNEL(decode_256, FlashParams, WAVES<256> * WAVE, 2) { decode<256, true>(p); }
-KERNEL(decode_under_64, FlashParams, WAVES<64> * WAVE, 1) { decode<64, false>(p); }
-KERNEL(decode_under_128, FlashParams, WAVES<128> * WAVE, 1) { decode<128, false>(p); }
-KERNEL(decode_under_256, FlashParams, WAVES<256> * WAVE, 1) { decode<256, false>(p); }
+KERNEL(decode_64, FlashParams, WAVES<64> * WAVE, 2) { decode<64>(p); }
+KERNEL(decode_128, FlashParams, WAVES<128> * WAVE, 2) { decode<128>(p); }
+KERNEL(decode_256, FlashParams, WAVES<256> * WAVE, 2) { decode<256>(p); }

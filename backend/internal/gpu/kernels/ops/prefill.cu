@@ -6,8 +6,7 @@
 // panels, the product of this panel's weights and values, and the softmax of the
 // next panel's scores. At a size of 128 on Hopper, a thread holds 32 registers of
 // queries, 64 of scores, 32 of weights and 64 of sums.
-#include "ops/panel.cuh"
-#include "ops/schedule.cuh"
+#include "ops/flash.cuh"
 
 constexpr int WAVES = 8, THREADS = WAVES * WAVE;
 
@@ -21,8 +20,8 @@ struct Prefiller {
   const FlashParams& p;
   const Squad squad;
   const Tile tile;
-  const int begin = max(tile.position + 1 - p.window, 0), end = tile.position + tile.count;
-  const int origin = begin / PAGE_TOKENS * PAGE_TOKENS;
+  const Span span = {tile.sequence, max(tile.position + 1 - p.window, 0), tile.position + tile.count, squad.kv_head};
+  const int origin = span.begin / PAGE_TOKENS * PAGE_TOKENS;
   const int t = lane_index() % 4;
 
   // A thread has a share in two rows, which the index h picks.
@@ -37,51 +36,29 @@ struct Prefiller {
     return {r / p.squad_size, r % p.squad_size};
   }
 
-  DEVICE bool has(Row r, int column) const { return r.token < tile.count && r.head < squad.heads && column < p.cache.size; }
-  DEVICE u32 offset(Row r) const { return p.row(tile.token + r.token, squad.first_head + r.head) + 2 * t; }
+  DEVICE bool has(Row r) const { return r.token < tile.count && r.head < squad.heads; }
   DEVICE Keys& panel(Cache::Side side, int index) const { return dynamic_shared<Keys>()[2 * side + index % 2]; }
 
   DEVICE int first_copied(int index) const { return origin + index * KEYS + wave_index() * SHARE; }
 
-  DEVICE i32 entry(int index) const { return p.paging.entry(tile.sequence, min(max(first_copied(index), begin), end - 1)); }
+  DEVICE i32 entry(int index) const { return span.entry(p, first_copied(index)); }
 
-  // Slots that no token of the tile sees may hold anything, so they become zeros.
   DEVICE void copy(Cache::Side side, int index, i32 entry) const {
-    const int key = lane_index() / PANEL_CHUNKS, column = lane_index() % PANEL_CHUNKS * 8, position = first_copied(index) + key;
-    const f16* from = p.cache.row(side, p.paging.slot(entry, position), squad.kv_head) + column;
-#pragma unroll
-    for (int r = 0; r < SHARE; r += WAVE / PANEL_CHUNKS) {
-      uint4* to = panel(side, index).at(wave_index() * SHARE + key + r, column);
-      const bool seen = u32(position + r - begin) < u32(end - begin);
-#pragma unroll
-      for (int c = 0; c < Size; c += PANEL_STRIP)
-        copy_async(to + c / PANEL_STRIP * Keys::STRIP_CHUNKS, from + r * p.cache.size + c, seen && column + c < p.cache.size);
-    }
+    span.copy<SHARE>(p, side, first_copied(index), entry, panel(side, index), wave_index() * SHARE);
   }
 
   DEVICE void load_queries() {
-    float2 x[2][Size / 8];
+    QueryShare<Size> shares[2];
 #pragma unroll
-    for (int h = 0; h < 2; h++)
+    for (int h = 0; h < 2; h++) shares[h].load(p, tile.token + row(h).token, squad.first_head + row(h).head, has(row(h)));
 #pragma unroll
-      for (int c = 0; c < Size / 8; c++)
-        x[h][c] = has(row(h), 8 * c) ? *reinterpret_cast<const float2*>(p.queries + offset(row(h)) + 8 * c) : float2{};
-#pragma unroll
-    for (int h = 0; h < 2; h++) {
-      float largest = 0;
-#pragma unroll
-      for (float2 pair : x[h]) largest = fmaxf(largest, fmaxf(fabsf(pair.x), fabsf(pair.y)));
-      unit[h] = query_unit(wave_max<4>(largest) * fabsf(p.scale));
-      const float factor = __fdividef(p.scale, unit[h]);
-#pragma unroll
-      for (int c = 0; c < Size / 8; c++) queries[c / 2][c % 2 * 2 + h] = pack_f16(x[h][c].x * factor, x[h][c].y * factor);
-    }
+    for (int h = 0; h < 2; h++) unit[h] = shares[h].round(queries, h, p.scale);
   }
 
   // Only panels on the diagonal or at the window's edge have keys that some rows do not see.
   DEVICE void hide(int index) {
     const int first = origin + index * KEYS;
-    if (first + KEYS - 1 <= tile.position && first >= end - p.window) return;
+    if (first + KEYS - 1 <= tile.position && first >= span.end - p.window) return;
 #pragma unroll
     for (int h = 0; h < 2; h++) {
       const int age = tile.position + row(h).token - first - 2 * t;
@@ -121,10 +98,11 @@ struct Prefiller {
 #pragma unroll
     for (int h = 0; h < 2; h++) {
       const float share = __fdividef(1, wave_sum<4>(total[h]));
+      float* out = p.out + p.row(tile.token + row(h).token, squad.first_head + row(h).head) + 2 * t;
 #pragma unroll
       for (int c = 0; c < Size / 8; c++)
-        if (has(row(h), 8 * c))
-          *reinterpret_cast<float2*>(p.out + offset(row(h)) + 8 * c) = make_float2(sums[c][2 * h] * share, sums[c][2 * h + 1] * share);
+        if (has(row(h)) && 8 * c < p.cache.size)
+          *reinterpret_cast<float2*>(out + 8 * c) = make_float2(sums[c][2 * h] * share, sums[c][2 * h + 1] * share);
     }
   }
 
@@ -134,7 +112,7 @@ struct Prefiller {
   }
 
   DEVICE void run() {
-    const int last = (end - 1 - origin) / KEYS;
+    const int last = (span.end - 1 - origin) / KEYS;
     i32 nearer = entry(0), farther = entry(1);
     await_inputs();
     copy(Cache::KEYS, 0, nearer);
@@ -174,7 +152,7 @@ struct Prefiller {
 template <int Size>
 DEVICE void prefill(const FlashParams& p) {
   release_next();
-  const int tiles = p.schedule.sizes->tiles;
+  const int tiles = *p.schedule.tile_count;
   for (int i = blockIdx.y; i < tiles; i += gridDim.y) {
     Prefiller<Size>{p, p.squad(), p.schedule.tiles[i]}.run();
     __syncthreads();

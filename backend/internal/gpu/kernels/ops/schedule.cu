@@ -14,6 +14,7 @@ struct ScheduleParams {
   i32 piece_budget;  // the most pieces that all split tokens may have together
   i32 whole_keys;    // a token that sees no more is never split
   i32 least_keys;    // of a piece
+  i32 decode_blocks; // for each squad
 };
 
 struct Token {
@@ -66,7 +67,7 @@ DEVICE void add_pieces(Piece* pieces, int token, const Work& work, int parts, in
   for (int part = 0, step = first_step; part < parts; part++) {
     const int from = max(step * DECODE_STEP, begin);
     step += steps / parts + (part < steps % parts);
-    pieces[part] = {token, work.sequence, from, min(step * DECODE_STEP, end), part, parts, first_partial};
+    pieces[part] = {token, work.sequence, from, min(step * DECODE_STEP, end), part, parts, first_partial, {}};
   }
 }
 
@@ -94,5 +95,11 @@ KERNEL(make_schedule, ScheduleParams, MAX_THREADS) {
     pieces += piece.total;
     partials += partial.total;
   }
-  if (threadIdx.x == 0) *p.schedule.sizes = {tiles, pieces};
+  if (threadIdx.x == 0) *p.schedule.tile_count = tiles;
+  for (int i = threadIdx.x; i < p.decode_blocks; i += blockDim.x) p.schedule.pieces[pieces + i].parts = 0;
+  __syncthreads();
+  for (int i = threadIdx.x; i < pieces * Piece::PAGES; i += blockDim.x) {
+    Piece& piece = p.schedule.pieces[i / Piece::PAGES];
+    piece.pages[i % Piece::PAGES] = p.paging.entry(piece.sequence, min(piece.begin + i % Piece::PAGES * PAGE_TOKENS, piece.end - 1));
+  }
 }
