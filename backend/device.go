@@ -47,6 +47,7 @@ var ErrClosed = errors.New("already closed")
 // Info describes a device.
 type Info struct {
 	Name        string   // as one would ask for it, such as "cpu" or "cuda:0"
+	ID          string   // the hardware's own lasting name, such as a GPU's UUID, if it has one
 	Description string   // the hardware
 	Features    []string // what the backend makes use of, such as "avx2" or "sm_90a"
 	Processors  int      // worker threads, or a GPU's multiprocessors

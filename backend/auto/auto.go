@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strconv"
 	"strings"
 
 	"github.com/heddle/heddle/backend"
@@ -19,13 +18,16 @@ type Options struct {
 
 	// Logger, if set, is told what "auto" chose, and why it passed over a backend.
 	Logger *slog.Logger
+
+	// Managed has a GPU offer [backend.Managed] memory.
+	Managed bool
 }
 
 // A kind is a backend, whose devices are numbered from 0.
 type kind struct {
 	name  string
 	count func() (int, error)
-	open  func(index int, o Options) (backend.Device, error)
+	open  func(which unit, o Options) (backend.Device, error)
 }
 
 // kinds is in order of preference.
@@ -34,9 +36,9 @@ var kinds = []kind{
 	{"cpu", func() (int, error) { return 1, nil }, openCPU},
 }
 
-func openCPU(index int, o Options) (backend.Device, error) {
-	if index != 0 {
-		return nil, fmt.Errorf("cpu:%d: all cores are one device, named cpu", index)
+func openCPU(which unit, o Options) (backend.Device, error) {
+	if which != (unit{}) {
+		return nil, errors.New("all cores are one device, named cpu")
 	}
 	return cpu.Open(&cpu.Options{Threads: o.Threads})
 }
@@ -45,20 +47,20 @@ func openCPU(index int, o Options) (backend.Device, error) {
 //
 // The name "auto", or an empty one, is the first GPU that opens, or else the CPU.
 // Any other, such as "cpu", "cuda" or "cuda:1", gives that device or an error that
-// says why it cannot be had.
+// says why it cannot be had. An NVIDIA card is also named by its UUID, "GPU-…" or
+// "MIG-…", and "cuda:0/2of7" is the second of seven equal shares of one.
 func Open(name string, opts *Options) (backend.Device, error) {
 	o := *cmp.Or(opts, &Options{})
 	if name == "" || strings.EqualFold(name, "auto") {
 		return openBest(o)
 	}
-	prefix, suffix, numbered := strings.Cut(name, ":")
-	index, err := strconv.ParseUint(suffix, 10, 16)
+	backendName, which, ok := parse(name)
 	for _, k := range kinds {
-		if strings.EqualFold(k.name, prefix) && (!numbered || err == nil) {
-			return k.open(int(index), o)
+		if ok && strings.EqualFold(k.name, backendName) {
+			return k.open(which, o)
 		}
 	}
-	return nil, fmt.Errorf("unknown device %q: the names are auto, cpu, cuda and cuda:N", name)
+	return nil, fmt.Errorf("unknown device %q: the names are auto, cpu, cuda, cuda:N, GPU-UUID and MIG-UUID, and a card's may end in a share such as /2of7", name)
 }
 
 func openBest(o Options) (backend.Device, error) {
@@ -70,7 +72,7 @@ func openBest(o Options) (backend.Device, error) {
 			logger.Info("backend unavailable", "backend", k.name, "reason", err)
 		}
 		for index := range count {
-			device, err := k.open(index, o)
+			device, err := k.open(unit{index: index}, o)
 			if err == nil {
 				info := device.Info()
 				logger.Info("chose a device", "device", info.Name, "description", info.Description)
@@ -86,8 +88,24 @@ func openBest(o Options) (backend.Device, error) {
 // A Backend is what [List] found of one kind of device.
 type Backend struct {
 	Name    string
-	Devices []backend.Info
+	Devices []Description
 	Err     error // why the backend, or one of its devices, is unavailable
+}
+
+// A Description is a device as [List] found it.
+type Description struct {
+	backend.Info
+	Telemetry *backend.Telemetry // nil where the sensors cannot be read
+}
+
+func describe(device backend.Device) Description {
+	d := Description{Info: device.Info()}
+	if monitor, ok := device.(backend.Monitor); ok {
+		if t, err := monitor.Telemetry(); err == nil {
+			d.Telemetry = &t
+		}
+	}
+	return d
 }
 
 // List describes every backend, in the order that "auto" prefers them. It opens
@@ -98,9 +116,9 @@ func List() []Backend {
 		count, err := k.count()
 		b := Backend{Name: k.name, Err: err}
 		for index := range count {
-			device, err := k.open(index, Options{})
+			device, err := k.open(unit{index: index}, Options{})
 			if err == nil {
-				b.Devices = append(b.Devices, device.Info())
+				b.Devices = append(b.Devices, describe(device))
 				err = device.Close()
 			}
 			b.Err = errors.Join(b.Err, err)

@@ -32,11 +32,27 @@ func TestNames(t *testing.T) {
 	}
 }
 
+func TestParse(t *testing.T) {
+	for name, want := range map[string]unit{
+		"cuda": {}, "cuda:3": {index: 3}, "cuda:1/2of7": {index: 1, share: 2, shares: 7}, "cuda/1of2": {share: 1, shares: 2},
+		"GPU-8f6d": {uuid: "GPU-8f6d"}, "cuda:MIG-a-b": {uuid: "MIG-a-b"}, "gpu-8F/1of2": {uuid: "gpu-8F", share: 1, shares: 2},
+	} {
+		if backend, got, ok := parse(name); !ok || backend != "cuda" || got != want {
+			t.Errorf("%q is %s %+v", name, backend, got)
+		}
+	}
+	for _, name := range []string{"cuda:0/", "cuda:0/2", "cuda:0/0of0", "cuda:0/1of2/1of2", "GPU-", "cuda:GPU-xyz", ":0"} {
+		if _, got, ok := parse(name); ok {
+			t.Errorf("%q is %+v", name, got)
+		}
+	}
+}
+
 func TestAutoSaysWhatItPassedOver(t *testing.T) {
 	defer func(original []kind) { kinds = original }(kinds)
 	kinds = []kind{
 		{"absent", func() (int, error) { return 0, errors.New("no driver") }, nil},
-		{"broken", func() (int, error) { return 1, nil }, func(int, Options) (backend.Device, error) { return nil, errors.New("too old") }},
+		{"broken", func() (int, error) { return 1, nil }, func(unit, Options) (backend.Device, error) { return nil, errors.New("too old") }},
 		kinds[len(kinds)-1],
 	}
 	var log strings.Builder

@@ -9,6 +9,8 @@ import (
 
 func countCUDA() (int, error) { return cuda.Count() }
 
-func openCUDA(index int, o Options) (backend.Device, error) {
-	return cuda.Open(&cuda.Options{Index: index, Logger: o.Logger})
+func openCUDA(which unit, o Options) (backend.Device, error) {
+	return cuda.Open(&cuda.Options{
+		Index: which.index, UUID: which.uuid, Share: which.share, Shares: which.shares, Managed: o.Managed, Logger: o.Logger,
+	})
 }

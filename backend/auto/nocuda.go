@@ -13,6 +13,6 @@ var errNoCUDA = errors.New("this program was built without CUDA, which needs 64-
 
 func countCUDA() (int, error) { return 0, errNoCUDA }
 
-func openCUDA(index int, _ Options) (backend.Device, error) {
-	return nil, fmt.Errorf("cuda:%d: %w", index, errNoCUDA)
+func openCUDA(which unit, _ Options) (backend.Device, error) {
+	return nil, fmt.Errorf("cuda:%d: %w", which.index, errNoCUDA)
 }

@@ -1,10 +1,14 @@
 package cuda
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
 	"runtime"
+	"strconv"
+	"sync"
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cuda/internal/code"
@@ -17,6 +21,19 @@ type Options struct {
 	// Index chooses among the cards that CUDA_VISIBLE_DEVICES leaves visible.
 	Index int
 
+	// UUID, if set, chooses in place of Index: "GPU-…" for a card or "MIG-…" for an
+	// instance on one, or as much of that as is unique.
+	UUID string
+
+	// Share, from 1 to Shares, confines the device to one of that many equal parts of
+	// the card's multiprocessors. Parts run side by side, and have the card's memory
+	// and its bandwidth in common. It needs no privileges, but driver 550 or later.
+	Share, Shares int
+
+	// Managed offers [backend.Managed] memory. It is kept within what the card could
+	// hold at once unless Oversubscribe is set too, with which a card may thrash or hang.
+	Managed, Oversubscribe bool
+
 	// PTX has the driver compile the portable kernels, even for a card that has
 	// its own. Setting CUDA_FORCE_PTX_JIT=1 in the environment does the same.
 	PTX bool
@@ -25,7 +42,8 @@ type Options struct {
 	// it the last bits of a result can differ from one process to the next.
 	NoBLAS bool
 
-	// Logger, if set, is told whether cuBLAS was found and when it fails.
+	// Logger, if set, is told whether cuBLAS was found, when it fails, and when
+	// cards that are split cannot reach each other.
 	Logger *slog.Logger
 }
 
@@ -54,17 +72,16 @@ func Count() (int, error) {
 // Open opens a card; o may be nil. An error says why the card cannot be had:
 // there is no driver, the driver or the card is too old, or there is no such card.
 //
-// The device's executables implement [backend.Profiler].
+// The device's executables implement [backend.Profiler]. The device is a
+// [backend.Teamer], and a [backend.Monitor] where NVML loads.
 func Open(o *Options) (backend.Device, error) {
 	if o == nil {
 		o = new(Options)
 	}
-	name := fmt.Sprintf("cuda:%d", o.Index)
 	config, err := configure(o)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, fmt.Errorf("%s: %w", o.name(cmp.Or(o.UUID, strconv.Itoa(o.Index))), err)
 	}
-	config.Name = name
 	device, err := gpu.Open(config)
 	if err != nil {
 		return nil, err
@@ -80,13 +97,21 @@ func load() (*driver.Driver, error) {
 }
 
 func configure(o *Options) (config gpu.Config, err error) {
+	share := driver.Share{Index: o.Share - 1, Of: o.Shares}
+	if (o.Share != 0 || o.Shares != 0) && (o.Share < 1 || o.Share > o.Shares) {
+		return config, errors.New("shares are numbered from 1 to their number")
+	}
 	cuda, err := load()
 	if err != nil {
 		return config, err
 	}
-	card, err := cuda.Card(o.Index)
+	index, card, err := find(cuda, o)
 	if err != nil {
 		return config, err
+	}
+	if o.Managed && !card.PageFaults {
+		// The host would crash on touching such memory while any kernel runs.
+		return config, errors.New("managed memory needs a card and a system that can page-fault, and these cannot")
 	}
 	// Under this variable cuBLAS would take minutes to compile all of itself.
 	noCubins := os.Getenv("CUDA_FORCE_PTX_JIT") == "1"
@@ -99,16 +124,25 @@ func configure(o *Options) (config gpu.Config, err error) {
 		files = os.DirFS(folder)
 	}
 	config = gpu.Config{
-		Driver:   cuda,
-		Card:     card,
-		Features: []string{target.Name, "cuda-" + cuda.Version.String()},
-		Arch:     target.Arch,
-		Overlap:  target.Arch >= 90 && cuda.Version >= overlapVersion,
-		Logger:   o.Logger,
+		Name:          o.name(strconv.Itoa(index)),
+		Share:         share,
+		Managed:       o.Managed,
+		Oversubscribe: o.Oversubscribe,
+		Coherence:     backend.InHost,
+		Telemetry:     func() (backend.Telemetry, error) { return telemetry(card.UUID) },
+		Driver:        cuda,
+		Card:          card,
+		Features:      []string{target.Name, "cuda-" + cuda.Version.String()},
+		Arch:          target.Arch,
+		Overlap:       target.Arch >= 90 && cuda.Version >= overlapVersion,
+		Logger:        o.Logger,
 		Image: func(module string) ([]byte, error) {
 			image, _, err := target.Read(files, module)
 			return image, err
 		},
+	}
+	if card.Unified {
+		config.Coherence = backend.Unified
 	}
 	if config.Overlap {
 		config.Features = append(config.Features, "dependent-launch")
@@ -131,4 +165,14 @@ func chooseTarget(card driver.Card, version driver.Version, forcePTX bool) (code
 		return target, fmt.Errorf("the NVIDIA driver is too old to compile kernels for the %s: it supports CUDA %v, and %v (driver 570) is needed", card.Name, version, ptxVersion)
 	}
 	return target, nil
+}
+
+var loadNVML = sync.OnceValues(func() (*driver.NVML, error) { return driver.LoadNVML(driver.NVMLLibrary) })
+
+func telemetry(uuid string) (backend.Telemetry, error) {
+	nvml, err := loadNVML()
+	if err != nil {
+		return backend.Telemetry{}, fmt.Errorf("NVML is unavailable: %w", err)
+	}
+	return nvml.Read(uuid)
 }

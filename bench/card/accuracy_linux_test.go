@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/heddle/heddle/backend"
@@ -42,13 +43,19 @@ func (c *check) stories(variant string) *gguf.File {
 	return file
 }
 
+type editor func(gguf.Tensor) (tensor.Source, error)
+
 // edited returns a file whose tensors have been through edit.
-func (c *check) edited(file *gguf.File, edit func(gguf.Tensor) tensor.Source) *gguf.File {
+func (c *check) edited(file *gguf.File, edit editor) *gguf.File {
 	c.Helper()
 	tensors := slices.Clone(file.Tensors)
+	failures := make([]error, len(tensors))
+	var editors sync.WaitGroup
 	for i, t := range tensors {
-		tensors[i].Source = edit(t)
+		editors.Go(func() { tensors[i].Source, failures[i] = edit(t) })
 	}
+	editors.Wait()
+	c.must(failures...)
 	image, err := gguf.Image(file.Metadata, tensors)
 	c.must(err)
 	file, err = gguf.NewFile(image, image.Size())
@@ -56,17 +63,19 @@ func (c *check) edited(file *gguf.File, edit func(gguf.Tensor) tensor.Source) *g
 	return file
 }
 
-func (c *check) halved(t gguf.Tensor) tensor.Source {
+func halved(t gguf.Tensor) (tensor.Source, error) {
 	if len(t.Shape()) < 2 {
-		return t.Source
+		return t.Source, nil
 	}
 	wide, err := tensor.Read(t)
-	c.must(err)
+	if err != nil {
+		return nil, err
+	}
 	data := make([]byte, len(wide.Bytes())/2)
-	c.must(quant.Quantize(tensor.F16, data, view.As[float32](wide.Bytes())))
-	narrow, err := tensor.FromBytes(tensor.F16, data, t.Shape()...)
-	c.must(err)
-	return narrow
+	if err := quant.Quantize(tensor.F16, data, view.As[float32](wide.Bytes())); err != nil {
+		return nil, err
+	}
+	return tensor.FromBytes(tensor.F16, data, t.Shape()...)
 }
 
 func TestStories(t *testing.T) {
@@ -91,7 +100,7 @@ func TestPerplexity(t *testing.T) {
 		tolerance float64
 	}{
 		"stories260K-F32":    {func(c *check) *gguf.File { return c.stories("") }, 0.003},
-		"stories260K-F16":    {func(c *check) *gguf.File { return c.edited(c.stories(""), c.halved) }, 0.003},
+		"stories260K-F16":    {func(c *check) *gguf.File { return c.edited(c.stories(""), halved) }, 0.003},
 		"stories260K-Q4_K_M": {func(c *check) *gguf.File { return c.stories("-Q4_K_M") }, 0.01},
 		"llama-tiny-Q4_K_M":  {func(c *check) *gguf.File { return c.synthetic("llama-tiny:q4_k_m") }, 0.01},
 	} {
@@ -125,18 +134,33 @@ func TestPerplexity(t *testing.T) {
 // may be as far off in another direction. A wrong weight gives more than 1.
 const maxLogitError = 0.25
 
+// maxRoundingError is for the card against F32 arithmetic on the same weights. Its
+// products round their operands to 11 bits, and so are at least 8 times as near.
+const maxRoundingError = 0.02
+
 func TestLogits(t *testing.T) {
-	c := beginParallel(t)
+	t.Parallel()
+	t.Run("CPU", func(t *testing.T) {
+		beginParallel(t).compareLogits(func(t gguf.Tensor) (tensor.Source, error) { return t.Source, nil }, maxLogitError)
+	})
+	t.Run("F32", func(t *testing.T) {
+		beginParallel(t).compareLogits(dequantized, maxRoundingError)
+	})
+}
+
+// compareLogits holds each token's logits against those of the CPU, whose
+// weights have been through edit.
+func (c *check) compareLogits(edit editor, bound float64) {
 	file, gpu := c.synthetic(modelName("llama-1b")), c.gpu(cuda.Options{})
-	reference := c.load(file, c.cpu(), chunkTokens)
+	reference := c.load(c.edited(file, edit), c.cpu(), chunkTokens)
 	random, tokens := rand.New(rand.NewPCG(1, 2)), make([]llm.Token, chunkTokens)
 	for i := range tokens {
 		tokens[i] = llm.Token(random.IntN(reference.Info().Vocabulary))
 	}
-	want, err := reference.Logits(t.Context(), tokens, 0)
+	want, err := reference.Logits(c.Context(), tokens, 0)
 	c.must(err)
 	worst := func(file *gguf.File, batch int) (worst float64) {
-		got, err := c.load(file, gpu, batch).Logits(t.Context(), tokens, 0)
+		got, err := c.load(file, gpu, batch).Logits(c.Context(), tokens, 0)
 		c.must(err)
 		for i := range want {
 			worst = max(worst, relativeError(got[i], want[i]))
@@ -145,31 +169,45 @@ func TestLogits(t *testing.T) {
 	}
 	for _, batch := range batches {
 		off := worst(file, batch)
-		if c.note("batch %d %.4f", batch, off); !(off <= maxLogitError) {
-			t.Errorf("at batch %d a token's logits are off by more than %v", batch, maxLogitError)
+		if c.note("batch %d %.4f", batch, off); !(off <= bound) {
+			c.Errorf("at batch %d a token's logits are off by more than %v", batch, bound)
 		}
 	}
-	off := worst(c.edited(file, c.swapNibbles), chunkTokens)
-	if c.note("one tensor's nibbles swapped %.4f (worst token's relative error)", off); off <= maxLogitError {
-		t.Error("the check misses a swap of nibbles")
+	off := worst(c.edited(file, swapNibbles), chunkTokens)
+	if c.note("one tensor's nibbles swapped %.4f (worst token's relative error)", off); off <= bound {
+		c.Error("the check misses a swap of nibbles")
 	}
+}
+
+func dequantized(t gguf.Tensor) (tensor.Source, error) {
+	blocks, err := tensor.Read(t)
+	if err != nil {
+		return nil, err
+	}
+	data := make([]float32, t.Shape().Elements())
+	if err := quant.Dequantize(t.Type(), data, blocks.Bytes()); err != nil {
+		return nil, err
+	}
+	return tensor.New(data, t.Shape()...)
 }
 
 // swapNibbles plants in one Q4_K tensor the error that a kernel would make if it
 // took the halves of each byte of codes in the wrong order.
-func (c *check) swapNibbles(t gguf.Tensor) tensor.Source {
+func swapNibbles(t gguf.Tensor) (tensor.Source, error) {
 	if t.Name != "blk.1.ffn_up.weight" {
-		return t.Source
+		return t.Source, nil
 	}
 	planted, err := tensor.Read(t)
-	c.must(err)
+	if err != nil {
+		return nil, err
+	}
 	const scaleBytes = 16
 	for block := range slices.Chunk(planted.Bytes(), tensor.Q4_K.BlockBytes()) {
 		for i := scaleBytes; i < len(block); i++ {
 			block[i] = block[i]<<4 | block[i]>>4
 		}
 	}
-	return planted
+	return planted, nil
 }
 
 // relativeError returns ‖got − want‖ / ‖want‖.

@@ -23,19 +23,30 @@ func normal(count int) []float32 {
 	return data
 }
 
-// run returns a runner that has computed y once, and the result.
-func (c *check) run(g *graph.Graph, device backend.Device, x graph.Value, input []float32, y graph.Value) (*graph.Runner, []float32) {
+func (c *check) runner(g *graph.Graph, device backend.Device, options *graph.Options, y graph.Value) *graph.Runner {
 	c.Helper()
-	program, err := g.Compile(c.Context(), device, nil, y)
+	program, err := g.Compile(c.Context(), device, options, y)
 	c.must(err)
 	c.Cleanup(func() { program.Close() })
 	runner, err := program.NewRunner()
 	c.must(err)
 	c.Cleanup(func() { runner.Close() })
+	return runner
+}
+
+func (c *check) result(runner *graph.Runner, x graph.Value, input []float32, y graph.Value) []float32 {
+	c.Helper()
 	c.must(graph.Set(runner, x, input), runner.Run(c.Context()))
 	result, err := graph.Get[float32](runner, y, nil)
 	c.must(err)
-	return runner, result
+	return result
+}
+
+// run returns a runner that has computed y once, and the result.
+func (c *check) run(g *graph.Graph, device backend.Device, x graph.Value, input []float32, y graph.Value) (*graph.Runner, []float32) {
+	c.Helper()
+	runner := c.runner(g, device, nil, y)
+	return runner, c.result(runner, x, input, y)
 }
 
 // maxF32Error allows for sums that are added in another order.

@@ -24,10 +24,10 @@ const megabyte = 1_000_000
 
 // A start is what a process reports of itself at its first token.
 type start struct {
-	Opened, Loaded, Token time.Time
-	HostPeak              int64 // resident bytes
-	DeviceFree            int64
-	Planned               llm.Memory
+	Opened, Loaded, Token  time.Time
+	HostPeak               int64 // resident bytes
+	FreeAtOpen, DeviceFree int64
+	Planned                llm.Memory
 }
 
 func TestFirstToken(t *testing.T) {
@@ -42,8 +42,8 @@ func TestFirstToken(t *testing.T) {
 	}
 	overhead := free - s.DeviceFree - s.Planned.Weights - s.Planned.Cache
 	c.note("%.2f s (card open at %.2f, model at %.2f)", s.Token.Sub(began).Seconds(), s.Opened.Sub(began).Seconds(), s.Loaded.Sub(began).Seconds())
-	c.note("host peak %d MB; device: weights %d + cache %d + %d MB, context included",
-		s.HostPeak/megabyte, s.Planned.Weights/megabyte, s.Planned.Cache/megabyte, overhead/megabyte)
+	c.note("host peak %d MB; device: weights %d + cache %d + %d MB, of which the context is %d and scratch %d",
+		s.HostPeak/megabyte, s.Planned.Weights/megabyte, s.Planned.Cache/megabyte, overhead/megabyte, (free-s.FreeAtOpen)/megabyte, s.Planned.Scratch/megabyte)
 	if s.HostPeak > 500*megabyte || overhead > 1000*megabyte {
 		t.Error("it takes more than 500 MB of the host, or more than 1 GB of the device beyond weights and cache")
 	}
@@ -76,7 +76,7 @@ func firstToken(args []string) error {
 	if err != nil {
 		return err
 	}
-	s.Opened = time.Now()
+	s.Opened, s.FreeAtOpen = time.Now(), device.Info().FreeMemory
 	m, err := llm.Open(context.Background(), args[0], &llm.Options{Devices: []backend.Device{device}})
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"errors"
+	"math"
 	"strings"
 	"testing"
 
@@ -31,6 +32,18 @@ func TestDevices(t *testing.T) {
 	}
 	if table := succeed(t, "devices"); !strings.Contains(table, "\ncpu ") || !strings.Contains(table, reason) {
 		t.Errorf("the table is\n%s", table)
+	}
+}
+
+func TestDevicesShowsTheSensorsThatAnswer(t *testing.T) {
+	sensors := &backend.Telemetry{UsedMemory: 3 << 29, Utilization: 0.25, Watts: math.NaN(), Joules: math.NaN()}
+	backends := []auto.Backend{{Name: "cuda", Devices: []auto.Description{{Info: backend.Info{Name: "cuda:0", ID: "GPU-1"}, Telemetry: sensors}}}}
+	var out strings.Builder
+	err := errors.Join(printDevices(&out, backends), printDevicesJSON(&out, backends))
+	for _, want := range []string{"cuda:0 is GPU-1, 1.5 GiB in use, 25% busy\n", `"telemetry":{"used_memory":1610612736,"utilization":0.25}`} {
+		if err != nil || !strings.Contains(out.String(), want) {
+			t.Errorf("got %v, and no %q in\n%s", err, want, &out)
+		}
 	}
 }
 

@@ -27,6 +27,7 @@ type buffer struct {
 	device  *Device
 	address launch.Pointer
 	size    int64
+	kind    backend.MemoryKind
 	host    driver.Pinned // nil for local memory
 	closed  atomic.Bool
 }
@@ -40,6 +41,9 @@ func (d *Device) Alloc(size int64, kind backend.MemoryKind) (backend.Buffer, err
 	})
 	if err != nil {
 		return nil, err
+	}
+	if kind == backend.Managed {
+		return managedBuffer{b}, nil
 	}
 	return b, nil
 }
@@ -58,15 +62,16 @@ func (d *Device) alloc(size int64, kind backend.MemoryKind) (b *buffer, err erro
 	if size < 0 {
 		return nil, fmt.Errorf("a buffer cannot have %d bytes", size)
 	}
-	b = &buffer{device: d, size: size}
+	if err := d.admit(size, kind); err != nil {
+		return nil, err
+	}
+	b = &buffer{device: d, size: size, kind: kind}
 	padded := roundUp(min(max(size, 1), math.MaxInt64/2), chunkBytes)
 	switch kind {
 	case backend.Local:
 		b.address, err = d.context.Alloc(padded)
-		if driver.Is(err, driver.OutOfMemory) || err != nil && size > d.memory {
-			free, _, _ := d.context.MemoryInfo()
-			err = &backend.MemoryError{Device: d.config.Name, Needed: size, Free: free}
-		}
+	case backend.Managed:
+		b.host, b.address, err = d.context.AllocManaged(padded)
 	case backend.Coherent:
 		b.host, err = d.pinned.take(d.context, padded)
 		b.address = b.host.Pointer()
@@ -74,12 +79,17 @@ func (d *Device) alloc(size int64, kind backend.MemoryKind) (b *buffer, err erro
 			err = &backend.MemoryError{Device: "the pinned host memory of " + d.config.Name, Needed: size}
 		}
 	default:
-		err = fmt.Errorf("unknown kind of memory %d", kind)
+		return nil, fmt.Errorf("unknown kind of memory %d", kind)
+	}
+	if driver.Is(err, driver.OutOfMemory) || err != nil && kind == backend.Local && size > d.memory {
+		free, _ := d.free()
+		err = &backend.MemoryError{Device: d.config.Name, Needed: size, Free: free}
 	}
 	if err != nil {
 		return nil, err
 	}
 	d.buffers[b] = true
+	d.budget.add(kind, size)
 	return b, nil
 }
 
@@ -156,7 +166,8 @@ func (b *buffer) release() {
 		return
 	}
 	delete(d.buffers, b)
-	if b.host != nil {
+	d.budget.add(b.kind, -b.size)
+	if b.kind == backend.Coherent {
 		d.pinned.give(d.context, b.host)
 	} else {
 		d.context.Free(b.address)

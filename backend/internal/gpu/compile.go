@@ -22,6 +22,17 @@ type replay struct {
 // Compile implements [backend.Device]. It captures a graph for each bucket of
 // the program's ladder, so every run has one that it can use.
 func (d *Device) Compile(p *backend.Program, buffers map[*backend.Value]backend.Buffer) (backend.Executable, error) {
+	if largestSum(p) > 0 {
+		return nil, d.named(errors.New("a program with an AllReduce is compiled with its team"))
+	}
+	e, err := d.compile(p, buffers, sumParams{})
+	if err != nil {
+		return nil, err
+	}
+	return e, nil
+}
+
+func (d *Device) compile(p *op.Program, buffers map[*op.Value]backend.Buffer, team sumParams) (*executable, error) {
 	l, err := d.layOut(p)
 	if err != nil {
 		return nil, d.named(err)
@@ -29,6 +40,7 @@ func (d *Device) Compile(p *backend.Program, buffers map[*backend.Value]backend.
 	e := &executable{
 		device:    d,
 		layout:    l,
+		team:      team,
 		buffers:   map[*op.Value]*buffer{},
 		constants: map[string]*buffer{},
 		replays:   map[string]*replay{},
@@ -61,6 +73,9 @@ func (d *Device) Compile(p *backend.Program, buffers map[*backend.Value]backend.
 
 // own returns a buffer of this device that has at least the given size.
 func (d *Device) own(given backend.Buffer, size int64) (*buffer, error) {
+	if managed, ok := given.(managedBuffer); ok {
+		given = managed.buffer
+	}
 	b, ok := given.(*buffer)
 	switch {
 	case !ok || b.device != d:
@@ -147,6 +162,10 @@ func (e *executable) fetch(b bucket) []step {
 			add(e.buffers[v], l.mirrors[v], bytes)
 		}
 	}
+	return copySteps(mirrors)
+}
+
+func copySteps(mirrors []mirror) []step {
 	r := recorder{op: "Fetch"}
 	for group := range slices.Chunk(mirrors, maxMirrors) {
 		var params [maxMirrors]mirror
@@ -164,7 +183,7 @@ func (e *executable) fetch(b bucket) []step {
 
 func (e *executable) mirrored(v *op.Value) bool {
 	_, hasMirror := e.layout.mirrors[v]
-	return hasMirror && e.buffers[v].host != nil
+	return hasMirror && e.buffers[v].kind == backend.Coherent
 }
 
 // An executable gives the real addresses.
@@ -174,6 +193,8 @@ func (e *executable) block() launch.Pointer { return e.memory.address }
 func (e *executable) faultWords() launch.Pointer {
 	return e.words.address.Add(int(e.layout.countBytes()))
 }
+
+func (e *executable) mail() sumParams { return e.team }
 
 func (e *executable) bound(v *op.Value) launch.Pointer {
 	if e.mirrored(v) {

@@ -1,10 +1,12 @@
 package gpu
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/internal/gpu/driver"
@@ -16,6 +18,7 @@ type Config struct {
 	Name     string // such as "cuda:0"
 	Driver   *driver.Driver
 	Card     driver.Card
+	Share    driver.Share
 	Features []string
 
 	// Arch is the GPU_ARCH of the code that Image returns.
@@ -30,6 +33,16 @@ type Config struct {
 	BLAS              []string
 	MinBLASOperations int
 	ForceBLAS         bool
+
+	// Managed offers managed memory, and Oversubscribe more of it than the card can hold.
+	Managed, Oversubscribe bool
+	Coherence              backend.Coherence
+
+	// TeamPatience, if set, replaces the time for which a team waits for a member.
+	TeamPatience time.Duration
+
+	// Telemetry, if set, reads the card's sensors.
+	Telemetry func() (backend.Telemetry, error)
 
 	Logger *slog.Logger // may be nil
 }
@@ -54,6 +67,7 @@ type Device struct {
 	blas        blas
 	buffers     map[*buffer]bool
 	executables map[*executable]bool
+	budget      budget
 	pinned      pinnedPool
 }
 
@@ -88,6 +102,11 @@ func (d *Device) bind() (err error) {
 		return err
 	}
 	d.bound = true
+	if d.config.Share.Of > 1 {
+		if d.target.Multiprocessors, err = d.context.Confine(d.config.Share); err != nil {
+			return err
+		}
+	}
 	if d.work, err = d.context.NewStream(); err != nil {
 		return err
 	}
@@ -106,12 +125,28 @@ func (d *Device) Info() backend.Info {
 		Features:    slices.Clone(d.config.Features),
 		Processors:  d.target.Multiprocessors,
 		Memory:      d.memory,
+		ID:          d.config.Card.UUID,
+		Kinds:       []backend.MemoryKind{backend.Coherent},
+		Coherence:   d.config.Coherence,
+		PageFaults:  d.config.Card.PageFaults,
+	}
+	if d.config.Managed {
+		info.Kinds = append(info.Kinds, backend.Managed)
 	}
 	_ = d.do(func() (err error) {
-		info.FreeMemory, _, err = d.context.MemoryInfo()
+		info.FreeMemory, err = d.free()
 		return err
 	})
 	return info
+}
+
+// Telemetry implements [backend.Monitor].
+func (d *Device) Telemetry() (backend.Telemetry, error) {
+	if d.config.Telemetry == nil {
+		return backend.Telemetry{}, d.named(errors.ErrUnsupported)
+	}
+	t, err := d.config.Telemetry()
+	return t, d.named(err)
 }
 
 // do runs f on the device's thread, if the device can still be used.

@@ -19,6 +19,7 @@ type executable struct {
 	device  *Device
 	layout  *layout
 	buffers map[*op.Value]*buffer
+	team    sumParams // what its sums have in common
 
 	// The caller uses these, or the thread while the caller waits for it.
 	rungs   []*replay
@@ -102,11 +103,16 @@ func (e *executable) refine(rung *replay) *replay {
 }
 
 func (e *executable) begin() (pending bool) {
-	err := e.stage()
-	if err == nil {
-		work := e.device.work
-		err = cmp.Or(work.Replay(e.current.graph), work.Record(e.ended))
+	if err := e.stage(); err != nil {
+		e.done <- err
+		return false
 	}
+	return e.launch()
+}
+
+func (e *executable) launch() (pending bool) {
+	work := e.device.work
+	err := cmp.Or(work.Replay(e.current.graph), work.Record(e.ended))
 	if err != nil {
 		e.done <- err
 	}

@@ -31,7 +31,7 @@ func failEachCall(t *testing.T, code driver.Code, then func(backend.Device, erro
 	for spare := range int(healthy.Counts().Calls) {
 		card := standin.NewCard(t, standin.Options{})
 		card.Plant("", spare, code)
-		if d, err := card.TryOpen(); err == nil {
+		if d, err := card.TryOpen(driver.Share{}); err == nil {
 			then(d, use(d))
 			d.Close()
 		} else if !driver.Is(err, code) {
@@ -98,7 +98,7 @@ func TestOpeningAndClosingLeaksNothing(t *testing.T) {
 	var first standin.Counts
 	d := card.Open(t)
 	for i := range 50 {
-		other := must(card.TryOpen())
+		other := must(card.TryOpen(driver.Share{}))
 		if err := errors.Join(use(d), use(other), other.Close()); err != nil {
 			t.Fatal(err)
 		}

@@ -27,14 +27,18 @@ func familyOf(n *op.Node) *launch.Family {
 func (d *Device) Supports(n *backend.Node) bool { return familyOf(n) != nil }
 
 func fused(p *op.Program) []*op.Node {
-	var rules []fuse.Rule
+	rules := []fuse.Rule{sumRule(p)}
 	for _, f := range families {
 		rules = append(rules, f.Rules...)
 	}
 	return fuse.Apply(p, rules...)
 }
 
-func lowerNode(b launch.Builder, n *op.Node) error {
+func lowerNode(b *builder, n *op.Node) error {
+	if s, ok := n.Op.(teamSum); ok {
+		b.sum(s)
+		return nil
+	}
 	f := familyOf(n)
 	if f == nil {
 		return errors.New("no GPU kernel computes it")

@@ -11,8 +11,8 @@ import (
 )
 
 // batchBytes of a weight are brought to the device and then repacked. That is
-// a few pieces for each mover, and enough rows to fill the card.
-const batchBytes = 32 << 20
+// a piece or two for each mover, and enough rows to fill the card.
+const batchBytes = 16 << 20
 
 // Load implements [backend.Device].
 func (d *Device) Load(ctx context.Context, src tensor.Source, layout backend.Layout) (backend.Buffer, error) {

@@ -87,7 +87,13 @@ func (d *Device) Plan(p *backend.Program) (backend.Plan, error) {
 	if err != nil {
 		return backend.Plan{}, d.named(err)
 	}
-	return backend.Plan{Storage: l.storage(), Scratch: l.size + l.constants}, nil
+	scratch := l.size + l.constants
+	if elements := largestSum(p); elements > 0 {
+		// A plan does not know the size of the team.
+		_, most := mailboxSize(elements, maxMembers)
+		scratch += most
+	}
+	return backend.Plan{Storage: l.storage(), Scratch: scratch}, nil
 }
 
 // storage says how each bound value is kept.

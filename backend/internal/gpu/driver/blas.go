@@ -27,13 +27,9 @@ const workspaceBytes = 32 << 20
 
 // OpenBLAS loads a BLAS library whose work goes to s.
 func (s *Stream) OpenBLAS(name string) (_ *BLAS, err error) {
-	library, err := OpenLibrary(name)
-	if err != nil {
-		return nil, err
-	}
 	b := &BLAS{stream: s}
-	if err := bind(b, library); err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+	if err := loadTable(b, name); err != nil {
+		return nil, err
 	}
 	if err := b.call(&b.Create, uintptr(unsafe.Pointer(&b.handle))); err != nil {
 		return nil, err

@@ -3,17 +3,21 @@ package driver
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"unsafe"
 )
 
 // A Card describes one of a driver's devices.
 type Card struct {
 	Name            string
-	Arch            int // the compute capability, as 10 × major + minor
+	UUID            string // "GPU-…", or "MIG-…" for an instance
+	Arch            int    // the compute capability, as 10 × major + minor
 	Wave            int
 	Multiprocessors int
-	ResidentThreads int // on one multiprocessor
-	SharedBytes     int // the most that a block may ask for
+	ResidentThreads int  // on one multiprocessor
+	SharedBytes     int  // the most that a block may ask for
+	Unified         bool // the card and the host share their memory, or reach each other's at full speed
+	PageFaults      bool // managed pages move on demand, even while kernels run
 
 	handle uintptr
 }
@@ -26,6 +30,9 @@ const (
 	attributeMajor           = 75
 	attributeMinor           = 76
 	attributeSharedBytes     = 97
+	attributeIntegrated      = 18
+	attributePageFaults      = 89
+	attributeHostPageTables  = 100
 )
 
 // Cards returns the number of cards that the process can see.
@@ -37,19 +44,12 @@ func (d *Driver) Cards() (int, error) {
 
 // Card describes the card with the given index.
 func (d *Driver) Card(index int) (Card, error) {
-	count, err := d.Cards()
-	if err != nil {
-		return Card{}, err
-	}
-	if index < 0 || index >= count {
-		return Card{}, fmt.Errorf("there is no such card: the process sees %d", count)
-	}
 	var handle int32
 	if err := d.call(&d.DeviceGet, uintptr(unsafe.Pointer(&handle)), uintptr(index)); err != nil {
 		return Card{}, err
 	}
 	var name [256]byte
-	err = d.call(&d.DeviceName, uintptr(unsafe.Pointer(&name)), uintptr(len(name)-1), uintptr(handle))
+	err := d.call(&d.DeviceName, uintptr(unsafe.Pointer(&name)), uintptr(len(name)-1), uintptr(handle))
 	attribute := func(which uintptr) int {
 		var value int32
 		err = errors.Join(err, d.call(&d.DeviceAttribute, uintptr(unsafe.Pointer(&value)), which, uintptr(handle)))
@@ -62,7 +62,20 @@ func (d *Driver) Card(index int) (Card, error) {
 		Multiprocessors: attribute(attributeMultiprocessors),
 		ResidentThreads: attribute(attributeResidentThreads),
 		SharedBytes:     attribute(attributeSharedBytes),
+		Unified:         attribute(attributeIntegrated)+attribute(attributeHostPageTables) > 0,
+		PageFaults:      attribute(attributePageFaults) != 0,
 		handle:          uintptr(handle),
 	}
+	var id [16]byte
+	err = errors.Join(err, d.call(&d.DeviceUUID, uintptr(unsafe.Pointer(&id)), card.handle))
+	kind := "GPU"
+	if card.MIG() {
+		kind = "MIG"
+	}
+	card.UUID = fmt.Sprintf("%s-%x-%x-%x-%x-%x", kind, id[:4], id[4:6], id[6:8], id[8:10], id[10:])
 	return card, err
 }
+
+// MIG reports whether this is an instance on a card, which the driver names as
+// in "NVIDIA A100-SXM4-40GB MIG 1g.5gb".
+func (c Card) MIG() bool { return strings.Contains(c.Name, " MIG ") }

@@ -13,9 +13,11 @@ import (
 // The methods that give something back return no error. They fail only in a
 // broken context, whose resources go when it does.
 type Context struct {
-	driver *Driver
-	card   Card
-	broken atomic.Pointer[error]
+	driver    *Driver
+	card      Card
+	primary   uintptr
+	unconfine func() // set in a share of the card
+	broken    atomic.Pointer[error]
 
 	// args holds the arguments of the calls that a run makes, which would
 	// otherwise be allocated.
@@ -26,21 +28,47 @@ type Context struct {
 // locked to its goroutine. That context is shared with any other user of the
 // card in the process.
 func (d *Driver) Bind(card Card) (*Context, error) {
+	var flags, active int32
+	if err := d.call(&d.ContextState, card.handle, uintptr(unsafe.Pointer(&flags)), uintptr(unsafe.Pointer(&active))); err != nil {
+		return nil, err
+	}
 	var handle uintptr
 	if err := d.call(&d.ContextRetain, uintptr(unsafe.Pointer(&handle)), card.handle); err != nil {
 		return nil, err
 	}
-	c := &Context{driver: d, card: card}
-	if err := d.call(&d.ContextSet, handle); err != nil {
+	c := &Context{driver: d, card: card, primary: handle}
+	err := d.call(&d.ContextSet, handle)
+	if err == nil && active == 0 {
+		// A new context reserves a kilobyte of stack for each thread that the card can
+		// hold: 277 MB of an H100, which kernels that keep to their registers never use.
+		err = c.call(&d.SetLimit, stackLimit, 0)
+	}
+	if err != nil {
 		c.Release()
 		return nil, err
 	}
 	return c, nil
 }
 
+// stackLimit is CU_LIMIT_STACK_SIZE.
+const stackLimit = 0
+
+// reserveStack gives each thread at least so many bytes. The driver would
+// otherwise do that in the middle of a run, and could run out of memory there.
+func (c *Context) reserveStack(bytes uintptr) error {
+	var reserved uintptr
+	if err := c.call(&c.driver.GetLimit, uintptr(unsafe.Pointer(&reserved)), stackLimit); err != nil || reserved >= bytes {
+		return err
+	}
+	return c.call(&c.driver.SetLimit, stackLimit, bytes)
+}
+
 // Release undoes Bind.
 func (c *Context) Release() {
 	c.driver.ContextSet.call(0)
+	if c.unconfine != nil {
+		c.unconfine()
+	}
 	c.driver.ContextRelease.call(c.card.handle)
 }
 

@@ -21,9 +21,13 @@ type Driver struct {
 	DeviceCount     function `cuda:"cuDeviceGetCount"`
 	DeviceGet       function `cuda:"cuDeviceGet"`
 	DeviceName      function `cuda:"cuDeviceGetName"`
+	DeviceUUID      function `cuda:"cuDeviceGetUuid_v2"`
 	DeviceAttribute function `cuda:"cuDeviceGetAttribute"`
 	ContextRetain   function `cuda:"cuDevicePrimaryCtxRetain"`
 	ContextRelease  function `cuda:"cuDevicePrimaryCtxRelease_v2"`
+	ContextState    function `cuda:"cuDevicePrimaryCtxGetState"`
+	GetLimit        function `cuda:"cuCtxGetLimit"`
+	SetLimit        function `cuda:"cuCtxSetLimit"`
 	ContextSet      function `cuda:"cuCtxSetCurrent"`
 
 	MemoryInfo function `cuda:"cuMemGetInfo_v2"`
@@ -34,6 +38,12 @@ type Driver struct {
 	Upload     function `cuda:"cuMemcpyHtoDAsync_v2"`
 	Download   function `cuda:"cuMemcpyDtoHAsync_v2"`
 	Fill       function `cuda:"cuMemsetD8Async"`
+
+	ManagedAlloc    function `cuda:"cuMemAllocManaged"`
+	ManagedPrefetch function `cuda:"cuMemPrefetchAsync"`
+	ManagedAdvise   function `cuda:"cuMemAdvise"`
+	PeerPossible    function `cuda:"cuDeviceCanAccessPeer"`
+	PeerEnable      function `cuda:"cuCtxEnablePeerAccess"`
 
 	StreamCreate  function `cuda:"cuStreamCreate"`
 	StreamDestroy function `cuda:"cuStreamDestroy_v2"`
@@ -61,6 +71,7 @@ type Driver struct {
 	GraphDestroy     function `cuda:"cuGraphExecDestroy"`
 
 	Version Version
+	library uintptr
 }
 
 // A Version is a version of CUDA, as 1000 × major + 10 × minor.
@@ -78,7 +89,7 @@ func Load(name string) (*Driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf("no NVIDIA driver is installed: %w", err)
 	}
-	d := new(Driver)
+	d := &Driver{library: library}
 	missing := bind(d, library)
 	// An old driver lacks functions too, but its age is the better explanation.
 	if d.GetVersion.address != 0 {
@@ -118,6 +129,24 @@ func bind(table any, library uintptr) (missing error) {
 		}
 	}
 	return missing
+}
+
+// loadTable fills in a table from a library of its own.
+func loadTable(table any, name string) error {
+	library, err := OpenLibrary(name)
+	if err != nil {
+		return err
+	}
+	if err := bind(table, library); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}
+
+// text calls a function that returns a C string.
+func (f *function) text(args ...uintptr) string {
+	result, _, _ := purego.SyscallN(f.address, args...)
+	return goString(*(**byte)(unsafe.Pointer(&result)))
 }
 
 //go:uintptrescapes

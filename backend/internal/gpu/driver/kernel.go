@@ -32,6 +32,7 @@ type Kernel struct {
 // The values of CUfunction_attribute that are read or set.
 const (
 	kernelStaticShared  = 1
+	kernelStack         = 3
 	kernelRegisters     = 4
 	kernelDynamicShared = 8
 	kernelCarveout      = 9
@@ -47,9 +48,10 @@ func (c *Context) Kernel(m Module, name string) (Kernel, error) {
 	if err := c.call(&d.KernelGet, uintptr(unsafe.Pointer(&handle)), uintptr(m), uintptr(unsafe.Pointer(&symbol[0]))); err != nil {
 		return Kernel{}, err
 	}
-	var static, registers int32
+	var static, stack, registers int32
 	err := cmp.Or(
 		c.call(&d.KernelAttribute, uintptr(unsafe.Pointer(&static)), kernelStaticShared, handle),
+		c.call(&d.KernelAttribute, uintptr(unsafe.Pointer(&stack)), kernelStack, handle),
 		c.call(&d.KernelAttribute, uintptr(unsafe.Pointer(&registers)), kernelRegisters, handle),
 	)
 	if err != nil {
@@ -59,6 +61,7 @@ func (c *Context) Kernel(m Module, name string) (Kernel, error) {
 	return Kernel{int(registers), handle}, cmp.Or(
 		c.call(&d.KernelSetAttribute, handle, kernelDynamicShared, uintptr(c.card.SharedBytes-int(static))),
 		c.call(&d.KernelSetAttribute, handle, kernelCarveout, allShared),
+		c.reserveStack(uintptr(stack)),
 	)
 }
 

@@ -10,6 +10,9 @@ import (
 // CUDALibrary is the name of NVIDIA's driver.
 const CUDALibrary = "libcuda.so.1"
 
+// NVMLLibrary is the name of its management library.
+const NVMLLibrary = "libnvidia-ml.so.1"
+
 // CUBLASLibraries holds the names of cuBLAS, newest first.
 var CUBLASLibraries = []string{"libcublas.so.13", "libcublas.so.12"}
 

@@ -11,6 +11,9 @@ import (
 // CUDALibrary is the name of NVIDIA's driver.
 const CUDALibrary = "nvcuda.dll"
 
+// NVMLLibrary is the name of its management library.
+const NVMLLibrary = "nvml.dll"
+
 // CUBLASLibraries holds the names of cuBLAS, newest first: beside the program,
 // and where the toolkit installs it.
 var CUBLASLibraries = func() []string {

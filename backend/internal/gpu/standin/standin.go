@@ -11,10 +11,13 @@ package standin
 import (
 	"cmp"
 	"fmt"
+	"log/slog"
+	"os"
 	"path/filepath"
 	"runtime"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/ebitengine/purego"
 
@@ -34,6 +37,11 @@ type Options struct {
 
 	// BLAS installs a stand-in cuBLAS, and ForceBLAS also has it serve every product.
 	BLAS, ForceBLAS bool
+
+	// The rest are as in [gpu.Config].
+	Managed, Oversubscribe bool
+	TeamPatience           time.Duration
+	Logger                 *slog.Logger
 }
 
 // A Card is one of the stand-in's. Each test makes its own.
@@ -49,6 +57,9 @@ type Counts struct {
 	Handles                int64 // contexts, streams, events, modules and graphs
 
 	Launches, EarlyLaunches, Replays, Products, Calls int64
+
+	// The latest advice on managed pages: 1 for yes, and 1 for the card or -1 for the host.
+	ReadMostly, PreferredSide int64
 }
 
 // Open returns a device on a new card, and closes it when the test ends.
@@ -81,7 +92,13 @@ func NewCard(t testing.TB, o Options) *Card {
 // Open returns a device on the card, and closes it when the test ends.
 func (c *Card) Open(t testing.TB) backend.Device {
 	t.Helper()
-	d, err := c.TryOpen()
+	return c.OpenShare(t, driver.Share{})
+}
+
+// OpenShare is Open for a share of the card.
+func (c *Card) OpenShare(t testing.TB, share driver.Share) backend.Device {
+	t.Helper()
+	d, err := c.TryOpen(share)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -90,7 +107,7 @@ func (c *Card) Open(t testing.TB) backend.Device {
 }
 
 // TryOpen returns a device that the caller must close.
-func (c *Card) TryOpen() (backend.Device, error) {
+func (c *Card) TryOpen(share driver.Share) (backend.Device, error) {
 	cuda, err := driver.Load(c.library.path)
 	if err != nil {
 		return nil, err
@@ -102,6 +119,8 @@ func (c *Card) TryOpen() (backend.Device, error) {
 	config := gpu.Config{
 		Name: fmt.Sprintf("standin:%d", c.index), Driver: cuda, Card: card,
 		Arch: 80, Image: Image, Overlap: c.options.Overlap, ForceBLAS: c.options.ForceBLAS, MinBLASOperations: 1 << 16,
+		Share: share, Coherence: backend.InHost, Managed: c.options.Managed, Oversubscribe: c.options.Oversubscribe,
+		TeamPatience: cmp.Or(c.options.TeamPatience, time.Hour), Logger: c.options.Logger,
 	}
 	if c.options.BLAS || c.options.ForceBLAS {
 		config.BLAS = []string{c.library.path}
@@ -114,13 +133,20 @@ func (c *Card) TryOpen() (backend.Device, error) {
 }
 
 // Environment returns the variables that make another process find the stand-in
-// as its NVIDIA driver, with the given number of cards. STANDIN_MEMORY and
-// STANDIN_VERSION, if they are added, set the cards' bytes and the driver's version.
+// as its NVIDIA driver, and as NVML, with the given number of cards. These may be added:
+//
+//	STANDIN_MEMORY       the bytes of each card
+//	STANDIN_INSTANCES    the MIG instances that each is divided into
+//	STANDIN_VERSION      the driver's, such as 12080
+//	STANDIN_NVML_DENIED  if set, NVML refuses to start
 func Environment(t testing.TB, cards int) []string {
 	t.Helper()
 	requireCompiler(t)
 	path, err := buildDriver()
 	if err != nil {
+		t.Fatal(err)
+	}
+	if err := os.Symlink(path, filepath.Join(filepath.Dir(path), driver.NVMLLibrary)); err != nil && !os.IsExist(err) {
 		t.Fatal(err)
 	}
 	return []string{"LD_LIBRARY_PATH=" + filepath.Dir(path), fmt.Sprint("STANDIN_CARDS=", cards)}
@@ -132,6 +158,21 @@ func (c *Card) Counts() Counts {
 	c.library.counts(int32(c.index), n)
 	return *n
 }
+
+// A Link is how one card's writes reach another.
+type Link int32
+
+// The links.
+const (
+	Unlinked Link = iota // the driver offers no peer access
+	Sound
+	Slow // a kernel that uses it takes 10 ms longer
+	Corrupting
+)
+
+// Link says how the card's kernels reach another's memory. One that tries
+// without peer access breaks the card.
+func (c *Card) Link(to *Card, link Link) { c.library.link(int32(c.index), int32(to.index), link) }
 
 // IllegalAddress is the result that breaks a card for good.
 const IllegalAddress driver.Code = 700
@@ -147,6 +188,7 @@ type library struct {
 	path       string
 	addCard    func(memory int64, arch, multiprocessors int32) int32
 	plantFault func(card int32, function string, spare, result int32)
+	link       func(from, to int32, link Link)
 	counts     func(card int32, counts *Counts)
 }
 
@@ -162,6 +204,7 @@ var load = sync.OnceValues(func() (*library, error) {
 	l := &library{path: path}
 	purego.RegisterLibFunc(&l.addCard, handle, "standinAddCard")
 	purego.RegisterLibFunc(&l.plantFault, handle, "standinPlantFault")
+	purego.RegisterLibFunc(&l.link, handle, "standinLink")
 	purego.RegisterLibFunc(&l.counts, handle, "standinCounts")
 	return l, nil
 })

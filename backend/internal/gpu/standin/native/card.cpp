@@ -2,6 +2,8 @@
 
 #include <signal.h>
 
+#include <cstring>
+
 namespace standin {
 
 thread_local Card* current_card;
@@ -14,13 +16,34 @@ Result Card::fail(Result result, std::string why) {
   return result;
 }
 
-bool Card::holds(const void* address, size_t bytes, bool on_host) {
+bool Card::holds(const void* address, size_t bytes, Kind kind) {
   std::lock_guard lock(mutex);
   auto start = static_cast<const char*>(address);
   auto next = allocations.upper_bound(start);
   if (next == allocations.begin()) return false;
   const Allocation& found = *(--next)->second;
-  return found.on_host == on_host && start + bytes <= found.data + found.size;
+  return found.kind == kind && start + bytes <= found.data + found.size;
+}
+
+std::string Card::uuid() const {
+  char text[41];
+  snprintf(text, sizeof text, "%s-%02x%02x0000-0000-0000-0000-000000000000", instance ? "MIG" : "GPU", number & 0xff, instance & 0xff);
+  return text;
+}
+
+std::atomic<int64_t>& Allocation::usage(Card* card) const { return on_host ? card->counts.host_bytes : card->counts.device_bytes; }
+
+Result allocate(void** address, size_t bytes, Kind kind) {
+  constexpr size_t POISON_BYTES = 64 << 20;  // the rest of a larger allocation stays untouched
+  Card* card = current_card;
+  if (bytes == 0) return card->fail(INVALID_VALUE, "an allocation of no bytes");
+  if (bytes > size_t(kind == LOCAL ? card->memory - card->counts.device_bytes : int64_t(1) << 36)) return card->fail(OUT_OF_MEMORY, "out of memory");
+  auto allocation = std::make_unique<Allocation>(bytes, kind);
+  *address = memset(allocation->data, 0xff, std::min(bytes, POISON_BYTES));
+  allocation->usage(card) += bytes;
+  std::lock_guard lock(card->mutex);
+  card->allocations[allocation->data] = std::move(allocation);
+  return SUCCESS;
 }
 
 Result enter(const char* call, const Card* owner) {
@@ -37,13 +60,13 @@ Result enter(const char* call, const Card* owner) {
 }
 
 Stream::Stream(Card* card) : Handle(card), thread(&Stream::serve, this) {
-  std::lock_guard lock(card->mutex);
+  std::lock_guard lock(card->roster);
   card->streams.push_back(this);
 }
 
 Stream::~Stream() {
   {
-    std::scoped_lock lock(card->mutex, mutex);
+    std::scoped_lock lock(card->roster, mutex);
     std::erase(card->streams, this);
     closing = true;
   }

@@ -33,11 +33,28 @@ enum Result {
 // What a card counts; Counts in standin.go has the same order.
 struct Counts {
   std::atomic<int64_t> device_bytes, host_bytes, handles, launches, overlapped_launches, replays, products, calls;
+  std::atomic<int64_t> read_mostly, preferred_side;  // the latest advice on managed pages
 };
 
+struct Card;
+
+enum Kind { LOCAL, PINNED, MANAGED };
+
 struct Allocation : Guarded {
-  Allocation(size_t bytes, bool on_host) : Guarded(bytes, 256), on_host(on_host) {}
-  const bool on_host;
+  Allocation(size_t bytes, Kind kind) : Guarded(bytes, 256), kind(kind), on_host(kind != LOCAL) {}
+  std::atomic<int64_t>& usage(Card* card) const;
+
+  const Kind kind;
+  bool on_host;
+};
+
+// How a card's writes reach another; Link in standin.go has the same order.
+enum Link { UNLINKED, SOUND, SLOW, CORRUPTING };
+
+struct Peer {
+  Card* card;
+  Link link;
+  bool enabled;
 };
 
 struct PlantedFault {
@@ -50,18 +67,32 @@ struct PlantedFault {
 struct Card {
   int64_t memory;
   int arch, multiprocessors;
+  int number, instance;  // of the physical card, and from 1 of a MIG instance on it
   Counts counts{};
   std::atomic<Result> sticky{SUCCESS};
+
+  std::mutex roster;  // guards streams
+  std::vector<struct Stream*> streams;
 
   std::mutex mutex;  // guards what follows
   std::map<const char*, std::unique_ptr<Allocation>> allocations;
   std::vector<PlantedFault> faults;
-  std::vector<struct Stream*> streams;
+  std::vector<Peer> peers;
   std::string detail;  // of the last failure
 
   Result fail(Result result, std::string why);
-  bool holds(const void* address, size_t bytes, bool on_host);
+  bool holds(const void* address, size_t bytes, Kind kind);
+  std::string uuid() const;
 };
+
+// Returns null if there is no such card.
+Card* card_at(int ordinal);
+
+Result allocate(void** address, size_t bytes, Kind kind);
+
+// Calls run, with the effects of any link that the parameters point across. It
+// returns false if that is to a peer whose access is not enabled.
+bool run_with_peers(Card* card, const std::vector<char>& params, const std::function<void()>& run);
 
 // Something that must be given back, and that counts as a leak until it is.
 struct Handle {

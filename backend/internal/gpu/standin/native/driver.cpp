@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cstring>
 #include <future>
+#include <sstream>
 #include <utility>
 
 #include "card.h"
@@ -15,16 +16,10 @@ using namespace standin;
 namespace {
 
 constexpr int DEFAULT_SHARED_BYTES = 48 << 10;
-constexpr size_t POISON_BYTES = 64 << 20;  // the rest of a larger allocation stays untouched
 
 std::mutex cards_mutex;
 auto& cards = *new std::deque<Card>;
 std::atomic<int> driver_version = 12080;
-
-Card* card_at(int ordinal) {
-  std::lock_guard lock(cards_mutex);
-  return size_t(ordinal) < cards.size() ? &cards[ordinal] : nullptr;
-}
 
 int shared_limit(const Card* card) { return card->arch >= 90 ? MAX_SHARED_BYTES : 99 << 10; }
 
@@ -59,38 +54,23 @@ struct LaunchConfig {
   unsigned attribute_count;
 };
 
-Result allocate(void** address, size_t bytes, bool on_host) {
-  Card* card = current_card;
-  auto& used = on_host ? card->counts.host_bytes : card->counts.device_bytes;
-  if (bytes == 0) return card->fail(INVALID_VALUE, "an allocation of no bytes");
-  if (!on_host && bytes > size_t(card->memory - used)) return card->fail(OUT_OF_MEMORY, "out of memory");
-  auto allocation = std::make_unique<Allocation>(bytes, on_host);
-  *address = memset(allocation->data, 0xff, std::min(bytes, POISON_BYTES));
-  used += bytes;
-  std::lock_guard lock(card->mutex);
-  card->allocations[allocation->data] = std::move(allocation);
-  return SUCCESS;
-}
-
 // Like the real calls, this first waits for the whole card.
-Result release(const char* address, bool on_host) {
+Result release(const char* address, bool pinned) {
   Card* card = current_card;
   if (!card) return INVALID_CONTEXT;
-  std::unique_lock lock(card->mutex);
-  auto streams = card->streams;
-  lock.unlock();
-  for (Stream* stream : streams) stream->drain();
-  lock.lock();
+  std::lock_guard roster(card->roster);
+  for (Stream* stream : card->streams) stream->drain();
+  std::lock_guard lock(card->mutex);
   auto found = card->allocations.find(address);
-  if (found == card->allocations.end() || found->second->on_host != on_host) return INVALID_VALUE;
-  (on_host ? card->counts.host_bytes : card->counts.device_bytes) -= found->second->size;
+  if (found == card->allocations.end() || (found->second->kind == PINNED) != pinned) return INVALID_VALUE;
+  found->second->usage(card) -= found->second->size;
   card->allocations.erase(found);
   return card->sticky;
 }
 
 Result copy(void* to, const void* from, size_t bytes, Stream* stream, bool to_host) {
   Card* card = stream->card;
-  if (!card->holds(to, bytes, to_host) || !card->holds(from, bytes, !to_host))
+  if (!card->holds(to, bytes, to_host ? PINNED : LOCAL) || !card->holds(from, bytes, to_host ? LOCAL : PINNED))
     return card->fail(INVALID_VALUE, "a copy reaches outside its allocations");
   stream->submit([=] { memcpy(to, from, bytes); });
   return SUCCESS;
@@ -104,15 +84,45 @@ Result destroy(T* handle) {
   return card->sticky;
 }
 
+Card& add_card(int64_t memory, int arch, int multiprocessors, int number, int instance) {
+  Card& card = cards.emplace_back();
+  card.memory = memory, card.arch = arch, card.multiprocessors = multiprocessors;
+  card.number = number, card.instance = instance;
+  return card;
+}
+
+int64_t setting(const char* name, int64_t otherwise) { return getenv(name) ? atoll(getenv(name)) : otherwise; }
+
+// Adds the cards that CUDA_VISIBLE_DEVICES lists by index or by the start of a
+// UUID, up to the first name that is unknown. A process gets one MIG instance at most.
+void add_visible_cards() {
+  const int instances = setting("STANDIN_INSTANCES", 0), parts = std::max(instances, 1);
+  std::string all;
+  for (int i = 0; i < setting("STANDIN_CARDS", 0); i++) all += std::to_string(i) + ",";
+  std::istringstream names(getenv("CUDA_VISIBLE_DEVICES") ?: all);
+  std::lock_guard lock(cards_mutex);
+  for (std::string name; getline(names, name, ',');) {
+    const size_t before = cards.size();
+    for (int i = 0; i < setting("STANDIN_CARDS", 0) * parts && cards.size() == before; i++) {
+      const Card& card = add_card(setting("STANDIN_MEMORY", int64_t(8) << 30) / parts, 80, 14 / parts, i / parts, instances ? i % parts + 1 : 0);
+      if (name != std::to_string(card.number) && !card.uuid().starts_with(name)) cards.pop_back();
+    }
+    if (cards.size() == before || instances) return;
+  }
+}
+
 }  // namespace
+
+Card* standin::card_at(int ordinal) {
+  std::lock_guard lock(cards_mutex);
+  return size_t(ordinal) < cards.size() ? &cards[ordinal] : nullptr;
+}
 
 extern "C" {
 
 int standinAddCard(int64_t memory, int arch, int multiprocessors) {
   std::lock_guard lock(cards_mutex);
-  Card& card = cards.emplace_back();
-  card.memory = memory, card.arch = arch, card.multiprocessors = multiprocessors;
-  return cards.size() - 1;
+  return add_card(memory, arch, multiprocessors, cards.size(), 0).number;
 }
 
 void standinPlantFault(int ordinal, const char* call, int calls_to_spare, Result result) {
@@ -124,13 +134,12 @@ void standinPlantFault(int ordinal, const char* call, int calls_to_spare, Result
 void standinCounts(int ordinal, void* counts) { memcpy(counts, &card_at(ordinal)->counts, sizeof(Counts)); }
 
 // A program that loads the stand-in as its driver sets it up through the
-// environment: STANDIN_CARDS cards of STANDIN_MEMORY bytes, and STANDIN_VERSION.
+// environment: see Environment in standin.go.
 Result cuInit(unsigned) {
   static std::once_flag once;
   std::call_once(once, [] {
-    auto setting = [](const char* name, int64_t otherwise) { return getenv(name) ? atoll(getenv(name)) : otherwise; };
     driver_version = setting("STANDIN_VERSION", driver_version);
-    for (int i = 0; i < setting("STANDIN_CARDS", 0); i++) standinAddCard(setting("STANDIN_MEMORY", int64_t(8) << 30), 80, 4);
+    add_visible_cards();
   });
   return card_at(0) ? SUCCESS : NO_DEVICE;
 }
@@ -153,7 +162,14 @@ Result cuDeviceGetCount(int* count) {
 }
 
 Result cuDeviceGet(int* device, int ordinal) { return *device = ordinal, card_at(ordinal) ? SUCCESS : INVALID_DEVICE; }
-Result cuDeviceGetName(char* name, int size, int) { return snprintf(name, size, "Stand-in GPU"), SUCCESS; }
+
+Result cuDeviceGetName(char* name, int size, int device) {
+  return snprintf(name, size, card_at(device)->instance ? "Stand-in GPU MIG 1g" : "Stand-in GPU"), SUCCESS;
+}
+
+Result cuDeviceGetUuid_v2(char (&id)[16], int device) {
+  return memset(id, 0, sizeof id), id[0] = card_at(device)->number, id[1] = card_at(device)->instance, SUCCESS;
+}
 
 Result cuDeviceGetAttribute(int* value, int attribute, int device) {
   const Card* card = card_at(device);
@@ -163,6 +179,8 @@ Result cuDeviceGetAttribute(int* value, int attribute, int device) {
     case 39: return *value = 2048, SUCCESS;  // MAX_THREADS_PER_MULTIPROCESSOR
     case 75: return *value = card->arch / 10, SUCCESS;
     case 76: return *value = card->arch % 10, SUCCESS;
+    case 18: case 100: return *value = 0, SUCCESS;  // no memory in common with the host
+    case 89: return *value = 1, SUCCESS;            // CONCURRENT_MANAGED_ACCESS
     case 97: return *value = shared_limit(card), SUCCESS;
   }
   return INVALID_VALUE;
@@ -172,6 +190,10 @@ Result cuDevicePrimaryCtxRetain(Card** context, int device) { return (*context =
 Result cuDevicePrimaryCtxRelease_v2(int device) { return card_at(device)->counts.handles--, SUCCESS; }
 Result cuCtxSetCurrent(Card* context) { return current_card = context, SUCCESS; }
 
+Result cuDevicePrimaryCtxGetState(int device, unsigned*, int* active) { return *active = card_at(device)->counts.handles > 0, SUCCESS; }
+Result cuCtxGetLimit(size_t* value, int) { ENTER(current_card); return *value = 0, SUCCESS; }
+Result cuCtxSetLimit(int, size_t) { ENTER(current_card); return SUCCESS; }
+
 Result cuMemGetInfo_v2(size_t* free, size_t* total) {
   ENTER(current_card);
   *total = current_card->memory;
@@ -179,8 +201,8 @@ Result cuMemGetInfo_v2(size_t* free, size_t* total) {
   return SUCCESS;
 }
 
-Result cuMemAlloc_v2(void** address, size_t bytes) { ENTER(current_card); return allocate(address, bytes, false); }
-Result cuMemHostAlloc(void** address, size_t bytes, unsigned) { ENTER(current_card); return allocate(address, bytes, true); }
+Result cuMemAlloc_v2(void** address, size_t bytes) { ENTER(current_card); return allocate(address, bytes, LOCAL); }
+Result cuMemHostAlloc(void** address, size_t bytes, unsigned) { ENTER(current_card); return allocate(address, bytes, PINNED); }
 Result cuMemFree_v2(const char* address) { return release(address, false); }
 Result cuMemFreeHost(const char* address) { return release(address, true); }
 
@@ -196,7 +218,7 @@ Result cuMemcpyDtoHAsync_v2(void* to, const void* from, size_t bytes, Stream* st
 
 Result cuMemsetD8Async(void* address, unsigned char value, size_t bytes, Stream* stream) {
   ENTER(stream->card);
-  if (!stream->card->holds(address, bytes, false)) return stream->card->fail(INVALID_VALUE, "a fill reaches outside its allocation");
+  if (!stream->card->holds(address, bytes, LOCAL)) return stream->card->fail(INVALID_VALUE, "a fill reaches outside its allocation");
   stream->submit([=] { memset(address, value, bytes); });
   return SUCCESS;
 }
@@ -293,7 +315,9 @@ Result cuLaunchKernelEx(const LaunchConfig* config, Function* function, void**, 
     if (card->sticky) return;
     card->counts.launches++;
     card->counts.overlapped_launches += overlapped;
-    std::string failure = run_grid(*function->entry, geometry, params.data());
+    std::string failure;
+    if (!run_with_peers(card, params, [&] { failure = run_grid(*function->entry, geometry, params.data()); }))
+      failure = "it addresses another card without peer access";
     if (!failure.empty()) card->fail(ILLEGAL_ADDRESS, function->name + ": " + failure);
   });
   return SUCCESS;

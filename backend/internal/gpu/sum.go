@@ -1,0 +1,106 @@
+package gpu
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/internal/op"
+)
+
+// These are the constants of runtime/team.cu.
+const (
+	maxMembers    = 16
+	sumBlocks     = 64
+	sumThreads    = 256
+	sumTile       = 4 * sumThreads
+	mailboxHeader = maxMembers*sumBlocks*wordBytes + alignment
+)
+
+// sumParams is SumParams there.
+type sumParams struct {
+	mailboxes         [maxMembers]launch.Pointer
+	roundsDone        launch.Pointer
+	term, addend, out launch.Pointer
+	elements          launch.Count
+	capacity          int64
+	patience          time.Duration
+	fault             launch.Pointer
+	members, rank     int32
+	oneCard           int32
+}
+
+// A teamSum is an AllReduce, with the addition that follows it if there is one.
+type teamSum struct{ term, addend, out *op.Value }
+
+func (teamSum) String() string { return "AllReduce" }
+
+// sumRule makes each AllReduce a teamSum. It takes an addition only from the very
+// next node, so that sums keep the order which all members agree on.
+func sumRule(p *op.Program) fuse.Rule {
+	return func(m *fuse.Match, n *op.Node) (op.Op, []*op.Value) {
+		if _, ok := n.Op.(op.AllReduce); !ok {
+			return nil, nil
+		}
+		m.Take(n)
+		s := teamSum{out: n.Out[0]}
+		if len(n.In) > 0 {
+			s.term = n.In[0]
+		}
+		add, o := fuse.Consumer[op.Map](m, s.out)
+		if add != nil && o.Func == op.Add && slices.Index(p.Nodes, add) == slices.Index(p.Nodes, n)+1 {
+			other := add.In[1-slices.Index(add.In, s.out)]
+			if other != s.out && other.State == nil && other.Dim == s.out.Dim && slices.Equal(other.Shape, s.out.Shape) {
+				m.Take(add)
+				s.addend, s.out = other, add.Out[0]
+			}
+		}
+		return s, []*op.Value{s.out}
+	}
+}
+
+var errDisbanded = errors.New("a device of the team did not answer in time; the program must be compiled again")
+
+func (b *builder) sum(s teamSum) {
+	params := b.at.mail()
+	out := b.Tensor(s.out)
+	params.out, params.fault = out.Data, b.Fault(errDisbanded)
+	params.elements = launch.Fixed(out.Shape.Elements())
+	if s.out.Dim != nil {
+		params.elements = out.Leading.Times(out.Shape[1:].Elements())
+	}
+	if s.term != nil {
+		params.term = b.Tensor(s.term).Data
+	}
+	if s.addend != nil {
+		params.addend = b.Tensor(s.addend).Data
+	}
+	b.Launch(launch.Launch{
+		Module: "runtime/team", Kernel: "all_reduce", Params: params,
+		Grid: launch.Grid{min(launch.Blocks(out.Shape.Elements(), sumTile), sumBlocks)}, Threads: sumThreads,
+	})
+}
+
+// largestSum returns the elements of a program's largest sum, or 0 if it has none.
+func largestSum(p *op.Program) (elements int64) {
+	for _, n := range p.Nodes {
+		if _, ok := n.Op.(op.AllReduce); ok {
+			elements = max(elements, int64(n.Out[0].Shape.Elements()))
+		}
+	}
+	return elements
+}
+
+// maxSlotBytes bounds the slots of a mailbox together. It gives two members 8 MiB
+// to a round, which takes far longer to send than their meeting does.
+const maxSlotBytes = 16 << 20
+
+// mailboxSize returns the floats in a slot, and the bytes of a mailbox.
+func mailboxSize(largestSum int64, members int) (capacity, bytes int64) {
+	const stripe = sumBlocks * sumTile
+	slots := 2 * int64(max(members-1, 1))
+	capacity = min(roundUp(largestSum, sumTile), maxSlotBytes/wordBytes/slots/stripe*stripe)
+	return capacity, mailboxHeader + min(slots*roundUp(largestSum, sumTile)*wordBytes, maxSlotBytes)
+}

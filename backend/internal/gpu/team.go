@@ -1,0 +1,232 @@
+package gpu
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/heddle/heddle/backend"
+)
+
+// teamPatience is how long a member waits for the others, on the host and on the
+// card. It must outlast any other run that is ahead of theirs.
+const teamPatience = 10 * time.Second
+
+// CanTeam implements [backend.Teamer]. Members wait for each other in kernels,
+// so none may need another's multiprocessors.
+func (d *Device) CanTeam(devices []backend.Device) bool {
+	for i, device := range devices {
+		a, ok := device.(*Device)
+		if !ok || !a.context.SameDriver(d.context) {
+			return false
+		}
+		for _, earlier := range devices[:i] {
+			if b := earlier.(*Device); a.sameCard(b) && !a.config.Share.Apart(b.config.Share) {
+				return false
+			}
+		}
+	}
+	return len(devices) <= maxMembers
+}
+
+func (d *Device) sameCard(other *Device) bool { return d.config.Card == other.config.Card }
+
+// A team starts its members' runs as one.
+//
+// A kernel that waits for a peer must never be on a card while that peer's thread
+// is doing something else, since freeing memory or loading code waits for the
+// card. And two teams that share devices must reach them in the same order. So
+// the last member to be started posts all their runs, and the threads meet before
+// any of them launches.
+type team struct {
+	members  []*member
+	patience time.Duration
+
+	mu      sync.Mutex
+	started []*member   // and not yet posted
+	timer   *time.Timer // fails them if the rest never come
+	open    int         // members
+}
+
+// posting orders the runs of all teams.
+var posting sync.Mutex
+
+// A member is an executable in a team, and the job of its run.
+type member struct {
+	run        *executable
+	team       *team
+	mailbox    *buffer
+	roundsDone *buffer
+	met        chan error // each member's thread says here whether it can launch
+	closed     sync.Once
+}
+
+// CompileTeam implements [backend.Teamer].
+func (d *Device) CompileTeam(members []backend.Member) ([]backend.Executable, error) {
+	given := make([]backend.Device, len(members))
+	for i, m := range members {
+		given[i] = m.Device
+	}
+	if !d.CanTeam(given) {
+		return nil, d.named(errors.New("these devices cannot form a team"))
+	}
+	t := &team{patience: cmp.Or(d.config.TeamPatience, teamPatience), open: len(members)}
+	t.timer = time.AfterFunc(t.patience, t.giveUp)
+	executables := make([]backend.Executable, len(members))
+	for i := range members {
+		m := &member{team: t, met: make(chan error, len(members))}
+		t.members, executables[i] = append(t.members, m), m
+	}
+	if err := t.compile(members); err != nil {
+		for _, m := range t.members {
+			m.Close()
+		}
+		return nil, err
+	}
+	return executables, nil
+}
+
+func (t *team) compile(members []backend.Member) (err error) {
+	devices := make([]*Device, len(members))
+	for i, m := range members {
+		devices[i] = m.Device.(*Device)
+	}
+	capacity, mailboxBytes := mailboxSize(largestSum(members[0].Program), len(members))
+	mail := sumParams{capacity: capacity, patience: t.patience, members: int32(len(members))}
+	kind := backend.Local
+	if !slices.ContainsFunc(devices, func(d *Device) bool { return !d.sameCard(devices[0]) }) {
+		mail.oneCard = 1
+	} else if !allReach(devices) {
+		kind = backend.Coherent
+	}
+	for i, m := range t.members {
+		err := devices[i].do(func() (err error) {
+			if m.mailbox, err = devices[i].allocZeros(mailboxBytes, kind); err == nil {
+				m.roundsDone, err = devices[i].allocZeros(sumBlocks*wordBytes, backend.Local)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		mail.mailboxes[i] = m.mailbox.address
+	}
+	for i, m := range t.members {
+		mail.rank, mail.roundsDone = int32(i), m.roundsDone.address
+		if m.run, err = devices[i].compile(members[i].Program, members[i].Buffers, mail); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *member) Start(ctx context.Context, counts []int, after ...backend.Event) error {
+	if err := m.run.ready(ctx, counts); err != nil {
+		return err
+	}
+	for _, event := range after {
+		if err := event.Wait(); err != nil {
+			return err
+		}
+	}
+	m.run.running, m.run.result = true, nil
+
+	t := m.team
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.started = append(t.started, m)
+	switch {
+	case t.open < len(t.members):
+		t.fail(backend.ErrClosed)
+	case len(t.started) == len(t.members):
+		t.timer.Stop()
+		t.post()
+	case len(t.started) == 1:
+		t.timer.Reset(t.patience)
+	}
+	return nil
+}
+
+func (t *team) post() {
+	posting.Lock()
+	defer posting.Unlock()
+	for _, m := range t.members {
+		if err := m.run.device.thread.post(m); err != nil {
+			go m.meet(err) // its thread has ended, but the others expect an answer
+		}
+	}
+	t.started = t.started[:0]
+}
+
+func (t *team) giveUp() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.fail(fmt.Errorf("the rest of its team was not started within %v", t.patience))
+}
+
+// fail ends the runs that were started and not posted.
+func (t *team) fail(err error) {
+	for _, m := range t.started {
+		m.run.done <- err
+	}
+	t.started = t.started[:0]
+}
+
+// meet exchanges with the other members whether each can launch. If one cannot,
+// it ends the run and returns false.
+func (m *member) meet(own error) bool {
+	for _, other := range m.team.members {
+		other.met <- own
+	}
+	var failure error
+	for range m.team.members {
+		if m.run.device.thread.polls() {
+			poll(m.met, linger)
+		}
+		failure = cmp.Or(failure, <-m.met)
+	}
+	if failure != nil {
+		m.run.done <- failure
+	}
+	return failure == nil
+}
+
+func (m *member) begin() (pending bool) { return m.meet(m.run.stage()) && m.run.launch() }
+
+func (m *member) finished(wait bool) bool { return m.run.finished(wait) }
+
+func (m *member) Wait() error { return m.run.Wait() }
+
+// Close leaves the mailboxes to the last member, since a peer's run may still be writing to them.
+func (m *member) Close() error {
+	m.closed.Do(func() {
+		t := m.team
+		t.mu.Lock()
+		t.open--
+		last := t.open == 0
+		t.timer.Stop()
+		t.fail(backend.ErrClosed)
+		t.mu.Unlock()
+		if m.run != nil {
+			m.run.Close()
+		}
+		if last {
+			for _, each := range t.members {
+				closeBuffers(each.mailbox, each.roundsDone)
+			}
+		}
+	})
+	return nil
+}
+
+func closeBuffers(buffers ...*buffer) {
+	for _, b := range buffers {
+		if b != nil {
+			b.Close()
+		}
+	}
+}
