@@ -18,7 +18,7 @@ import (
 	"github.com/heddle/heddle/llm/internal/tokenizer"
 )
 
-// A Model is a language model on a device. It is safe for concurrent use, and
+// A Model is a language model that is loaded. It is safe for concurrent use, and
 // concurrent calls share its steps.
 type Model struct {
 	info    Info
@@ -77,14 +77,14 @@ func OpenFS(ctx context.Context, fsys fs.FS, name string, options *Options) (*Mo
 }
 
 // Load is like [Open] for a file that is open already, and leaves it open. A model
-// that does not fit is refused with a [*backend.MemoryError] before it is read.
+// that does not fit is refused before it is read, as [Plan.Err] says.
 func Load(ctx context.Context, file *gguf.File, options *Options) (*Model, error) {
 	o := orZero(options)
-	device, release, err := o.device()
+	release, err := o.holdDevices()
 	if err != nil {
 		return nil, err
 	}
-	m, err := load(ctx, file, device, &o)
+	m, err := load(ctx, file, &o)
 	if err != nil {
 		release()
 		return nil, err
@@ -96,13 +96,10 @@ func Load(ctx context.Context, file *gguf.File, options *Options) (*Model, error
 	return m, nil
 }
 
-func load(ctx context.Context, file *gguf.File, device backend.Device, o *Options) (*Model, error) {
-	d, err := newDesign(file, device, o)
-	if err != nil {
+func load(ctx context.Context, file *gguf.File, o *Options) (*Model, error) {
+	d, err := newDesign(file, o)
+	if err := cmp.Or(err, d.plan.Err()); err != nil {
 		return nil, err
-	}
-	if memory := d.plan.Memory[0]; memory.Total() > memory.Free {
-		return nil, &backend.MemoryError{Device: memory.Device, Needed: memory.Total(), Free: memory.Free}
 	}
 	name, _ := gguf.Get[string](file.Metadata, "general.name") // only a label
 	m := &Model{plan: d.plan, network: d.network, pooling: Pooling(d.model.Pooling), info: Info{

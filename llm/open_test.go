@@ -88,8 +88,8 @@ func TestBadOptionsAreRefused(t *testing.T) {
 		"must be from 0 to":            {Parallel: math.MaxInt},
 		"cannot hold 9 parallel":       {Batch: 8, Parallel: 9},
 		"cannot hold a context of 100": {Context: 100, Cache: 64},
-		"cannot be split":              {Devices: append(devices, devices...)},
-		"the device is nil":            {Devices: []backend.Device{nil}},
+		"listed twice":                 {Devices: append(devices, devices...)},
+		"a device is nil":              {Devices: []backend.Device{nil}},
 		"cpu is out of memory":         {Context: 1 << 24, Parallel: 1 << 16},
 	} {
 		if _, err := llm.Load(t.Context(), file, &options); err == nil || !strings.Contains(err.Error(), want) {

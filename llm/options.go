@@ -2,7 +2,6 @@ package llm
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"log/slog"
 
@@ -13,11 +12,12 @@ import (
 )
 
 // Options say where a model runs and how much it reserves. Each size that is left
-// at 0 gets a default, which shrinks if the device's memory is short.
+// at 0 gets a default, which shrinks if memory is short.
 type Options struct {
-	// Devices holds the device to run on, which the caller closes after the model.
-	// Without one, all models share one CPU device. More than one is an error.
+	// Devices are those that the model may use, and the caller closes them after it.
+	// Without any, all models share one CPU device.
 	Devices []backend.Device
+	Split   Split
 
 	// Context is the most tokens in a prompt and its reply. The default is what the
 	// model was trained for, up to 8,192.
@@ -36,8 +36,8 @@ type Options struct {
 	// that is more. When it is full, requests wait or are computed again.
 	Cache int
 
-	// Batch is the most tokens in a step. The default is 512 on the CPU and 2,048 on
-	// a GPU. An encoder's is never less than its Context.
+	// Batch is the most tokens in a step. The default is 512 on the CPU, 2,048 on a
+	// GPU and 4,096 on a pipeline of GPUs. An encoder's is never less than its Context.
 	Batch int
 
 	// AllLogits reserves logits for every token of a batch, rather than for each of
@@ -47,8 +47,8 @@ type Options struct {
 	// ChatTemplate replaces the Jinja template in the file.
 	ChatTemplate string
 
-	// Logger hears of defaults that were reduced, and of a Context beyond the
-	// model's training. Without one, nothing is logged.
+	// Logger hears of defaults that were reduced, layers that went to the CPU, and a
+	// Context beyond the model's training. Without one, nothing is logged.
 	Logger *slog.Logger
 }
 
@@ -69,24 +69,26 @@ type temperament struct {
 	parallel, batch int
 	// chunk is enough prompt tokens to keep the matrix kernels busy, and few
 	// enough that streams in the same step slow by a small multiple.
-	chunk int
+	chunk   int
+	overlap bool
 }
 
-var onCPU, onGPU = temperament{8, 512, 64}, temperament{32, 2048, 512}
+var (
+	onCPU = temperament{8, 512, 64, false}
+	onGPU = temperament{32, 2048, 512, true}
+	// A pipeline fills and drains in each step. With eight chunks, two stages idle for a ninth of it.
+	onGPUPipeline = temperament{32, 8 * 512, 512, true}
+)
 
 // encoderParallel is enough short texts to fill a batch.
 const encoderParallel = 64
 
 // config fills in the defaults, with no regard for memory.
-func (o *Options) config(m *arch.Model, cpu bool) (c engine.Config, err error) {
+func (o *Options) config(m *arch.Model, t temperament) (c engine.Config, err error) {
 	for _, size := range []int{o.Context, o.Parallel, o.Cache, o.Batch, max(o.Queue, 0)} {
 		if size < 0 || size > maxSize {
 			return c, fmt.Errorf("the context, cache, batch and numbers of requests must be from 0 to %d, not %d", maxSize, size)
 		}
-	}
-	t := onGPU
-	if cpu {
-		t = onCPU
 	}
 	if m.Encoder {
 		t.parallel = encoderParallel
@@ -97,7 +99,7 @@ func (o *Options) config(m *arch.Model, cpu bool) (c engine.Config, err error) {
 		c.Batch = max(c.Batch, c.Context)
 	}
 	c.Parallel = cmp.Or(o.Parallel, min(t.parallel, c.Batch))
-	c.Chunk, c.Queue, c.Overlap = t.chunk, max(cmp.Or(o.Queue, defaultQueue), 0), !cpu
+	c.Chunk, c.Queue, c.Overlap = t.chunk, max(cmp.Or(o.Queue, defaultQueue), 0), t.overlap
 	if c.Scored = c.Parallel; o.AllLogits {
 		c.Scored = c.Batch
 	}
@@ -117,7 +119,7 @@ func (o *Options) config(m *arch.Model, cpu bool) (c engine.Config, err error) {
 
 // shrink halves the size in c that matters least, of those that the user left
 // open. It reports false if none is left.
-func (o *Options) shrink(c *engine.Config) bool {
+func (o *Options) shrink(c *engine.Config, leastContext int) bool {
 	switch least := kv.PagesFor(c.Context); {
 	case c.Pages == 0:
 		return false
@@ -137,15 +139,12 @@ func (o *Options) shrink(c *engine.Config) bool {
 
 func (o *Options) logger() *slog.Logger { return cmp.Or(o.Logger, slog.New(slog.DiscardHandler)) }
 
-// device returns the model's device, and what to call when it is done with it.
-func (o *Options) device() (d backend.Device, release func() error, err error) {
-	switch {
-	case len(o.Devices) == 0:
-		return sharedCPU.hold()
-	case len(o.Devices) > 1:
-		return nil, nil, errors.New("a model cannot be split over several devices")
-	case o.Devices[0] == nil:
-		return nil, nil, errors.New("the device is nil")
+// holdDevices fills in Devices, and returns what to call when they are done with.
+func (o *Options) holdDevices() (release func() error, err error) {
+	if len(o.Devices) > 0 {
+		return func() error { return nil }, nil
 	}
-	return o.Devices[0], func() error { return nil }, nil
+	device, release, err := sharedCPU.hold()
+	o.Devices = []backend.Device{device}
+	return release, err
 }

@@ -27,15 +27,15 @@ var inspectCommand = command{
 	define: func(flags *flag.FlagSet) action {
 		asJSON := flags.Bool("json", false, "print JSON, with every value in full")
 		plan := flags.Bool("plan", false, "print the memory that the model would reserve under the other flags")
-		placement := definePlacement(flags, 0)
+		loading := defineLoading(flags, 0)
 		var options llm.Options
 		flags.IntVar(&options.Parallel, "parallel", 0, "the most `requests` in a step; 0 is the device's default")
 		flags.IntVar(&options.Cache, "cache", 0, "the `tokens` that all requests can keep; 0 is the default")
 		flags.IntVar(&options.Batch, "b", 0, "the most `tokens` in a step; 0 is the device's default")
 		return func(ctx context.Context, con console, operands []string) error {
 			if *plan {
-				placement.model = operands[0]
-				return placement.withFile(ctx, con, options, func(file *gguf.File, options *llm.Options) error {
+				loading.model = operands[0]
+				return loading.withFile(ctx, con, options, func(file *gguf.File, options *llm.Options) error {
 					plan, err := llm.PlanFor(file, options)
 					if err != nil {
 						return err

@@ -7,29 +7,27 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/heddle/heddle/backend"
-	"github.com/heddle/heddle/backend/auto"
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/llm"
 )
 
 // modelFlags are common to the commands that run a model.
 type modelFlags struct {
-	model, device    string
-	threads, context int
+	model   string
+	context int
+	placement
 }
 
-// defineModel declares -m and the placement flags, with a command's own defaults.
+// defineModel declares -m and the flags of loading, with a command's own defaults.
 func defineModel(flags *flag.FlagSet, model string, context int) *modelFlags {
-	f := definePlacement(flags, context)
+	f := defineLoading(flags, context)
 	flags.StringVar(&f.model, "m", model, modelUsage)
 	return f
 }
 
-func definePlacement(flags *flag.FlagSet, context int) *modelFlags {
+func defineLoading(flags *flag.FlagSet, context int) *modelFlags {
 	f := new(modelFlags)
-	flags.StringVar(&f.device, "device", "auto", "the `device`: auto, cpu, cuda or cuda:N")
-	flags.IntVar(&f.threads, "t", 0, "CPU `threads`; 0 is the cores that the process may use")
+	f.placement.define(flags)
 	flags.IntVar(&f.context, "c", context, "the context, in `tokens`; 0 is chosen to suit the model and the memory")
 	return f
 }
@@ -42,13 +40,12 @@ func (f *modelFlags) with(ctx context.Context, con console, options llm.Options,
 			return err
 		}
 		defer m.Close()
-		device := options.Devices[0].Info()
-		fmt.Fprintf(con.err, "%s on %s (%s), context %d\n", printable(shorten(m.Info().Name)), device.Name, device.Description, m.Info().Context)
+		fmt.Fprintf(con.err, "%s on %s, context %d\n", printable(shorten(m.Info().Name)), describePlacement(m.Plan(), options.Devices), m.Info().Context)
 		return use(m)
 	})
 }
 
-// withFile opens the model's file and device, and adds the flags to options.
+// withFile opens the model's file and devices, and adds the flags to options.
 func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Options, use func(*gguf.File, *llm.Options) error) error {
 	if f.model == "" {
 		return errors.New("name a model with -m")
@@ -57,13 +54,14 @@ func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Opti
 	if f.context != 0 {
 		options.Context = f.context
 	}
-	// The device comes first, so that a mistake in naming it costs no download.
-	device, err := auto.Open(f.device, &auto.Options{Threads: f.threads, Logger: options.Logger})
+	// The devices come first, so that a mistake in naming one costs no download.
+	err := f.open(&options)
+	for _, device := range options.Devices {
+		defer device.Close()
+	}
 	if err != nil {
 		return err
 	}
-	defer device.Close()
-	options.Devices = []backend.Device{device}
 	fsys, name, err := locateModel(ctx, con, f.model)
 	if err != nil {
 		return err

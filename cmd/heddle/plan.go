@@ -6,7 +6,6 @@ import (
 	"io"
 	"text/tabwriter"
 
-	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/llm"
 )
 
@@ -19,20 +18,15 @@ func printPlan(w io.Writer, plan llm.Plan, asJSON bool) error {
 	if err := print(w, plan); err != nil {
 		return err
 	}
-	for _, m := range plan.Memory {
-		if m.Total() > m.Free {
-			return &backend.MemoryError{Device: m.Device, Needed: m.Total(), Free: m.Free}
-		}
-	}
-	return nil
+	return plan.Err()
 }
 
 func printPlanTable(w io.Writer, plan llm.Plan) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "context %d, parallel %d, cache %d tokens, batch %d\n\n", plan.Context, plan.Parallel, plan.Cache, plan.Batch)
-	fmt.Fprintln(table, "DEVICE\tWEIGHTS\tCACHE\tSCRATCH\tTOTAL\tFREE")
+	fmt.Fprintln(table, "DEVICE\tLAYERS\tWEIGHTS\tCACHE\tSCRATCH\tTOTAL\tFREE")
 	for _, m := range plan.Memory {
-		fmt.Fprint(table, m.Device)
+		fmt.Fprintf(table, "%s\t%d", m.Device, m.Layers)
 		for _, bytes := range []int64{m.Weights, m.Cache, m.Scratch, m.Total(), m.Free} {
 			fmt.Fprintf(table, "\t%.1f MB", float64(bytes)/1e6)
 		}
@@ -45,7 +39,7 @@ func printPlanJSON(w io.Writer, plan llm.Plan) error {
 	var devices []map[string]any
 	for _, m := range plan.Memory {
 		devices = append(devices, map[string]any{
-			"device": m.Device, "weights_bytes": m.Weights, "cache_bytes": m.Cache, "scratch_bytes": m.Scratch,
+			"device": m.Device, "layers": m.Layers, "weights_bytes": m.Weights, "cache_bytes": m.Cache, "scratch_bytes": m.Scratch,
 			"total_bytes": m.Total(), "free_bytes": m.Free,
 		})
 	}

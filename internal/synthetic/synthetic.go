@@ -27,10 +27,11 @@ type Shape struct {
 	Tied                     bool // the embedding also gives the logits
 }
 
-// Shapes holds Llama 3.2 1B, Llama 3.1 8B, and a model small enough for tests.
+// Shapes holds Llama 3.2 1B, Llama 3.1 8B and 70B, and a model small enough for tests.
 var Shapes = map[string]Shape{
 	"llama-tiny": {Layers: 2, Width: 256, Heads: 4, KVHeads: 2, HeadSize: 64, FeedForward: 512, Vocabulary: 1024, Context: 4096},
 	"llama-1b":   {Layers: 16, Width: 2048, Heads: 32, KVHeads: 8, HeadSize: 64, FeedForward: 8192, Vocabulary: 128256, Context: 131072, Tied: true},
+	"llama-70b":  {Layers: 80, Width: 8192, Heads: 64, KVHeads: 8, HeadSize: 128, FeedForward: 28672, Vocabulary: 128256, Context: 131072},
 	"llama-8b":   {Layers: 32, Width: 4096, Heads: 32, KVHeads: 8, HeadSize: 128, FeedForward: 14336, Vocabulary: 128256, Context: 131072},
 }
 

@@ -113,10 +113,12 @@ type Outputs struct {
 	Logits graph.Value // [scored, Vocabulary]; a reranker's [scored, 1]; or the zero Value
 }
 
-// Build adds one step of the model to g. A tensor that the family neither uses
-// nor marks as used is an error: it belongs to a variant that would run wrongly.
-func (m *Model) Build(g *graph.Graph, in Inputs) (Outputs, error) {
-	b := &builder{Model: m, Inputs: in, g: g, used: map[string]bool{}}
+// Build adds one step of the model to g, and calls enter as it comes to each layer.
+// A tensor that the family neither uses nor marks as used is an error: it belongs
+// to a variant that would run wrongly.
+func (m *Model) Build(g *graph.Graph, in Inputs, enter func(layer int)) (Outputs, error) {
+	b := &builder{Model: m, Inputs: in, g: g, enter: enter, used: map[string]bool{}}
+	enter(0)
 	out := m.family.build(b)
 	if err := cmp.Or(b.err, g.Err()); err != nil {
 		return out, err

@@ -12,9 +12,10 @@ import (
 type builder struct {
 	*Model
 	Inputs
-	g    *graph.Graph
-	used map[string]bool
-	err  error
+	g     *graph.Graph
+	enter func(layer int)
+	used  map[string]bool
+	err   error
 }
 
 // A layer is a builder's view of one block, whose names it prefixes.
@@ -29,7 +30,10 @@ func (b *builder) stem() layer { return layer{builder: b} }
 
 func (b *builder) layers() iter.Seq[layer] {
 	return func(yield func(layer) bool) {
-		for i := 0; i < b.Layers && b.err == nil && yield(layer{b, i, fmt.Sprintf("blk.%d.", i)}); i++ {
+		for i := range b.Layers {
+			if b.enter(i); b.err != nil || !yield(layer{b, i, fmt.Sprintf("blk.%d.", i)}) {
+				return
+			}
 		}
 	}
 }

@@ -1,9 +1,11 @@
-// Package network puts a model on a device, and runs the engine's batches there.
+// Package network puts a model on its devices, and runs the engine's batches there.
 package network
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 
 	"github.com/heddle/heddle/backend"
@@ -19,18 +21,17 @@ type Profiler = func(tokens int, kernels []backend.Timing)
 type Network struct {
 	Profiler atomic.Pointer[Profiler] // while it is set, every step is profiled
 
-	device   backend.Device
+	layout   Layout
 	programs []*program // for any batch, and then a decoder's for streams alone
 	width    int
 
 	// The latest step.
-	batch   *engine.Batch
-	current *program
-	running bool
+	lanes   []lane
+	running int // of lanes, from the first
 	sampled []int32
 	logits  []float32 // one row
-	hidden  []float32 // a window of rows
-	first   int       // the window's first row
+	hidden  []float32 // the rows of cached
+	cached  span
 }
 
 // window is the number of hidden states that are fetched at once, since each
@@ -38,22 +39,29 @@ type Network struct {
 const window = 64
 
 // New builds a model's graphs, and reads no weight.
-func New(m *arch.Model, c engine.Config, device backend.Device) (*Network, error) {
+func New(m *arch.Model, c engine.Config, l Layout) (*Network, error) {
 	var caches []*graph.State
-	kinds := []bool{false}
-	if !m.Encoder {
-		kinds = append(kinds, true)
-		for range m.Layers {
-			caches = append(caches, graph.NewCache(c.Pages, m.KVHeads, m.HeadSize))
-		}
+	for i := 0; i < m.Layers && !m.Encoder; i++ {
+		caches = append(caches, graph.NewCache(c.Pages, m.KVHeads, m.HeadSize))
 	}
-	n := &Network{device: device, width: m.Width}
-	for _, streamsOnly := range kinds {
-		p, err := build(m, c, caches, streamsOnly)
+	// A pipeline cuts a batch into the smallest runs that keep a device busy. An
+	// encoder's texts cannot be cut.
+	tokens := c.Batch
+	if len(l) > 1 && !m.Encoder {
+		tokens = min(tokens, c.Chunk)
+	}
+	general, err := build(m, c, l, caches, tokens, false)
+	if err != nil {
+		return nil, err
+	}
+	general.lanes = make([]lane, (c.Batch+tokens-1)/tokens)
+	n := &Network{layout: l, programs: []*program{general}, width: m.Width}
+	if !m.Encoder {
+		streams, err := build(m, c, l, caches, c.Parallel, true)
 		if err != nil {
 			return nil, err
 		}
-		n.programs = append(n.programs, p)
+		streams.lanes, n.programs = make([]lane, 1), append(n.programs, streams)
 	}
 	return n, nil
 }
@@ -61,41 +69,47 @@ func New(m *arch.Model, c engine.Config, device backend.Device) (*Network, error
 // Scores reports whether the model has logits.
 func (n *Network) Scores() bool { return n.programs[0].Logits != none }
 
-// Plan returns what Load will take of the device.
-func (n *Network) Plan() (total graph.Memory, err error) {
+// Plan returns what Load will take of each device.
+func (n *Network) Plan() (map[backend.Device]graph.Memory, error) {
+	total := map[backend.Device]graph.Memory{}
+	main, options := n.layout.arguments()
 	for _, p := range n.programs {
-		memory, err := p.graph.Plan(n.device, nil, p.outputs()...)
+		plan, err := p.graph.Plan(main, options, p.outputs()...)
 		if err != nil {
-			return total, err
+			return nil, err
 		}
-		memory[0].Scratch += total.Scratch // the programs share all else
-		total = memory[0]
+		for _, m := range plan {
+			m.Scratch = m.Scratch*int64(len(p.lanes)) + total[m.Device].Scratch // lanes share all else
+			total[m.Device] = m
+		}
 	}
 	return total, nil
 }
 
 // Load reads the weights and reserves all that a step needs.
 func (n *Network) Load(ctx context.Context) error {
-	var loaded []*graph.Runner
+	var share []*graph.Runner
 	for _, p := range n.programs {
-		if err := p.load(ctx, n.device, loaded...); err != nil {
+		if err := p.load(ctx, n.layout, share...); err != nil {
 			return errors.Join(err, n.Close())
 		}
-		loaded = append(loaded, p.runner)
+		share = []*graph.Runner{p.lanes[0].runner}
 	}
 	general := n.programs[0]
-	n.hidden = make([]float32, 0, window*n.width)
+	n.hidden = make([]float32, window*n.width)
 	if n.Scores() {
-		n.sampled, n.logits = make([]int32, general.Logits.Size(0)), make([]float32, general.Logits.Size(1))
+		n.sampled, n.logits = make([]int32, len(general.lanes)*general.tokens), make([]float32, general.Logits.Size(1))
 	}
 	return nil
 }
 
-// Close releases the device's memory.
+// Close releases the devices' memory.
 func (n *Network) Close() (err error) {
 	for _, p := range n.programs {
-		if p.runner != nil {
-			err = errors.Join(err, p.runner.Close())
+		for _, l := range p.lanes {
+			if l.runner != nil {
+				err = errors.Join(err, l.runner.Close())
+			}
 		}
 	}
 	return err
@@ -103,50 +117,78 @@ func (n *Network) Close() (err error) {
 
 // Start implements [engine.Network], as do the methods below.
 func (n *Network) Start(ctx context.Context, b *engine.Batch) error {
-	n.batch, n.current, n.hidden = b, n.programs[0], n.hidden[:0]
-	if len(n.programs) > 1 && len(b.Scored) == len(b.Tokens) && len(b.Tokens) == len(b.Ends) {
-		n.current = n.programs[1]
+	p := n.programs[0]
+	if len(b.Scored) == len(b.Tokens) && len(b.Tokens) == len(b.Ends) {
+		p = n.programs[len(n.programs)-1]
 	}
-	if err := n.current.set(b); err != nil {
-		return err
+	n.lanes, n.cached = p.lanes[:(len(b.Tokens)+p.tokens-1)/p.tokens], span{}
+	for i := range n.lanes {
+		if err := n.lanes[i].set(b, i*p.tokens); err != nil {
+			return err
+		}
 	}
-	profiler := n.Profiler.Load()
-	if n.running = profiler == nil; n.running {
-		return n.current.runner.Start(ctx)
+	if report := n.Profiler.Load(); report != nil {
+		return n.profile(ctx, len(b.Tokens), *report)
 	}
-	kernels, err := n.current.runner.Profile(ctx)
-	if err == nil {
-		(*profiler)(len(b.Tokens), kernels)
+	var previous *graph.Runner
+	for i := range n.lanes {
+		runner := n.lanes[i].runner
+		if err := runner.Start(ctx, previous); err != nil {
+			return cmp.Or(n.finish(), err)
+		}
+		previous, n.running = runner, i+1
 	}
+	return nil
+}
+
+func (n *Network) profile(ctx context.Context, tokens int, report Profiler) error {
+	var all []backend.Timing
+	for _, l := range n.lanes {
+		kernels, err := l.runner.Profile(ctx)
+		if err != nil {
+			return err
+		}
+		all = append(all, kernels...)
+	}
+	report(tokens, all)
+	return nil
+}
+
+// finish waits for every lane that was started, and returns the first failure.
+func (n *Network) finish() (err error) {
+	for _, l := range n.lanes[:n.running] {
+		err = cmp.Or(err, l.runner.Wait())
+	}
+	n.running = 0
 	return err
 }
 
 func (n *Network) Wait() error {
-	p := n.current
-	if n.running {
-		if err := p.runner.Wait(); err != nil {
-			return err
+	err := n.finish()
+	for _, l := range n.lanes {
+		if err == nil && l.sampled != none {
+			err = graph.GetAt(l.runner, l.sampled, 0, n.sampled[l.scored.start:l.scored.end])
 		}
 	}
-	if p.sampled == none {
-		return nil
-	}
-	return graph.GetAt(p.runner, p.sampled, 0, n.sampled[:len(n.batch.Scored)])
+	return err
 }
 
 func (n *Network) Sampled() []int32 { return n.sampled }
 
 func (n *Network) Logits(row int) ([]float32, error) {
-	return n.logits, graph.GetAt(n.current.runner, n.current.Logits, row*len(n.logits), n.logits)
+	l := &n.lanes[slices.IndexFunc(n.lanes, func(l lane) bool { return row < l.scored.end })]
+	return n.logits, graph.GetAt(l.runner, l.Logits, (row-l.scored.start)*len(n.logits), n.logits)
 }
 
 func (n *Network) Hidden(row int) ([]float32, error) {
-	if row < n.first || (row-n.first)*n.width >= len(n.hidden) {
-		n.first, n.hidden = row, n.hidden[:min(window, len(n.batch.Kept)-row)*n.width]
-		if err := graph.GetAt(n.current.runner, n.current.Hidden, row*n.width, n.hidden); err != nil {
-			n.hidden = n.hidden[:0]
+	if row < n.cached.start || row >= n.cached.end {
+		l := &n.lanes[slices.IndexFunc(n.lanes, func(l lane) bool { return row < l.kept.end })]
+		rows := min(window, l.kept.end-row)
+		if err := graph.GetAt(l.runner, l.Hidden, (row-l.kept.start)*n.width, n.hidden[:rows*n.width]); err != nil {
+			n.cached = span{}
 			return nil, err
 		}
+		n.cached = span{row, row + rows}
 	}
-	return n.hidden[(row-n.first)*n.width:][:n.width], nil
+	return n.hidden[(row-n.cached.start)*n.width:][:n.width], nil
 }

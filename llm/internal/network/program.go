@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/graph"
-	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/llm/internal/arch"
 	"github.com/heddle/heddle/llm/internal/engine"
 	"github.com/heddle/heddle/tensor"
@@ -18,32 +16,32 @@ type program struct {
 	arch.Inputs
 	arch.Outputs
 	settings, sampled graph.Value // of a decoder
-	runner            *graph.Runner
+
+	tokens int    // the most in a run
+	lanes  []lane // for the runs of one step
 }
 
 var none graph.Value
 
-// build returns the program for any batch. With streamsOnly it is for batches in
-// which every token is scored, and spares them the kernels that pick rows.
-func build(m *arch.Model, c engine.Config, caches []*graph.State, streamsOnly bool) (p *program, err error) {
+// build returns a program for runs of up to so many tokens. With streamsOnly it is
+// for those in which every token is scored, and spares them the kernels that pick rows.
+func build(m *arch.Model, c engine.Config, l Layout, caches []*graph.State, tokens int, streamsOnly bool) (p *program, err error) {
 	g := graph.New()
-	p = &program{graph: g}
+	p = &program{graph: g, tokens: tokens}
 	list := func(length int) graph.Value { return g.Input(tensor.I32, length) }
-	var tokens, scored int
-	if streamsOnly {
-		tokens = g.Dim(c.Parallel)
-		scored = tokens
-	} else {
-		tokens, scored = g.Dim(c.Batch), g.Dim(c.Scored)
-		p.Kept, p.Scored = list(g.Dim(c.Batch)), list(scored)
+	all := g.Dim(tokens)
+	scored := all
+	if !streamsOnly {
+		scored = g.Dim(min(c.Scored, tokens))
+		p.Kept, p.Scored = list(g.Dim(tokens)), list(scored)
 	}
-	p.Tokens, p.Positions = list(tokens), list(tokens)
+	p.Tokens, p.Positions = list(all), list(all)
 	if m.Encoder {
-		p.Segments, p.Ends = list(tokens), list(g.Dim(c.Parallel))
+		p.Segments, p.Ends = list(all), list(g.Dim(c.Parallel))
 	} else {
-		p.Sequences, p.Pages, p.Caches = list(tokens), g.Input(tensor.I32, g.Dim(c.Parallel), c.TableWidth()), caches
+		p.Sequences, p.Pages, p.Caches = list(all), g.Input(tensor.I32, g.Dim(c.Parallel), c.TableWidth()), caches
 	}
-	if p.Outputs, err = m.Build(g, p.Inputs); err != nil {
+	if p.Outputs, err = m.Build(g, p.Inputs, func(layer int) { g.Place(l.devicesOf(layer)...) }); err != nil {
 		return nil, err
 	}
 	if streamsOnly {
@@ -65,32 +63,17 @@ func (p *program) outputs() (values []graph.Value) {
 	return values
 }
 
-func (p *program) load(ctx context.Context, device backend.Device, share ...*graph.Runner) error {
-	compiled, err := p.graph.Compile(ctx, device, nil, p.outputs()...)
+// load gives each lane a runner, and all of them the caches of the one to share.
+func (p *program) load(ctx context.Context, l Layout, share ...*graph.Runner) error {
+	main, options := l.arguments()
+	compiled, err := p.graph.Compile(ctx, main, options, p.outputs()...)
 	if err != nil {
 		return err
 	}
-	p.runner, err = compiled.NewRunner(share...)
-	return cmp.Or(err, compiled.Close()) // the runner holds the weights now
-}
-
-func (p *program) set(b *engine.Batch) error {
-	for _, in := range [...]struct {
-		value graph.Value
-		data  []int32
-	}{
-		{p.Tokens, b.Tokens}, {p.Positions, b.Positions}, {p.Sequences, b.Sequences}, {p.Pages, b.Pages},
-		{p.Segments, b.Segments}, {p.Ends, b.Ends}, {p.Kept, b.Kept}, {p.Scored, b.Scored},
-	} {
-		if in.value == none {
-			continue
-		}
-		if err := graph.Set(p.runner, in.value, in.data); err != nil {
-			return err
-		}
+	for i := 0; i < len(p.lanes) && err == nil; i++ {
+		p.lanes[i] = lane{program: p, rows: make([]int32, p.tokens)}
+		p.lanes[i].runner, err = compiled.NewRunner(share...)
+		share = []*graph.Runner{p.lanes[i].runner}
 	}
-	if p.settings == none {
-		return nil
-	}
-	return graph.Set(p.runner, p.settings, view.As[float32](view.Bytes(b.Sampling)))
+	return cmp.Or(err, compiled.Close()) // the runners hold the weights now
 }

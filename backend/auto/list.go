@@ -1,0 +1,52 @@
+package auto
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/heddle/heddle/backend"
+)
+
+// OpenList opens each device of a list such as "cuda:0,cuda:1,cpu", or none of
+// them. A name that comes twice is opened twice, and the CPU's workers are then
+// divided, with at least one for each.
+func OpenList(list string, opts *Options) (devices []backend.Device, err error) {
+	o, names, cpus := *cmp.Or(opts, &Options{}), strings.Split(list, ","), 0
+	for i := range names {
+		if names[i] = strings.TrimSpace(names[i]); len(names) > 1 && (names[i] == "" || strings.EqualFold(names[i], "auto")) {
+			return nil, fmt.Errorf("the list %q must name each of its devices", list)
+		}
+		if isCPU(names[i]) {
+			cpus++
+		}
+	}
+	threads := o.Threads
+	if cpus > 1 {
+		whole, err := openCPU(0, o)
+		if err != nil {
+			return nil, err
+		}
+		threads = whole.Info().Processors
+		whole.Close()
+	}
+	for _, name := range names {
+		if o.Threads = threads; isCPU(name) && threads > 0 {
+			o.Threads = (threads + cpus - 1) / cpus
+			threads, cpus = max(threads-o.Threads, 1), cpus-1
+		}
+		device, err := Open(name, &o)
+		if err != nil {
+			for _, d := range devices {
+				d.Close()
+			}
+			return nil, err
+		}
+		devices = append(devices, device)
+	}
+	return devices, nil
+}
+
+func isCPU(name string) bool {
+	return strings.EqualFold(name, "cpu") || strings.EqualFold(name, "cpu:0")
+}

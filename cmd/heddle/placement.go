@@ -1,0 +1,96 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/auto"
+	"github.com/heddle/heddle/llm"
+)
+
+// placement holds the flags that say where a model runs.
+type placement struct {
+	device    string
+	threads   int
+	gpuLayers int // or -1
+	split     llm.Split
+}
+
+func (p *placement) define(flags *flag.FlagSet) {
+	flags.StringVar(&p.device, "device", "auto", "the `devices`, such as cpu or cuda:0,cuda:1; auto is the first GPU, and the CPU for what that cannot hold")
+	flags.IntVar(&p.threads, "t", 0, "CPU `threads`; 0 is the cores that the process may use")
+	p.gpuLayers = -1
+	flags.Func("ngl", "put this `number` of layers, or all, on the GPUs and the rest on the CPU", func(s string) (err error) {
+		if s == "all" {
+			p.gpuLayers = math.MaxInt32
+		} else if p.gpuLayers, err = strconv.Atoi(s); err != nil || p.gpuLayers < -1 {
+			return errors.New("must be a number of layers, or all")
+		}
+		return nil
+	})
+	flags.Func("split-mode", "give each device some layers (`layer`, the default) or a part of every layer (tensor)", func(s string) error {
+		if p.split.Tensor = s == "tensor"; !p.split.Tensor && s != "layer" {
+			return errors.New("must be layer or tensor")
+		}
+		return nil
+	})
+	flags.Func("tensor-split", "the devices' `proportions`, such as 3,1, in either mode", func(s string) error {
+		p.split.Shares = nil
+		for field := range strings.SplitSeq(s, ",") {
+			share, err := strconv.ParseFloat(strings.TrimSpace(field), 64)
+			if err != nil {
+				return errors.New("must be numbers with commas between")
+			}
+			p.split.Shares = append(p.split.Shares, share)
+		}
+		return nil
+	})
+	flags.IntVar(&p.split.Stages, "pipeline-stages", 0, "with --split-mode tensor, make a pipeline of this `number` of groups")
+}
+
+// open sets the devices and the split. The caller closes the devices, even after an error.
+func (p *placement) open(options *llm.Options) (err error) {
+	names, how := p.device, &auto.Options{Threads: p.threads, Logger: options.Logger}
+	if p.gpuLayers == 0 {
+		options.Devices, err = auto.OpenList("cpu", how)
+		return err
+	}
+	options.Split = p.split
+	if options.Devices, err = auto.OpenList(names, how); err != nil {
+		return err
+	}
+	onHost := func(d backend.Device) bool { return d.Info().Host }
+	if !slices.ContainsFunc(options.Devices, func(d backend.Device) bool { return !onHost(d) }) {
+		if p.gpuLayers > 0 {
+			options.Logger.Warn("-ngl has no effect without a GPU")
+		}
+		return nil
+	}
+	options.Split.GPULayers = max(p.gpuLayers, 0)
+	fitted := strings.EqualFold(names, "auto") && !p.split.Tensor && p.split.Shares == nil
+	if (fitted || p.gpuLayers > 0) && !slices.ContainsFunc(options.Devices, onHost) {
+		cpu, err := auto.OpenList("cpu", how)
+		options.Devices = append(options.Devices, cpu...)
+		return err
+	}
+	return nil
+}
+
+// describePlacement names the devices that have a part of the model.
+func describePlacement(plan llm.Plan, devices []backend.Device) string {
+	var parts []string
+	for _, m := range plan.Memory {
+		info := devices[slices.IndexFunc(devices, func(d backend.Device) bool { return d.Info().Name == m.Device })].Info()
+		if len(plan.Memory) > 1 {
+			info.Description += fmt.Sprintf("; %d layers", m.Layers)
+		}
+		parts = append(parts, fmt.Sprintf("%s (%s)", info.Name, info.Description))
+	}
+	return strings.Join(parts, " and ")
+}
