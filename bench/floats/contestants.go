@@ -4,9 +4,13 @@ import (
 	"context"
 	_ "embed"
 	"fmt"
+	"log"
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"gonum.org/v1/gonum/blas"
@@ -15,6 +19,7 @@ import (
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/examples/resnet/network"
 	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/llm"
 	"github.com/heddle/heddle/quant"
 	"github.com/heddle/heddle/tensor"
 )
@@ -63,6 +68,19 @@ func mlp(device backend.Device) contestant {
 		return x.Linear(weight("weight", width, width)).Add(weight("bias", width))
 	}
 	return compiled("heddle", device, g, x, layer(layer(layer(x).ReLU()).ReLU()), true)
+}
+
+func encoder(device backend.Device, path string) contestant {
+	const texts, tokens = 8, 128 // two of which the model adds
+	ctx := context.Background()
+	model := must(llm.Open(ctx, path, &llm.Options{Devices: []backend.Device{device}}))
+	batch := slices.Repeat([]string{strings.Repeat("word ", tokens-2)}, texts)
+	return local("heddle "+filepath.Base(path), func() {
+		_, usage, err := model.Embed(ctx, batch, nil)
+		if check(err); usage.Prompt != texts*tokens {
+			log.Fatalf("%s makes %d tokens of the texts, not %d", path, usage.Prompt, texts*tokens)
+		}
+	})
 }
 
 func product(device backend.Device, t tensor.Type) contestant {

@@ -3,7 +3,7 @@
 //
 //	go run -C bench/floats . -python /path/to/python
 //
-// ResNet-18 and an MLP run beside ONNX Runtime, and matrix products beside
+// ResNet-18, an MLP and an encoder run beside ONNX Runtime, and products beside
 // OpenBLAS, gonum and a loop of nothing but FMA instructions. Python needs the
 // packages numpy, onnx and onnxruntime. This is a module of its own so that the
 // library does not depend on gonum.
@@ -41,6 +41,7 @@ func main() {
 	threads := flag.Int("t", 2, "`threads` for every contestant")
 	rounds := flag.Int("r", 9, "`rounds` of turns")
 	only := flag.String("run", "", "run only the contests that match this `pattern`")
+	miniLM := flag.String("encoder", "", "a GGUF `file` of all-MiniLM-L6-v2, to compare embedding too")
 	flag.Parse()
 	if *threads < 1 || *rounds < 1 {
 		log.Fatal("-t and -r must be at least 1")
@@ -56,6 +57,9 @@ func main() {
 	}
 	if chosen.MatchString("mlp") {
 		contest("MLP, 3 layers of 1,024, batch 64", *rounds, peer("ONNX Runtime", "mlp"), mlp(device))
+	}
+	if chosen.MatchString("encoder") && *miniLM != "" {
+		contest("MiniLM, 8 texts of 128 tokens", *rounds, peer("ONNX Runtime F32", "encoder"), encoder(device, *miniLM))
 	}
 	if chosen.MatchString("product") {
 		title := fmt.Sprintf("Product of %d×%[1]d matrices, %.1f GFLOP", side, productOperations/1e9)

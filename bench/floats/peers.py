@@ -35,6 +35,10 @@ class Network:
         self.nodes.append(helper.make_node(op, operands, [name], **attributes))
         return name
 
+    def fused(self, op: str, *operands: str, **attributes: object) -> str:
+        """One of ONNX Runtime's own operators, as its optimizer for transformers would choose."""
+        return self.apply(op, *operands, domain="com.microsoft", **attributes)
+
     def weight(self, *shape: int) -> str:
         name = f"weight{len(self.weights)}"
         self.weights.append(numpy_helper.from_array(normal(*shape) / np.float32(np.prod(shape[1:]) ** 0.5), name))
@@ -52,7 +56,8 @@ class Network:
         inputs = [helper.make_tensor_value_info("x", TensorProto.FLOAT, shape)]
         outputs = [helper.make_tensor_value_info(y, TensorProto.FLOAT, None)]
         graph = helper.make_graph(self.nodes, "network", inputs, outputs, self.weights)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+        opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=8)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = THREADS
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
@@ -81,6 +86,24 @@ def mlp() -> Work:
     return n.compile(n.linear(x, 1024, 1024), 64, 1024)
 
 
+def encoder() -> Work:
+    """The six layers of MiniLM and its pooling. The peer is spared tokenizing and embedding."""
+    n, x, width = Network(), "x", 384
+
+    def project(x: str, inputs: int, outputs: int) -> str:
+        return n.apply("MatMul", x, n.weight(inputs, outputs))
+
+    def add_and_normalize(x: str, residual: str) -> str:
+        return n.fused("SkipLayerNormalization", x, residual, n.weight(width), n.weight(width), n.weight(width))
+
+    for _ in range(6):
+        mixed = n.fused("Attention", x, n.weight(width, 3 * width), n.weight(3 * width), num_heads=12)
+        x = add_and_normalize(project(mixed, width, width), x)
+        hidden = n.fused("BiasGelu", project(x, width, 4 * width), n.weight(4 * width))
+        x = add_and_normalize(project(hidden, 4 * width, width), x)
+    return n.compile(n.apply("ReduceMean", x, axes=[1]), 8, 128, width)
+
+
 def product() -> Work:
     """NumPy's wheels for x86-64 multiply with OpenBLAS."""
     return functools.partial(np.matmul, *(normal(2048, 2048) for _ in range(3)))
@@ -88,7 +111,7 @@ def product() -> Work:
 
 @functools.cache
 def warmed(name: str) -> Work:
-    work = {"resnet18": resnet18, "mlp": mlp, "product": product}[name]()
+    work = {"resnet18": resnet18, "mlp": mlp, "encoder": encoder, "product": product}[name]()
     work()
     return work
 
