@@ -23,7 +23,7 @@ func OpenList(list string, opts *Options) (devices []backend.Device, err error) 
 	}
 	threads := o.Threads
 	if cpus > 1 {
-		whole, err := openCPU(0, o)
+		whole, err := Open("cpu", &o)
 		if err != nil {
 			return nil, err
 		}
