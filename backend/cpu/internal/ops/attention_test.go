@@ -22,10 +22,19 @@ type context struct {
 func newContext(t testing.TB, length, heads, kvHeads, size int) *context {
 	c := &context{rig: newRig(t), length: length, heads: heads, size: size}
 	pages := length/op.PageSize + 1
-	c.table, c.queries, c.values = c.ints(c.random.Perm(2*pages), 2, pages), c.normal(2*length, heads, size), c.normal(2*length, kvHeads, size)
+	c.table, c.queries, c.values = c.ints(c.random.Perm(2*pages), 2, pages), c.normal(2*length, heads, size), c.halves(2*length, kvHeads, size)
 	sequences, positions := c.places(count(0, 2*length))
-	c.cache = c.apply(op.CacheWrite{}, c.rig.cache(2*pages, kvHeads, size), c.normal(2*length, kvHeads, size), c.values, sequences, positions, c.table)
+	c.cache = c.apply(op.CacheWrite{}, c.rig.cache(2*pages, kvHeads, size), c.halves(2*length, kvHeads, size), c.values, sequences, positions, c.table)
 	return c
+}
+
+// halves adds an input of random numbers that a cache holds exactly.
+func (r *rig) halves(shape ...int) *op.Value {
+	v := r.normal(shape...)
+	for i, x := range r.arrays[v].Data {
+		r.arrays[v].Data[i] = math.Round(x*256) / 256
+	}
+	return v
 }
 
 func count(lo, hi int) (numbers []int) {
@@ -67,7 +76,7 @@ func TestPagedAttention(t *testing.T) {
 			c.attend(s.window, batch...)
 			c.check(2e-6)
 
-			for _, level := range isa.Available() {
+			for _, level := range levels() {
 				c.attend(s.window, batch...)
 				together := c.run(level, 2)
 				for _, i := range []int{0, 16, 50, len(batch) - 3} {
@@ -131,7 +140,7 @@ func TestRaggedSequenceIgnoresItsNeighbours(t *testing.T) {
 	o := op.Attention{Scale: 0.25, Ragged: true}
 	both.apply(o, append(all, both.ints([]int{before, before + length}))...)
 	alone.apply(o, append(own, alone.ints([]int{length}))...)
-	for _, level := range isa.Available() {
+	for _, level := range levels() {
 		if !sameBits(both.run(level, 2)[before*width:], alone.run(level, 2)) {
 			t.Errorf("%v: the results differ", level)
 		}

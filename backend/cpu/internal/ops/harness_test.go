@@ -25,6 +25,15 @@ type rig struct {
 	counts []int
 }
 
+// levels returns the instruction sets to test: under -short, as on an emulator, only the best.
+func levels() []isa.Level {
+	all := isa.Available()
+	if testing.Short() {
+		return all[len(all)-1:]
+	}
+	return all
+}
+
 func newRig(t testing.TB) *rig {
 	return &rig{TB: t, random: rand.New(rand.NewPCG(1, 2)), arrays: map[*op.Value]op.Array{}}
 }
@@ -200,7 +209,7 @@ func (r *rig) check(tolerance float64) {
 			scale = max(scale, math.Abs(x))
 		}
 	}
-	for _, level := range isa.Available() {
+	for _, level := range levels() {
 		got := r.run(level, 1)
 		for i, x := range want {
 			if got[i] != x && !(math.Abs(got[i]-x) <= tolerance*scale) && !(math.IsNaN(x) && math.IsNaN(got[i])) {

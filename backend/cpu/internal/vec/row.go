@@ -2,43 +2,56 @@ package vec
 
 import "math"
 
-// sumSpan is how many elements are added in float32 before a float64 takes over,
-// so that the error does not grow with the length of a row.
-const sumSpan = 4096
+// callSpan is how many elements of a row a kernel folds at once. Sums then go on in
+// float64, so their error does not grow with the row, and the runtime, which cannot
+// interrupt assembly, is never kept waiting.
+const callSpan = 4096
 
 // Sum adds up x.
 func (k *Kernels) Sum(x []float32) (sum float64) {
-	for ; len(x) > sumSpan; x = x[sumSpan:] {
-		sum += float64(k.sum(x[:sumSpan]))
+	for ; len(x) > callSpan; x = x[callSpan:] {
+		sum += float64(k.sum(x[:callSpan]))
 	}
 	return sum + float64(k.sum(x))
 }
 
 // Max returns the greatest element: NaN if there is one, and -Inf for none.
-func (k *Kernels) Max(x []float32) float32 { return k.greatest(x) }
+func (k *Kernels) Max(x []float32) float32 {
+	greatest := k.greatest(x[:min(len(x), callSpan)])
+	for i := callSpan; i < len(x); i += callSpan {
+		greatest = max(greatest, k.greatest(x[i:min(i+callSpan, len(x))]))
+	}
+	return greatest
+}
 
 // Min is the opposite of Max.
-func (k *Kernels) Min(x []float32) float32 { return k.least(x) }
+func (k *Kernels) Min(x []float32) float32 {
+	least := k.least(x[:min(len(x), callSpan)])
+	for i := callSpan; i < len(x); i += callSpan {
+		least = min(least, k.least(x[i:min(i+callSpan, len(x))]))
+	}
+	return least
+}
 
 // ExpSum sets dst to exp(x - greatest) and returns its sum. No element may
 // exceed greatest, and results under 1e-38 are 0.
 func (k *Kernels) ExpSum(dst, x []float32, greatest float32) (sum float64) {
-	for ; len(dst) > sumSpan; dst, x = dst[sumSpan:], x[sumSpan:] {
-		sum += float64(k.expSum(dst[:sumSpan], x[:sumSpan], greatest))
+	for ; len(dst) > callSpan; dst, x = dst[callSpan:], x[callSpan:] {
+		sum += float64(k.expSum(dst[:callSpan], x[:callSpan], greatest))
 	}
 	return sum + float64(k.expSum(dst, x[:len(dst)], greatest))
 }
 
 // Softmax turns a row into probabilities.
 func (k *Kernels) Softmax(dst, x []float32) {
-	k.Scale(dst, dst, float32(1/k.ExpSum(dst, x, k.greatest(x[:len(dst)]))))
+	k.Scale(dst, dst, float32(1/k.ExpSum(dst, x, k.Max(x[:len(dst)]))))
 }
 
 // InverseSpread returns 1/√(mean((x - centre)²) + epsilon).
 func (k *Kernels) InverseSpread(x []float32, centre, epsilon float32) float32 {
 	sum := 0.0
-	for i := 0; i < len(x); i += sumSpan {
-		sum += float64(k.squares(x[i:min(i+sumSpan, len(x))], centre))
+	for i := 0; i < len(x); i += callSpan {
+		sum += float64(k.squares(x[i:min(i+callSpan, len(x))], centre))
 	}
 	if math.IsInf(sum, 1) { // squares outgrow float32 long before the elements do
 		sum = wideSquares(x, centre)

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/x448/float16"
+
 	"github.com/heddle/heddle/backend/cpu/internal/guard"
 	"github.com/heddle/heddle/backend/cpu/internal/isa"
 	"github.com/heddle/heddle/internal/op"
@@ -175,6 +177,19 @@ func TestNarrowSaturates(t *testing.T) {
 		got := guard.Make[uint16](t, RoundUp(len(x), k.PanelWidth))
 		if k.Narrow(got, x); !slices.Equal(got, want[:len(got)]) {
 			t.Error("the result differs from the portable one")
+		}
+	})
+}
+
+func TestNarrowRoundsTiesToEven(t *testing.T) {
+	eachLevel(t, func(t *testing.T, k *Kernels) {
+		got := make([]uint16, k.PanelWidth)
+		for half := range uint16(0x7bff) {
+			tie := (float16.Frombits(half).Float32() + float16.Frombits(half+1).Float32()) / 2
+			k.Narrow(got, []float32{math.Nextafter32(tie, 0), tie, math.Nextafter32(tie, 2*tie)})
+			if want := []uint16{half, half + half&1, half + 1}; !slices.Equal(got[:3], want) {
+				t.Fatalf("around %v: got %#x, want %#x", tie, got[:3], want)
+			}
 		}
 	})
 }
