@@ -56,6 +56,14 @@ type Buffer interface {
 	Close() error
 }
 
+// A Copier is a [Buffer] that can be filled from some other devices' buffers
+// without passing through the host.
+type Copier interface {
+	// CopyFrom copies the first size bytes, and returns when that is complete. If it
+	// cannot reach the other buffer, it returns [errors.ErrUnsupported] itself.
+	CopyFrom(from Buffer, size int64) error
+}
+
 // A Migrator is a [Buffer] of [Managed] memory.
 type Migrator interface {
 	// Prefetch moves the pages to one side ahead of their use.

@@ -42,6 +42,9 @@ type Options struct {
 	// it the last bits of a result can differ from one process to the next.
 	NoBLAS bool
 
+	// NoNCCL keeps NCCL, if it is installed, from serving large sums between cards.
+	NoNCCL bool
+
 	// Logger, if set, is told whether cuBLAS was found, when it fails, and when
 	// cards that are split cannot reach each other.
 	Logger *slog.Logger
@@ -113,7 +116,7 @@ func configure(o *Options) (config gpu.Config, err error) {
 		// The host would crash on touching such memory while any kernel runs.
 		return config, errors.New("managed memory needs a card and a system that can page-fault, and these cannot")
 	}
-	// Under this variable cuBLAS would take minutes to compile all of itself.
+	// Under this variable NVIDIA's libraries would take minutes to compile all of themselves.
 	noCubins := os.Getenv("CUDA_FORCE_PTX_JIT") == "1"
 	target, err := chooseTarget(card, cuda.Version, o.PTX || noCubins)
 	if err != nil {
@@ -149,6 +152,9 @@ func configure(o *Options) (config gpu.Config, err error) {
 	}
 	if !o.NoBLAS && !noCubins {
 		config.BLAS, config.MinBLASOperations = driver.CUBLASLibraries, minBLASOperations
+	}
+	if !o.NoNCCL && !noCubins {
+		config.Collectives = driver.NCCLLibrary
 	}
 	return config, nil
 }

@@ -1,13 +1,21 @@
 package card
 
 import (
+	"log/slog"
+	"math"
+	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/cuda"
+	"github.com/heddle/heddle/bench"
+	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/internal/testenv"
+	"github.com/heddle/heddle/internal/view"
+	"github.com/heddle/heddle/llm"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -67,6 +75,69 @@ func TestSplitGraph(t *testing.T) {
 		if c.note("%s: %.1e", describe(devices), worst); !(worst <= maxF32Error) {
 			t.Fail()
 		}
+	}
+}
+
+func TestSplitModel(t *testing.T) {
+	c := begin(t)
+	text, err := os.ReadFile(testenv.Data(t, "text/war-and-peace-book1.txt"))
+	c.must(err)
+	whole, halves, thirds := []backend.Device{c.gpu(cuda.Options{})}, c.shares(2), c.shares(3)
+	for name, file := range map[string]*gguf.File{"stories260K": c.stories(""), "llama-tiny": c.synthetic("llama-tiny:q4_k_m")} {
+		measure := func(devices []backend.Device, split llm.Split, batch int) float64 {
+			m, err := llm.Load(t.Context(), file, &llm.Options{Devices: devices, Split: split, Context: chunkTokens, Parallel: 1, Batch: batch, AllLogits: true})
+			c.must(err)
+			defer m.Close()
+			perplexity, err := bench.Perplexity(t.Context(), m, string(text), 2, nil)
+			c.must(err)
+			return perplexity
+		}
+		want, worst := measure(whole, llm.Split{}, chunkTokens), 0.0
+		for _, mode := range []struct {
+			devices []backend.Device
+			split   llm.Split
+		}{
+			{halves, llm.Split{Tensor: true}},
+			{thirds, llm.Split{Tensor: true}},
+			{halves, llm.Split{}},
+			{append(whole, c.cpu()), llm.Split{GPULayers: 1}},
+		} {
+			for _, batch := range []int{1, chunkTokens} {
+				off := math.Abs(measure(mode.devices, mode.split, batch)/want - 1)
+				if worst = max(worst, off); !(off <= 0.002) {
+					t.Errorf("%s on %s with %+v at batch %d: the perplexity is off by %.3f%%", name, describe(mode.devices), mode.split, batch, 100*off)
+				}
+			}
+		}
+		c.note("%s: perplexity within %.4f%% of the whole card's", name, 100*worst)
+	}
+}
+
+// NCCL refuses two ranks on one card, so all that one card can show is that the
+// library loads, and that its sum can be captured and replayed.
+func TestTeamOfOne(t *testing.T) {
+	const elements = 1 << 20
+	c := beginParallel(t)
+	var log strings.Builder
+	device := c.gpu(cuda.Options{Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))})
+	x, y := &backend.Value{Shape: tensor.Shape{elements}}, &backend.Value{Shape: tensor.Shape{elements}}
+	program := &backend.Program{Inputs: []*backend.Value{x}, Outputs: []*backend.Value{y}}
+	program.Nodes = []*backend.Node{{Op: backend.AllReduce{}, In: program.Inputs, Out: program.Outputs}}
+	in, inErr := device.Alloc(x.Bytes(), backend.Coherent)
+	out, outErr := device.Alloc(y.Bytes(), backend.Coherent)
+	c.must(inErr, outErr)
+	defer in.Close()
+	defer out.Close()
+	team, err := device.(backend.Teamer).CompileTeam([]backend.Member{
+		{Device: device, Program: program, Buffers: map[*backend.Value]backend.Buffer{x: in, y: out}},
+	})
+	c.must(err)
+	defer team[0].Close()
+	copy(in.Bytes(), view.Bytes(normal(elements)))
+	c.must(team[0].Start(t.Context(), nil), team[0].Wait())
+	_, library, _ := strings.Cut(strings.TrimSpace(log.String()), "library=")
+	if c.note("%s", library); !slices.Equal(in.Bytes(), out.Bytes()) {
+		t.Error("the sum of one term is not that term")
 	}
 }
 

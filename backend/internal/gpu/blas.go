@@ -21,6 +21,12 @@ func (b *blas) close() {
 	}
 }
 
+// take has the library do a step.
+func (b *blas) take(s *step) {
+	product := s.Product
+	s.library = func(*driver.Stream) error { return b.library.Product(product) }
+}
+
 // hasBLAS loads the library on first use.
 func (d *Device) hasBLAS() bool {
 	if !d.blas.sought {
@@ -49,7 +55,9 @@ func (e *executable) chooseBLAS(b bucket, fetch, steps []step, race bool) error 
 			continue
 		}
 		if d.config.ForceBLAS {
-			s.blas = d.hasBLAS()
+			if d.hasBLAS() {
+				d.blas.take(s)
+			}
 			continue
 		}
 		shape := *s.Product
@@ -62,7 +70,9 @@ func (e *executable) chooseBLAS(b bucket, fetch, steps []step, race bool) error 
 			}
 			d.blas.faster[shape] = faster
 		}
-		s.blas = d.blas.faster[shape]
+		if d.blas.faster[shape] {
+			d.blas.take(s)
+		}
 	}
 	return nil
 }
@@ -75,7 +85,7 @@ func (e *executable) race(b bucket, fetch []step, own step) (bool, error) {
 	}
 	own.early = false
 	library := own
-	library.blas = true
+	e.device.blas.take(&library)
 	// The first of each warms the caches.
 	times, err := e.device.time(slices.Concat(fetch, []step{own, own, library, library}))
 	if err != nil && e.device.context.Broken() == nil {

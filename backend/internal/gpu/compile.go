@@ -25,14 +25,19 @@ func (d *Device) Compile(p *backend.Program, buffers map[*backend.Value]backend.
 	if largestSum(p) > 0 {
 		return nil, d.named(errors.New("a program with an AllReduce is compiled with its team"))
 	}
-	e, err := d.compile(p, buffers, sumParams{})
+	e, err := d.newExecutable(p, buffers)
 	if err != nil {
+		return nil, err
+	}
+	if err := e.captureLadder(); err != nil {
+		e.Close()
 		return nil, err
 	}
 	return e, nil
 }
 
-func (d *Device) compile(p *op.Program, buffers map[*op.Value]backend.Buffer, team sumParams) (*executable, error) {
+// newExecutable returns an executable that has its memory, but no graphs yet.
+func (d *Device) newExecutable(p *op.Program, buffers map[*op.Value]backend.Buffer) (*executable, error) {
 	l, err := d.layOut(p)
 	if err != nil {
 		return nil, d.named(err)
@@ -40,7 +45,6 @@ func (d *Device) compile(p *op.Program, buffers map[*op.Value]backend.Buffer, te
 	e := &executable{
 		device:    d,
 		layout:    l,
-		team:      team,
 		buffers:   map[*op.Value]*buffer{},
 		constants: map[string]*buffer{},
 		replays:   map[string]*replay{},
@@ -53,22 +57,26 @@ func (d *Device) compile(p *op.Program, buffers map[*op.Value]backend.Buffer, te
 			return nil, d.named(fmt.Errorf("the buffer for %v %w", v, err))
 		}
 	}
-	err = d.do(e.reserve)
-	// A call for each, so that other programs' runs start in between.
-	for _, rung := range ladder(p.Dims) {
-		if err == nil {
-			err = d.do(func() error {
-				r, err := e.capture(rung, true)
-				e.rungs = append(e.rungs, r)
-				return err
-			})
-		}
-	}
-	if err != nil {
+	if err := d.do(e.reserve); err != nil {
 		e.Close()
 		return nil, err
 	}
 	return e, nil
+}
+
+// captureLadder makes a call for each rung, so that other programs' runs start in between.
+func (e *executable) captureLadder() error {
+	for _, rung := range ladder(e.layout.program.Dims) {
+		err := e.device.do(func() error {
+			r, err := e.capture(rung, true)
+			e.rungs = append(e.rungs, r)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // own returns a buffer of this device that has at least the given size.
@@ -194,7 +202,7 @@ func (e *executable) faultWords() launch.Pointer {
 	return e.words.address.Add(int(e.layout.countBytes()))
 }
 
-func (e *executable) mail() sumParams { return e.team }
+func (e *executable) seat() seat { return e.team }
 
 func (e *executable) bound(v *op.Value) launch.Pointer {
 	if e.mirrored(v) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -38,6 +39,9 @@ type Config struct {
 	Managed, Oversubscribe bool
 	Coherence              backend.Coherence
 
+	// Collectives, if set, is the library that serves large sums between cards.
+	Collectives string
+
 	// TeamPatience, if set, replaces the time for which a team waits for a member.
 	TeamPatience time.Duration
 
@@ -57,6 +61,9 @@ type Device struct {
 
 	movers  chan struct{} // a token for each goroutine that copies through pinned memory
 	staging chan *buffer  // the staging buffers that are not in use; nil until first needed
+
+	probing sync.Mutex
+	peers   map[*driver.Context]bool // whether kernels can write there
 
 	// The rest belongs to the thread.
 	context     *driver.Context
@@ -83,6 +90,7 @@ func Open(config Config) (*Device, error) {
 		thread:      startThread(),
 		movers:      make(chan struct{}, maxMovers),
 		staging:     make(chan *buffer, stagingBuffers),
+		peers:       map[*driver.Context]bool{},
 		modules:     map[string]*module{},
 		buffers:     map[*buffer]bool{},
 		executables: map[*executable]bool{},

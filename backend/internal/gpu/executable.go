@@ -19,7 +19,7 @@ type executable struct {
 	device  *Device
 	layout  *layout
 	buffers map[*op.Value]*buffer
-	team    sumParams // what its sums have in common
+	team    seat
 
 	// The caller uses these, or the thread while the caller waits for it.
 	rungs   []*replay
@@ -94,7 +94,8 @@ func (e *executable) ready(ctx context.Context, counts []int) error {
 func (e *executable) refine(rung *replay) *replay {
 	e.replays[string(e.bucket)] = rung
 	_ = e.device.do(func() (err error) {
-		if len(e.graphs) < maxGraphs {
+		// The graphs of a library's sums must be captured by all members together.
+		if len(e.graphs) < maxGraphs && e.team.communicator == nil {
 			_, err = e.capture(e.bucket, false)
 		}
 		return err

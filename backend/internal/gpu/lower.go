@@ -21,7 +21,7 @@ type addresses interface {
 	faultWords() launch.Pointer
 	bound(*op.Value) launch.Pointer
 	constant(data []byte) (launch.Pointer, error)
-	mail() sumParams
+	seat() seat
 }
 
 // measuring gives addresses that lead nowhere, to learn what a program needs.
@@ -33,7 +33,7 @@ type measuring struct {
 const nowhere launch.Pointer = 1 << 40
 
 func (*measuring) block() launch.Pointer          { return nowhere }
-func (*measuring) mail() sumParams                { return sumParams{} }
+func (*measuring) seat() seat                     { return seat{} }
 func (*measuring) faultWords() launch.Pointer     { return nowhere }
 func (*measuring) bound(*op.Value) launch.Pointer { return 2 * nowhere }
 

@@ -45,12 +45,17 @@ type step struct {
 	launch.Launch
 	op    string // what it is part of
 	early bool   // it may start before the previous step has ended
-	blas  bool   // the library does its Product
+
+	// library, if set, has one of the vendor's do the step in place of a kernel.
+	library func(*driver.Stream) error
 }
 
 // prepare loads the kernels of steps, which is better done outside a capture.
 func (d *Device) prepare(steps []step) error {
 	for i := range steps {
+		if steps[i].library != nil {
+			continue
+		}
 		if _, err := d.kernel(&steps[i].Launch); err != nil {
 			return steps[i].failed(err)
 		}
@@ -61,19 +66,24 @@ func (d *Device) prepare(steps []step) error {
 // enqueue puts steps on a stream.
 func (d *Device) enqueue(stream *driver.Stream, steps []step) error {
 	for i := range steps {
-		s := &steps[i]
-		k, err := d.kernel(&s.Launch)
-		if s.blas {
-			err = d.blas.library.Product(s.Product)
-		} else if err == nil {
-			// The library's kernels know nothing of early starts.
-			err = stream.Launch(k, &s.Launch, d.config.Overlap && s.early && i > 0 && !steps[i-1].blas)
-		}
-		if err != nil {
-			return s.failed(err)
+		// A library's kernels know nothing of early starts.
+		early := d.config.Overlap && steps[i].early && i > 0 && steps[i-1].library == nil
+		if err := d.enqueueStep(stream, &steps[i], early); err != nil {
+			return steps[i].failed(err)
 		}
 	}
 	return nil
+}
+
+func (d *Device) enqueueStep(stream *driver.Stream, s *step, early bool) error {
+	if s.library != nil {
+		return s.library(stream)
+	}
+	k, err := d.kernel(&s.Launch)
+	if err != nil {
+		return err
+	}
+	return stream.Launch(k, &s.Launch, early)
 }
 
 // capture returns steps as a graph for the stream that runs use.
@@ -85,5 +95,8 @@ func (d *Device) capture(steps []step) (driver.Graph, error) {
 }
 
 func (s *step) failed(err error) error {
+	if s.library != nil {
+		return fmt.Errorf("%s: %w", s.op, err)
+	}
 	return fmt.Errorf("kernel %s of %s: %w", s.Kernel, s.Module, err)
 }

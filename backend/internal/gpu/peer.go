@@ -13,11 +13,7 @@ import (
 func allReach(devices []*Device) bool {
 	for _, from := range devices {
 		for _, to := range devices {
-			if from.sameCard(to) {
-				continue
-			}
-			if err := from.reach(to); err != nil {
-				from.config.Logger.Warn("sums between cards go through host memory", "from", from.config.Name, "to", to.config.Name, "reason", err)
+			if !from.reaches(to) {
 				return false
 			}
 		}
@@ -25,12 +21,58 @@ func allReach(devices []*Device) bool {
 	return true
 }
 
+// reaches reports whether d's kernels can write a peer's memory, and finds that out once.
+func (d *Device) reaches(peer *Device) bool {
+	if !d.context.SameDriver(peer.context) {
+		return false
+	}
+	if d.sameCard(peer) {
+		return true
+	}
+	d.probing.Lock()
+	defer d.probing.Unlock()
+	sound, known := d.peers[peer.context]
+	if !known {
+		err := d.probe(peer)
+		if sound = err == nil; !sound {
+			d.config.Logger.Warn("values pass between cards through host memory", "from", d.config.Name, "to", peer.config.Name, "reason", err)
+		}
+		d.peers[peer.context] = sound
+	}
+	return sound
+}
+
+// CopyFrom implements [backend.Copier].
+func (b *buffer) CopyFrom(source backend.Buffer, size int64) error {
+	from, ok := source.(*buffer)
+	if !ok || b.host != nil || from.host != nil || size < 0 || size%chunkBytes != 0 || !from.device.reaches(b.device) {
+		return errors.ErrUnsupported
+	}
+	if err := cmp.Or(from.check(0, int(size)), b.check(0, int(size))); err != nil {
+		return err
+	}
+	// Within a card the receiver copies: it is idle, while the sender may be on its next run.
+	copier := from.device
+	if copier.sameCard(b.device) {
+		copier = b.device
+	}
+	return copier.copy(b, from, size)
+}
+
+// copy has a kernel copy whole chunks, and waits for it.
+func (d *Device) copy(to, from *buffer, size int64) error {
+	return d.do(func() error {
+		steps := copySteps([]mirror{{from.address, to.address, size / chunkBytes}})
+		return cmp.Or(d.enqueue(d.transfers, steps), d.transfers.Wait())
+	})
+}
+
 // probeBytes spans many pages and many blocks.
 const probeBytes = 256 << 10
 
-// reach turns on peer access and tries it: a kernel writes a pattern to the peer,
+// probe turns on peer access and tries it: a kernel writes a pattern to the peer,
 // which must find it there as soon as that kernel has ended.
-func (d *Device) reach(peer *Device) error {
+func (d *Device) probe(peer *Device) error {
 	if err := d.do(func() error { return d.context.Reach(peer.context) }); err != nil {
 		return err
 	}
@@ -44,10 +86,7 @@ func (d *Device) reach(peer *Device) error {
 	for i := range pattern {
 		pattern[i] = byte(rand.Uint32())
 	}
-	err := d.do(func() error {
-		steps := copySteps([]mirror{{source.address, target.address, probeBytes / chunkBytes}})
-		return cmp.Or(d.enqueue(d.transfers, steps), d.transfers.Wait())
-	})
+	err := d.copy(target, source, probeBytes)
 	if err == nil {
 		_, err = target.ReadAt(found, 0)
 	}

@@ -29,7 +29,7 @@ func (e *executable) Profile(ctx context.Context, counts []int) ([]backend.Timin
 		}
 		for i, s := range steps {
 			timings[i] = backend.Timing{Name: s.op + " (cuBLAS)", Duration: durations[i], Bytes: s.Bytes, Operations: s.Operations}
-			if s.blas {
+			if s.library != nil {
 				continue
 			}
 			k, _ := d.kernel(&s.Launch) // it has just run

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/backend/internal/gpu/driver"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/internal/op"
 )
@@ -61,26 +62,53 @@ func sumRule(p *op.Program) fuse.Rule {
 	}
 }
 
-var errDisbanded = errors.New("a device of the team did not answer in time; the program must be compiled again")
+var errDisbanded = errors.New("a device of the team failed, or did not answer in time; the program must be compiled again")
+
+// A seat is an executable's place in a team: what all its sums have in common.
+type seat struct {
+	sumParams
+	communicator *driver.Communicator // nil without the vendor's library
+}
 
 func (b *builder) sum(s teamSum) {
-	params := b.at.mail()
-	out := b.Tensor(s.out)
-	params.out, params.fault = out.Data, b.Fault(errDisbanded)
-	params.elements = launch.Fixed(out.Shape.Elements())
+	seat, out := b.at.seat(), b.Tensor(s.out)
+	params, elements := seat.sumParams, out.Shape.Elements()
+	params.out, params.elements, params.fault = out.Data, launch.Fixed(elements), b.Fault(errDisbanded)
 	if s.out.Dim != nil {
 		params.elements = out.Leading.Times(out.Shape[1:].Elements())
 	}
+	var term, addend launch.Pointer
 	if s.term != nil {
-		params.term = b.Tensor(s.term).Data
+		term = b.Tensor(s.term).Data
 	}
 	if s.addend != nil {
-		params.addend = b.Tensor(s.addend).Data
+		addend = b.Tensor(s.addend).Data
 	}
-	b.Launch(launch.Launch{
-		Module: "runtime/team", Kernel: "all_reduce", Params: params,
-		Grid: launch.Grid{min(launch.Blocks(out.Shape.Elements(), sumTile), sumBlocks)}, Threads: sumThreads,
-	})
+	kernel := func(term, addend launch.Pointer) {
+		params.term, params.addend = term, addend
+		b.Launch(launch.Launch{
+			Module: "runtime/team", Kernel: "all_reduce", Params: params,
+			Grid: launch.Grid{min(launch.Blocks(elements, sumTile), sumBlocks)}, Threads: sumThreads,
+		})
+	}
+	if seat.communicator == nil || elements*wordBytes < minCollectiveBytes {
+		kernel(term, addend)
+		return
+	}
+
+	// What the library cannot do, the kernel does as a team of one.
+	params.mailboxes[0], params.rank, params.members = params.mailboxes[params.rank], 0, 1
+	params.roundsDone = params.roundsDone.Add(sumBlocks * wordBytes)
+	if term == 0 {
+		kernel(0, 0)
+		term = out.Data
+	}
+	b.steps = append(b.steps, step{op: b.op, library: func(stream *driver.Stream) error {
+		return seat.communicator.Sum(stream, out.Data, term, elements)
+	}})
+	if addend != 0 {
+		kernel(out.Data, addend)
+	}
 }
 
 // largestSum returns the elements of a program's largest sum, or 0 if it has none.

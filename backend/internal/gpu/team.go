@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/internal/gpu/driver"
 )
 
 // teamPatience is how long a member waits for the others, on the host and on the
@@ -46,6 +48,9 @@ type team struct {
 	members  []*member
 	patience time.Duration
 
+	communicators []driver.Communicator // one for each member, or none
+	left          atomic.Bool           // they have been closed
+
 	mu      sync.Mutex
 	started []*member   // and not yet posted
 	timer   *time.Timer // fails them if the rest never come
@@ -60,7 +65,7 @@ type member struct {
 	run        *executable
 	team       *team
 	mailbox    *buffer
-	roundsDone *buffer
+	roundsDone *buffer    // with the team, and then alone
 	met        chan error // each member's thread says here whether it can launch
 	closed     sync.Once
 }
@@ -90,7 +95,7 @@ func (d *Device) CompileTeam(members []backend.Member) ([]backend.Executable, er
 	return executables, nil
 }
 
-func (t *team) compile(members []backend.Member) (err error) {
+func (t *team) compile(members []backend.Member) error {
 	devices := make([]*Device, len(members))
 	for i, m := range members {
 		devices[i] = m.Device.(*Device)
@@ -106,22 +111,33 @@ func (t *team) compile(members []backend.Member) (err error) {
 	for i, m := range t.members {
 		err := devices[i].do(func() (err error) {
 			if m.mailbox, err = devices[i].allocZeros(mailboxBytes, kind); err == nil {
-				m.roundsDone, err = devices[i].allocZeros(sumBlocks*wordBytes, backend.Local)
+				m.roundsDone, err = devices[i].allocZeros(2*sumBlocks*wordBytes, backend.Local)
 			}
 			return err
 		})
 		if err != nil {
 			return err
 		}
-		mail.mailboxes[i] = m.mailbox.address
-	}
-	for i, m := range t.members {
-		mail.rank, mail.roundsDone = int32(i), m.roundsDone.address
-		if m.run, err = devices[i].compile(members[i].Program, members[i].Buffers, mail); err != nil {
+		if m.run, err = devices[i].newExecutable(members[i].Program, members[i].Buffers); err != nil {
 			return err
 		}
+		mail.mailboxes[i] = m.mailbox.address
 	}
-	return nil
+	if kind == backend.Local {
+		t.join(devices, largestSum(members[0].Program))
+	}
+	// A library's capture of a sum may wait for the other members' captures.
+	failures := make([]error, len(members))
+	var compilers sync.WaitGroup
+	for i, m := range t.members {
+		mail.rank, mail.roundsDone = int32(i), m.roundsDone.address
+		if m.run.team.sumParams = mail; t.communicators != nil {
+			m.run.team.communicator = &t.communicators[i]
+		}
+		compilers.Go(func() { failures[i] = m.run.captureLadder() })
+	}
+	compilers.Wait()
+	return errors.Join(failures...)
 }
 
 func (m *member) Start(ctx context.Context, counts []int, after ...backend.Event) error {
@@ -142,6 +158,8 @@ func (m *member) Start(ctx context.Context, counts []int, after ...backend.Event
 	switch {
 	case t.open < len(t.members):
 		t.fail(backend.ErrClosed)
+	case t.left.Load():
+		t.fail(errDisbanded)
 	case len(t.started) == len(t.members):
 		t.timer.Stop()
 		t.post()
@@ -195,11 +213,31 @@ func (m *member) meet(own error) bool {
 	return failure == nil
 }
 
-func (m *member) begin() (pending bool) { return m.meet(m.run.stage()) && m.run.launch() }
+func (m *member) begin() (pending bool) {
+	if !m.meet(m.run.stage()) {
+		return false
+	}
+	if pending = m.run.launch(); !pending {
+		m.team.leave(true)
+	}
+	return pending
+}
 
-func (m *member) finished(wait bool) bool { return m.run.finished(wait) }
+func (m *member) finished(wait bool) bool {
+	finished := m.run.finished(wait)
+	if m.run.device.context.Broken() != nil {
+		m.team.leave(true)
+	}
+	return finished
+}
 
-func (m *member) Wait() error { return m.run.Wait() }
+func (m *member) Wait() error {
+	err := m.run.Wait()
+	if err == nil && m.team.left.Load() {
+		return m.run.device.named(errDisbanded)
+	}
+	return err
+}
 
 // Close leaves the mailboxes to the last member, since a peer's run may still be writing to them.
 func (m *member) Close() error {
@@ -215,6 +253,7 @@ func (m *member) Close() error {
 			m.run.Close()
 		}
 		if last {
+			t.leave(false)
 			for _, each := range t.members {
 				closeBuffers(each.mailbox, each.roundsDone)
 			}

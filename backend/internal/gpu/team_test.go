@@ -112,7 +112,7 @@ func linkedCards(t *testing.T, n int, link standin.Link, o standin.Options) (car
 		cards = append(cards, standin.NewCard(t, o))
 		devices = append(devices, cards[i].Open(t))
 		for _, earlier := range cards[:i] {
-			earlier.Link(cards[i], standin.Sound)
+			earlier.Link(cards[i], link)
 			cards[i].Link(earlier, link)
 		}
 	}
@@ -146,8 +146,32 @@ func TestPeerAccessIsTriedBeforeItIsUsed(t *testing.T) {
 		var log strings.Builder
 		_, devices := linkedCards(t, 2, link, standin.Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
 		newSumming(t, devices).check(t, 1, 70, 1)
+
+		want, got := randomBytes(4096), make([]byte, 4096)
+		from, to := must(devices[1].Alloc(4096, backend.Local)), must(devices[0].Alloc(4096, backend.Local))
+		must(from.WriteAt(want, 0))
+		err := to.(backend.Copier).CopyFrom(from, 4096)
+		must(to.ReadAt(got, 0))
+		if reason == "" && (err != nil || !slices.Equal(got, want)) || reason != "" && err != errors.ErrUnsupported {
+			t.Errorf("link %d: a copy gave %v, or the wrong bytes", link, err)
+		}
 		if !strings.Contains(log.String(), reason) || (log.Len() > 0) != (reason != "") {
 			t.Errorf("link %d: the log has %q", link, &log)
+		}
+	}
+}
+
+func TestNCCLServesLargeSumsBetweenSoundCards(t *testing.T) {
+	installed := standin.Options{NCCL: true, Overlap: true, Multiprocessors: 16}
+	sound, soundDevices := linkedCards(t, 3, standin.Sound, installed)
+	corrupting, corruptingDevices := linkedCards(t, 2, standin.Corrupting, installed)
+	divided := standin.NewCard(t, installed)
+	for _, devices := range [][]backend.Device{soundDevices, corruptingDevices, shares(t, divided, 2)} {
+		newSumming(t, devices).check(t, 1, 260, 2)
+	}
+	for card, want := range map[*standin.Card]int64{sound[0]: 2, sound[2]: 2, corrupting[0]: 0, divided: 0} {
+		if got := card.Counts().Collectives; got != want {
+			t.Errorf("a card made %d of the library's sums, want %d", got, want)
 		}
 	}
 }
@@ -182,17 +206,22 @@ func TestATeamDoesNotWaitForEver(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 	})
-	t.Run("a member's launch fails", func(t *testing.T) {
-		cards, devices := linkedCards(t, 2, standin.Sound, impatient)
-		s := newSumming(t, devices)
-		cards[1].Plant("cuGraphLaunch", 0, driver.OutOfMemory)
-		// The members are now a run apart, so the next run must fail too.
-		for _, err := range slices.Concat(s.run(t, 1), s.run(t, 1)) {
-			if err == nil || err == errWrong {
-				t.Errorf("got %v", err)
+	for name, rows := range map[string]int{"a member's launch fails": 1, "it fails while NCCL waits": sumRows} {
+		t.Run(name, func(t *testing.T) {
+			options := impatient
+			options.NCCL = rows == sumRows
+			cards, devices := linkedCards(t, 2, standin.Sound, options)
+			s := newSumming(t, devices)
+			cards[1].Plant("cuGraphLaunch", 0, driver.OutOfMemory)
+			// The members are now a run apart, so the next run must fail too.
+			for _, err := range slices.Concat(s.run(t, rows), s.run(t, 1)) {
+				if err == nil || err == errWrong {
+					t.Errorf("got %v", err)
+				}
 			}
-		}
-	})
+			eventually(t, "the aborts have returned", func(stacks string) bool { return !strings.Contains(stacks, "(*team).leave") })
+		})
+	}
 	t.Run("a device is closed", func(t *testing.T) {
 		_, devices := linkedCards(t, 2, standin.Sound, standin.Options{})
 		s := newSumming(t, devices)
@@ -205,7 +234,7 @@ func TestATeamDoesNotWaitForEver(t *testing.T) {
 	})
 }
 
-func TestATensorSplitIsOneReplayOnEachCard(t *testing.T) {
+func TestASplitIsOneReplayOnEachCard(t *testing.T) {
 	g := graph.New()
 	weight := func(rows, columns int) graph.Value {
 		data := make([]float32, rows*columns)
@@ -214,13 +243,13 @@ func TestATensorSplitIsOneReplayOnEachCard(t *testing.T) {
 		}
 		return graph.Const(g, data, rows, columns)
 	}
-	x := g.Input(tensor.F32, g.Dim(4), 64)
+	x := g.Input(tensor.F32, g.Dim(8192), 64) // too large for coherent memory, so a pipeline copies between cards
 	y := x
 	for range 2 {
 		y = y.Add(y.Linear(weight(192, 64)).ReLU().Linear(weight(64, 192)))
 	}
-	run := func(devices []backend.Device) []float32 {
-		p := must(g.Compile(t.Context(), devices[0], &graph.Options{Split: graph.Split{Peers: devices[1:]}}, y))
+	run := func(devices []backend.Device, stages int) []float32 {
+		p := must(g.Compile(t.Context(), devices[0], &graph.Options{Split: graph.Split{Peers: devices[1:], Stages: stages}}, y))
 		defer p.Close()
 		r := must(p.NewRunner())
 		defer r.Close()
@@ -229,16 +258,19 @@ func TestATensorSplitIsOneReplayOnEachCard(t *testing.T) {
 		}
 		return must(graph.Get[float32](r, y, nil))
 	}
-	cards, devices := linkedCards(t, 3, standin.Sound, standin.Options{})
-	got, want := run(devices), run([]backend.Device{standin.Open(t)})
-	for i := range want {
-		if !(math.Abs(float64(got[i]-want[i])) < 1e-4) {
-			t.Fatalf("element %d is %v, want %v", i, got[i], want[i])
+	want := run([]backend.Device{standin.Open(t)}, 1)
+	for _, c := range []struct {
+		cards, stages int
+		link          standin.Link
+	}{{3, 1, standin.Sound}, {2, 2, standin.Slow}, {2, 1, standin.Corrupting}, {2, 2, standin.Corrupting}, {4, 2, standin.Sound}} {
+		cards, devices := linkedCards(t, c.cards, c.link, standin.Options{})
+		if !slices.EqualFunc(run(devices, c.stages), want, func(a, b float32) bool { return math.Abs(float64(a-b)) < 1e-4 }) {
+			t.Errorf("%+v: the result is not that of one card", c)
 		}
-	}
-	for i, card := range cards {
-		if n := card.Counts().Replays; n != 1 {
-			t.Errorf("card %d did %d replays", i, n)
+		for i, card := range cards {
+			if n := card.Counts().Replays; n != 1 {
+				t.Errorf("%+v: card %d did %d replays", c, i, n)
+			}
 		}
 	}
 }

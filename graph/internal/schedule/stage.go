@@ -2,6 +2,7 @@ package schedule
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -57,15 +58,26 @@ func (s *Stage) receive(counts []int) (err error) {
 		case t.staging == nil:
 			err = errDeviceClosed
 		default:
-			if _, err = t.from.ReadAt(t.staging[:size], 0); err == nil {
-				_, err = t.to.WriteAt(t.staging[:size], 0)
-			}
+			err = t.betweenDevices(size)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (t *transfer) betweenDevices(size int) error {
+	if copier, ok := t.to.(backend.Copier); ok {
+		if err := copier.CopyFrom(t.from, int64(size)); err != errors.ErrUnsupported {
+			return err
+		}
+	}
+	_, err := t.from.ReadAt(t.staging[:size], 0)
+	if err == nil {
+		_, err = t.to.WriteAt(t.staging[:size], 0)
+	}
+	return err
 }
 
 func (s *Stage) run(ctx context.Context, counts []int, profile bool) (err error) {

@@ -13,6 +13,9 @@ const CUDALibrary = "libcuda.so.1"
 // NVMLLibrary is the name of its management library.
 const NVMLLibrary = "libnvidia-ml.so.1"
 
+// NCCLLibrary is the name of NCCL.
+const NCCLLibrary = "libnccl.so.2"
+
 // CUBLASLibraries holds the names of cuBLAS, newest first.
 var CUBLASLibraries = []string{"libcublas.so.13", "libcublas.so.12"}
 

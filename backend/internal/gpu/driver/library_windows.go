@@ -14,6 +14,9 @@ const CUDALibrary = "nvcuda.dll"
 // NVMLLibrary is the name of its management library.
 const NVMLLibrary = "nvml.dll"
 
+// NCCLLibrary is empty, since there is no NCCL for Windows.
+const NCCLLibrary = ""
+
 // CUBLASLibraries holds the names of cuBLAS, newest first: beside the program,
 // and where the toolkit installs it.
 var CUBLASLibraries = func() []string {

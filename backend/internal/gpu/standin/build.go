@@ -4,7 +4,6 @@ import (
 	"embed"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -39,9 +38,10 @@ var buildDriver = sync.OnceValues(func() (string, error) {
 		if unit[file], err = native.ReadFile(file); err != nil {
 			return "", err
 		}
+		// One translation unit reads the standard headers only once.
+		unit["all.cpp"] = fmt.Appendf(unit["all.cpp"], "#include %q\n", file)
 	}
-	sources := slices.DeleteFunc(slices.Sorted(maps.Keys(unit)), func(file string) bool { return filepath.Ext(file) != ".cpp" })
-	return build(unit, "libcuda.so.1", append(sources, "-O2", "-fno-semantic-interposition", "-fcf-protection=none")...)
+	return build(unit, "libcuda.so.1", "all.cpp", "-O2", "-fno-semantic-interposition", "-fcf-protection=none")
 })
 
 // Image compiles a module. What the stand-in loads is the path of the result.

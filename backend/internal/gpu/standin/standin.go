@@ -38,6 +38,9 @@ type Options struct {
 	// BLAS installs a stand-in cuBLAS, and ForceBLAS also has it serve every product.
 	BLAS, ForceBLAS bool
 
+	// NCCL installs a stand-in for that library.
+	NCCL bool
+
 	// The rest are as in [gpu.Config].
 	Managed, Oversubscribe bool
 	TeamPatience           time.Duration
@@ -56,7 +59,7 @@ type Counts struct {
 	DeviceBytes, HostBytes int64
 	Handles                int64 // contexts, streams, events, modules and graphs
 
-	Launches, EarlyLaunches, Replays, Products, Calls int64
+	Launches, EarlyLaunches, Replays, Products, Collectives, Calls int64
 
 	// The latest advice on managed pages: 1 for yes, and 1 for the card or -1 for the host.
 	ReadMostly, PreferredSide int64
@@ -124,6 +127,9 @@ func (c *Card) TryOpen(share driver.Share) (backend.Device, error) {
 	}
 	if c.options.BLAS || c.options.ForceBLAS {
 		config.BLAS = []string{c.library.path}
+	}
+	if c.options.NCCL {
+		config.Collectives = c.library.path
 	}
 	d, err := gpu.Open(config)
 	if err != nil {

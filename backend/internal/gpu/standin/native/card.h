@@ -32,7 +32,7 @@ enum Result {
 
 // What a card counts; Counts in standin.go has the same order.
 struct Counts {
-  std::atomic<int64_t> device_bytes, host_bytes, handles, launches, overlapped_launches, replays, products, calls;
+  std::atomic<int64_t> device_bytes, host_bytes, handles, launches, overlapped_launches, replays, products, collectives, calls;
   std::atomic<int64_t> read_mostly, preferred_side;  // the latest advice on managed pages
 };
 
