@@ -2,8 +2,10 @@ package bench_test
 
 import (
 	"context"
+	"math"
 	"testing"
 
+	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/bench"
 )
 
@@ -34,6 +36,24 @@ func TestATimerComputesWhatItCounts(t *testing.T) {
 	work.Depth++
 	if _, err := bench.NewTimer(t.Context(), m, work); err == nil {
 		t.Error("work that is longer than the context is accepted")
+	}
+}
+
+// metered is a share of a card whose counter stands at 5 joules.
+type metered struct {
+	backend.Device
+	card string
+}
+
+func (m metered) Info() backend.Info                  { return backend.Info{ID: m.card} }
+func (metered) Telemetry() (backend.Telemetry, error) { return backend.Telemetry{Joules: 5}, nil }
+
+func TestJoulesCountsEachCardOnce(t *testing.T) {
+	if got := bench.Joules([]backend.Device{metered{card: "a"}, metered{card: "a"}, metered{card: "b"}}); got != 10 {
+		t.Errorf("two cards gave %v joules", got)
+	}
+	if got := bench.Joules(nil); !math.IsNaN(got) {
+		t.Errorf("no card gave %v joules", got)
 	}
 }
 

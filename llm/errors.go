@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/heddle/heddle/llm/internal/chat"
 	"github.com/heddle/heddle/llm/internal/engine"
 )
 
@@ -15,6 +16,8 @@ var (
 	ErrClosed = engine.ErrClosed
 	// ErrTooLong means that an input does not fit in the model's context.
 	ErrTooLong = errors.New("the input is too long")
+	// ErrNoTemplate means that a model cannot Chat. It comes with ErrInvalid.
+	ErrNoTemplate = chat.ErrNoTemplate
 	// ErrInvalid means that the call itself is wrong, or is not for this kind of model.
 	ErrInvalid = errors.New("invalid request")
 )

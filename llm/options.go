@@ -60,6 +60,9 @@ const (
 	// A default is not shrunk below these: a refusal serves the user better.
 	leastContext, leastBatch = 512, 64
 
+	// A larger batch than this gains too little to be worth any of the context.
+	ampleBatch = 1024
+
 	// maxSize keeps positions and products of sizes far from overflow.
 	maxSize = 1 << 24
 )
@@ -120,20 +123,23 @@ func (o *Options) config(m *arch.Model, t temperament) (c engine.Config, err err
 // shrink halves the size in c that matters least, of those that the user left
 // open. It reports false if none is left.
 func (o *Options) shrink(c *engine.Config, leastContext int) bool {
+	canHalveBatch := func(least int) bool { return o.Batch == 0 && c.Batch/2 >= max(least, c.Parallel) }
 	switch least := kv.PagesFor(c.Context); {
 	case c.Pages == 0:
 		return false
 	case o.Cache == 0 && c.Pages > least:
 		c.Pages = max(c.Pages/2, least)
+	case canHalveBatch(ampleBatch):
+		c.Batch /= 2
 	case o.Cache == 0 && o.Context == 0 && c.Context > leastContext:
 		c.Context = max(c.Context/2, leastContext)
 		c.Pages = kv.PagesFor(c.Context)
-	case o.Batch == 0 && c.Batch/2 >= max(leastBatch, c.Parallel):
+	case canHalveBatch(leastBatch):
 		c.Batch /= 2
-		c.Scored = min(c.Scored, c.Batch)
 	default:
 		return false
 	}
+	c.Scored = min(c.Scored, c.Batch)
 	return true
 }
 

@@ -10,6 +10,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/bench"
 	"github.com/heddle/heddle/llm"
 )
@@ -36,7 +37,7 @@ var benchCommand = command{
 			options := work.Options()
 			options.Batch = *batch
 			return model.with(ctx, con, options, func(m *llm.Model) error {
-				report, err := measure(ctx, m, work, *repeats, *profile)
+				report, err := measure(ctx, m, model.devices, work, *repeats, *profile)
 				if err != nil {
 					return err
 				}
@@ -53,6 +54,8 @@ var benchCommand = command{
 type speedReport struct {
 	Prefill        float64     `json:"prefill_tps"`
 	Decode         float64     `json:"decode_tps"`
+	PrefillJoules  float64     `json:"prefill_joules_per_token,omitempty"`
+	DecodeJoules   float64     `json:"decode_joules_per_token,omitempty"`
 	PrefillKernels []kernelRow `json:"prefill_kernels,omitempty"`
 	DecodeKernels  []kernelRow `json:"decode_kernels,omitempty"`
 }
@@ -67,26 +70,31 @@ type kernelRow struct {
 	Occupancy float64 `json:"occupancy,omitempty"`
 }
 
-func measure(ctx context.Context, m *llm.Model, work bench.Work, repeats int, profile bool) (r speedReport, err error) {
+func measure(ctx context.Context, m *llm.Model, devices []backend.Device, work bench.Work, repeats int, profile bool) (r speedReport, err error) {
 	timer, err := bench.NewTimer(ctx, m, work)
 	if err != nil {
 		return r, err
 	}
 	for _, part := range []struct {
-		tokens  int
-		run     func(context.Context) (float64, error)
-		profile func(context.Context) ([]bench.Kernel, error)
-		rate    *float64
-		rows    *[]kernelRow
+		tokens       int
+		run          func(context.Context) (float64, error)
+		profile      func(context.Context) ([]bench.Kernel, error)
+		rate, joules *float64
+		rows         *[]kernelRow
 	}{
-		{work.Prefill, timer.Prefill, timer.ProfilePrefill, &r.Prefill, &r.PrefillKernels},
-		{work.Decode, timer.Decode, timer.ProfileDecode, &r.Decode, &r.DecodeKernels},
+		{work.Prefill, timer.Prefill, timer.ProfilePrefill, &r.Prefill, &r.PrefillJoules, &r.PrefillKernels},
+		{work.Streams * work.Decode, timer.Decode, timer.ProfileDecode, &r.Decode, &r.DecodeJoules, &r.DecodeKernels},
 	} {
 		if part.tokens == 0 {
 			continue
 		}
+		before, began := bench.Joules(devices), time.Now()
 		if *part.rate, err = bench.Repeat(ctx, repeats, part.run); err != nil {
 			return r, err
+		}
+		// The counters advance in ticks of a tenth of a second.
+		if used := bench.Joules(devices) - before; used > 0 && time.Since(began) >= time.Second {
+			*part.joules = used / float64((1+repeats)*part.tokens)
 		}
 		if !profile {
 			continue
@@ -106,14 +114,21 @@ func measure(ctx context.Context, m *llm.Model, work bench.Work, repeats int, pr
 func (r speedReport) print(w io.Writer, work bench.Work) error {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	if work.Prefill > 0 {
-		fmt.Fprintf(table, "prefill %d at depth %d: %.1f tokens/s\n", work.Prefill, work.Depth, r.Prefill)
+		fmt.Fprintf(table, "prefill %d at depth %d: %.1f tokens/s%s\n", work.Prefill, work.Depth, r.Prefill, energy(r.PrefillJoules))
 		printKernels(table, r.PrefillKernels)
 	}
 	if work.Decode > 0 {
-		fmt.Fprintf(table, "decode %d × %d at depth %d: %.1f tokens/s\n", work.Streams, work.Decode, work.Depth, r.Decode)
+		fmt.Fprintf(table, "decode %d × %d at depth %d: %.1f tokens/s%s\n", work.Streams, work.Decode, work.Depth, r.Decode, energy(r.DecodeJoules))
 		printKernels(table, r.DecodeKernels)
 	}
 	return table.Flush()
+}
+
+func energy(joules float64) string {
+	if joules == 0 {
+		return ""
+	}
+	return fmt.Sprintf(", %.3g J/token", joules)
 }
 
 func printKernels(w io.Writer, rows []kernelRow) {

@@ -61,5 +61,5 @@ func TestInspectSynthetic(t *testing.T) {
 	if text := succeed(t, "inspect", "synthetic:llama-tiny:q8_0"); !strings.Contains(text, "16 Q8_0") {
 		t.Error(text)
 	}
-	fail(t, "llama-1b, llama-8b", "inspect", "synthetic:llama-3b:q8_0")
+	fail(t, "llama-1b, llama-70b, llama-8b", "inspect", "synthetic:llama-3b:q8_0")
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 
+	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/gguf"
 	"github.com/heddle/heddle/llm"
 )
@@ -16,6 +17,7 @@ type modelFlags struct {
 	model   string
 	context int
 	placement
+	devices []backend.Device // while they are open
 }
 
 // defineModel declares -m and the flags of loading, with a command's own defaults.
@@ -62,6 +64,7 @@ func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Opti
 	if err != nil {
 		return err
 	}
+	f.devices = options.Devices
 	fsys, name, err := locateModel(ctx, con, f.model)
 	if err != nil {
 		return err

@@ -56,13 +56,13 @@ func (p *placement) define(flags *flag.FlagSet) {
 
 // open sets the devices and the split. The caller closes the devices, even after an error.
 func (p *placement) open(options *llm.Options) (err error) {
-	names, how := p.device, &auto.Options{Threads: p.threads, Logger: options.Logger}
+	how := &auto.Options{Threads: p.threads, Logger: options.Logger}
 	if p.gpuLayers == 0 {
 		options.Devices, err = auto.OpenList("cpu", how)
 		return err
 	}
 	options.Split = p.split
-	if options.Devices, err = auto.OpenList(names, how); err != nil {
+	if options.Devices, err = auto.OpenList(p.device, how); err != nil {
 		return err
 	}
 	onHost := func(d backend.Device) bool { return d.Info().Host }
@@ -73,7 +73,7 @@ func (p *placement) open(options *llm.Options) (err error) {
 		return nil
 	}
 	options.Split.GPULayers = max(p.gpuLayers, 0)
-	fitted := strings.EqualFold(names, "auto") && !p.split.Tensor && p.split.Shares == nil
+	fitted := strings.EqualFold(p.device, "auto") && !p.split.Tensor && p.split.Shares == nil
 	if (fitted || p.gpuLayers > 0) && !slices.ContainsFunc(options.Devices, onHost) {
 		cpu, err := auto.OpenList("cpu", how)
 		options.Devices = append(options.Devices, cpu...)
@@ -88,7 +88,7 @@ func describePlacement(plan llm.Plan, devices []backend.Device) string {
 	for _, m := range plan.Memory {
 		info := devices[slices.IndexFunc(devices, func(d backend.Device) bool { return d.Info().Name == m.Device })].Info()
 		if len(plan.Memory) > 1 {
-			info.Description += fmt.Sprintf("; %d layers", m.Layers)
+			info.Description += fmt.Sprintf("; layers: %d", m.Layers)
 		}
 		parts = append(parts, fmt.Sprintf("%s (%s)", info.Name, info.Description))
 	}

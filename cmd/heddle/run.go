@@ -56,6 +56,9 @@ var runCommand = command{
 				default:
 					err = converse(ctx, con, m, messages, options)
 				}
+				if errors.Is(err, llm.ErrNoTemplate) {
+					return fmt.Errorf("%w; --raw continues a prompt without one", llm.ErrNoTemplate)
+				}
 				return err
 			})
 		}

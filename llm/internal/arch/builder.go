@@ -71,15 +71,9 @@ func (l layer) heads(x graph.Value) (q, k, v graph.Value) {
 			return l.linear(name, x, count)
 		}
 		// A joint matrix is cut in three, so that backends meet one pattern.
-		w := l.source(joint+".weight", queries+2*keys, l.Width)
-		if w == nil {
-			return x
-		}
-		y := x.Linear(l.g.Weight(rows{w, first, count}))
+		y := x.Linear(l.rows(joint+".weight", first, count, queries+2*keys, l.Width))
 		if l.has(joint + ".bias") {
-			if bias := l.source(joint+".bias", queries+2*keys); bias != nil {
-				y = y.Add(l.g.Weight(rows{bias, first, count}))
-			}
+			y = y.Add(l.rows(joint+".bias", first, count, queries+2*keys))
 		}
 		return y
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/internal/derive"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -36,19 +37,11 @@ func (b *builder) weight(name string, shape ...int) graph.Value {
 	return b.g.Weight(b.source(name, shape...))
 }
 
-// rows is a range of a weight's leading axis. Unlike a pointer it equals itself
-// in every program, so that it is loaded once.
-type rows struct {
-	tensor.Source
-	first, count int
-}
-
-func (r rows) Shape() tensor.Shape { return append(tensor.Shape{r.count}, r.Source.Shape()[1:]...) }
-
-func (r rows) ReadAt(p []byte, offset int64) (int, error) {
-	before, err := r.Type().Size(rows{r.Source, 0, r.first}.Shape())
-	if err != nil {
-		return 0, err
+// rows is like weight, for a range of the tensor's leading axis.
+func (b *builder) rows(name string, first, count int, shape ...int) graph.Value {
+	src := b.source(name, shape...)
+	if src != nil {
+		src = derive.Sliced{Source: src, Start: first, End: first + count}
 	}
-	return r.Source.ReadAt(p, before+offset)
+	return b.g.Weight(src)
 }

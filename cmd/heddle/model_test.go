@@ -1,0 +1,105 @@
+package main
+
+import (
+	"encoding/json"
+	"math"
+	"strings"
+	"testing"
+
+	"github.com/heddle/heddle/internal/testenv"
+)
+
+const tinyModel = "synthetic:llama-tiny:q4_k_m"
+
+func decodeJSON[T any](t *testing.T, text string) (value T) {
+	t.Helper()
+	if err := json.Unmarshal([]byte(text), &value); err != nil {
+		t.Fatalf("%v: %s", err, text)
+	}
+	return value
+}
+
+func TestRunContinuesAText(t *testing.T) {
+	args := []string{"run", "-m", testenv.Data(t, "models/stories260K.gguf"), "--raw", "--temp", "0", "-n", "8"}
+	const want = ", there was a little girl\n"
+	for _, more := range []string{"-t 1", "--device cpu,cpu", "--device cpu,cpu --split-mode tensor --tensor-split 3,1", "-ngl 0"} {
+		if got := succeed(t, append(append(args, strings.Fields(more)...), "-p", "Once upon a time")...); got != want {
+			t.Errorf("%s: got %q", more, got)
+		}
+	}
+	if got, _, _ := invoke(t, "\ufeffOnce upon a time\r\n", append(args, "-f", "-")...); got != want {
+		t.Errorf("from a file: got %q", got)
+	}
+	if _, stderr, status := invoke(t, "", args[0], args[1], args[2], "-p", "Hi"); status != 1 || !strings.Contains(stderr, "--raw") {
+		t.Errorf("a chat without a template gave %d: %s", status, stderr)
+	}
+}
+
+func TestRunRepeatsWithASeed(t *testing.T) {
+	run := func(seed string) string {
+		return succeed(t, "run", "-m", tinyModel, "-p", "Hi", "-n", "20", "--temp", "1", "--seed", seed)
+	}
+	if first := run("0"); first != run("0") || first == run("1") {
+		t.Errorf("the seed 0 gave %q, then %q; the seed 1 gave %q", first, run("0"), run("1"))
+	}
+}
+
+func TestChatForgetsWhatNoLongerFits(t *testing.T) {
+	stdout, stderr, status := invoke(t, "one\n\ntwo\r\nthree\nfour", "run", "-m", tinyModel, "-c", "64", "--json-schema", `{"const":1}`)
+	if status != 0 || strings.Join(strings.Fields(stdout), "") != "1111" || !strings.Contains(stderr, "forgotten") {
+		t.Errorf("status %d, output %q: %s", status, stdout, stderr)
+	}
+}
+
+func TestBenchReportsEachPart(t *testing.T) {
+	args := []string{"bench", "-m", tinyModel, "-r", "1", "-n", "4", "-d", "8", "--parallel", "2", "--profile"}
+	r := decodeJSON[speedReport](t, succeed(t, append(args, "-p", "0", "--json")...))
+	if r.Prefill != 0 || r.PrefillKernels != nil || r.Decode <= 0 || r.DecodeKernels == nil {
+		t.Errorf("%+v", r)
+	}
+	if text := succeed(t, append(args, "-p", "16")...); strings.Count(text, "tokens/s") != 2 || strings.Count(text, "KERNEL") != 2 {
+		t.Error(text)
+	}
+}
+
+func TestPerplexityOfTheFirstChunks(t *testing.T) {
+	got := decodeJSON[map[string]float64](t, succeed(t, "perplexity", "-m", testenv.Data(t, "models/stories260K.gguf"),
+		"-f", testenv.Data(t, "text/war-and-peace-book1.txt"), "-c", "512", "--chunks", "16", "--json"))
+	if math.Abs(got["perplexity"]-47.4959) > 0.02 {
+		t.Errorf("got %v, want 47.4959", got)
+	}
+}
+
+func TestEmbedPrintsALineForEachLine(t *testing.T) {
+	want, stderr, _ := invoke(t, "a\n\nb c\n", "embed", "-m", tinyModel, "-f", "-")
+	lines := strings.Fields(want)
+	if len(lines) != 3 || len(decodeJSON[[]float32](t, lines[0])) != 256 || lines[0] == lines[2] {
+		t.Fatalf("%.200s%s", want, stderr)
+	}
+	if got, _, _ := invoke(t, "\ufeffa\r\n\r\nb c", "embed", "-m", tinyModel, "-f", "-"); got != want {
+		t.Error("a byte-order mark, CRLF or the lack of a last newline changes the vectors")
+	}
+}
+
+func TestInspectPlansTheCache(t *testing.T) {
+	plan := decodeJSON[struct {
+		Cache   int
+		Devices []map[string]any
+	}](t, succeed(t, "inspect", tinyModel, "--plan", "--json", "--device", "cpu", "-c", "100", "--parallel", "1"))
+	const bytes = 128 * 2 * 2 * 2 * 64 * 2 // tokens, layers, keys and values, heads, their size, F16
+	if plan.Cache != 128 || len(plan.Devices) != 1 || plan.Devices[0]["cache_bytes"] != float64(bytes) {
+		t.Errorf("%+v", plan)
+	}
+}
+
+func TestModelCommandsNameTheirFaults(t *testing.T) {
+	fail(t, "name a model with -m", "bench")
+	fail(t, "cannot be negative", "bench", "-m", tinyModel, "-p", "-1")
+	fail(t, "name a text with -f", "perplexity", "-m", tinyModel)
+	fail(t, "mean, cls or last", "embed", "--pooling", "max")
+	fail(t, "--raw needs a prompt", "run", "--raw")
+	fail(t, "missing.gguf", "run", "-m", "missing.gguf")
+	fail(t, `unknown device "abacus"`, "run", "--device", "cpu,abacus")
+	fail(t, "layer or tensor", "run", "--split-mode", "row")
+	fail(t, "must be 2 finite", "run", "-m", tinyModel, "--device", "cpu,cpu", "--tensor-split", "1,2,3")
+}
