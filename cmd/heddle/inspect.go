@@ -29,9 +29,7 @@ var inspectCommand = command{
 		plan := flags.Bool("plan", false, "print the memory that the model would reserve under the other flags")
 		loading := defineLoading(flags, 0)
 		var options llm.Options
-		flags.IntVar(&options.Parallel, "parallel", 0, "the most `requests` in a step; 0 is the device's default")
-		flags.IntVar(&options.Cache, "cache", 0, "the `tokens` that all requests can keep; 0 is the default")
-		flags.IntVar(&options.Batch, "b", 0, "the most `tokens` in a step; 0 is the device's default")
+		defineSizes(flags, &options)
 		return func(ctx context.Context, con console, operands []string) error {
 			if *plan {
 				loading.model = operands[0]

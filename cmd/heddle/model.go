@@ -34,6 +34,13 @@ func defineLoading(flags *flag.FlagSet, context int) *modelFlags {
 	return f
 }
 
+// defineSizes declares the flags that size a model for many requests.
+func defineSizes(flags *flag.FlagSet, o *llm.Options) {
+	flags.IntVar(&o.Parallel, "parallel", 0, "the most `requests` that run at once; 0 suits the device")
+	flags.IntVar(&o.Cache, "cache", 0, "the `tokens` that all requests together can keep; 0 suits the memory")
+	flags.IntVar(&o.Batch, "b", 0, "the most `tokens` in a step; 0 suits the device")
+}
+
 // with loads the model for the length of a call to use.
 func (f *modelFlags) with(ctx context.Context, con console, options llm.Options, use func(*llm.Model) error) error {
 	return f.withFile(ctx, con, options, func(file *gguf.File, options *llm.Options) error {

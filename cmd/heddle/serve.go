@@ -39,7 +39,7 @@ var serveCommand = command{
 		alias := flags.String("alias", "", "the model's `name` in the API; the default comes from -m")
 		grace := flags.Duration("grace", 20*time.Second, "how `long` running requests get to finish after a signal to stop")
 		var options llm.Options
-		flags.IntVar(&options.Parallel, "parallel", 0, "the most `requests` that run at once; 0 suits the device")
+		defineSizes(flags, &options)
 		return func(ctx context.Context, con console, _ []string) error {
 			// Listening comes first, so that a port in use costs no loading.
 			listener, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(*host, "127.0.0.1"), strconv.Itoa(*port)))
