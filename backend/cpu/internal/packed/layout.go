@@ -16,13 +16,16 @@
 //
 // # Activations
 //
-// A token is quantized to bytes in blocks as long as the weight's. A group of
-// tokens interleaves their blocks, each of which is
+// A token is quantized to bytes, with a scale for each run of 8 to 32 elements.
+// Models have outliers, each of which blurs the rest of its run, so a scale for
+// every 256 would cost small models half a percent of perplexity. A group of
+// tokens interleaves their chunks, each of which is
 //
-//	codes    a signed byte for each element
-//	scale    an F32
-//	sums     if the weight has minimums: Σ codes, an I16 for each group or else one F32
-//	biases   if the layout is Biased: −Zero·Σ codes, for each run
+//	codes    32 signed bytes
+//	unit     if the layout is Stepped: an F32
+//	scales   for each run: an F32 or, if Stepped, a number of units as two equal I16
+//	sum      if the weight has minimums: Σ scale·code, as an F32
+//	biases   if the layout is Biased: −Zero·Σ code, for each run
 package packed
 
 import (
@@ -40,6 +43,14 @@ const (
 	ChunkQuads = Chunk / Quad
 	// MaxCode is the greatest magnitude of a quantized activation.
 	MaxCode = 127
+
+	// Steps is the number of units in the greatest scale of a Stepped chunk. The
+	// sum of its products then takes at most 31 bits.
+	Steps = 1 << 12
+
+	// simpleRun is the longest run for types without groups. It pays for its
+	// second scale with the integer scales that such types do not have.
+	simpleRun = 16 / Quad
 )
 
 // A Layout arranges one type of weight for one instruction set.
@@ -60,16 +71,20 @@ type Layout struct {
 	// its final value has to fit.
 	Biased bool
 
-	// Narrow is set where that takes a promise about the activations, see
-	// [MaxPair] and [MaxRun].
+	// Stepped is set where the multiplication that widens a pair of sums has no
+	// group's scale to apply. It applies the token's instead, at no cost.
+	Stepped bool
+
+	// Narrow is set where 16 bits suffice only with a promise about the
+	// activations, see [MaxPair] and [MaxRun].
 	Narrow bool
 
 	Codes, Scales Split
 }
 
-// With Narrow, a block of activations is scaled so that, besides MaxCode, the
+// With Narrow, a run of activations is scaled so that, besides MaxCode, the
 // sum of a pair is within MaxPair and the magnitudes in a 16-bit sum add up to
-// at most MaxRun. That costs under half a bit, and nothing in a block with an
+// at most MaxRun. That costs under half a bit, and nothing in a run with an
 // outlier. It lets 8-bit weights use the multiplier without saturating it.
 const (
 	MaxPair = math.MaxInt16 / math.MaxUint8
@@ -81,10 +96,12 @@ func New(f *block.Format, level isa.Level) *Layout {
 	l := &Layout{Format: f, Rows: 16, TokenGroup: 4, Run: f.Group / Quad, Codes: split(f.Bits, ChunkQuads)}
 	if l.Grouped() {
 		l.Scales = split(f.ScaleBits, l.ScaleQuads())
+	} else {
+		l.Run = simpleRun
 	}
 	switch level {
 	case isa.AVX2:
-		l.Pairs = true
+		l.Pairs, l.Stepped = true, !l.Grouped()
 		largest := max(f.Zero, 1<<f.Bits-1-f.Zero)
 		l.Run = min(l.Run, math.MaxInt16/(2*largest*MaxCode))
 		if l.Run == 1 {
@@ -134,51 +151,64 @@ func (l *Layout) ChunkBytes() int { return l.Bits * l.PlaneBytes() }
 // BlockBytes returns the size of a panel's block.
 func (l *Layout) BlockBytes() int { return l.Bytes() * l.Rows }
 
-// A block's header is expanded to planes before use. These two hold F32.
-const DPlane, DMinPlane = 0, 1
+// DPlane is the first plane of a block's header once it is expanded for use, with
+// a lane for each number. It holds D as F32.
+const DPlane = 0
 
 // ScalePlane returns the plane of an expanded header that holds a group's scales.
-func (l *Layout) ScalePlane(group int) int { return l.factors() + group }
+func (l *Layout) ScalePlane(group int) int { return DPlane + 1 + group }
 
-// MinPlane returns the plane that holds the minimums of a pair of groups, as I16.
-func (l *Layout) MinPlane(pair int) int { return l.ScalePlane(l.Groups()) + pair }
+// MinPlane returns the plane that holds DMin, times a group's minimums if the
+// type is Grouped.
+func (l *Layout) MinPlane(group int) int {
+	if l.Grouped() {
+		return l.ScalePlane(l.Groups() + group)
+	}
+	return l.ScalePlane(group)
+}
 
 // ExpandedPlanes returns the number of planes in an expanded header.
 func (l *Layout) ExpandedPlanes() int {
-	switch {
-	case !l.Grouped():
-		return l.factors()
-	case l.HasMin:
-		return l.MinPlane(l.Groups() / 2)
+	if l.HasMin {
+		return l.MinPlane(l.Groups())
 	}
-	return l.ScalePlane(l.Groups())
+	return l.MinPlane(0)
 }
 
 // ExpandedBytes returns the size of a block that is ready for many tokens: its
 // expanded header, and then its codes as whole bytes.
 func (l *Layout) ExpandedBytes() int { return (l.ExpandedPlanes() + l.Size()/Quad) * l.PlaneBytes() }
 
-// ScaleAt returns the offset of the scale in a token's block.
-func (l *Layout) ScaleAt() int { return l.Size() }
+// Runs returns the number of runs in a chunk.
+func (l *Layout) Runs() int { return ChunkQuads / l.Run }
 
-// SumsAt returns the offset of the sums in a token's block.
-func (l *Layout) SumsAt() int { return l.ScaleAt() + 4 }
+// UnitAt is the offset of the unit in a token's chunk.
+const UnitAt = Chunk
 
-// BiasesAt returns the offset of the biases in a token's block.
-func (l *Layout) BiasesAt() int {
-	if !l.HasMin {
-		return l.SumsAt()
+// ScaleAt returns the offset of a run's scale in a token's chunk.
+func (l *Layout) ScaleAt(run int) int {
+	if l.Stepped {
+		return UnitAt + 4 + 4*run
 	}
-	return l.SumsAt() + max(2*l.Groups(), 4)
+	return Chunk + 4*run
 }
 
-// TokenBytes returns the size of a token's block.
+// SumAt returns the offset of the sum in a token's chunk.
+func (l *Layout) SumAt() int { return l.ScaleAt(l.Runs()) }
+
+// BiasAt returns the offset of a run's bias in a token's chunk.
+func (l *Layout) BiasAt(run int) int { return l.SumAt() + 4*(l.factors()-1+run) }
+
+// TokenBytes returns the size of a token's chunk.
 func (l *Layout) TokenBytes() int {
-	if !l.Biased {
-		return l.BiasesAt()
+	if l.Biased {
+		return l.BiasAt(l.Runs())
 	}
-	return l.BiasesAt() + 4*l.Size()/(l.Run*Quad)
+	return l.BiasAt(0)
 }
 
-// GroupBytes returns the size of one block of a whole group of tokens.
-func (l *Layout) GroupBytes() int { return l.TokenGroup * l.TokenBytes() }
+// GroupChunkBytes returns the size of one chunk of a whole group of tokens.
+func (l *Layout) GroupChunkBytes() int { return l.TokenGroup * l.TokenBytes() }
+
+// GroupBytes returns the size of the chunks of a group that meet one block.
+func (l *Layout) GroupBytes() int { return l.Size() / Chunk * l.GroupChunkBytes() }

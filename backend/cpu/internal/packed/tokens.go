@@ -3,10 +3,11 @@ package packed
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 )
 
 const (
-	// LeastPeak keeps the reciprocal of a block's scale finite.
+	// LeastPeak keeps the reciprocal of a run's scale finite.
 	LeastPeak = 1e-36
 
 	// RunWeight turns the magnitudes in a narrow run into a peak. Rounding may
@@ -14,23 +15,37 @@ const (
 	RunWeight = MaxCode / (MaxRun - 2.0)
 )
 
-// Quantize is the portable quantizer. It writes the blocks of x to dst, as far
+// Quantize is the portable quantizer. It writes the chunks of x to dst, as far
 // apart as those of one token of a group are.
 func (l *Layout) Quantize(dst []byte, x []float32) {
-	size := l.Size()
-	for b := range len(x) / size {
-		in, out := x[b*size:][:size], dst[b*l.GroupBytes():][:l.TokenBytes()]
-		peak := l.peak(in)
-		inverse := MaxCode / max(peak, LeastPeak)
-		for i, v := range in {
-			out[i] = byte(int8(math.RoundToEven(float64(v * inverse))))
+	length := l.Run * Quad
+	for c := range len(x) / Chunk {
+		out := dst[c*l.GroupChunkBytes():][:l.TokenBytes()]
+		var peaks [ChunkQuads]float32
+		for r := range l.Runs() {
+			peaks[r] = l.peak(x[c*Chunk+r*length:][:length])
 		}
-		binary.LittleEndian.PutUint32(out[l.ScaleAt():], math.Float32bits(peak/MaxCode))
+		if l.Stepped {
+			l.putSteps(out, peaks[:l.Runs()])
+		}
+		var sum float32
+		for r, peak := range peaks[:l.Runs()] {
+			in, codes := x[c*Chunk+r*length:][:length], out[r*length:][:length]
+			scale, inverse := peak/MaxCode, MaxCode/max(peak, LeastPeak)
+			for i, v := range in {
+				codes[i] = byte(int8(math.RoundToEven(float64(v * inverse))))
+			}
+			if !l.Stepped {
+				binary.LittleEndian.PutUint32(out[l.ScaleAt(r):], math.Float32bits(scale))
+			}
+			low, high := pairSums(codes)
+			sum += float32(scale * float32(low+high)) // rounded, never fused
+			if l.Biased {
+				binary.LittleEndian.PutUint32(out[l.BiasAt(r):], l.bias(low, high))
+			}
+		}
 		if l.HasMin {
-			l.putSums(out[l.SumsAt():], out[:size])
-		}
-		if l.Biased {
-			l.putBiases(out[l.BiasesAt():], out[:size])
+			binary.LittleEndian.PutUint32(out[l.SumAt():], math.Float32bits(sum))
 		}
 	}
 }
@@ -48,29 +63,32 @@ func (l *Layout) peak(x []float32) (peak float32) {
 	return peak
 }
 
-func abs(x float32) float32 { return float32(math.Abs(float64(x))) }
-
-func (l *Layout) putSums(dst, codes []byte) {
-	for g := range l.Groups() {
-		low, high := pairSums(codes[g*l.Group:][:l.Group])
-		if l.Grouped() {
-			binary.LittleEndian.PutUint16(dst[2*g:], uint16(low+high))
-		} else {
-			binary.LittleEndian.PutUint32(dst, math.Float32bits(float32(low+high)))
-		}
+// putSteps writes a Stepped chunk's unit and scales, and rounds its peaks up to them.
+func (l *Layout) putSteps(chunk []byte, peaks []float32) {
+	step := max(slices.Max(peaks), LeastPeak*Steps) / Steps
+	binary.LittleEndian.PutUint32(chunk[UnitAt:], math.Float32bits(step/MaxCode))
+	for r, peak := range peaks {
+		steps := float32(math.Ceil(float64(peak / step)))
+		binary.LittleEndian.PutUint32(chunk[l.ScaleAt(r):], 0x00010001*uint32(steps))
+		peaks[r] = steps * step
 	}
 }
 
-func (l *Layout) putBiases(dst, codes []byte) {
-	length := l.Run * Quad
-	for r := range len(codes) / length {
-		low, high := pairSums(codes[r*length:][:length])
-		bias := uint32(-l.Zero * (low + high))
-		if l.Pairs {
-			bias = uint32(uint16(-l.Zero*low)) | uint32(-l.Zero*high)<<16
-		}
-		binary.LittleEndian.PutUint32(dst[4*r:], bias)
+// scale returns that of a run in a token's chunk.
+func (l *Layout) scale(chunk []byte, run int) float32 {
+	if l.Stepped {
+		return float32(binary.LittleEndian.Uint16(chunk[l.ScaleAt(run):])) * float(chunk[UnitAt:])
 	}
+	return float(chunk[l.ScaleAt(run):])
+}
+
+func abs(x float32) float32 { return float32(math.Abs(float64(x))) }
+
+func (l *Layout) bias(low, high int) uint32 {
+	if l.Pairs {
+		return uint32(uint16(-l.Zero*low)) | uint32(-l.Zero*high)<<16
+	}
+	return uint32(-l.Zero * (low + high))
 }
 
 // pairSums adds up the first two signed bytes of each quad, and the last two.

@@ -108,33 +108,40 @@ func (l *Layout) Row(dst []float32, panel []byte, row int) {
 // row j of a panel and token t of one group.
 func (l *Layout) Multiply(out []matrix.TileRow, first int, panel, group []byte) {
 	var w rowBlock
-	groups, tokenBytes := l.Groups(), l.TokenBytes()
 	for b := range len(panel) / l.BlockBytes() {
 		for row := range l.Rows {
 			l.getBlock(&w, panel[b*l.BlockBytes():], row)
 			for t := range out {
-				x := group[(b*l.TokenGroup+t)*tokenBytes:][:tokenBytes]
-				var scaled, minimums int
-				for g := range groups {
-					products, sum := dot(w.codes()[g*l.Group:][:l.Group], x[g*l.Group:])
-					scaled += int(w.field(g)) * (products - l.Zero*sum)
-					if l.HasMin {
-						minimums += int(w.field(groups+g)) * sum
-					}
-				}
-				scale := math.Float32frombits(binary.LittleEndian.Uint32(x[l.ScaleAt():]))
-				out[t][first+row] += (w.d*float32(scaled) - w.dMin*float32(minimums)) * scale
+				out[t][first+row] += l.product(&w, group[b*l.GroupBytes()+t*l.TokenBytes():])
 			}
 		}
 	}
 }
 
-// dot returns Σ w·x and Σ x, where x holds signed bytes.
-func dot(w, x []byte) (products, sum int) {
+// product multiplies one row's block by the chunks of one token.
+func (l *Layout) product(w *rowBlock, chunks []byte) float32 {
+	var scaled, minimums float32
+	length, groups := l.Run*Quad, l.Groups()
+	for c := range l.Size() / Chunk {
+		x := chunks[c*l.GroupChunkBytes():]
+		for r, at := 0, 0; at < Chunk; r, at = r+1, at+length {
+			sum := dot(w.codes()[c*Chunk+at:][:length], l.Zero, x[at:])
+			scaled += float32(sum*int(w.field((c*Chunk+at)/l.Group))) * l.scale(x, r)
+		}
+		if l.HasMin {
+			minimums += float32(w.field(groups+c)) * float(x[l.SumAt():])
+		}
+	}
+	return w.d*scaled - w.dMin*minimums
+}
+
+func float(b []byte) float32 { return math.Float32frombits(binary.LittleEndian.Uint32(b)) }
+
+// dot returns Σ (w − zero)·x, where x holds signed bytes.
+func dot(w []byte, zero int, x []byte) (sum int) {
 	x = x[:len(w)]
 	for i, code := range w {
-		products += int(code) * int(int8(x[i]))
-		sum += int(int8(x[i]))
+		sum += (int(code) - zero) * int(int8(x[i]))
 	}
-	return products, sum
+	return sum
 }

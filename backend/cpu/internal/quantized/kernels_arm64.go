@@ -5,7 +5,7 @@ package quantized
 // quantizeQ8_0NEON quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ8_0NEON(dst *byte, x *float32, blocks int)
+func quantizeQ8_0NEON(dst *byte, x *float32, chunks int)
 
 // multiplyQ8_0NEON adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -45,7 +45,7 @@ func multiplyExpandedQ8_0I8MM(out *float32, panel *byte, group *byte, blocks int
 // quantizeQ4_0NEON quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ4_0NEON(dst *byte, x *float32, blocks int)
+func quantizeQ4_0NEON(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_0NEON adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -85,7 +85,7 @@ func multiplyExpandedQ4_0I8MM(out *float32, panel *byte, group *byte, blocks int
 // quantizeQ4_1NEON quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ4_1NEON(dst *byte, x *float32, blocks int)
+func quantizeQ4_1NEON(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_1NEON adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -125,7 +125,7 @@ func multiplyExpandedQ4_1I8MM(out *float32, panel *byte, group *byte, blocks int
 // quantizeQ5_0NEON quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ5_0NEON(dst *byte, x *float32, blocks int)
+func quantizeQ5_0NEON(dst *byte, x *float32, chunks int)
 
 // multiplyQ5_0NEON adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -165,7 +165,7 @@ func multiplyExpandedQ5_0I8MM(out *float32, panel *byte, group *byte, blocks int
 // quantizeQ5_1NEON quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ5_1NEON(dst *byte, x *float32, blocks int)
+func quantizeQ5_1NEON(dst *byte, x *float32, chunks int)
 
 // multiplyQ5_1NEON adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -205,7 +205,7 @@ func multiplyExpandedQ5_1I8MM(out *float32, panel *byte, group *byte, blocks int
 // quantizeQ4_KNEON quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ4_KNEON(dst *byte, x *float32, blocks int)
+func quantizeQ4_KNEON(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_KNEON adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -245,7 +245,7 @@ func multiplyExpandedQ4_KI8MM(out *float32, panel *byte, group *byte, blocks int
 // quantizeQ5_KNEON quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ5_KNEON(dst *byte, x *float32, blocks int)
+func quantizeQ5_KNEON(dst *byte, x *float32, chunks int)
 
 // multiplyQ5_KNEON adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -285,7 +285,7 @@ func multiplyExpandedQ5_KI8MM(out *float32, panel *byte, group *byte, blocks int
 // quantizeQ6_KNEON quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ6_KNEON(dst *byte, x *float32, blocks int)
+func quantizeQ6_KNEON(dst *byte, x *float32, chunks int)
 
 // multiplyQ6_KNEON adds the products of packed blocks and a power of two of tokens to a tile.
 //

@@ -3,70 +3,75 @@
 TEXT ·quantizeQ8_0NEON(SB), $0-24
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
-	MOVD blocks+16(FP), R2
+	MOVD chunks+16(FP), R2
 	MOVD $0x42fe0000, R3
-	VDUP R3, V9.S4
+	VDUP R3, V20.S4
 	MOVD $0x3aa2425, R3
-	VDUP R3, V10.S4
+	VDUP R3, V21.S4
 
-block1:
-	WORD $0x4f00e408 // movi v8.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	WORD $0x6eb0a908 // umaxv s8, v8.4s
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x6e29fd0b // fdiv v11.4s, v8.4s, v9.4s
-	FMOVS F11, 32(R0)
-	WORD $0x6eaa6508 // umax v8.4s, v8.4s, v10.4s
-	WORD $0x6e28fd2c // fdiv v12.4s, v9.4s, v8.4s
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 0(R0)
-	ADD $144, R0, R0
+chunk1:
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e410 // movi v16.16b, #0
+	FLDPQ.P 32(R1), (F8, F9)
+	WORD $0x4ea0f904 // fabs v4.4s, v8.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f924 // fabs v4.4s, v9.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F10, F11)
+	WORD $0x4ea0f944 // fabs v4.4s, v10.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f964 // fabs v4.4s, v11.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x6eb0aa10 // umaxv s16, v16.4s
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e34fe11 // fdiv v17.4s, v16.4s, v20.4s
+	FMOVS F17, 32(R0)
+	WORD $0x6eb56610 // umax v16.4s, v16.4s, v21.4s
+	WORD $0x6e30fe92 // fdiv v18.4s, v20.4s, v16.4s
+	WORD $0x6e32dd08 // fmul v8.4s, v8.4s, v18.4s
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	WORD $0x4e21a96b // fcvtns v11.4s, v11.4s
+	WORD $0x4e491908 // uzp1 v8.8h, v8.8h, v9.8h
+	WORD $0x4e4b1949 // uzp1 v9.8h, v10.8h, v11.8h
+	WORD $0x4e091908 // uzp1 v8.16b, v8.16b, v9.16b
+	FMOVQ F8, 0(R0)
+	WORD $0x4f00e410 // movi v16.16b, #0
+	FLDPQ.P 32(R1), (F8, F9)
+	WORD $0x4ea0f904 // fabs v4.4s, v8.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f924 // fabs v4.4s, v9.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F10, F11)
+	WORD $0x4ea0f944 // fabs v4.4s, v10.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f964 // fabs v4.4s, v11.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x6eb0aa10 // umaxv s16, v16.4s
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e34fe11 // fdiv v17.4s, v16.4s, v20.4s
+	FMOVS F17, 36(R0)
+	WORD $0x6eb56610 // umax v16.4s, v16.4s, v21.4s
+	WORD $0x6e30fe92 // fdiv v18.4s, v20.4s, v16.4s
+	WORD $0x6e32dd08 // fmul v8.4s, v8.4s, v18.4s
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	WORD $0x4e21a96b // fcvtns v11.4s, v11.4s
+	WORD $0x4e491908 // uzp1 v8.8h, v8.8h, v9.8h
+	WORD $0x4e4b1949 // uzp1 v9.8h, v10.8h, v11.8h
+	WORD $0x4e091908 // uzp1 v8.16b, v8.16b, v9.16b
+	FMOVQ F8, 16(R0)
+	ADD $160, R0, R0
 	SUB $1, R2
-	CBNZ R2, block1
+	CBNZ R2, chunk1
 	RET
 
 TEXT ·multiplyQ8_0NEON(SB), $32-40
@@ -80,16 +85,20 @@ TEXT ·multiplyQ8_0NEON(SB), $32-40
 	WORD $0x4f04e407 // movi v7.16b, #128
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block2:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -140,6 +149,13 @@ block2:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
@@ -188,18 +204,18 @@ block2:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $256, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block2
 	RET
@@ -207,18 +223,24 @@ block2:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $36, R2, R9
 
 block3:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -307,6 +329,20 @@ block3:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
@@ -391,49 +427,58 @@ block3:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $256, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block3
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $36, R2, R9
-	ADD $72, R2, R10
-	ADD $108, R2, R11
 
 block4:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -598,6 +643,34 @@ block4:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
@@ -754,48 +827,45 @@ block4:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $256, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $112, R10, R10
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $112, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block4
 	RET
@@ -809,9 +879,9 @@ TEXT ·expandQ8_0NEON(SB), $0-24
 
 block5:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	ADD $16, R1, R1
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
@@ -855,18 +925,28 @@ TEXT ·multiplyExpandedQ8_0NEON(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $36, R2, R9
-	ADD $72, R2, R10
-	ADD $108, R2, R11
 
 block6:
 	ADD $0, R1, R6
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -1023,6 +1103,34 @@ block6:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ.P 32(R1), (F0, F1)
 	WORD $0x4e040522 // dup v2.4s, v9.s[0]
 	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
@@ -1171,47 +1279,44 @@ block6:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 0(R6), (F0, F1)
+	FMOVS 36(R2), F4
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
 	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
 	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $112, R10, R10
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
 	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
 	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $112, R11, R11
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
+	FLDPQ 0(R6), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block6
 	RET
@@ -1227,16 +1332,20 @@ TEXT ·multiplyQ8_0SDOT(SB), $32-40
 	WORD $0x4f04e407 // movi v7.16b, #128
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block7:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -1259,6 +1368,13 @@ block7:
 	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
 	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
@@ -1279,18 +1395,18 @@ block7:
 	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $256, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block7
 	RET
@@ -1298,18 +1414,24 @@ block7:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $36, R2, R9
 
 block8:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -1342,6 +1464,20 @@ block8:
 	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
 	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
 	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
@@ -1370,49 +1506,58 @@ block8:
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
 	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
 	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $256, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block8
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $36, R2, R9
-	ADD $72, R2, R10
-	ADD $108, R2, R11
 
 block9:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -1465,6 +1610,34 @@ block9:
 	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
 	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
 	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
 	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
@@ -1509,48 +1682,45 @@ block9:
 	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $256, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $112, R10, R10
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $112, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block9
 	RET
@@ -1560,18 +1730,28 @@ TEXT ·multiplyExpandedQ8_0SDOT(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $36, R2, R9
-	ADD $72, R2, R10
-	ADD $108, R2, R11
 
 block10:
 	ADD $0, R1, R6
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -1616,6 +1796,34 @@ block10:
 	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
 	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
 	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ.P 32(R1), (F0, F1)
 	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
 	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
@@ -1652,47 +1860,44 @@ block10:
 	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FLDPQ 0(R6), (F0, F1)
+	FMOVS 36(R2), F4
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
 	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
 	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $112, R10, R10
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
 	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
 	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $112, R11, R11
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
+	FLDPQ 0(R6), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block10
 	RET
@@ -1706,9 +1911,9 @@ TEXT ·expandQ8_0I8MM(SB), $0-24
 
 block11:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	ADD $16, R1, R1
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
@@ -1768,18 +1973,28 @@ TEXT ·multiplyExpandedQ8_0I8MM(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $36, R2, R9
-	ADD $72, R2, R10
-	ADD $108, R2, R11
 
 block12:
 	ADD $0, R1, R6
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -1812,6 +2027,38 @@ block12:
 	WORD $0x4e81a495 // smmla v21.4s, v4.16b, v1.16b
 	WORD $0x4e82a496 // smmla v22.4s, v4.16b, v2.16b
 	WORD $0x4e83a497 // smmla v23.4s, v4.16b, v3.16b
+	FMOVS 32(R2), F4
+	FMOVS 72(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e24ce18 // fmla v24.4s, v16.4s, v4.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e24ce39 // fmla v25.4s, v17.4s, v4.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e24ce5a // fmla v26.4s, v18.4s, v4.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4e24ce7b // fmla v27.4s, v19.4s, v4.4s
+	FMOVS 112(R2), F4
+	FMOVS 152(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4e24ce9c // fmla v28.4s, v20.4s, v4.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4e24cebd // fmla v29.4s, v21.4s, v4.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4e24cede // fmla v30.4s, v22.4s, v4.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ.P 32(R1), (F0, F1)
 	FLDPQ.P 32(R1), (F2, F3)
 	WORD $0x4ecb3924 // zip1 v4.2d, v9.2d, v11.2d
@@ -1836,55 +2083,56 @@ block12:
 	WORD $0x4e81a495 // smmla v21.4s, v4.16b, v1.16b
 	WORD $0x4e82a496 // smmla v22.4s, v4.16b, v2.16b
 	WORD $0x4e83a497 // smmla v23.4s, v4.16b, v3.16b
-	WORD $0x4ed13a18 // zip1 v24.2d, v16.2d, v17.2d
-	WORD $0x4ed17a1a // zip2 v26.2d, v16.2d, v17.2d
-	WORD $0x4ed33a59 // zip1 v25.2d, v18.2d, v19.2d
-	WORD $0x4ed37a5b // zip2 v27.2d, v18.2d, v19.2d
-	WORD $0x4ed53a9c // zip1 v28.2d, v20.2d, v21.2d
-	WORD $0x4ed57a9e // zip2 v30.2d, v20.2d, v21.2d
-	WORD $0x4ed73add // zip1 v29.2d, v22.2d, v23.2d
-	WORD $0x4ed77adf // zip2 v31.2d, v22.2d, v23.2d
+	FMOVS 36(R2), F4
+	FMOVS 76(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e24ce18 // fmla v24.4s, v16.4s, v4.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e24ce39 // fmla v25.4s, v17.4s, v4.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e24ce5a // fmla v26.4s, v18.4s, v4.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4e24ce7b // fmla v27.4s, v19.4s, v4.4s
+	FMOVS 116(R2), F4
+	FMOVS 156(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4e24ce9c // fmla v28.4s, v20.4s, v4.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4e24cebd // fmla v29.4s, v21.4s, v4.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4e24cede // fmla v30.4s, v22.4s, v4.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
+	ADD $160, R2, R2
+	WORD $0x4ed93b10 // zip1 v16.2d, v24.2d, v25.2d
+	WORD $0x4ed97b12 // zip2 v18.2d, v24.2d, v25.2d
+	WORD $0x4edb3b51 // zip1 v17.2d, v26.2d, v27.2d
+	WORD $0x4edb7b53 // zip2 v19.2d, v26.2d, v27.2d
+	WORD $0x4edd3b94 // zip1 v20.2d, v28.2d, v29.2d
+	WORD $0x4edd7b96 // zip2 v22.2d, v28.2d, v29.2d
+	WORD $0x4edf3bd5 // zip1 v21.2d, v30.2d, v31.2d
+	WORD $0x4edf7bd7 // zip2 v23.2d, v30.2d, v31.2d
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $112, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $112, R11, R11
+	FLDPQ 0(R0), (F24, F25)
+	WORD $0x4e20ce18 // fmla v24.4s, v16.4s, v0.4s
+	WORD $0x4e21ce39 // fmla v25.4s, v17.4s, v1.4s
+	FLDPQ 256(R0), (F26, F27)
+	WORD $0x4e20ce5a // fmla v26.4s, v18.4s, v0.4s
+	WORD $0x4e21ce7b // fmla v27.4s, v19.4s, v1.4s
+	FLDPQ 512(R0), (F28, F29)
+	WORD $0x4e20ce9c // fmla v28.4s, v20.4s, v0.4s
+	WORD $0x4e21cebd // fmla v29.4s, v21.4s, v1.4s
+	FLDPQ 768(R0), (F30, F31)
+	WORD $0x4e20cede // fmla v30.4s, v22.4s, v0.4s
+	WORD $0x4e21ceff // fmla v31.4s, v23.4s, v1.4s
+	FSTPQ (F24, F25), 0(R0)
+	FSTPQ (F26, F27), 256(R0)
+	FSTPQ (F28, F29), 512(R0)
+	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block12
 	RET
@@ -1892,70 +2140,75 @@ block12:
 TEXT ·quantizeQ4_0NEON(SB), $0-24
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
-	MOVD blocks+16(FP), R2
+	MOVD chunks+16(FP), R2
 	MOVD $0x42fe0000, R3
-	VDUP R3, V9.S4
+	VDUP R3, V20.S4
 	MOVD $0x3aa2425, R3
-	VDUP R3, V10.S4
+	VDUP R3, V21.S4
 
-block13:
-	WORD $0x4f00e408 // movi v8.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	WORD $0x6eb0a908 // umaxv s8, v8.4s
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x6e29fd0b // fdiv v11.4s, v8.4s, v9.4s
-	FMOVS F11, 32(R0)
-	WORD $0x6eaa6508 // umax v8.4s, v8.4s, v10.4s
-	WORD $0x6e28fd2c // fdiv v12.4s, v9.4s, v8.4s
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 0(R0)
-	ADD $144, R0, R0
+chunk13:
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e410 // movi v16.16b, #0
+	FLDPQ.P 32(R1), (F8, F9)
+	WORD $0x4ea0f904 // fabs v4.4s, v8.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f924 // fabs v4.4s, v9.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F10, F11)
+	WORD $0x4ea0f944 // fabs v4.4s, v10.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f964 // fabs v4.4s, v11.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x6eb0aa10 // umaxv s16, v16.4s
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e34fe11 // fdiv v17.4s, v16.4s, v20.4s
+	FMOVS F17, 32(R0)
+	WORD $0x6eb56610 // umax v16.4s, v16.4s, v21.4s
+	WORD $0x6e30fe92 // fdiv v18.4s, v20.4s, v16.4s
+	WORD $0x6e32dd08 // fmul v8.4s, v8.4s, v18.4s
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	WORD $0x4e21a96b // fcvtns v11.4s, v11.4s
+	WORD $0x4e491908 // uzp1 v8.8h, v8.8h, v9.8h
+	WORD $0x4e4b1949 // uzp1 v9.8h, v10.8h, v11.8h
+	WORD $0x4e091908 // uzp1 v8.16b, v8.16b, v9.16b
+	FMOVQ F8, 0(R0)
+	WORD $0x4f00e410 // movi v16.16b, #0
+	FLDPQ.P 32(R1), (F8, F9)
+	WORD $0x4ea0f904 // fabs v4.4s, v8.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f924 // fabs v4.4s, v9.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F10, F11)
+	WORD $0x4ea0f944 // fabs v4.4s, v10.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f964 // fabs v4.4s, v11.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x6eb0aa10 // umaxv s16, v16.4s
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e34fe11 // fdiv v17.4s, v16.4s, v20.4s
+	FMOVS F17, 36(R0)
+	WORD $0x6eb56610 // umax v16.4s, v16.4s, v21.4s
+	WORD $0x6e30fe92 // fdiv v18.4s, v20.4s, v16.4s
+	WORD $0x6e32dd08 // fmul v8.4s, v8.4s, v18.4s
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	WORD $0x4e21a96b // fcvtns v11.4s, v11.4s
+	WORD $0x4e491908 // uzp1 v8.8h, v8.8h, v9.8h
+	WORD $0x4e4b1949 // uzp1 v9.8h, v10.8h, v11.8h
+	WORD $0x4e091908 // uzp1 v8.16b, v8.16b, v9.16b
+	FMOVQ F8, 16(R0)
+	ADD $160, R0, R0
 	SUB $1, R2
-	CBNZ R2, block13
+	CBNZ R2, chunk13
 	RET
 
 TEXT ·multiplyQ4_0NEON(SB), $32-40
@@ -1969,16 +2222,20 @@ TEXT ·multiplyQ4_0NEON(SB), $32-40
 	WORD $0x4f00e507 // movi v7.16b, #8
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block14:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -2037,6 +2294,13 @@ block14:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
@@ -2093,18 +2357,18 @@ block14:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $128, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block14
 	RET
@@ -2112,18 +2376,24 @@ block14:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $36, R2, R9
 
 block15:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -2220,6 +2490,20 @@ block15:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
@@ -2312,49 +2596,58 @@ block15:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $128, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block15
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $36, R2, R9
-	ADD $72, R2, R10
-	ADD $108, R2, R11
 
 block16:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -2527,6 +2820,34 @@ block16:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
@@ -2691,48 +3012,45 @@ block16:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $128, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $112, R10, R10
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $112, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block16
 	RET
@@ -2746,9 +3064,9 @@ TEXT ·expandQ4_0NEON(SB), $0-24
 
 block17:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	ADD $16, R1, R1
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
@@ -2808,18 +3126,28 @@ TEXT ·multiplyExpandedQ4_0NEON(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $36, R2, R9
-	ADD $72, R2, R10
-	ADD $108, R2, R11
 
 block18:
 	ADD $0, R1, R6
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -2976,6 +3304,34 @@ block18:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ.P 32(R1), (F0, F1)
 	WORD $0x4e040522 // dup v2.4s, v9.s[0]
 	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
@@ -3124,47 +3480,44 @@ block18:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 0(R6), (F0, F1)
+	FMOVS 36(R2), F4
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
 	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
 	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $112, R10, R10
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
 	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
 	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $112, R11, R11
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
+	FLDPQ 0(R6), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block18
 	RET
@@ -3180,16 +3533,20 @@ TEXT ·multiplyQ4_0SDOT(SB), $32-40
 	WORD $0x4f00e507 // movi v7.16b, #8
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block19:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -3220,6 +3577,13 @@ block19:
 	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
 	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
@@ -3248,18 +3612,18 @@ block19:
 	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $128, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block19
 	RET
@@ -3267,18 +3631,24 @@ block19:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $36, R2, R9
 
 block20:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -3319,6 +3689,20 @@ block20:
 	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
 	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
 	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
@@ -3355,49 +3739,58 @@ block20:
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
 	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
 	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $128, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block20
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $36, R2, R9
-	ADD $72, R2, R10
-	ADD $108, R2, R11
 
 block21:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -3458,6 +3851,34 @@ block21:
 	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
 	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
 	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
@@ -3510,48 +3931,45 @@ block21:
 	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $128, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $112, R10, R10
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $112, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block21
 	RET
@@ -3561,18 +3979,28 @@ TEXT ·multiplyExpandedQ4_0SDOT(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $36, R2, R9
-	ADD $72, R2, R10
-	ADD $108, R2, R11
 
 block22:
 	ADD $0, R1, R6
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -3617,6 +4045,34 @@ block22:
 	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
 	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
 	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ.P 32(R1), (F0, F1)
 	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
 	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
@@ -3653,47 +4109,44 @@ block22:
 	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FLDPQ 0(R6), (F0, F1)
+	FMOVS 36(R2), F4
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
 	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
 	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $112, R10, R10
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
 	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
 	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $112, R11, R11
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
+	FLDPQ 0(R6), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block22
 	RET
@@ -3707,9 +4160,9 @@ TEXT ·expandQ4_0I8MM(SB), $0-24
 
 block23:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	ADD $16, R1, R1
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
@@ -3785,18 +4238,28 @@ TEXT ·multiplyExpandedQ4_0I8MM(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $36, R2, R9
-	ADD $72, R2, R10
-	ADD $108, R2, R11
 
 block24:
 	ADD $0, R1, R6
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -3829,6 +4292,38 @@ block24:
 	WORD $0x4e81a495 // smmla v21.4s, v4.16b, v1.16b
 	WORD $0x4e82a496 // smmla v22.4s, v4.16b, v2.16b
 	WORD $0x4e83a497 // smmla v23.4s, v4.16b, v3.16b
+	FMOVS 32(R2), F4
+	FMOVS 72(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e24ce18 // fmla v24.4s, v16.4s, v4.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e24ce39 // fmla v25.4s, v17.4s, v4.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e24ce5a // fmla v26.4s, v18.4s, v4.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4e24ce7b // fmla v27.4s, v19.4s, v4.4s
+	FMOVS 112(R2), F4
+	FMOVS 152(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4e24ce9c // fmla v28.4s, v20.4s, v4.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4e24cebd // fmla v29.4s, v21.4s, v4.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4e24cede // fmla v30.4s, v22.4s, v4.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ.P 32(R1), (F0, F1)
 	FLDPQ.P 32(R1), (F2, F3)
 	WORD $0x4ecb3924 // zip1 v4.2d, v9.2d, v11.2d
@@ -3853,55 +4348,56 @@ block24:
 	WORD $0x4e81a495 // smmla v21.4s, v4.16b, v1.16b
 	WORD $0x4e82a496 // smmla v22.4s, v4.16b, v2.16b
 	WORD $0x4e83a497 // smmla v23.4s, v4.16b, v3.16b
-	WORD $0x4ed13a18 // zip1 v24.2d, v16.2d, v17.2d
-	WORD $0x4ed17a1a // zip2 v26.2d, v16.2d, v17.2d
-	WORD $0x4ed33a59 // zip1 v25.2d, v18.2d, v19.2d
-	WORD $0x4ed37a5b // zip2 v27.2d, v18.2d, v19.2d
-	WORD $0x4ed53a9c // zip1 v28.2d, v20.2d, v21.2d
-	WORD $0x4ed57a9e // zip2 v30.2d, v20.2d, v21.2d
-	WORD $0x4ed73add // zip1 v29.2d, v22.2d, v23.2d
-	WORD $0x4ed77adf // zip2 v31.2d, v22.2d, v23.2d
+	FMOVS 36(R2), F4
+	FMOVS 76(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e24ce18 // fmla v24.4s, v16.4s, v4.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e24ce39 // fmla v25.4s, v17.4s, v4.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e24ce5a // fmla v26.4s, v18.4s, v4.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4e24ce7b // fmla v27.4s, v19.4s, v4.4s
+	FMOVS 116(R2), F4
+	FMOVS 156(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4e24ce9c // fmla v28.4s, v20.4s, v4.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4e24cebd // fmla v29.4s, v21.4s, v4.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4e24cede // fmla v30.4s, v22.4s, v4.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
+	ADD $160, R2, R2
+	WORD $0x4ed93b10 // zip1 v16.2d, v24.2d, v25.2d
+	WORD $0x4ed97b12 // zip2 v18.2d, v24.2d, v25.2d
+	WORD $0x4edb3b51 // zip1 v17.2d, v26.2d, v27.2d
+	WORD $0x4edb7b53 // zip2 v19.2d, v26.2d, v27.2d
+	WORD $0x4edd3b94 // zip1 v20.2d, v28.2d, v29.2d
+	WORD $0x4edd7b96 // zip2 v22.2d, v28.2d, v29.2d
+	WORD $0x4edf3bd5 // zip1 v21.2d, v30.2d, v31.2d
+	WORD $0x4edf7bd7 // zip2 v23.2d, v30.2d, v31.2d
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $112, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $112, R11, R11
+	FLDPQ 0(R0), (F24, F25)
+	WORD $0x4e20ce18 // fmla v24.4s, v16.4s, v0.4s
+	WORD $0x4e21ce39 // fmla v25.4s, v17.4s, v1.4s
+	FLDPQ 256(R0), (F26, F27)
+	WORD $0x4e20ce5a // fmla v26.4s, v18.4s, v0.4s
+	WORD $0x4e21ce7b // fmla v27.4s, v19.4s, v1.4s
+	FLDPQ 512(R0), (F28, F29)
+	WORD $0x4e20ce9c // fmla v28.4s, v20.4s, v0.4s
+	WORD $0x4e21cebd // fmla v29.4s, v21.4s, v1.4s
+	FLDPQ 768(R0), (F30, F31)
+	WORD $0x4e20cede // fmla v30.4s, v22.4s, v0.4s
+	WORD $0x4e21ceff // fmla v31.4s, v23.4s, v1.4s
+	FSTPQ (F24, F25), 0(R0)
+	FSTPQ (F26, F27), 256(R0)
+	FSTPQ (F28, F29), 512(R0)
+	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block24
 	RET
@@ -3909,76 +4405,86 @@ block24:
 TEXT ·quantizeQ4_1NEON(SB), $0-24
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
-	MOVD blocks+16(FP), R2
+	MOVD chunks+16(FP), R2
 	MOVD $0x42fe0000, R3
-	VDUP R3, V9.S4
+	VDUP R3, V20.S4
 	MOVD $0x3aa2425, R3
-	VDUP R3, V10.S4
+	VDUP R3, V21.S4
 
-block25:
-	WORD $0x4f00e408 // movi v8.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	WORD $0x6eb0a908 // umaxv s8, v8.4s
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x6e29fd0b // fdiv v11.4s, v8.4s, v9.4s
-	FMOVS F11, 32(R0)
-	WORD $0x6eaa6508 // umax v8.4s, v8.4s, v10.4s
-	WORD $0x6e28fd2c // fdiv v12.4s, v9.4s, v8.4s
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 0(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	WORD $0x0f10a400 // sxtl v0.4s, v0.4h
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	FMOVS F0, 36(R0)
-	ADD $160, R0, R0
+chunk25:
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e410 // movi v16.16b, #0
+	FLDPQ.P 32(R1), (F8, F9)
+	WORD $0x4ea0f904 // fabs v4.4s, v8.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f924 // fabs v4.4s, v9.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F10, F11)
+	WORD $0x4ea0f944 // fabs v4.4s, v10.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f964 // fabs v4.4s, v11.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x6eb0aa10 // umaxv s16, v16.4s
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e34fe11 // fdiv v17.4s, v16.4s, v20.4s
+	FMOVS F17, 32(R0)
+	WORD $0x6eb56610 // umax v16.4s, v16.4s, v21.4s
+	WORD $0x6e30fe92 // fdiv v18.4s, v20.4s, v16.4s
+	WORD $0x6e32dd08 // fmul v8.4s, v8.4s, v18.4s
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	WORD $0x4e21a96b // fcvtns v11.4s, v11.4s
+	WORD $0x4e491908 // uzp1 v8.8h, v8.8h, v9.8h
+	WORD $0x4e4b1949 // uzp1 v9.8h, v10.8h, v11.8h
+	WORD $0x4e091908 // uzp1 v8.16b, v8.16b, v9.16b
+	FMOVQ F8, 0(R0)
+	WORD $0x4e303908 // saddlv h8, v8.16b
+	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x6e31dd08 // fmul v8.4s, v8.4s, v17.4s
+	WORD $0x4e28d673 // fadd v19.4s, v19.4s, v8.4s
+	WORD $0x4f00e410 // movi v16.16b, #0
+	FLDPQ.P 32(R1), (F8, F9)
+	WORD $0x4ea0f904 // fabs v4.4s, v8.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f924 // fabs v4.4s, v9.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F10, F11)
+	WORD $0x4ea0f944 // fabs v4.4s, v10.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f964 // fabs v4.4s, v11.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x6eb0aa10 // umaxv s16, v16.4s
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e34fe11 // fdiv v17.4s, v16.4s, v20.4s
+	FMOVS F17, 36(R0)
+	WORD $0x6eb56610 // umax v16.4s, v16.4s, v21.4s
+	WORD $0x6e30fe92 // fdiv v18.4s, v20.4s, v16.4s
+	WORD $0x6e32dd08 // fmul v8.4s, v8.4s, v18.4s
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	WORD $0x4e21a96b // fcvtns v11.4s, v11.4s
+	WORD $0x4e491908 // uzp1 v8.8h, v8.8h, v9.8h
+	WORD $0x4e4b1949 // uzp1 v9.8h, v10.8h, v11.8h
+	WORD $0x4e091908 // uzp1 v8.16b, v8.16b, v9.16b
+	FMOVQ F8, 16(R0)
+	WORD $0x4e303908 // saddlv h8, v8.16b
+	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x6e31dd08 // fmul v8.4s, v8.4s, v17.4s
+	WORD $0x4e28d673 // fadd v19.4s, v19.4s, v8.4s
+	FMOVS F19, 40(R0)
+	ADD $176, R0, R0
 	SUB $1, R2
-	CBNZ R2, block25
+	CBNZ R2, chunk25
 	RET
 
 TEXT ·multiplyQ4_1NEON(SB), $64-40
@@ -3992,20 +4498,24 @@ TEXT ·multiplyQ4_1NEON(SB), $64-40
 	WORD $0x4f00e407 // movi v7.16b, #0
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block26:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R7)
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -4056,6 +4566,13 @@ block26:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
@@ -4104,22 +4621,22 @@ block26:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $176, R2, R2
 	ADD $128, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block26
 	RET
@@ -4127,22 +4644,28 @@ block26:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $40, R2, R9
 
 block27:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R7)
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 44(R2), F10
+	FMOVQ 60(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -4231,6 +4754,20 @@ block27:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
@@ -4315,60 +4852,69 @@ block27:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 80(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $176, R2, R2
 	ADD $128, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS 4(R9), F8
-	WORD $0x4f881052 // fmla v18.4s, v2.4s, v8.s[0]
-	WORD $0x4f881073 // fmla v19.4s, v3.4s, v8.s[0]
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $128, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FMOVS 84(R8), F4
+	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block27
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $40, R2, R9
-	ADD $80, R2, R10
-	ADD $120, R2, R11
 
 block28:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R7)
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 44(R2), F10
+	FMOVQ 60(R2), F11
+	FMOVQ 88(R2), F12
+	FMOVQ 104(R2), F13
+	FMOVQ 132(R2), F14
+	FMOVQ 148(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -4533,6 +5079,34 @@ block28:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 120(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 164(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
@@ -4689,61 +5263,58 @@ block28:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 80(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 124(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 168(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $176, R2, R2
 	ADD $128, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS 4(R9), F8
-	WORD $0x4f881052 // fmla v18.4s, v2.4s, v8.s[0]
-	WORD $0x4f881073 // fmla v19.4s, v3.4s, v8.s[0]
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $128, R9, R9
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS 4(R10), F8
-	WORD $0x4f881054 // fmla v20.4s, v2.4s, v8.s[0]
-	WORD $0x4f881075 // fmla v21.4s, v3.4s, v8.s[0]
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $128, R10, R10
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS 4(R11), F8
-	WORD $0x4f881056 // fmla v22.4s, v2.4s, v8.s[0]
-	WORD $0x4f881077 // fmla v23.4s, v3.4s, v8.s[0]
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $128, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FMOVS 84(R8), F4
+	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	FMOVS 128(R8), F4
+	WORD $0x4f841014 // fmla v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f841035 // fmla v21.4s, v1.4s, v4.s[0]
+	FMOVS 172(R8), F4
+	WORD $0x4f841016 // fmla v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f841037 // fmla v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block28
 	RET
@@ -4757,13 +5328,13 @@ TEXT ·expandQ4_1NEON(SB), $0-24
 
 block29:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R0)
 	ADD $32, R1, R1
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
@@ -4807,18 +5378,28 @@ TEXT ·multiplyExpandedQ4_1NEON(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $40, R2, R9
-	ADD $80, R2, R10
-	ADD $120, R2, R11
 
 block30:
 	ADD $0, R1, R6
 	ADD $64, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 44(R2), F10
+	FMOVQ 60(R2), F11
+	FMOVQ 88(R2), F12
+	FMOVQ 104(R2), F13
+	FMOVQ 132(R2), F14
+	FMOVQ 148(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -4975,6 +5556,34 @@ block30:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 120(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 164(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ.P 32(R1), (F0, F1)
 	WORD $0x4e040522 // dup v2.4s, v9.s[0]
 	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
@@ -5123,60 +5732,57 @@ block30:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
+	FMOVS 36(R2), F4
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 80(R2), F4
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS 4(R9), F8
-	WORD $0x4f881052 // fmla v18.4s, v2.4s, v8.s[0]
-	WORD $0x4f881073 // fmla v19.4s, v3.4s, v8.s[0]
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $128, R9, R9
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 124(R2), F4
 	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
 	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS 4(R10), F8
-	WORD $0x4f881054 // fmla v20.4s, v2.4s, v8.s[0]
-	WORD $0x4f881075 // fmla v21.4s, v3.4s, v8.s[0]
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $128, R10, R10
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 168(R2), F4
 	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
 	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS 4(R11), F8
-	WORD $0x4f881056 // fmla v22.4s, v2.4s, v8.s[0]
-	WORD $0x4f881077 // fmla v23.4s, v3.4s, v8.s[0]
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $128, R11, R11
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $176, R2, R2
+	FLDPQ 0(R6), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FMOVS 84(R8), F4
+	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	FMOVS 128(R8), F4
+	WORD $0x4f841014 // fmla v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f841035 // fmla v21.4s, v1.4s, v4.s[0]
+	FMOVS 172(R8), F4
+	WORD $0x4f841016 // fmla v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f841037 // fmla v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block30
 	RET
@@ -5192,20 +5798,24 @@ TEXT ·multiplyQ4_1SDOT(SB), $64-40
 	WORD $0x4f00e407 // movi v7.16b, #0
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block31:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R7)
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -5228,6 +5838,13 @@ block31:
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
 	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
 	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
@@ -5248,22 +5865,22 @@ block31:
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
 	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $176, R2, R2
 	ADD $128, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block31
 	RET
@@ -5271,22 +5888,28 @@ block31:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $40, R2, R9
 
 block32:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R7)
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 44(R2), F10
+	FMOVQ 60(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -5319,6 +5942,20 @@ block32:
 	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
 	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
 	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
@@ -5347,60 +5984,69 @@ block32:
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
 	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
 	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 80(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $176, R2, R2
 	ADD $128, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS 4(R9), F8
-	WORD $0x4f881052 // fmla v18.4s, v2.4s, v8.s[0]
-	WORD $0x4f881073 // fmla v19.4s, v3.4s, v8.s[0]
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $128, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FMOVS 84(R8), F4
+	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block32
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $40, R2, R9
-	ADD $80, R2, R10
-	ADD $120, R2, R11
 
 block33:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R7)
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 44(R2), F10
+	FMOVQ 60(R2), F11
+	FMOVQ 88(R2), F12
+	FMOVQ 104(R2), F13
+	FMOVQ 132(R2), F14
+	FMOVQ 148(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -5453,6 +6099,34 @@ block33:
 	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
 	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
 	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 120(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 164(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x6f0c0400 // ushr v0.16b, v0.16b, #4
 	WORD $0x6f0c0421 // ushr v1.16b, v1.16b, #4
@@ -5497,61 +6171,58 @@ block33:
 	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 80(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 124(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 168(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $176, R2, R2
 	ADD $128, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS 4(R9), F8
-	WORD $0x4f881052 // fmla v18.4s, v2.4s, v8.s[0]
-	WORD $0x4f881073 // fmla v19.4s, v3.4s, v8.s[0]
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $128, R9, R9
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS 4(R10), F8
-	WORD $0x4f881054 // fmla v20.4s, v2.4s, v8.s[0]
-	WORD $0x4f881075 // fmla v21.4s, v3.4s, v8.s[0]
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $128, R10, R10
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS 4(R11), F8
-	WORD $0x4f881056 // fmla v22.4s, v2.4s, v8.s[0]
-	WORD $0x4f881077 // fmla v23.4s, v3.4s, v8.s[0]
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $128, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FMOVS 84(R8), F4
+	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	FMOVS 128(R8), F4
+	WORD $0x4f841014 // fmla v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f841035 // fmla v21.4s, v1.4s, v4.s[0]
+	FMOVS 172(R8), F4
+	WORD $0x4f841016 // fmla v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f841037 // fmla v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block33
 	RET
@@ -5561,18 +6232,28 @@ TEXT ·multiplyExpandedQ4_1SDOT(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $40, R2, R9
-	ADD $80, R2, R10
-	ADD $120, R2, R11
 
 block34:
 	ADD $0, R1, R6
 	ADD $64, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 44(R2), F10
+	FMOVQ 60(R2), F11
+	FMOVQ 88(R2), F12
+	FMOVQ 104(R2), F13
+	FMOVQ 132(R2), F14
+	FMOVQ 148(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -5617,6 +6298,34 @@ block34:
 	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
 	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
 	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 120(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 164(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ.P 32(R1), (F0, F1)
 	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
 	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
@@ -5653,60 +6362,57 @@ block34:
 	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
+	FMOVS 36(R2), F4
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 80(R2), F4
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS 4(R9), F8
-	WORD $0x4f881052 // fmla v18.4s, v2.4s, v8.s[0]
-	WORD $0x4f881073 // fmla v19.4s, v3.4s, v8.s[0]
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $128, R9, R9
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 124(R2), F4
 	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
 	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS 4(R10), F8
-	WORD $0x4f881054 // fmla v20.4s, v2.4s, v8.s[0]
-	WORD $0x4f881075 // fmla v21.4s, v3.4s, v8.s[0]
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $128, R10, R10
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 168(R2), F4
 	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
 	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS 4(R11), F8
-	WORD $0x4f881056 // fmla v22.4s, v2.4s, v8.s[0]
-	WORD $0x4f881077 // fmla v23.4s, v3.4s, v8.s[0]
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $128, R11, R11
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $176, R2, R2
+	FLDPQ 0(R6), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FMOVS 84(R8), F4
+	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	FMOVS 128(R8), F4
+	WORD $0x4f841014 // fmla v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f841035 // fmla v21.4s, v1.4s, v4.s[0]
+	FMOVS 172(R8), F4
+	WORD $0x4f841016 // fmla v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f841037 // fmla v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block34
 	RET
@@ -5720,13 +6426,13 @@ TEXT ·expandQ4_1I8MM(SB), $0-24
 
 block35:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R0)
 	ADD $32, R1, R1
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
@@ -5786,18 +6492,28 @@ TEXT ·multiplyExpandedQ4_1I8MM(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $40, R2, R9
-	ADD $80, R2, R10
-	ADD $120, R2, R11
 
 block36:
 	ADD $0, R1, R6
 	ADD $64, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 44(R2), F10
+	FMOVQ 60(R2), F11
+	FMOVQ 88(R2), F12
+	FMOVQ 104(R2), F13
+	FMOVQ 132(R2), F14
+	FMOVQ 148(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -5830,6 +6546,38 @@ block36:
 	WORD $0x4e81a495 // smmla v21.4s, v4.16b, v1.16b
 	WORD $0x4e82a496 // smmla v22.4s, v4.16b, v2.16b
 	WORD $0x4e83a497 // smmla v23.4s, v4.16b, v3.16b
+	FMOVS 32(R2), F4
+	FMOVS 76(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e24ce18 // fmla v24.4s, v16.4s, v4.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e24ce39 // fmla v25.4s, v17.4s, v4.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e24ce5a // fmla v26.4s, v18.4s, v4.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4e24ce7b // fmla v27.4s, v19.4s, v4.4s
+	FMOVS 120(R2), F4
+	FMOVS 164(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4e24ce9c // fmla v28.4s, v20.4s, v4.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4e24cebd // fmla v29.4s, v21.4s, v4.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4e24cede // fmla v30.4s, v22.4s, v4.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ.P 32(R1), (F0, F1)
 	FLDPQ.P 32(R1), (F2, F3)
 	WORD $0x4ecb3924 // zip1 v4.2d, v9.2d, v11.2d
@@ -5854,68 +6602,69 @@ block36:
 	WORD $0x4e81a495 // smmla v21.4s, v4.16b, v1.16b
 	WORD $0x4e82a496 // smmla v22.4s, v4.16b, v2.16b
 	WORD $0x4e83a497 // smmla v23.4s, v4.16b, v3.16b
-	WORD $0x4ed13a18 // zip1 v24.2d, v16.2d, v17.2d
-	WORD $0x4ed17a1a // zip2 v26.2d, v16.2d, v17.2d
-	WORD $0x4ed33a59 // zip1 v25.2d, v18.2d, v19.2d
-	WORD $0x4ed37a5b // zip2 v27.2d, v18.2d, v19.2d
-	WORD $0x4ed53a9c // zip1 v28.2d, v20.2d, v21.2d
-	WORD $0x4ed57a9e // zip2 v30.2d, v20.2d, v21.2d
-	WORD $0x4ed73add // zip1 v29.2d, v22.2d, v23.2d
-	WORD $0x4ed77adf // zip2 v31.2d, v22.2d, v23.2d
+	FMOVS 36(R2), F4
+	FMOVS 80(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e24ce18 // fmla v24.4s, v16.4s, v4.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e24ce39 // fmla v25.4s, v17.4s, v4.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e24ce5a // fmla v26.4s, v18.4s, v4.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4e24ce7b // fmla v27.4s, v19.4s, v4.4s
+	FMOVS 124(R2), F4
+	FMOVS 168(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4e24ce9c // fmla v28.4s, v20.4s, v4.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4e24cebd // fmla v29.4s, v21.4s, v4.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4e24cede // fmla v30.4s, v22.4s, v4.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
+	ADD $176, R2, R2
+	WORD $0x4ed93b10 // zip1 v16.2d, v24.2d, v25.2d
+	WORD $0x4ed97b12 // zip2 v18.2d, v24.2d, v25.2d
+	WORD $0x4edb3b51 // zip1 v17.2d, v26.2d, v27.2d
+	WORD $0x4edb7b53 // zip2 v19.2d, v26.2d, v27.2d
+	WORD $0x4edd3b94 // zip1 v20.2d, v28.2d, v29.2d
+	WORD $0x4edd7b96 // zip2 v22.2d, v28.2d, v29.2d
+	WORD $0x4edf3bd5 // zip1 v21.2d, v30.2d, v31.2d
+	WORD $0x4edf7bd7 // zip2 v23.2d, v30.2d, v31.2d
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881058 // fmla v24.4s, v2.4s, v8.s[0]
-	WORD $0x4f881079 // fmla v25.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVS 4(R9), F8
-	WORD $0x4f88105a // fmla v26.4s, v2.4s, v8.s[0]
-	WORD $0x4f88107b // fmla v27.4s, v3.4s, v8.s[0]
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $128, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVS 4(R10), F8
-	WORD $0x4f88105c // fmla v28.4s, v2.4s, v8.s[0]
-	WORD $0x4f88107d // fmla v29.4s, v3.4s, v8.s[0]
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $128, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVS 4(R11), F8
-	WORD $0x4f88105e // fmla v30.4s, v2.4s, v8.s[0]
-	WORD $0x4f88107f // fmla v31.4s, v3.4s, v8.s[0]
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $128, R11, R11
+	FLDPQ 0(R0), (F24, F25)
+	WORD $0x4e20ce18 // fmla v24.4s, v16.4s, v0.4s
+	WORD $0x4e21ce39 // fmla v25.4s, v17.4s, v1.4s
+	FLDPQ 256(R0), (F26, F27)
+	WORD $0x4e20ce5a // fmla v26.4s, v18.4s, v0.4s
+	WORD $0x4e21ce7b // fmla v27.4s, v19.4s, v1.4s
+	FLDPQ 512(R0), (F28, F29)
+	WORD $0x4e20ce9c // fmla v28.4s, v20.4s, v0.4s
+	WORD $0x4e21cebd // fmla v29.4s, v21.4s, v1.4s
+	FLDPQ 768(R0), (F30, F31)
+	WORD $0x4e20cede // fmla v30.4s, v22.4s, v0.4s
+	WORD $0x4e21ceff // fmla v31.4s, v23.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841018 // fmla v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f841039 // fmla v25.4s, v1.4s, v4.s[0]
+	FMOVS 84(R8), F4
+	WORD $0x4f84101a // fmla v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84103b // fmla v27.4s, v1.4s, v4.s[0]
+	FMOVS 128(R8), F4
+	WORD $0x4f84101c // fmla v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84103d // fmla v29.4s, v1.4s, v4.s[0]
+	FMOVS 172(R8), F4
+	WORD $0x4f84101e // fmla v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84103f // fmla v31.4s, v1.4s, v4.s[0]
+	FSTPQ (F24, F25), 0(R0)
+	FSTPQ (F26, F27), 256(R0)
+	FSTPQ (F28, F29), 512(R0)
+	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block36
 	RET
@@ -5923,70 +6672,75 @@ block36:
 TEXT ·quantizeQ5_0NEON(SB), $0-24
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
-	MOVD blocks+16(FP), R2
+	MOVD chunks+16(FP), R2
 	MOVD $0x42fe0000, R3
-	VDUP R3, V9.S4
+	VDUP R3, V20.S4
 	MOVD $0x3aa2425, R3
-	VDUP R3, V10.S4
+	VDUP R3, V21.S4
 
-block37:
-	WORD $0x4f00e408 // movi v8.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	WORD $0x6eb0a908 // umaxv s8, v8.4s
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x6e29fd0b // fdiv v11.4s, v8.4s, v9.4s
-	FMOVS F11, 32(R0)
-	WORD $0x6eaa6508 // umax v8.4s, v8.4s, v10.4s
-	WORD $0x6e28fd2c // fdiv v12.4s, v9.4s, v8.4s
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 0(R0)
-	ADD $144, R0, R0
+chunk37:
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e410 // movi v16.16b, #0
+	FLDPQ.P 32(R1), (F8, F9)
+	WORD $0x4ea0f904 // fabs v4.4s, v8.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f924 // fabs v4.4s, v9.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F10, F11)
+	WORD $0x4ea0f944 // fabs v4.4s, v10.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f964 // fabs v4.4s, v11.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x6eb0aa10 // umaxv s16, v16.4s
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e34fe11 // fdiv v17.4s, v16.4s, v20.4s
+	FMOVS F17, 32(R0)
+	WORD $0x6eb56610 // umax v16.4s, v16.4s, v21.4s
+	WORD $0x6e30fe92 // fdiv v18.4s, v20.4s, v16.4s
+	WORD $0x6e32dd08 // fmul v8.4s, v8.4s, v18.4s
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	WORD $0x4e21a96b // fcvtns v11.4s, v11.4s
+	WORD $0x4e491908 // uzp1 v8.8h, v8.8h, v9.8h
+	WORD $0x4e4b1949 // uzp1 v9.8h, v10.8h, v11.8h
+	WORD $0x4e091908 // uzp1 v8.16b, v8.16b, v9.16b
+	FMOVQ F8, 0(R0)
+	WORD $0x4f00e410 // movi v16.16b, #0
+	FLDPQ.P 32(R1), (F8, F9)
+	WORD $0x4ea0f904 // fabs v4.4s, v8.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f924 // fabs v4.4s, v9.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F10, F11)
+	WORD $0x4ea0f944 // fabs v4.4s, v10.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f964 // fabs v4.4s, v11.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x6eb0aa10 // umaxv s16, v16.4s
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e34fe11 // fdiv v17.4s, v16.4s, v20.4s
+	FMOVS F17, 36(R0)
+	WORD $0x6eb56610 // umax v16.4s, v16.4s, v21.4s
+	WORD $0x6e30fe92 // fdiv v18.4s, v20.4s, v16.4s
+	WORD $0x6e32dd08 // fmul v8.4s, v8.4s, v18.4s
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	WORD $0x4e21a96b // fcvtns v11.4s, v11.4s
+	WORD $0x4e491908 // uzp1 v8.8h, v8.8h, v9.8h
+	WORD $0x4e4b1949 // uzp1 v9.8h, v10.8h, v11.8h
+	WORD $0x4e091908 // uzp1 v8.16b, v8.16b, v9.16b
+	FMOVQ F8, 16(R0)
+	ADD $160, R0, R0
 	SUB $1, R2
-	CBNZ R2, block37
+	CBNZ R2, chunk37
 	RET
 
 TEXT ·multiplyQ5_0NEON(SB), $32-40
@@ -6000,16 +6754,20 @@ TEXT ·multiplyQ5_0NEON(SB), $32-40
 	WORD $0x4f00e607 // movi v7.16b, #16
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block38:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -6068,6 +6826,13 @@ block38:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
@@ -6148,18 +6913,18 @@ block38:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $160, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block38
 	RET
@@ -6167,18 +6932,24 @@ block38:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $36, R2, R9
 
 block39:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -6275,6 +7046,20 @@ block39:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
@@ -6391,49 +7176,58 @@ block39:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $160, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block39
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $36, R2, R9
-	ADD $72, R2, R10
-	ADD $108, R2, R11
 
 block40:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -6606,6 +7400,34 @@ block40:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
@@ -6794,48 +7616,45 @@ block40:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $160, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $112, R10, R10
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $112, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block40
 	RET
@@ -6849,9 +7668,9 @@ TEXT ·expandQ5_0NEON(SB), $0-24
 
 block41:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	ADD $16, R1, R1
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
@@ -6935,18 +7754,28 @@ TEXT ·multiplyExpandedQ5_0NEON(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $36, R2, R9
-	ADD $72, R2, R10
-	ADD $108, R2, R11
 
 block42:
 	ADD $0, R1, R6
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -7103,6 +7932,34 @@ block42:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ.P 32(R1), (F0, F1)
 	WORD $0x4e040522 // dup v2.4s, v9.s[0]
 	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
@@ -7251,47 +8108,44 @@ block42:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 0(R6), (F0, F1)
+	FMOVS 36(R2), F4
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
 	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
 	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $112, R10, R10
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
 	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
 	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $112, R11, R11
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
+	FLDPQ 0(R6), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block42
 	RET
@@ -7307,16 +8161,20 @@ TEXT ·multiplyQ5_0SDOT(SB), $32-40
 	WORD $0x4f00e607 // movi v7.16b, #16
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block43:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -7347,6 +8205,13 @@ block43:
 	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
 	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
@@ -7399,18 +8264,18 @@ block43:
 	WORD $0x6e278421 // sub v1.16b, v1.16b, v7.16b
 	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $160, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block43
 	RET
@@ -7418,18 +8283,24 @@ block43:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $36, R2, R9
 
 block44:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -7470,6 +8341,20 @@ block44:
 	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
 	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
 	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
@@ -7530,49 +8415,58 @@ block44:
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
 	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
 	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $160, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block44
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $36, R2, R9
-	ADD $72, R2, R10
-	ADD $108, R2, R11
 
 block45:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $16, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -7633,6 +8527,34 @@ block45:
 	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
 	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
 	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x6e278400 // sub v0.16b, v0.16b, v7.16b
@@ -7709,48 +8631,45 @@ block45:
 	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $160, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $112, R10, R10
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $112, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block45
 	RET
@@ -7760,18 +8679,28 @@ TEXT ·multiplyExpandedQ5_0SDOT(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $36, R2, R9
-	ADD $72, R2, R10
-	ADD $108, R2, R11
 
 block46:
 	ADD $0, R1, R6
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -7816,6 +8745,34 @@ block46:
 	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
 	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
 	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ.P 32(R1), (F0, F1)
 	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
 	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
@@ -7852,47 +8809,44 @@ block46:
 	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FLDPQ 0(R6), (F0, F1)
+	FMOVS 36(R2), F4
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
 	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
 	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $112, R10, R10
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
 	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
 	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $112, R11, R11
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
+	FLDPQ 0(R6), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block46
 	RET
@@ -7906,9 +8860,9 @@ TEXT ·expandQ5_0I8MM(SB), $0-24
 
 block47:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	ADD $16, R1, R1
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
@@ -8008,18 +8962,28 @@ TEXT ·multiplyExpandedQ5_0I8MM(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $36, R2, R9
-	ADD $72, R2, R10
-	ADD $108, R2, R11
 
 block48:
 	ADD $0, R1, R6
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -8052,6 +9016,38 @@ block48:
 	WORD $0x4e81a495 // smmla v21.4s, v4.16b, v1.16b
 	WORD $0x4e82a496 // smmla v22.4s, v4.16b, v2.16b
 	WORD $0x4e83a497 // smmla v23.4s, v4.16b, v3.16b
+	FMOVS 32(R2), F4
+	FMOVS 72(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e24ce18 // fmla v24.4s, v16.4s, v4.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e24ce39 // fmla v25.4s, v17.4s, v4.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e24ce5a // fmla v26.4s, v18.4s, v4.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4e24ce7b // fmla v27.4s, v19.4s, v4.4s
+	FMOVS 112(R2), F4
+	FMOVS 152(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4e24ce9c // fmla v28.4s, v20.4s, v4.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4e24cebd // fmla v29.4s, v21.4s, v4.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4e24cede // fmla v30.4s, v22.4s, v4.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ.P 32(R1), (F0, F1)
 	FLDPQ.P 32(R1), (F2, F3)
 	WORD $0x4ecb3924 // zip1 v4.2d, v9.2d, v11.2d
@@ -8076,55 +9072,56 @@ block48:
 	WORD $0x4e81a495 // smmla v21.4s, v4.16b, v1.16b
 	WORD $0x4e82a496 // smmla v22.4s, v4.16b, v2.16b
 	WORD $0x4e83a497 // smmla v23.4s, v4.16b, v3.16b
-	WORD $0x4ed13a18 // zip1 v24.2d, v16.2d, v17.2d
-	WORD $0x4ed17a1a // zip2 v26.2d, v16.2d, v17.2d
-	WORD $0x4ed33a59 // zip1 v25.2d, v18.2d, v19.2d
-	WORD $0x4ed37a5b // zip2 v27.2d, v18.2d, v19.2d
-	WORD $0x4ed53a9c // zip1 v28.2d, v20.2d, v21.2d
-	WORD $0x4ed57a9e // zip2 v30.2d, v20.2d, v21.2d
-	WORD $0x4ed73add // zip1 v29.2d, v22.2d, v23.2d
-	WORD $0x4ed77adf // zip2 v31.2d, v22.2d, v23.2d
+	FMOVS 36(R2), F4
+	FMOVS 76(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e24ce18 // fmla v24.4s, v16.4s, v4.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e24ce39 // fmla v25.4s, v17.4s, v4.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e24ce5a // fmla v26.4s, v18.4s, v4.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4e24ce7b // fmla v27.4s, v19.4s, v4.4s
+	FMOVS 116(R2), F4
+	FMOVS 156(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4e24ce9c // fmla v28.4s, v20.4s, v4.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4e24cebd // fmla v29.4s, v21.4s, v4.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4e24cede // fmla v30.4s, v22.4s, v4.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
+	ADD $160, R2, R2
+	WORD $0x4ed93b10 // zip1 v16.2d, v24.2d, v25.2d
+	WORD $0x4ed97b12 // zip2 v18.2d, v24.2d, v25.2d
+	WORD $0x4edb3b51 // zip1 v17.2d, v26.2d, v27.2d
+	WORD $0x4edb7b53 // zip2 v19.2d, v26.2d, v27.2d
+	WORD $0x4edd3b94 // zip1 v20.2d, v28.2d, v29.2d
+	WORD $0x4edd7b96 // zip2 v22.2d, v28.2d, v29.2d
+	WORD $0x4edf3bd5 // zip1 v21.2d, v30.2d, v31.2d
+	WORD $0x4edf7bd7 // zip2 v23.2d, v30.2d, v31.2d
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $112, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $112, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $112, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $112, R11, R11
+	FLDPQ 0(R0), (F24, F25)
+	WORD $0x4e20ce18 // fmla v24.4s, v16.4s, v0.4s
+	WORD $0x4e21ce39 // fmla v25.4s, v17.4s, v1.4s
+	FLDPQ 256(R0), (F26, F27)
+	WORD $0x4e20ce5a // fmla v26.4s, v18.4s, v0.4s
+	WORD $0x4e21ce7b // fmla v27.4s, v19.4s, v1.4s
+	FLDPQ 512(R0), (F28, F29)
+	WORD $0x4e20ce9c // fmla v28.4s, v20.4s, v0.4s
+	WORD $0x4e21cebd // fmla v29.4s, v21.4s, v1.4s
+	FLDPQ 768(R0), (F30, F31)
+	WORD $0x4e20cede // fmla v30.4s, v22.4s, v0.4s
+	WORD $0x4e21ceff // fmla v31.4s, v23.4s, v1.4s
+	FSTPQ (F24, F25), 0(R0)
+	FSTPQ (F26, F27), 256(R0)
+	FSTPQ (F28, F29), 512(R0)
+	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block48
 	RET
@@ -8132,76 +9129,86 @@ block48:
 TEXT ·quantizeQ5_1NEON(SB), $0-24
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
-	MOVD blocks+16(FP), R2
+	MOVD chunks+16(FP), R2
 	MOVD $0x42fe0000, R3
-	VDUP R3, V9.S4
+	VDUP R3, V20.S4
 	MOVD $0x3aa2425, R3
-	VDUP R3, V10.S4
+	VDUP R3, V21.S4
 
-block49:
-	WORD $0x4f00e408 // movi v8.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	WORD $0x6eb0a908 // umaxv s8, v8.4s
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x6e29fd0b // fdiv v11.4s, v8.4s, v9.4s
-	FMOVS F11, 32(R0)
-	WORD $0x6eaa6508 // umax v8.4s, v8.4s, v10.4s
-	WORD $0x6e28fd2c // fdiv v12.4s, v9.4s, v8.4s
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 0(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	WORD $0x0f10a400 // sxtl v0.4s, v0.4h
-	WORD $0x4e21d800 // scvtf v0.4s, v0.4s
-	FMOVS F0, 36(R0)
-	ADD $160, R0, R0
+chunk49:
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e410 // movi v16.16b, #0
+	FLDPQ.P 32(R1), (F8, F9)
+	WORD $0x4ea0f904 // fabs v4.4s, v8.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f924 // fabs v4.4s, v9.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F10, F11)
+	WORD $0x4ea0f944 // fabs v4.4s, v10.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f964 // fabs v4.4s, v11.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x6eb0aa10 // umaxv s16, v16.4s
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e34fe11 // fdiv v17.4s, v16.4s, v20.4s
+	FMOVS F17, 32(R0)
+	WORD $0x6eb56610 // umax v16.4s, v16.4s, v21.4s
+	WORD $0x6e30fe92 // fdiv v18.4s, v20.4s, v16.4s
+	WORD $0x6e32dd08 // fmul v8.4s, v8.4s, v18.4s
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	WORD $0x4e21a96b // fcvtns v11.4s, v11.4s
+	WORD $0x4e491908 // uzp1 v8.8h, v8.8h, v9.8h
+	WORD $0x4e4b1949 // uzp1 v9.8h, v10.8h, v11.8h
+	WORD $0x4e091908 // uzp1 v8.16b, v8.16b, v9.16b
+	FMOVQ F8, 0(R0)
+	WORD $0x4e303908 // saddlv h8, v8.16b
+	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x6e31dd08 // fmul v8.4s, v8.4s, v17.4s
+	WORD $0x4e28d673 // fadd v19.4s, v19.4s, v8.4s
+	WORD $0x4f00e410 // movi v16.16b, #0
+	FLDPQ.P 32(R1), (F8, F9)
+	WORD $0x4ea0f904 // fabs v4.4s, v8.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f924 // fabs v4.4s, v9.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F10, F11)
+	WORD $0x4ea0f944 // fabs v4.4s, v10.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f964 // fabs v4.4s, v11.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x6eb0aa10 // umaxv s16, v16.4s
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e34fe11 // fdiv v17.4s, v16.4s, v20.4s
+	FMOVS F17, 36(R0)
+	WORD $0x6eb56610 // umax v16.4s, v16.4s, v21.4s
+	WORD $0x6e30fe92 // fdiv v18.4s, v20.4s, v16.4s
+	WORD $0x6e32dd08 // fmul v8.4s, v8.4s, v18.4s
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	WORD $0x4e21a96b // fcvtns v11.4s, v11.4s
+	WORD $0x4e491908 // uzp1 v8.8h, v8.8h, v9.8h
+	WORD $0x4e4b1949 // uzp1 v9.8h, v10.8h, v11.8h
+	WORD $0x4e091908 // uzp1 v8.16b, v8.16b, v9.16b
+	FMOVQ F8, 16(R0)
+	WORD $0x4e303908 // saddlv h8, v8.16b
+	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x6e31dd08 // fmul v8.4s, v8.4s, v17.4s
+	WORD $0x4e28d673 // fadd v19.4s, v19.4s, v8.4s
+	FMOVS F19, 40(R0)
+	ADD $176, R0, R0
 	SUB $1, R2
-	CBNZ R2, block49
+	CBNZ R2, chunk49
 	RET
 
 TEXT ·multiplyQ5_1NEON(SB), $64-40
@@ -8215,20 +9222,24 @@ TEXT ·multiplyQ5_1NEON(SB), $64-40
 	WORD $0x4f00e407 // movi v7.16b, #0
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block50:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R7)
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -8279,6 +9290,13 @@ block50:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
@@ -8351,22 +9369,22 @@ block50:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $176, R2, R2
 	ADD $160, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block50
 	RET
@@ -8374,22 +9392,28 @@ block50:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $40, R2, R9
 
 block51:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R7)
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 44(R2), F10
+	FMOVQ 60(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -8478,6 +9502,20 @@ block51:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
@@ -8586,60 +9624,69 @@ block51:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 80(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $176, R2, R2
 	ADD $160, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS 4(R9), F8
-	WORD $0x4f881052 // fmla v18.4s, v2.4s, v8.s[0]
-	WORD $0x4f881073 // fmla v19.4s, v3.4s, v8.s[0]
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $128, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FMOVS 84(R8), F4
+	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block51
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $40, R2, R9
-	ADD $80, R2, R10
-	ADD $120, R2, R11
 
 block52:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R7)
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 44(R2), F10
+	FMOVQ 60(R2), F11
+	FMOVQ 88(R2), F12
+	FMOVQ 104(R2), F13
+	FMOVQ 132(R2), F14
+	FMOVQ 148(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -8804,6 +9851,34 @@ block52:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 120(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 164(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
@@ -8984,61 +10059,58 @@ block52:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 80(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 124(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 168(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $176, R2, R2
 	ADD $160, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS 4(R9), F8
-	WORD $0x4f881052 // fmla v18.4s, v2.4s, v8.s[0]
-	WORD $0x4f881073 // fmla v19.4s, v3.4s, v8.s[0]
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $128, R9, R9
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS 4(R10), F8
-	WORD $0x4f881054 // fmla v20.4s, v2.4s, v8.s[0]
-	WORD $0x4f881075 // fmla v21.4s, v3.4s, v8.s[0]
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $128, R10, R10
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS 4(R11), F8
-	WORD $0x4f881056 // fmla v22.4s, v2.4s, v8.s[0]
-	WORD $0x4f881077 // fmla v23.4s, v3.4s, v8.s[0]
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $128, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FMOVS 84(R8), F4
+	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	FMOVS 128(R8), F4
+	WORD $0x4f841014 // fmla v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f841035 // fmla v21.4s, v1.4s, v4.s[0]
+	FMOVS 172(R8), F4
+	WORD $0x4f841016 // fmla v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f841037 // fmla v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block52
 	RET
@@ -9052,13 +10124,13 @@ TEXT ·expandQ5_1NEON(SB), $0-24
 
 block53:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R0)
 	ADD $32, R1, R1
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
@@ -9126,18 +10198,28 @@ TEXT ·multiplyExpandedQ5_1NEON(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $40, R2, R9
-	ADD $80, R2, R10
-	ADD $120, R2, R11
 
 block54:
 	ADD $0, R1, R6
 	ADD $64, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 44(R2), F10
+	FMOVQ 60(R2), F11
+	FMOVQ 88(R2), F12
+	FMOVQ 104(R2), F13
+	FMOVQ 132(R2), F14
+	FMOVQ 148(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -9294,6 +10376,34 @@ block54:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 120(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 164(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ.P 32(R1), (F0, F1)
 	WORD $0x4e040522 // dup v2.4s, v9.s[0]
 	WORD $0x0e22c004 // smull v4.8h, v0.8b, v2.8b
@@ -9442,60 +10552,57 @@ block54:
 	WORD $0x4e22c025 // smull2 v5.8h, v1.16b, v2.16b
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
-	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
+	FMOVS 36(R2), F4
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 80(R2), F4
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS 4(R9), F8
-	WORD $0x4f881052 // fmla v18.4s, v2.4s, v8.s[0]
-	WORD $0x4f881073 // fmla v19.4s, v3.4s, v8.s[0]
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $128, R9, R9
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 124(R2), F4
 	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
 	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS 4(R10), F8
-	WORD $0x4f881054 // fmla v20.4s, v2.4s, v8.s[0]
-	WORD $0x4f881075 // fmla v21.4s, v3.4s, v8.s[0]
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $128, R10, R10
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 168(R2), F4
 	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
 	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS 4(R11), F8
-	WORD $0x4f881056 // fmla v22.4s, v2.4s, v8.s[0]
-	WORD $0x4f881077 // fmla v23.4s, v3.4s, v8.s[0]
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $128, R11, R11
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $176, R2, R2
+	FLDPQ 0(R6), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FMOVS 84(R8), F4
+	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	FMOVS 128(R8), F4
+	WORD $0x4f841014 // fmla v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f841035 // fmla v21.4s, v1.4s, v4.s[0]
+	FMOVS 172(R8), F4
+	WORD $0x4f841016 // fmla v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f841037 // fmla v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block54
 	RET
@@ -9511,20 +10618,24 @@ TEXT ·multiplyQ5_1SDOT(SB), $64-40
 	WORD $0x4f00e407 // movi v7.16b, #0
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block55:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R7)
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -9547,6 +10658,13 @@ block55:
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
 	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
 	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
@@ -9591,22 +10709,22 @@ block55:
 	WORD $0x6f0a54a1 // sli v1.16b, v5.16b, #2
 	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $176, R2, R2
 	ADD $160, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block55
 	RET
@@ -9614,22 +10732,28 @@ block55:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $40, R2, R9
 
 block56:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R7)
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 44(R2), F10
+	FMOVQ 60(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -9662,6 +10786,20 @@ block56:
 	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
 	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
 	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
@@ -9714,60 +10852,69 @@ block56:
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
 	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
 	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 80(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $176, R2, R2
 	ADD $160, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS 4(R9), F8
-	WORD $0x4f881052 // fmla v18.4s, v2.4s, v8.s[0]
-	WORD $0x4f881073 // fmla v19.4s, v3.4s, v8.s[0]
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $128, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FMOVS 84(R8), F4
+	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block56
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $40, R2, R9
-	ADD $80, R2, R10
-	ADD $120, R2, R11
 
 block57:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R7)
 	ADD $32, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 44(R2), F10
+	FMOVQ 60(R2), F11
+	FMOVQ 88(R2), F12
+	FMOVQ 104(R2), F13
+	FMOVQ 132(R2), F14
+	FMOVQ 148(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -9820,6 +10967,34 @@ block57:
 	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
 	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
 	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 120(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 164(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ 128(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
 	WORD $0x4e261c21 // and v1.16b, v1.16b, v6.16b
@@ -9888,61 +11063,58 @@ block57:
 	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 80(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 124(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 168(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $176, R2, R2
 	ADD $160, R1, R1
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS 4(R9), F8
-	WORD $0x4f881052 // fmla v18.4s, v2.4s, v8.s[0]
-	WORD $0x4f881073 // fmla v19.4s, v3.4s, v8.s[0]
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $128, R9, R9
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS 4(R10), F8
-	WORD $0x4f881054 // fmla v20.4s, v2.4s, v8.s[0]
-	WORD $0x4f881075 // fmla v21.4s, v3.4s, v8.s[0]
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $128, R10, R10
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS 4(R11), F8
-	WORD $0x4f881056 // fmla v22.4s, v2.4s, v8.s[0]
-	WORD $0x4f881077 // fmla v23.4s, v3.4s, v8.s[0]
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $128, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FMOVS 84(R8), F4
+	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	FMOVS 128(R8), F4
+	WORD $0x4f841014 // fmla v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f841035 // fmla v21.4s, v1.4s, v4.s[0]
+	FMOVS 172(R8), F4
+	WORD $0x4f841016 // fmla v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f841037 // fmla v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block57
 	RET
@@ -9952,18 +11124,28 @@ TEXT ·multiplyExpandedQ5_1SDOT(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $40, R2, R9
-	ADD $80, R2, R10
-	ADD $120, R2, R11
 
 block58:
 	ADD $0, R1, R6
 	ADD $64, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 44(R2), F10
+	FMOVQ 60(R2), F11
+	FMOVQ 88(R2), F12
+	FMOVQ 104(R2), F13
+	FMOVQ 132(R2), F14
+	FMOVQ 148(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -10008,6 +11190,34 @@ block58:
 	WORD $0x4face835 // sdot v21.4s, v1.16b, v12.4b[3]
 	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
 	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 120(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 164(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ.P 32(R1), (F0, F1)
 	WORD $0x4f89e010 // sdot v16.4s, v0.16b, v9.4b[0]
 	WORD $0x4f89e031 // sdot v17.4s, v1.16b, v9.4b[0]
@@ -10044,60 +11254,57 @@ block58:
 	WORD $0x4fade835 // sdot v21.4s, v1.16b, v13.4b[3]
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
-	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
+	FMOVS 36(R2), F4
 	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
 	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881050 // fmla v16.4s, v2.4s, v8.s[0]
-	WORD $0x4f881071 // fmla v17.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 80(R2), F4
 	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
 	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS 4(R9), F8
-	WORD $0x4f881052 // fmla v18.4s, v2.4s, v8.s[0]
-	WORD $0x4f881073 // fmla v19.4s, v3.4s, v8.s[0]
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $128, R9, R9
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 124(R2), F4
 	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
 	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS 4(R10), F8
-	WORD $0x4f881054 // fmla v20.4s, v2.4s, v8.s[0]
-	WORD $0x4f881075 // fmla v21.4s, v3.4s, v8.s[0]
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $128, R10, R10
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 168(R2), F4
 	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
 	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS 4(R11), F8
-	WORD $0x4f881056 // fmla v22.4s, v2.4s, v8.s[0]
-	WORD $0x4f881077 // fmla v23.4s, v3.4s, v8.s[0]
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $128, R11, R11
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $176, R2, R2
+	FLDPQ 0(R6), (F0, F1)
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841010 // fmla v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f841031 // fmla v17.4s, v1.4s, v4.s[0]
+	FMOVS 84(R8), F4
+	WORD $0x4f841012 // fmla v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f841033 // fmla v19.4s, v1.4s, v4.s[0]
+	FMOVS 128(R8), F4
+	WORD $0x4f841014 // fmla v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f841035 // fmla v21.4s, v1.4s, v4.s[0]
+	FMOVS 172(R8), F4
+	WORD $0x4f841016 // fmla v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f841037 // fmla v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block58
 	RET
@@ -10111,13 +11318,13 @@ TEXT ·expandQ5_1I8MM(SB), $0-24
 
 block59:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
+	FSTPQ.P (F8, F9), 32(R0)
 	ADD $32, R1, R1
 	FLDPQ 0(R1), (F0, F1)
 	WORD $0x4e261c00 // and v0.16b, v0.16b, v6.16b
@@ -10201,18 +11408,28 @@ TEXT ·multiplyExpandedQ5_1I8MM(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $40, R2, R9
-	ADD $80, R2, R10
-	ADD $120, R2, R11
 
 block60:
 	ADD $0, R1, R6
 	ADD $64, R1, R1
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	ADD $32, R6, R7
+	ADD $0, R2, R8
+	WORD $0x4f00e418 // movi v24.16b, #0
+	WORD $0x4f00e419 // movi v25.16b, #0
+	WORD $0x4f00e41a // movi v26.16b, #0
+	WORD $0x4f00e41b // movi v27.16b, #0
+	WORD $0x4f00e41c // movi v28.16b, #0
+	WORD $0x4f00e41d // movi v29.16b, #0
+	WORD $0x4f00e41e // movi v30.16b, #0
+	WORD $0x4f00e41f // movi v31.16b, #0
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 44(R2), F10
+	FMOVQ 60(R2), F11
+	FMOVQ 88(R2), F12
+	FMOVQ 104(R2), F13
+	FMOVQ 132(R2), F14
+	FMOVQ 148(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -10245,6 +11462,38 @@ block60:
 	WORD $0x4e81a495 // smmla v21.4s, v4.16b, v1.16b
 	WORD $0x4e82a496 // smmla v22.4s, v4.16b, v2.16b
 	WORD $0x4e83a497 // smmla v23.4s, v4.16b, v3.16b
+	FMOVS 32(R2), F4
+	FMOVS 76(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e24ce18 // fmla v24.4s, v16.4s, v4.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e24ce39 // fmla v25.4s, v17.4s, v4.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e24ce5a // fmla v26.4s, v18.4s, v4.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4e24ce7b // fmla v27.4s, v19.4s, v4.4s
+	FMOVS 120(R2), F4
+	FMOVS 164(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4e24ce9c // fmla v28.4s, v20.4s, v4.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4e24cebd // fmla v29.4s, v21.4s, v4.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4e24cede // fmla v30.4s, v22.4s, v4.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
+	WORD $0x4f00e410 // movi v16.16b, #0
+	WORD $0x4f00e411 // movi v17.16b, #0
+	WORD $0x4f00e412 // movi v18.16b, #0
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e414 // movi v20.16b, #0
+	WORD $0x4f00e415 // movi v21.16b, #0
+	WORD $0x4f00e416 // movi v22.16b, #0
+	WORD $0x4f00e417 // movi v23.16b, #0
 	FLDPQ.P 32(R1), (F0, F1)
 	FLDPQ.P 32(R1), (F2, F3)
 	WORD $0x4ecb3924 // zip1 v4.2d, v9.2d, v11.2d
@@ -10269,68 +11518,69 @@ block60:
 	WORD $0x4e81a495 // smmla v21.4s, v4.16b, v1.16b
 	WORD $0x4e82a496 // smmla v22.4s, v4.16b, v2.16b
 	WORD $0x4e83a497 // smmla v23.4s, v4.16b, v3.16b
-	WORD $0x4ed13a18 // zip1 v24.2d, v16.2d, v17.2d
-	WORD $0x4ed17a1a // zip2 v26.2d, v16.2d, v17.2d
-	WORD $0x4ed33a59 // zip1 v25.2d, v18.2d, v19.2d
-	WORD $0x4ed37a5b // zip2 v27.2d, v18.2d, v19.2d
-	WORD $0x4ed53a9c // zip1 v28.2d, v20.2d, v21.2d
-	WORD $0x4ed57a9e // zip2 v30.2d, v20.2d, v21.2d
-	WORD $0x4ed73add // zip1 v29.2d, v22.2d, v23.2d
-	WORD $0x4ed77adf // zip2 v31.2d, v22.2d, v23.2d
+	FMOVS 36(R2), F4
+	FMOVS 80(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x4e24ce18 // fmla v24.4s, v16.4s, v4.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x4e24ce39 // fmla v25.4s, v17.4s, v4.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x4e24ce5a // fmla v26.4s, v18.4s, v4.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x4e24ce7b // fmla v27.4s, v19.4s, v4.4s
+	FMOVS 124(R2), F4
+	FMOVS 168(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x4e24ce9c // fmla v28.4s, v20.4s, v4.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x4e24cebd // fmla v29.4s, v21.4s, v4.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x4e24cede // fmla v30.4s, v22.4s, v4.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
+	ADD $176, R2, R2
+	WORD $0x4ed93b10 // zip1 v16.2d, v24.2d, v25.2d
+	WORD $0x4ed97b12 // zip2 v18.2d, v24.2d, v25.2d
+	WORD $0x4edb3b51 // zip1 v17.2d, v26.2d, v27.2d
+	WORD $0x4edb7b53 // zip2 v19.2d, v26.2d, v27.2d
+	WORD $0x4edd3b94 // zip1 v20.2d, v28.2d, v29.2d
+	WORD $0x4edd7b96 // zip2 v22.2d, v28.2d, v29.2d
+	WORD $0x4edf3bd5 // zip1 v21.2d, v30.2d, v31.2d
+	WORD $0x4edf7bd7 // zip2 v23.2d, v30.2d, v31.2d
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVS 4(R8), F8
-	WORD $0x4f881058 // fmla v24.4s, v2.4s, v8.s[0]
-	WORD $0x4f881079 // fmla v25.4s, v3.4s, v8.s[0]
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $128, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVS 4(R9), F8
-	WORD $0x4f88105a // fmla v26.4s, v2.4s, v8.s[0]
-	WORD $0x4f88107b // fmla v27.4s, v3.4s, v8.s[0]
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $128, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVS 4(R10), F8
-	WORD $0x4f88105c // fmla v28.4s, v2.4s, v8.s[0]
-	WORD $0x4f88107d // fmla v29.4s, v3.4s, v8.s[0]
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $128, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVS 4(R11), F8
-	WORD $0x4f88105e // fmla v30.4s, v2.4s, v8.s[0]
-	WORD $0x4f88107f // fmla v31.4s, v3.4s, v8.s[0]
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $128, R11, R11
+	FLDPQ 0(R0), (F24, F25)
+	WORD $0x4e20ce18 // fmla v24.4s, v16.4s, v0.4s
+	WORD $0x4e21ce39 // fmla v25.4s, v17.4s, v1.4s
+	FLDPQ 256(R0), (F26, F27)
+	WORD $0x4e20ce5a // fmla v26.4s, v18.4s, v0.4s
+	WORD $0x4e21ce7b // fmla v27.4s, v19.4s, v1.4s
+	FLDPQ 512(R0), (F28, F29)
+	WORD $0x4e20ce9c // fmla v28.4s, v20.4s, v0.4s
+	WORD $0x4e21cebd // fmla v29.4s, v21.4s, v1.4s
+	FLDPQ 768(R0), (F30, F31)
+	WORD $0x4e20cede // fmla v30.4s, v22.4s, v0.4s
+	WORD $0x4e21ceff // fmla v31.4s, v23.4s, v1.4s
+	FLDPQ 32(R6), (F0, F1)
+	FMOVS 40(R8), F4
+	WORD $0x4f841018 // fmla v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f841039 // fmla v25.4s, v1.4s, v4.s[0]
+	FMOVS 84(R8), F4
+	WORD $0x4f84101a // fmla v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84103b // fmla v27.4s, v1.4s, v4.s[0]
+	FMOVS 128(R8), F4
+	WORD $0x4f84101c // fmla v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84103d // fmla v29.4s, v1.4s, v4.s[0]
+	FMOVS 172(R8), F4
+	WORD $0x4f84101e // fmla v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84103f // fmla v31.4s, v1.4s, v4.s[0]
+	FSTPQ (F24, F25), 0(R0)
+	FSTPQ (F26, F27), 256(R0)
+	FSTPQ (F28, F29), 512(R0)
+	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block60
 	RET
@@ -10338,531 +11588,194 @@ block60:
 TEXT ·quantizeQ4_KNEON(SB), $0-24
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
-	MOVD blocks+16(FP), R2
+	MOVD chunks+16(FP), R2
 	MOVD $0x42fe0000, R3
-	VDUP R3, V9.S4
+	VDUP R3, V20.S4
 	MOVD $0x3aa2425, R3
-	VDUP R3, V10.S4
+	VDUP R3, V21.S4
 
-block61:
-	WORD $0x4f00e408 // movi v8.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 160(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 192(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 224(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 256(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 288(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 320(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 352(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 384(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 416(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 448(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 480(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 512(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 544(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 576(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 608(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 640(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 672(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 704(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 736(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 768(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 800(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 832(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 864(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 896(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 928(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 960(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 992(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	WORD $0x6eb0a908 // umaxv s8, v8.4s
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x6e29fd0b // fdiv v11.4s, v8.4s, v9.4s
-	FMOVS F11, 256(R0)
-	WORD $0x6eaa6508 // umax v8.4s, v8.4s, v10.4s
-	WORD $0x6e28fd2c // fdiv v12.4s, v9.4s, v8.4s
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 0(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 260(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 32(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 262(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 64(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 264(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 96(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 266(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 128(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 268(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 160(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 270(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 192(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 272(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 224(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 274(R0)
-	ADD $1104, R0, R0
+chunk61:
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e410 // movi v16.16b, #0
+	FLDPQ.P 32(R1), (F8, F9)
+	WORD $0x4ea0f904 // fabs v4.4s, v8.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f924 // fabs v4.4s, v9.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F10, F11)
+	WORD $0x4ea0f944 // fabs v4.4s, v10.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f964 // fabs v4.4s, v11.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F12, F13)
+	WORD $0x4ea0f984 // fabs v4.4s, v12.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f9a4 // fabs v4.4s, v13.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F14, F15)
+	WORD $0x4ea0f9c4 // fabs v4.4s, v14.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f9e4 // fabs v4.4s, v15.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x6eb0aa10 // umaxv s16, v16.4s
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e34fe11 // fdiv v17.4s, v16.4s, v20.4s
+	FMOVS F17, 32(R0)
+	WORD $0x6eb56610 // umax v16.4s, v16.4s, v21.4s
+	WORD $0x6e30fe92 // fdiv v18.4s, v20.4s, v16.4s
+	WORD $0x6e32dd08 // fmul v8.4s, v8.4s, v18.4s
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	WORD $0x4e21a96b // fcvtns v11.4s, v11.4s
+	WORD $0x6e32dd8c // fmul v12.4s, v12.4s, v18.4s
+	WORD $0x4e21a98c // fcvtns v12.4s, v12.4s
+	WORD $0x6e32ddad // fmul v13.4s, v13.4s, v18.4s
+	WORD $0x4e21a9ad // fcvtns v13.4s, v13.4s
+	WORD $0x6e32ddce // fmul v14.4s, v14.4s, v18.4s
+	WORD $0x4e21a9ce // fcvtns v14.4s, v14.4s
+	WORD $0x6e32ddef // fmul v15.4s, v15.4s, v18.4s
+	WORD $0x4e21a9ef // fcvtns v15.4s, v15.4s
+	WORD $0x4e491908 // uzp1 v8.8h, v8.8h, v9.8h
+	WORD $0x4e4b1949 // uzp1 v9.8h, v10.8h, v11.8h
+	WORD $0x4e4d198a // uzp1 v10.8h, v12.8h, v13.8h
+	WORD $0x4e4f19cb // uzp1 v11.8h, v14.8h, v15.8h
+	WORD $0x4e091908 // uzp1 v8.16b, v8.16b, v9.16b
+	FMOVQ F8, 0(R0)
+	WORD $0x4e0b1949 // uzp1 v9.16b, v10.16b, v11.16b
+	FMOVQ F9, 16(R0)
+	WORD $0x4e303908 // saddlv h8, v8.16b
+	WORD $0x4e303924 // saddlv h4, v9.16b
+	WORD $0x4e648508 // add v8.8h, v8.8h, v4.8h
+	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x6e31dd08 // fmul v8.4s, v8.4s, v17.4s
+	WORD $0x4e28d673 // fadd v19.4s, v19.4s, v8.4s
+	FMOVS F19, 36(R0)
+	ADD $160, R0, R0
 	SUB $1, R2
-	CBNZ R2, block61
+	CBNZ R2, chunk61
 	RET
 
-TEXT ·multiplyQ4_KNEON(SB), $448-40
+TEXT ·multiplyQ4_KNEON(SB), $544-40
 	MOVD out+0(FP), R0
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
 	MOVD tokens+32(FP), R4
-	MOVD $header-448(SP), R6
+	MOVD $header-544(SP), R6
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	WORD $0x4f00e407 // movi v7.16b, #0
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block62:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -10878,36 +11791,50 @@ block62:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $128, R1, R1
-	ADD $64, R6, R7
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $8, R5
 
 chunk63:
-	FLDPQ.P 32(R8), (F8, F9)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -11007,50 +11934,54 @@ chunk63:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $128, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk63
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block62
 	RET
@@ -11058,86 +11989,111 @@ chunk63:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $276, R2, R9
 
 block64:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -11153,30 +12109,43 @@ block64:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $128, R1, R1
-	ADD $64, R6, R7
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -11184,8 +12153,10 @@ block64:
 	MOVD $8, R5
 
 chunk65:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -11359,176 +12330,199 @@ chunk65:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $128, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk65
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVQ 4(R9), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9a // fmls v26.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbb // fmls v27.4s, v5.4s, v3.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $848, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 76(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 236(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 396(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 556(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 716(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 876(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1036(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1196(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block64
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $276, R2, R9
-	ADD $552, R2, R10
-	ADD $828, R2, R11
 
 block66:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -11544,30 +12538,43 @@ block66:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $128, R1, R1
-	ADD $64, R6, R7
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -11579,10 +12586,14 @@ block66:
 	MOVD $8, R5
 
 chunk67:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -11904,167 +12915,159 @@ chunk67:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $128, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk67
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVQ 4(R9), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9a // fmls v26.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbb // fmls v27.4s, v5.4s, v3.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $848, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVQ 4(R10), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9c // fmls v28.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbd // fmls v29.4s, v5.4s, v3.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $848, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVQ 4(R11), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9e // fmls v30.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbf // fmls v31.4s, v5.4s, v3.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $848, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 76(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 116(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 156(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 236(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 276(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 316(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 396(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 436(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 476(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 556(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 596(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 636(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 716(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 756(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 796(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 876(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 916(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 956(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1036(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1076(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1116(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1196(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1236(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1276(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block66
 	RET
@@ -12078,80 +13081,107 @@ TEXT ·expandQ4_KNEON(SB), $0-24
 
 block68:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -12167,28 +13197,40 @@ block68:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	ADD $128, R1, R1
 	MOVD $8, R5
 
@@ -12237,15 +13279,12 @@ TEXT ·multiplyExpandedQ4_KNEON(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $276, R2, R9
-	ADD $552, R2, R10
-	ADD $828, R2, R11
 
 block70:
 	ADD $0, R1, R6
-	ADD $448, R1, R1
-	ADD $64, R6, R7
+	ADD $544, R1, R1
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -12257,10 +13296,14 @@ block70:
 	MOVD $8, R5
 
 chunk71:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -12566,260 +13609,278 @@ chunk71:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	SUB $1, R5
 	CBNZ R5, chunk71
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVQ 4(R9), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9a // fmls v26.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbb // fmls v27.4s, v5.4s, v3.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $848, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVQ 4(R10), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9c // fmls v28.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbd // fmls v29.4s, v5.4s, v3.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $848, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVQ 4(R11), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9e // fmls v30.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbf // fmls v31.4s, v5.4s, v3.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $848, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 76(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 116(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 156(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 236(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 276(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 316(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 396(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 436(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 476(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 556(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 596(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 636(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 716(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 756(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 796(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 876(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 916(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 956(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1036(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1076(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1116(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1196(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1236(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1276(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block70
 	RET
 
-TEXT ·multiplyQ4_KSDOT(SB), $448-40
+TEXT ·multiplyQ4_KSDOT(SB), $544-40
 	MOVD out+0(FP), R0
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
 	MOVD tokens+32(FP), R4
-	MOVD $header-448(SP), R6
+	MOVD $header-544(SP), R6
 	WORD $0x4f00e5e6 // movi v6.16b, #15
 	WORD $0x4f00e407 // movi v7.16b, #0
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block72:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -12835,36 +13896,50 @@ block72:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $128, R1, R1
-	ADD $64, R6, R7
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $8, R5
 
 chunk73:
-	FLDPQ.P 32(R8), (F8, F9)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -12908,50 +13983,54 @@ chunk73:
 	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $128, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk73
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block72
 	RET
@@ -12959,86 +14038,111 @@ chunk73:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $276, R2, R9
 
 block74:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -13054,30 +14158,43 @@ block74:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $128, R1, R1
-	ADD $64, R6, R7
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -13085,8 +14202,10 @@ block74:
 	MOVD $8, R5
 
 chunk75:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -13148,176 +14267,199 @@ chunk75:
 	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
 	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $128, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk75
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVQ 4(R9), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9a // fmls v26.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbb // fmls v27.4s, v5.4s, v3.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $848, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 76(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 236(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 396(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 556(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 716(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 876(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1036(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1196(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block74
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $276, R2, R9
-	ADD $552, R2, R10
-	ADD $828, R2, R11
 
 block76:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -13333,30 +14475,43 @@ block76:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $128, R1, R1
-	ADD $64, R6, R7
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -13368,10 +14523,14 @@ block76:
 	MOVD $8, R5
 
 chunk77:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -13469,167 +14628,159 @@ chunk77:
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $128, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk77
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVQ 4(R9), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9a // fmls v26.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbb // fmls v27.4s, v5.4s, v3.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $848, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVQ 4(R10), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9c // fmls v28.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbd // fmls v29.4s, v5.4s, v3.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $848, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVQ 4(R11), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9e // fmls v30.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbf // fmls v31.4s, v5.4s, v3.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $848, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 76(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 116(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 156(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 236(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 276(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 316(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 396(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 436(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 476(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 556(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 596(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 636(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 716(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 756(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 796(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 876(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 916(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 956(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1036(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1076(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1116(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1196(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1236(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1276(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block76
 	RET
@@ -13639,15 +14790,12 @@ TEXT ·multiplyExpandedQ4_KSDOT(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $276, R2, R9
-	ADD $552, R2, R10
-	ADD $828, R2, R11
 
 block78:
 	ADD $0, R1, R6
-	ADD $448, R1, R1
-	ADD $64, R6, R7
+	ADD $544, R1, R1
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -13659,10 +14807,14 @@ block78:
 	MOVD $8, R5
 
 chunk79:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -13744,166 +14896,158 @@ chunk79:
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	SUB $1, R5
 	CBNZ R5, chunk79
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVQ 4(R9), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9a // fmls v26.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbb // fmls v27.4s, v5.4s, v3.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $848, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVQ 4(R10), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9c // fmls v28.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbd // fmls v29.4s, v5.4s, v3.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $848, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVQ 4(R11), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9e // fmls v30.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbf // fmls v31.4s, v5.4s, v3.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $848, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 76(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 116(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 156(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 236(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 276(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 316(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 396(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 436(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 476(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 556(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 596(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 636(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 716(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 756(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 796(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 876(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 916(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 956(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1036(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1076(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1116(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1196(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1236(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1276(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block78
 	RET
@@ -13917,80 +15061,107 @@ TEXT ·expandQ4_KI8MM(SB), $0-24
 
 block80:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -14006,28 +15177,40 @@ block80:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	ADD $128, R1, R1
 	MOVD $8, R5
 
@@ -14092,15 +15275,12 @@ TEXT ·multiplyExpandedQ4_KI8MM(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $276, R2, R9
-	ADD $552, R2, R10
-	ADD $828, R2, R11
 
 block82:
 	ADD $0, R1, R6
-	ADD $448, R1, R1
-	ADD $64, R6, R7
+	ADD $544, R1, R1
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -14112,10 +15292,14 @@ block82:
 	MOVD $8, R5
 
 chunk83:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -14173,17 +15357,42 @@ chunk83:
 	WORD $0x4e82a496 // smmla v22.4s, v4.16b, v2.16b
 	WORD $0x4e83a497 // smmla v23.4s, v4.16b, v3.16b
 	VLD1R.P 8(R7), [V0.D2]
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
 	VLD1R.P 8(R7), [V1.D2]
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
 	VLD1R.P 8(R7), [V2.D2]
-	WORD $0x4ea2965a // mla v26.4s, v18.4s, v2.4s
-	WORD $0x4ea296de // mla v30.4s, v22.4s, v2.4s
 	VLD1R.P 8(R7), [V3.D2]
-	WORD $0x4ea3967b // mla v27.4s, v19.4s, v3.4s
-	WORD $0x4ea396ff // mla v31.4s, v23.4s, v3.4s
+	FMOVS 32(R2), F4
+	FMOVS 72(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4e24ce18 // fmla v24.4s, v16.4s, v4.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4e24ce39 // fmla v25.4s, v17.4s, v4.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e22de52 // fmul v18.4s, v18.4s, v2.4s
+	WORD $0x4e24ce5a // fmla v26.4s, v18.4s, v4.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e23de73 // fmul v19.4s, v19.4s, v3.4s
+	WORD $0x4e24ce7b // fmla v27.4s, v19.4s, v4.4s
+	FMOVS 112(R2), F4
+	FMOVS 152(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4e24ce9c // fmla v28.4s, v20.4s, v4.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4e24cebd // fmla v29.4s, v21.4s, v4.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e22ded6 // fmul v22.4s, v22.4s, v2.4s
+	WORD $0x4e24cede // fmla v30.4s, v22.4s, v4.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e23def7 // fmul v23.4s, v23.4s, v3.4s
+	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
+	ADD $160, R2, R2
 	SUB $1, R5
 	CBNZ R5, chunk83
 	WORD $0x4ed93b10 // zip1 v16.2d, v24.2d, v25.2d
@@ -14195,155 +15404,126 @@ chunk83:
 	WORD $0x4edf3bd5 // zip1 v21.2d, v30.2d, v31.2d
 	WORD $0x4edf7bd7 // zip2 v23.2d, v30.2d, v31.2d
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc90 // fmls v16.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb1 // fmls v17.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVQ 4(R9), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc92 // fmls v18.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb3 // fmls v19.4s, v5.4s, v3.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $848, R9, R9
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVQ 4(R10), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc94 // fmls v20.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb5 // fmls v21.4s, v5.4s, v3.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $848, R10, R10
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVQ 4(R11), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc96 // fmls v22.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb7 // fmls v23.4s, v5.4s, v3.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $848, R11, R11
+	FLDPQ 0(R0), (F24, F25)
+	WORD $0x4e20ce18 // fmla v24.4s, v16.4s, v0.4s
+	WORD $0x4e21ce39 // fmla v25.4s, v17.4s, v1.4s
+	FLDPQ 256(R0), (F26, F27)
+	WORD $0x4e20ce5a // fmla v26.4s, v18.4s, v0.4s
+	WORD $0x4e21ce7b // fmla v27.4s, v19.4s, v1.4s
+	FLDPQ 512(R0), (F28, F29)
+	WORD $0x4e20ce9c // fmla v28.4s, v20.4s, v0.4s
+	WORD $0x4e21cebd // fmla v29.4s, v21.4s, v1.4s
+	FLDPQ 768(R0), (F30, F31)
+	WORD $0x4e20cede // fmla v30.4s, v22.4s, v0.4s
+	WORD $0x4e21ceff // fmla v31.4s, v23.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 76(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 116(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 156(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 236(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 276(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 316(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 396(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 436(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 476(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 556(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 596(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 636(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 716(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 756(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 796(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 876(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 916(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 956(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 1036(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 1076(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 1116(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 1196(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 1236(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 1276(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FSTPQ (F24, F25), 0(R0)
+	FSTPQ (F26, F27), 256(R0)
+	FSTPQ (F28, F29), 512(R0)
+	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block82
 	RET
@@ -14351,531 +15531,194 @@ chunk83:
 TEXT ·quantizeQ5_KNEON(SB), $0-24
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
-	MOVD blocks+16(FP), R2
+	MOVD chunks+16(FP), R2
 	MOVD $0x42fe0000, R3
-	VDUP R3, V9.S4
+	VDUP R3, V20.S4
 	MOVD $0x3aa2425, R3
-	VDUP R3, V10.S4
+	VDUP R3, V21.S4
 
-block84:
-	WORD $0x4f00e408 // movi v8.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 160(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 192(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 224(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 256(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 288(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 320(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 352(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 384(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 416(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 448(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 480(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 512(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 544(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 576(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 608(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 640(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 672(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 704(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 736(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 768(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 800(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 832(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 864(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 896(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 928(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 960(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 992(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	WORD $0x6eb0a908 // umaxv s8, v8.4s
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x6e29fd0b // fdiv v11.4s, v8.4s, v9.4s
-	FMOVS F11, 256(R0)
-	WORD $0x6eaa6508 // umax v8.4s, v8.4s, v10.4s
-	WORD $0x6e28fd2c // fdiv v12.4s, v9.4s, v8.4s
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 0(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 260(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 32(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 262(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 64(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 264(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 96(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 266(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 128(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 268(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 160(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 270(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 192(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 272(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 224(R0)
-	WORD $0x4e303800 // saddlv h0, v0.16b
-	WORD $0x4e303821 // saddlv h1, v1.16b
-	WORD $0x4e618400 // add v0.8h, v0.8h, v1.8h
-	VMOV V0.H[0], R3
-	MOVH R3, 274(R0)
-	ADD $1104, R0, R0
+chunk84:
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e410 // movi v16.16b, #0
+	FLDPQ.P 32(R1), (F8, F9)
+	WORD $0x4ea0f904 // fabs v4.4s, v8.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f924 // fabs v4.4s, v9.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F10, F11)
+	WORD $0x4ea0f944 // fabs v4.4s, v10.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f964 // fabs v4.4s, v11.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F12, F13)
+	WORD $0x4ea0f984 // fabs v4.4s, v12.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f9a4 // fabs v4.4s, v13.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F14, F15)
+	WORD $0x4ea0f9c4 // fabs v4.4s, v14.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f9e4 // fabs v4.4s, v15.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x6eb0aa10 // umaxv s16, v16.4s
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e34fe11 // fdiv v17.4s, v16.4s, v20.4s
+	FMOVS F17, 32(R0)
+	WORD $0x6eb56610 // umax v16.4s, v16.4s, v21.4s
+	WORD $0x6e30fe92 // fdiv v18.4s, v20.4s, v16.4s
+	WORD $0x6e32dd08 // fmul v8.4s, v8.4s, v18.4s
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	WORD $0x4e21a96b // fcvtns v11.4s, v11.4s
+	WORD $0x6e32dd8c // fmul v12.4s, v12.4s, v18.4s
+	WORD $0x4e21a98c // fcvtns v12.4s, v12.4s
+	WORD $0x6e32ddad // fmul v13.4s, v13.4s, v18.4s
+	WORD $0x4e21a9ad // fcvtns v13.4s, v13.4s
+	WORD $0x6e32ddce // fmul v14.4s, v14.4s, v18.4s
+	WORD $0x4e21a9ce // fcvtns v14.4s, v14.4s
+	WORD $0x6e32ddef // fmul v15.4s, v15.4s, v18.4s
+	WORD $0x4e21a9ef // fcvtns v15.4s, v15.4s
+	WORD $0x4e491908 // uzp1 v8.8h, v8.8h, v9.8h
+	WORD $0x4e4b1949 // uzp1 v9.8h, v10.8h, v11.8h
+	WORD $0x4e4d198a // uzp1 v10.8h, v12.8h, v13.8h
+	WORD $0x4e4f19cb // uzp1 v11.8h, v14.8h, v15.8h
+	WORD $0x4e091908 // uzp1 v8.16b, v8.16b, v9.16b
+	FMOVQ F8, 0(R0)
+	WORD $0x4e0b1949 // uzp1 v9.16b, v10.16b, v11.16b
+	FMOVQ F9, 16(R0)
+	WORD $0x4e303908 // saddlv h8, v8.16b
+	WORD $0x4e303924 // saddlv h4, v9.16b
+	WORD $0x4e648508 // add v8.8h, v8.8h, v4.8h
+	WORD $0x0f10a508 // sxtl v8.4s, v8.4h
+	WORD $0x4e21d908 // scvtf v8.4s, v8.4s
+	WORD $0x6e31dd08 // fmul v8.4s, v8.4s, v17.4s
+	WORD $0x4e28d673 // fadd v19.4s, v19.4s, v8.4s
+	FMOVS F19, 36(R0)
+	ADD $160, R0, R0
 	SUB $1, R2
-	CBNZ R2, block84
+	CBNZ R2, chunk84
 	RET
 
-TEXT ·multiplyQ5_KNEON(SB), $448-40
+TEXT ·multiplyQ5_KNEON(SB), $544-40
 	MOVD out+0(FP), R0
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
 	MOVD tokens+32(FP), R4
-	MOVD $header-448(SP), R6
+	MOVD $header-544(SP), R6
 	WORD $0x4f00e7e6 // movi v6.16b, #31
 	WORD $0x4f00e407 // movi v7.16b, #0
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block85:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -14891,36 +15734,50 @@ block85:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $128, R1, R1
-	ADD $64, R6, R7
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $8, R5
 
 chunk86:
-	FLDPQ.P 32(R8), (F8, F9)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -15044,50 +15901,54 @@ chunk86:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $160, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk86
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block85
 	RET
@@ -15095,86 +15956,111 @@ chunk86:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $276, R2, R9
 
 block87:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -15190,30 +16076,43 @@ block87:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $128, R1, R1
-	ADD $64, R6, R7
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -15221,8 +16120,10 @@ block87:
 	MOVD $8, R5
 
 chunk88:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -15420,176 +16321,199 @@ chunk88:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $160, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk88
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVQ 4(R9), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9a // fmls v26.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbb // fmls v27.4s, v5.4s, v3.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $848, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 76(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 236(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 396(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 556(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 716(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 876(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1036(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1196(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block87
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $276, R2, R9
-	ADD $552, R2, R10
-	ADD $828, R2, R11
 
 block89:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -15605,30 +16529,43 @@ block89:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $128, R1, R1
-	ADD $64, R6, R7
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -15640,10 +16577,14 @@ block89:
 	MOVD $8, R5
 
 chunk90:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -15989,167 +16930,159 @@ chunk90:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $160, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk90
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVQ 4(R9), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9a // fmls v26.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbb // fmls v27.4s, v5.4s, v3.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $848, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVQ 4(R10), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9c // fmls v28.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbd // fmls v29.4s, v5.4s, v3.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $848, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVQ 4(R11), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9e // fmls v30.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbf // fmls v31.4s, v5.4s, v3.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $848, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 76(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 116(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 156(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 236(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 276(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 316(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 396(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 436(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 476(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 556(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 596(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 636(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 716(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 756(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 796(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 876(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 916(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 956(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1036(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1076(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1116(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1196(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1236(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1276(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block89
 	RET
@@ -16163,80 +17096,107 @@ TEXT ·expandQ5_KNEON(SB), $0-24
 
 block91:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -16252,28 +17212,40 @@ block91:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	ADD $128, R1, R1
 	MOVD $8, R5
 
@@ -16346,15 +17318,12 @@ TEXT ·multiplyExpandedQ5_KNEON(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $276, R2, R9
-	ADD $552, R2, R10
-	ADD $828, R2, R11
 
 block93:
 	ADD $0, R1, R6
-	ADD $448, R1, R1
-	ADD $64, R6, R7
+	ADD $544, R1, R1
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -16366,10 +17335,14 @@ block93:
 	MOVD $8, R5
 
 chunk94:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -16675,260 +17648,278 @@ chunk94:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	SUB $1, R5
 	CBNZ R5, chunk94
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVQ 4(R9), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9a // fmls v26.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbb // fmls v27.4s, v5.4s, v3.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $848, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVQ 4(R10), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9c // fmls v28.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbd // fmls v29.4s, v5.4s, v3.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $848, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVQ 4(R11), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9e // fmls v30.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbf // fmls v31.4s, v5.4s, v3.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $848, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 76(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 116(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 156(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 236(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 276(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 316(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 396(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 436(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 476(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 556(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 596(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 636(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 716(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 756(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 796(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 876(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 916(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 956(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1036(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1076(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1116(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1196(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1236(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1276(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block93
 	RET
 
-TEXT ·multiplyQ5_KSDOT(SB), $448-40
+TEXT ·multiplyQ5_KSDOT(SB), $544-40
 	MOVD out+0(FP), R0
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
 	MOVD tokens+32(FP), R4
-	MOVD $header-448(SP), R6
+	MOVD $header-544(SP), R6
 	WORD $0x4f00e7e6 // movi v6.16b, #31
 	WORD $0x4f00e407 // movi v7.16b, #0
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block95:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -16944,36 +17935,50 @@ block95:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $128, R1, R1
-	ADD $64, R6, R7
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $8, R5
 
 chunk96:
-	FLDPQ.P 32(R8), (F8, F9)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -17041,50 +18046,54 @@ chunk96:
 	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $160, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk96
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block95
 	RET
@@ -17092,86 +18101,111 @@ chunk96:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $276, R2, R9
 
 block97:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -17187,30 +18221,43 @@ block97:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $128, R1, R1
-	ADD $64, R6, R7
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -17218,8 +18265,10 @@ block97:
 	MOVD $8, R5
 
 chunk98:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -17305,176 +18354,199 @@ chunk98:
 	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
 	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $160, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk98
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVQ 4(R9), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9a // fmls v26.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbb // fmls v27.4s, v5.4s, v3.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $848, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 76(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 236(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 396(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 556(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 716(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 876(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1036(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1196(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block97
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $276, R2, R9
-	ADD $552, R2, R10
-	ADD $828, R2, R11
 
 block99:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -17490,30 +18562,43 @@ block99:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R7)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R7)
 	ADD $128, R1, R1
-	ADD $64, R6, R7
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -17525,10 +18610,14 @@ block99:
 	MOVD $8, R5
 
 chunk100:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -17650,167 +18739,159 @@ chunk100:
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $160, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk100
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVQ 4(R9), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9a // fmls v26.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbb // fmls v27.4s, v5.4s, v3.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $848, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVQ 4(R10), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9c // fmls v28.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbd // fmls v29.4s, v5.4s, v3.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $848, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVQ 4(R11), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9e // fmls v30.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbf // fmls v31.4s, v5.4s, v3.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $848, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 76(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 116(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 156(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 236(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 276(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 316(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 396(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 436(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 476(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 556(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 596(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 636(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 716(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 756(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 796(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 876(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 916(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 956(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1036(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1076(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1116(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1196(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1236(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1276(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block99
 	RET
@@ -17820,15 +18901,12 @@ TEXT ·multiplyExpandedQ5_KSDOT(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $276, R2, R9
-	ADD $552, R2, R10
-	ADD $828, R2, R11
 
 block101:
 	ADD $0, R1, R6
-	ADD $448, R1, R1
-	ADD $64, R6, R7
+	ADD $544, R1, R1
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -17840,10 +18918,14 @@ block101:
 	MOVD $8, R5
 
 chunk102:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -17925,166 +19007,158 @@ chunk102:
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	SUB $1, R5
 	CBNZ R5, chunk102
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc98 // fmls v24.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb9 // fmls v25.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVQ 4(R9), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9a // fmls v26.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbb // fmls v27.4s, v5.4s, v3.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $848, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVQ 4(R10), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9c // fmls v28.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbd // fmls v29.4s, v5.4s, v3.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $848, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVQ 4(R11), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc9e // fmls v30.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccbf // fmls v31.4s, v5.4s, v3.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $848, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 76(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 116(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 156(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 236(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 276(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 316(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 396(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 436(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 476(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 556(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 596(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 636(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 716(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 756(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 796(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 876(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 916(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 956(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1036(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1076(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1116(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845010 // fmls v16.4s, v0.4s, v4.s[0]
+	WORD $0x4f845031 // fmls v17.4s, v1.4s, v4.s[0]
+	FMOVS 1196(R8), F4
+	WORD $0x4f845012 // fmls v18.4s, v0.4s, v4.s[0]
+	WORD $0x4f845033 // fmls v19.4s, v1.4s, v4.s[0]
+	FMOVS 1236(R8), F4
+	WORD $0x4f845014 // fmls v20.4s, v0.4s, v4.s[0]
+	WORD $0x4f845035 // fmls v21.4s, v1.4s, v4.s[0]
+	FMOVS 1276(R8), F4
+	WORD $0x4f845016 // fmls v22.4s, v0.4s, v4.s[0]
+	WORD $0x4f845037 // fmls v23.4s, v1.4s, v4.s[0]
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block101
 	RET
@@ -18098,80 +19172,107 @@ TEXT ·expandQ5_KI8MM(SB), $0-24
 
 block103:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	FMOVQ 16(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217888 // fcvtl v8.4s, v4.4h
+	WORD $0x4e217889 // fcvtl2 v9.4s, v4.8h
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 64(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 96(R1), (F0, F1)
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 32(R1), (F0, F1)
 	WORD $0x6f0a0400 // ushr v0.16b, v0.16b, #6
 	WORD $0x6f0a0421 // ushr v1.16b, v1.16b, #6
@@ -18187,28 +19288,40 @@ block103:
 	WORD $0x6f0c54a1 // sli v1.16b, v5.16b, #4
 	WORD $0x4f3a5402 // shl v2.4s, v0.4s, #26
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f3a5423 // shl v3.4s, v1.4s, #26
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f325402 // shl v2.4s, v0.4s, #18
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f325423 // shl v3.4s, v1.4s, #18
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f2a5402 // shl v2.4s, v0.4s, #10
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f2a5423 // shl v3.4s, v1.4s, #10
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f225402 // shl v2.4s, v0.4s, #2
 	WORD $0x6f260442 // ushr v2.4s, v2.4s, #26
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
+	WORD $0x6e28dc42 // fmul v2.4s, v2.4s, v8.4s
 	WORD $0x4f225423 // shl v3.4s, v1.4s, #2
 	WORD $0x6f260463 // ushr v3.4s, v3.4s, #26
-	WORD $0x4e431842 // uzp1 v2.8h, v2.8h, v3.8h
-	FMOVQ.P F2, 16(R0)
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	FSTPQ.P (F2, F3), 32(R0)
 	ADD $128, R1, R1
 	MOVD $8, R5
 
@@ -18297,15 +19410,12 @@ TEXT ·multiplyExpandedQ5_KI8MM(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $276, R2, R9
-	ADD $552, R2, R10
-	ADD $828, R2, R11
 
 block105:
 	ADD $0, R1, R6
-	ADD $448, R1, R1
-	ADD $64, R6, R7
+	ADD $544, R1, R1
+	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -18317,10 +19427,14 @@ block105:
 	MOVD $8, R5
 
 chunk106:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -18378,17 +19492,42 @@ chunk106:
 	WORD $0x4e82a496 // smmla v22.4s, v4.16b, v2.16b
 	WORD $0x4e83a497 // smmla v23.4s, v4.16b, v3.16b
 	VLD1R.P 8(R7), [V0.D2]
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
 	VLD1R.P 8(R7), [V1.D2]
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
 	VLD1R.P 8(R7), [V2.D2]
-	WORD $0x4ea2965a // mla v26.4s, v18.4s, v2.4s
-	WORD $0x4ea296de // mla v30.4s, v22.4s, v2.4s
 	VLD1R.P 8(R7), [V3.D2]
-	WORD $0x4ea3967b // mla v27.4s, v19.4s, v3.4s
-	WORD $0x4ea396ff // mla v31.4s, v23.4s, v3.4s
+	FMOVS 32(R2), F4
+	FMOVS 72(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4e24ce18 // fmla v24.4s, v16.4s, v4.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4e24ce39 // fmla v25.4s, v17.4s, v4.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e22de52 // fmul v18.4s, v18.4s, v2.4s
+	WORD $0x4e24ce5a // fmla v26.4s, v18.4s, v4.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e23de73 // fmul v19.4s, v19.4s, v3.4s
+	WORD $0x4e24ce7b // fmla v27.4s, v19.4s, v4.4s
+	FMOVS 112(R2), F4
+	FMOVS 152(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4e24ce9c // fmla v28.4s, v20.4s, v4.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4e24cebd // fmla v29.4s, v21.4s, v4.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e22ded6 // fmul v22.4s, v22.4s, v2.4s
+	WORD $0x4e24cede // fmla v30.4s, v22.4s, v4.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e23def7 // fmul v23.4s, v23.4s, v3.4s
+	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
+	ADD $160, R2, R2
 	SUB $1, R5
 	CBNZ R5, chunk106
 	WORD $0x4ed93b10 // zip1 v16.2d, v24.2d, v25.2d
@@ -18400,155 +19539,126 @@ chunk106:
 	WORD $0x4edf3bd5 // zip1 v21.2d, v30.2d, v31.2d
 	WORD $0x4edf7bd7 // zip2 v23.2d, v30.2d, v31.2d
 	FLDPQ 0(R6), (F0, F1)
-	FLDPQ 32(R6), (F2, F3)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVQ 4(R8), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc90 // fmls v16.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb1 // fmls v17.4s, v5.4s, v3.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $848, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVQ 4(R9), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc92 // fmls v18.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb3 // fmls v19.4s, v5.4s, v3.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $848, R9, R9
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVQ 4(R10), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc94 // fmls v20.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb5 // fmls v21.4s, v5.4s, v3.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $848, R10, R10
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVQ 4(R11), F8
-	WORD $0x4f00e404 // movi v4.16b, #0
-	WORD $0x4f00e405 // movi v5.16b, #0
-	FLDPQ 320(R6), (F10, F11)
-	WORD $0x0f482144 // smlal v4.4s, v10.4h, v8.h[0]
-	WORD $0x4f482145 // smlal2 v5.4s, v10.8h, v8.h[0]
-	WORD $0x0f582164 // smlal v4.4s, v11.4h, v8.h[1]
-	WORD $0x4f582165 // smlal2 v5.4s, v11.8h, v8.h[1]
-	FLDPQ 352(R6), (F10, F11)
-	WORD $0x0f682144 // smlal v4.4s, v10.4h, v8.h[2]
-	WORD $0x4f682145 // smlal2 v5.4s, v10.8h, v8.h[2]
-	WORD $0x0f782164 // smlal v4.4s, v11.4h, v8.h[3]
-	WORD $0x4f782165 // smlal2 v5.4s, v11.8h, v8.h[3]
-	FLDPQ 384(R6), (F10, F11)
-	WORD $0x0f482944 // smlal v4.4s, v10.4h, v8.h[4]
-	WORD $0x4f482945 // smlal2 v5.4s, v10.8h, v8.h[4]
-	WORD $0x0f582964 // smlal v4.4s, v11.4h, v8.h[5]
-	WORD $0x4f582965 // smlal2 v5.4s, v11.8h, v8.h[5]
-	FLDPQ 416(R6), (F10, F11)
-	WORD $0x0f682944 // smlal v4.4s, v10.4h, v8.h[6]
-	WORD $0x4f682945 // smlal2 v5.4s, v10.8h, v8.h[6]
-	WORD $0x0f782964 // smlal v4.4s, v11.4h, v8.h[7]
-	WORD $0x4f782965 // smlal2 v5.4s, v11.8h, v8.h[7]
-	WORD $0x4e21d884 // scvtf v4.4s, v4.4s
-	WORD $0x4ea2cc96 // fmls v22.4s, v4.4s, v2.4s
-	WORD $0x4e21d8a5 // scvtf v5.4s, v5.4s
-	WORD $0x4ea3ccb7 // fmls v23.4s, v5.4s, v3.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $848, R11, R11
+	FLDPQ 0(R0), (F24, F25)
+	WORD $0x4e20ce18 // fmla v24.4s, v16.4s, v0.4s
+	WORD $0x4e21ce39 // fmla v25.4s, v17.4s, v1.4s
+	FLDPQ 256(R0), (F26, F27)
+	WORD $0x4e20ce5a // fmla v26.4s, v18.4s, v0.4s
+	WORD $0x4e21ce7b // fmla v27.4s, v19.4s, v1.4s
+	FLDPQ 512(R0), (F28, F29)
+	WORD $0x4e20ce9c // fmla v28.4s, v20.4s, v0.4s
+	WORD $0x4e21cebd // fmla v29.4s, v21.4s, v1.4s
+	FLDPQ 768(R0), (F30, F31)
+	WORD $0x4e20cede // fmla v30.4s, v22.4s, v0.4s
+	WORD $0x4e21ceff // fmla v31.4s, v23.4s, v1.4s
+	FLDPQ 288(R6), (F0, F1)
+	FMOVS 36(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 76(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 116(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 156(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FLDPQ 320(R6), (F0, F1)
+	FMOVS 196(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 236(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 276(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 316(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FLDPQ 352(R6), (F0, F1)
+	FMOVS 356(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 396(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 436(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 476(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FLDPQ 384(R6), (F0, F1)
+	FMOVS 516(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 556(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 596(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 636(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FLDPQ 416(R6), (F0, F1)
+	FMOVS 676(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 716(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 756(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 796(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FLDPQ 448(R6), (F0, F1)
+	FMOVS 836(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 876(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 916(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 956(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FLDPQ 480(R6), (F0, F1)
+	FMOVS 996(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 1036(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 1076(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 1116(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FLDPQ 512(R6), (F0, F1)
+	FMOVS 1156(R8), F4
+	WORD $0x4f845018 // fmls v24.4s, v0.4s, v4.s[0]
+	WORD $0x4f845039 // fmls v25.4s, v1.4s, v4.s[0]
+	FMOVS 1196(R8), F4
+	WORD $0x4f84501a // fmls v26.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503b // fmls v27.4s, v1.4s, v4.s[0]
+	FMOVS 1236(R8), F4
+	WORD $0x4f84501c // fmls v28.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503d // fmls v29.4s, v1.4s, v4.s[0]
+	FMOVS 1276(R8), F4
+	WORD $0x4f84501e // fmls v30.4s, v0.4s, v4.s[0]
+	WORD $0x4f84503f // fmls v31.4s, v1.4s, v4.s[0]
+	FSTPQ (F24, F25), 0(R0)
+	FSTPQ (F26, F27), 256(R0)
+	FSTPQ (F28, F29), 512(R0)
+	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block105
 	RET
@@ -18556,399 +19666,75 @@ chunk106:
 TEXT ·quantizeQ6_KNEON(SB), $0-24
 	MOVD dst+0(FP), R0
 	MOVD x+8(FP), R1
-	MOVD blocks+16(FP), R2
+	MOVD chunks+16(FP), R2
 	MOVD $0x42fe0000, R3
-	VDUP R3, V9.S4
+	VDUP R3, V20.S4
 	MOVD $0x3aa2425, R3
-	VDUP R3, V10.S4
+	VDUP R3, V21.S4
 
-block107:
-	WORD $0x4f00e408 // movi v8.16b, #0
-	FLDPQ 0(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 32(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 64(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 96(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 128(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 160(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 192(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 224(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 256(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 288(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 320(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 352(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 384(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 416(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 448(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 480(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 512(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 544(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 576(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 608(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 640(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 672(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 704(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 736(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 768(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 800(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 832(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 864(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 896(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 928(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 960(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	FLDPQ 992(R1), (F0, F1)
-	WORD $0x4ea0f800 // fabs v0.4s, v0.4s
-	WORD $0x4ea0f821 // fabs v1.4s, v1.4s
-	WORD $0x6ea16400 // umax v0.4s, v0.4s, v1.4s
-	WORD $0x6ea06508 // umax v8.4s, v8.4s, v0.4s
-	WORD $0x6eb0a908 // umaxv s8, v8.4s
-	WORD $0x4e040508 // dup v8.4s, v8.s[0]
-	WORD $0x6e29fd0b // fdiv v11.4s, v8.4s, v9.4s
-	FMOVS F11, 256(R0)
-	WORD $0x6eaa6508 // umax v8.4s, v8.4s, v10.4s
-	WORD $0x6e28fd2c // fdiv v12.4s, v9.4s, v8.4s
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 0(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 32(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 64(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 96(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 128(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 160(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 192(R0)
-	FLDPQ.P 32(R1), (F0, F1)
-	WORD $0x6e2cdc00 // fmul v0.4s, v0.4s, v12.4s
-	WORD $0x4e21a800 // fcvtns v0.4s, v0.4s
-	WORD $0x6e2cdc21 // fmul v1.4s, v1.4s, v12.4s
-	WORD $0x4e21a821 // fcvtns v1.4s, v1.4s
-	FLDPQ.P 32(R1), (F2, F3)
-	WORD $0x6e2cdc42 // fmul v2.4s, v2.4s, v12.4s
-	WORD $0x4e21a842 // fcvtns v2.4s, v2.4s
-	WORD $0x6e2cdc63 // fmul v3.4s, v3.4s, v12.4s
-	WORD $0x4e21a863 // fcvtns v3.4s, v3.4s
-	FLDPQ.P 32(R1), (F4, F5)
-	WORD $0x6e2cdc84 // fmul v4.4s, v4.4s, v12.4s
-	WORD $0x4e21a884 // fcvtns v4.4s, v4.4s
-	WORD $0x6e2cdca5 // fmul v5.4s, v5.4s, v12.4s
-	WORD $0x4e21a8a5 // fcvtns v5.4s, v5.4s
-	FLDPQ.P 32(R1), (F6, F7)
-	WORD $0x6e2cdcc6 // fmul v6.4s, v6.4s, v12.4s
-	WORD $0x4e21a8c6 // fcvtns v6.4s, v6.4s
-	WORD $0x6e2cdce7 // fmul v7.4s, v7.4s, v12.4s
-	WORD $0x4e21a8e7 // fcvtns v7.4s, v7.4s
-	WORD $0x4e411800 // uzp1 v0.8h, v0.8h, v1.8h
-	WORD $0x4e431841 // uzp1 v1.8h, v2.8h, v3.8h
-	WORD $0x4e451882 // uzp1 v2.8h, v4.8h, v5.8h
-	WORD $0x4e4718c3 // uzp1 v3.8h, v6.8h, v7.8h
-	WORD $0x4e011800 // uzp1 v0.16b, v0.16b, v1.16b
-	WORD $0x4e031841 // uzp1 v1.16b, v2.16b, v3.16b
-	FSTPQ (F0, F1), 224(R0)
-	ADD $1040, R0, R0
+chunk107:
+	WORD $0x4f00e413 // movi v19.16b, #0
+	WORD $0x4f00e410 // movi v16.16b, #0
+	FLDPQ.P 32(R1), (F8, F9)
+	WORD $0x4ea0f904 // fabs v4.4s, v8.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f924 // fabs v4.4s, v9.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F10, F11)
+	WORD $0x4ea0f944 // fabs v4.4s, v10.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f964 // fabs v4.4s, v11.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x6eb0aa10 // umaxv s16, v16.4s
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e34fe11 // fdiv v17.4s, v16.4s, v20.4s
+	FMOVS F17, 32(R0)
+	WORD $0x6eb56610 // umax v16.4s, v16.4s, v21.4s
+	WORD $0x6e30fe92 // fdiv v18.4s, v20.4s, v16.4s
+	WORD $0x6e32dd08 // fmul v8.4s, v8.4s, v18.4s
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	WORD $0x4e21a96b // fcvtns v11.4s, v11.4s
+	WORD $0x4e491908 // uzp1 v8.8h, v8.8h, v9.8h
+	WORD $0x4e4b1949 // uzp1 v9.8h, v10.8h, v11.8h
+	WORD $0x4e091908 // uzp1 v8.16b, v8.16b, v9.16b
+	FMOVQ F8, 0(R0)
+	WORD $0x4f00e410 // movi v16.16b, #0
+	FLDPQ.P 32(R1), (F8, F9)
+	WORD $0x4ea0f904 // fabs v4.4s, v8.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f924 // fabs v4.4s, v9.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	FLDPQ.P 32(R1), (F10, F11)
+	WORD $0x4ea0f944 // fabs v4.4s, v10.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x4ea0f964 // fabs v4.4s, v11.4s
+	WORD $0x6ea46610 // umax v16.4s, v16.4s, v4.4s
+	WORD $0x6eb0aa10 // umaxv s16, v16.4s
+	WORD $0x4e040610 // dup v16.4s, v16.s[0]
+	WORD $0x6e34fe11 // fdiv v17.4s, v16.4s, v20.4s
+	FMOVS F17, 36(R0)
+	WORD $0x6eb56610 // umax v16.4s, v16.4s, v21.4s
+	WORD $0x6e30fe92 // fdiv v18.4s, v20.4s, v16.4s
+	WORD $0x6e32dd08 // fmul v8.4s, v8.4s, v18.4s
+	WORD $0x4e21a908 // fcvtns v8.4s, v8.4s
+	WORD $0x6e32dd29 // fmul v9.4s, v9.4s, v18.4s
+	WORD $0x4e21a929 // fcvtns v9.4s, v9.4s
+	WORD $0x6e32dd4a // fmul v10.4s, v10.4s, v18.4s
+	WORD $0x4e21a94a // fcvtns v10.4s, v10.4s
+	WORD $0x6e32dd6b // fmul v11.4s, v11.4s, v18.4s
+	WORD $0x4e21a96b // fcvtns v11.4s, v11.4s
+	WORD $0x4e491908 // uzp1 v8.8h, v8.8h, v9.8h
+	WORD $0x4e4b1949 // uzp1 v9.8h, v10.8h, v11.8h
+	WORD $0x4e091908 // uzp1 v8.16b, v8.16b, v9.16b
+	FMOVQ F8, 16(R0)
+	ADD $160, R0, R0
 	SUB $1, R2
-	CBNZ R2, block107
+	CBNZ R2, chunk107
 	RET
 
 TEXT ·multiplyQ6_KNEON(SB), $544-40
@@ -18962,106 +19748,139 @@ TEXT ·multiplyQ6_KNEON(SB), $544-40
 	WORD $0x4f01e407 // movi v7.16b, #32
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block108:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 16(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 48(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 80(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 112(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	ADD $144, R1, R1
 	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $8, R5
 
 chunk109:
-	FLDPQ.P 32(R8), (F8, F9)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -19121,8 +19940,13 @@ chunk109:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 128(R1), (F0, F1)
@@ -19202,22 +20026,22 @@ chunk109:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606891 // sadalp v17.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $192, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk109
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $784, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block108
 	RET
@@ -19225,101 +20049,132 @@ chunk109:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $260, R2, R9
 
 block110:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 16(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 48(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 80(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 112(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	ADD $144, R1, R1
 	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -19327,8 +20182,10 @@ block110:
 	MOVD $8, R5
 
 chunk111:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -19426,10 +20283,20 @@ chunk111:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -19547,136 +20414,164 @@ chunk111:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606893 // sadalp v19.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $192, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk111
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $784, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $784, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block110
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $260, R2, R9
-	ADD $520, R2, R10
-	ADD $780, R2, R11
 
 block112:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 16(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 48(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 80(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 112(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	ADD $144, R1, R1
 	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -19688,10 +20583,14 @@ block112:
 	MOVD $8, R5
 
 chunk113:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -19865,14 +20764,34 @@ chunk113:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -20066,58 +20985,55 @@ chunk113:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $192, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk113
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $784, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $784, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $784, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $784, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block112
 	RET
@@ -20131,92 +21047,124 @@ TEXT ·expandQ6_KNEON(SB), $0-24
 
 block114:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 16(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 48(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 80(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 112(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $144, R1, R1
 	MOVD $8, R5
@@ -20302,15 +21250,12 @@ TEXT ·multiplyExpandedQ6_KNEON(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $260, R2, R9
-	ADD $520, R2, R10
-	ADD $780, R2, R11
 
 block116:
 	ADD $0, R1, R6
 	ADD $544, R1, R1
 	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -20322,10 +21267,14 @@ block116:
 	MOVD $8, R5
 
 chunk117:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -20483,14 +21432,34 @@ chunk117:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -20648,57 +21617,54 @@ chunk117:
 	WORD $0x4e65bc84 // addp v4.8h, v4.8h, v5.8h
 	WORD $0x4e606897 // sadalp v23.4s, v4.8h
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	SUB $1, R5
 	CBNZ R5, chunk117
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $784, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $784, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $784, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $784, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block116
 	RET
@@ -20714,106 +21680,139 @@ TEXT ·multiplyQ6_KSDOT(SB), $544-40
 	WORD $0x4f01e407 // movi v7.16b, #32
 	CMP $1, R4
 	BHI over1
-	ADD $0, R2, R8
 
 block118:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 16(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 48(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 80(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 112(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	ADD $144, R1, R1
 	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	MOVD $8, R5
 
 chunk119:
-	FLDPQ.P 32(R8), (F8, F9)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 0(R1), (F0, F1)
@@ -20845,8 +21844,13 @@ chunk119:
 	WORD $0x4fa8e810 // sdot v16.4s, v0.16b, v8.4b[3]
 	WORD $0x4fa8e831 // sdot v17.4s, v1.16b, v8.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	FLDPQ 128(R1), (F0, F1)
@@ -20898,22 +21902,22 @@ chunk119:
 	WORD $0x4fa9e810 // sdot v16.4s, v0.16b, v9.4b[3]
 	WORD $0x4fa9e831 // sdot v17.4s, v1.16b, v9.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $192, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk119
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $784, R8, R8
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
 	SUB $1, R3
 	CBNZ R3, block118
 	RET
@@ -20921,101 +21925,132 @@ chunk119:
 over1:
 	CMP $2, R4
 	BHI over2
-	ADD $0, R2, R8
-	ADD $260, R2, R9
 
 block120:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 16(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 48(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 80(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 112(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	ADD $144, R1, R1
 	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -21023,8 +22058,10 @@ block120:
 	MOVD $8, R5
 
 chunk121:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -21066,10 +22103,20 @@ chunk121:
 	WORD $0x4faae812 // sdot v18.4s, v0.16b, v10.4b[3]
 	WORD $0x4faae833 // sdot v19.4s, v1.16b, v10.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -21131,136 +22178,164 @@ chunk121:
 	WORD $0x4fabe812 // sdot v18.4s, v0.16b, v11.4b[3]
 	WORD $0x4fabe833 // sdot v19.4s, v1.16b, v11.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $192, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk121
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $784, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $784, R9, R9
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
 	SUB $1, R3
 	CBNZ R3, block120
 	RET
 
 over2:
-	ADD $0, R2, R8
-	ADD $260, R2, R9
-	ADD $520, R2, R10
-	ADD $780, R2, R11
 
 block122:
 	ADD $0, R6, R7
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R7)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 16(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 48(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 80(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	FLDPQ 112(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R7)
 	ADD $144, R1, R1
 	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -21272,10 +22347,14 @@ block122:
 	MOVD $8, R5
 
 chunk123:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -21337,14 +22416,34 @@ chunk123:
 	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
 	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -21426,58 +22525,55 @@ chunk123:
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	ADD $192, R1, R1
 	SUB $1, R5
 	CBNZ R5, chunk123
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $784, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $784, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $784, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $784, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block122
 	RET
@@ -21487,15 +22583,12 @@ TEXT ·multiplyExpandedQ6_KSDOT(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $260, R2, R9
-	ADD $520, R2, R10
-	ADD $780, R2, R11
 
 block124:
 	ADD $0, R1, R6
 	ADD $544, R1, R1
 	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -21507,10 +22600,14 @@ block124:
 	MOVD $8, R5
 
 chunk125:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -21556,14 +22653,34 @@ chunk125:
 	WORD $0x4faee816 // sdot v22.4s, v0.16b, v14.4b[3]
 	WORD $0x4faee837 // sdot v23.4s, v1.16b, v14.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 32(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 72(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 112(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 152(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -21609,57 +22726,54 @@ chunk125:
 	WORD $0x4fafe816 // sdot v22.4s, v0.16b, v15.4b[3]
 	WORD $0x4fafe837 // sdot v23.4s, v1.16b, v15.4b[3]
 	FLDPQ.P 32(R7), (F0, F1)
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea0965a // mla v26.4s, v18.4s, v0.4s
-	WORD $0x4ea1967b // mla v27.4s, v19.4s, v1.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
-	WORD $0x4ea096de // mla v30.4s, v22.4s, v0.4s
-	WORD $0x4ea196ff // mla v31.4s, v23.4s, v1.4s
+	FMOVS 36(R2), F4
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4f841218 // fmla v24.4s, v16.4s, v4.s[0]
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4f841239 // fmla v25.4s, v17.4s, v4.s[0]
+	FMOVS 76(R2), F4
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
+	WORD $0x4f84125a // fmla v26.4s, v18.4s, v4.s[0]
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
+	WORD $0x4f84127b // fmla v27.4s, v19.4s, v4.s[0]
+	FMOVS 116(R2), F4
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4f84129c // fmla v28.4s, v20.4s, v4.s[0]
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4f8412bd // fmla v29.4s, v21.4s, v4.s[0]
+	FMOVS 156(R2), F4
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
+	WORD $0x4f8412de // fmla v30.4s, v22.4s, v4.s[0]
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
+	WORD $0x4f8412ff // fmla v31.4s, v23.4s, v4.s[0]
+	ADD $160, R2, R2
 	SUB $1, R5
 	CBNZ R5, chunk125
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21db18 // scvtf v24.4s, v24.4s
-	WORD $0x6e20df18 // fmul v24.4s, v24.4s, v0.4s
-	WORD $0x4e21db39 // scvtf v25.4s, v25.4s
-	WORD $0x6e21df39 // fmul v25.4s, v25.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881304 // fmla v4.4s, v24.4s, v8.s[0]
-	WORD $0x4f881325 // fmla v5.4s, v25.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $784, R8, R8
-	WORD $0x4e21db5a // scvtf v26.4s, v26.4s
-	WORD $0x6e20df5a // fmul v26.4s, v26.4s, v0.4s
-	WORD $0x4e21db7b // scvtf v27.4s, v27.4s
-	WORD $0x6e21df7b // fmul v27.4s, v27.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881344 // fmla v4.4s, v26.4s, v8.s[0]
-	WORD $0x4f881365 // fmla v5.4s, v27.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $784, R9, R9
-	WORD $0x4e21db9c // scvtf v28.4s, v28.4s
-	WORD $0x6e20df9c // fmul v28.4s, v28.4s, v0.4s
-	WORD $0x4e21dbbd // scvtf v29.4s, v29.4s
-	WORD $0x6e21dfbd // fmul v29.4s, v29.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881384 // fmla v4.4s, v28.4s, v8.s[0]
-	WORD $0x4f8813a5 // fmla v5.4s, v29.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $784, R10, R10
-	WORD $0x4e21dbde // scvtf v30.4s, v30.4s
-	WORD $0x6e20dfde // fmul v30.4s, v30.4s, v0.4s
-	WORD $0x4e21dbff // scvtf v31.4s, v31.4s
-	WORD $0x6e21dfff // fmul v31.4s, v31.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8813c4 // fmla v4.4s, v30.4s, v8.s[0]
-	WORD $0x4f8813e5 // fmla v5.4s, v31.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $784, R11, R11
+	FLDPQ 0(R0), (F16, F17)
+	WORD $0x4e20cf10 // fmla v16.4s, v24.4s, v0.4s
+	WORD $0x4e21cf31 // fmla v17.4s, v25.4s, v1.4s
+	FLDPQ 256(R0), (F18, F19)
+	WORD $0x4e20cf52 // fmla v18.4s, v26.4s, v0.4s
+	WORD $0x4e21cf73 // fmla v19.4s, v27.4s, v1.4s
+	FLDPQ 512(R0), (F20, F21)
+	WORD $0x4e20cf94 // fmla v20.4s, v28.4s, v0.4s
+	WORD $0x4e21cfb5 // fmla v21.4s, v29.4s, v1.4s
+	FLDPQ 768(R0), (F22, F23)
+	WORD $0x4e20cfd6 // fmla v22.4s, v30.4s, v0.4s
+	WORD $0x4e21cff7 // fmla v23.4s, v31.4s, v1.4s
+	FSTPQ (F16, F17), 0(R0)
+	FSTPQ (F18, F19), 256(R0)
+	FSTPQ (F20, F21), 512(R0)
+	FSTPQ (F22, F23), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block124
 	RET
@@ -21673,92 +22787,124 @@ TEXT ·expandQ6_KI8MM(SB), $0-24
 
 block126:
 	FMOVQ 0(R1), F4
-	WORD $0x0e217880 // fcvtl v0.4s, v4.4h
-	WORD $0x4e217881 // fcvtl2 v1.4s, v4.8h
-	FSTPQ.P (F0, F1), 32(R0)
+	WORD $0x0e217882 // fcvtl v2.4s, v4.4h
+	WORD $0x4e217883 // fcvtl2 v3.4s, v4.8h
+	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 16(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 48(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 80(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	FLDPQ 112(R1), (F0, F1)
 	WORD $0x4f385402 // shl v2.4s, v0.4s, #24
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f385423 // shl v3.4s, v1.4s, #24
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f305402 // shl v2.4s, v0.4s, #16
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f305423 // shl v3.4s, v1.4s, #16
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f285402 // shl v2.4s, v0.4s, #8
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f285423 // shl v3.4s, v1.4s, #8
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	WORD $0x4f205402 // shl v2.4s, v0.4s, #0
 	WORD $0x4f280442 // sshr v2.4s, v2.4s, #24
+	WORD $0x4e21d842 // scvtf v2.4s, v2.4s
 	WORD $0x4f205423 // shl v3.4s, v1.4s, #0
 	WORD $0x4f280463 // sshr v3.4s, v3.4s, #24
+	WORD $0x4e21d863 // scvtf v3.4s, v3.4s
 	FSTPQ.P (F2, F3), 32(R0)
 	ADD $144, R1, R1
 	MOVD $8, R5
@@ -21860,15 +23006,12 @@ TEXT ·multiplyExpandedQ6_KI8MM(SB), $0-32
 	MOVD panel+8(FP), R1
 	MOVD group+16(FP), R2
 	MOVD blocks+24(FP), R3
-	ADD $0, R2, R8
-	ADD $260, R2, R9
-	ADD $520, R2, R10
-	ADD $780, R2, R11
 
 block128:
 	ADD $0, R1, R6
 	ADD $544, R1, R1
 	ADD $32, R6, R7
+	ADD $0, R2, R8
 	WORD $0x4f00e418 // movi v24.16b, #0
 	WORD $0x4f00e419 // movi v25.16b, #0
 	WORD $0x4f00e41a // movi v26.16b, #0
@@ -21880,10 +23023,14 @@ block128:
 	MOVD $8, R5
 
 chunk129:
-	FLDPQ.P 32(R8), (F8, F9)
-	FLDPQ.P 32(R9), (F10, F11)
-	FLDPQ.P 32(R10), (F12, F13)
-	FLDPQ.P 32(R11), (F14, F15)
+	FMOVQ 0(R2), F8
+	FMOVQ 16(R2), F9
+	FMOVQ 40(R2), F10
+	FMOVQ 56(R2), F11
+	FMOVQ 80(R2), F12
+	FMOVQ 96(R2), F13
+	FMOVQ 120(R2), F14
+	FMOVQ 136(R2), F15
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -21917,17 +23064,41 @@ chunk129:
 	WORD $0x4e82a496 // smmla v22.4s, v4.16b, v2.16b
 	WORD $0x4e83a497 // smmla v23.4s, v4.16b, v3.16b
 	VLD1R.P 8(R7), [V0.D2]
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
 	VLD1R.P 8(R7), [V1.D2]
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
 	VLD1R.P 8(R7), [V2.D2]
-	WORD $0x4ea2965a // mla v26.4s, v18.4s, v2.4s
-	WORD $0x4ea296de // mla v30.4s, v22.4s, v2.4s
 	VLD1R.P 8(R7), [V3.D2]
-	WORD $0x4ea3967b // mla v27.4s, v19.4s, v3.4s
-	WORD $0x4ea396ff // mla v31.4s, v23.4s, v3.4s
+	FMOVS 32(R2), F4
+	FMOVS 72(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4e24ce18 // fmla v24.4s, v16.4s, v4.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4e24ce39 // fmla v25.4s, v17.4s, v4.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e22de52 // fmul v18.4s, v18.4s, v2.4s
+	WORD $0x4e24ce5a // fmla v26.4s, v18.4s, v4.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e23de73 // fmul v19.4s, v19.4s, v3.4s
+	WORD $0x4e24ce7b // fmla v27.4s, v19.4s, v4.4s
+	FMOVS 112(R2), F4
+	FMOVS 152(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4e24ce9c // fmla v28.4s, v20.4s, v4.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4e24cebd // fmla v29.4s, v21.4s, v4.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e22ded6 // fmul v22.4s, v22.4s, v2.4s
+	WORD $0x4e24cede // fmla v30.4s, v22.4s, v4.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e23def7 // fmul v23.4s, v23.4s, v3.4s
+	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
 	WORD $0x4f00e410 // movi v16.16b, #0
 	WORD $0x4f00e411 // movi v17.16b, #0
 	WORD $0x4f00e412 // movi v18.16b, #0
@@ -21961,17 +23132,42 @@ chunk129:
 	WORD $0x4e82a496 // smmla v22.4s, v4.16b, v2.16b
 	WORD $0x4e83a497 // smmla v23.4s, v4.16b, v3.16b
 	VLD1R.P 8(R7), [V0.D2]
-	WORD $0x4ea09618 // mla v24.4s, v16.4s, v0.4s
-	WORD $0x4ea0969c // mla v28.4s, v20.4s, v0.4s
 	VLD1R.P 8(R7), [V1.D2]
-	WORD $0x4ea19639 // mla v25.4s, v17.4s, v1.4s
-	WORD $0x4ea196bd // mla v29.4s, v21.4s, v1.4s
 	VLD1R.P 8(R7), [V2.D2]
-	WORD $0x4ea2965a // mla v26.4s, v18.4s, v2.4s
-	WORD $0x4ea296de // mla v30.4s, v22.4s, v2.4s
 	VLD1R.P 8(R7), [V3.D2]
-	WORD $0x4ea3967b // mla v27.4s, v19.4s, v3.4s
-	WORD $0x4ea396ff // mla v31.4s, v23.4s, v3.4s
+	FMOVS 36(R2), F4
+	FMOVS 76(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
+	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
+	WORD $0x4e24ce18 // fmla v24.4s, v16.4s, v4.4s
+	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
+	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
+	WORD $0x4e24ce39 // fmla v25.4s, v17.4s, v4.4s
+	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
+	WORD $0x6e22de52 // fmul v18.4s, v18.4s, v2.4s
+	WORD $0x4e24ce5a // fmla v26.4s, v18.4s, v4.4s
+	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
+	WORD $0x6e23de73 // fmul v19.4s, v19.4s, v3.4s
+	WORD $0x4e24ce7b // fmla v27.4s, v19.4s, v4.4s
+	FMOVS 116(R2), F4
+	FMOVS 156(R2), F5
+	WORD $0x4e853884 // zip1 v4.4s, v4.4s, v5.4s
+	WORD $0x4e843884 // zip1 v4.4s, v4.4s, v4.4s
+	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
+	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
+	WORD $0x4e24ce9c // fmla v28.4s, v20.4s, v4.4s
+	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
+	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
+	WORD $0x4e24cebd // fmla v29.4s, v21.4s, v4.4s
+	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
+	WORD $0x6e22ded6 // fmul v22.4s, v22.4s, v2.4s
+	WORD $0x4e24cede // fmla v30.4s, v22.4s, v4.4s
+	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
+	WORD $0x6e23def7 // fmul v23.4s, v23.4s, v3.4s
+	WORD $0x4e24ceff // fmla v31.4s, v23.4s, v4.4s
+	ADD $160, R2, R2
 	SUB $1, R5
 	CBNZ R5, chunk129
 	WORD $0x4ed93b10 // zip1 v16.2d, v24.2d, v25.2d
@@ -21983,46 +23179,22 @@ chunk129:
 	WORD $0x4edf3bd5 // zip1 v21.2d, v30.2d, v31.2d
 	WORD $0x4edf7bd7 // zip2 v23.2d, v30.2d, v31.2d
 	FLDPQ 0(R6), (F0, F1)
-	WORD $0x4e21da10 // scvtf v16.4s, v16.4s
-	WORD $0x6e20de10 // fmul v16.4s, v16.4s, v0.4s
-	WORD $0x4e21da31 // scvtf v17.4s, v17.4s
-	WORD $0x6e21de31 // fmul v17.4s, v17.4s, v1.4s
-	FMOVS (R8), F8
-	FLDPQ 0(R0), (F4, F5)
-	WORD $0x4f881204 // fmla v4.4s, v16.4s, v8.s[0]
-	WORD $0x4f881225 // fmla v5.4s, v17.4s, v8.s[0]
-	FSTPQ (F4, F5), 0(R0)
-	ADD $784, R8, R8
-	WORD $0x4e21da52 // scvtf v18.4s, v18.4s
-	WORD $0x6e20de52 // fmul v18.4s, v18.4s, v0.4s
-	WORD $0x4e21da73 // scvtf v19.4s, v19.4s
-	WORD $0x6e21de73 // fmul v19.4s, v19.4s, v1.4s
-	FMOVS (R9), F8
-	FLDPQ 256(R0), (F4, F5)
-	WORD $0x4f881244 // fmla v4.4s, v18.4s, v8.s[0]
-	WORD $0x4f881265 // fmla v5.4s, v19.4s, v8.s[0]
-	FSTPQ (F4, F5), 256(R0)
-	ADD $784, R9, R9
-	WORD $0x4e21da94 // scvtf v20.4s, v20.4s
-	WORD $0x6e20de94 // fmul v20.4s, v20.4s, v0.4s
-	WORD $0x4e21dab5 // scvtf v21.4s, v21.4s
-	WORD $0x6e21deb5 // fmul v21.4s, v21.4s, v1.4s
-	FMOVS (R10), F8
-	FLDPQ 512(R0), (F4, F5)
-	WORD $0x4f881284 // fmla v4.4s, v20.4s, v8.s[0]
-	WORD $0x4f8812a5 // fmla v5.4s, v21.4s, v8.s[0]
-	FSTPQ (F4, F5), 512(R0)
-	ADD $784, R10, R10
-	WORD $0x4e21dad6 // scvtf v22.4s, v22.4s
-	WORD $0x6e20ded6 // fmul v22.4s, v22.4s, v0.4s
-	WORD $0x4e21daf7 // scvtf v23.4s, v23.4s
-	WORD $0x6e21def7 // fmul v23.4s, v23.4s, v1.4s
-	FMOVS (R11), F8
-	FLDPQ 768(R0), (F4, F5)
-	WORD $0x4f8812c4 // fmla v4.4s, v22.4s, v8.s[0]
-	WORD $0x4f8812e5 // fmla v5.4s, v23.4s, v8.s[0]
-	FSTPQ (F4, F5), 768(R0)
-	ADD $784, R11, R11
+	FLDPQ 0(R0), (F24, F25)
+	WORD $0x4e20ce18 // fmla v24.4s, v16.4s, v0.4s
+	WORD $0x4e21ce39 // fmla v25.4s, v17.4s, v1.4s
+	FLDPQ 256(R0), (F26, F27)
+	WORD $0x4e20ce5a // fmla v26.4s, v18.4s, v0.4s
+	WORD $0x4e21ce7b // fmla v27.4s, v19.4s, v1.4s
+	FLDPQ 512(R0), (F28, F29)
+	WORD $0x4e20ce9c // fmla v28.4s, v20.4s, v0.4s
+	WORD $0x4e21cebd // fmla v29.4s, v21.4s, v1.4s
+	FLDPQ 768(R0), (F30, F31)
+	WORD $0x4e20cede // fmla v30.4s, v22.4s, v0.4s
+	WORD $0x4e21ceff // fmla v31.4s, v23.4s, v1.4s
+	FSTPQ (F24, F25), 0(R0)
+	FSTPQ (F26, F27), 256(R0)
+	FSTPQ (F28, F29), 512(R0)
+	FSTPQ (F30, F31), 768(R0)
 	SUB $1, R3
 	CBNZ R3, block128
 	RET

@@ -10,7 +10,7 @@ func putCodesQ8_0AVX512(panel *byte, codes *byte, blocks int)
 // quantizeQ8_0AVX512 quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ8_0AVX512(dst *byte, x *float32, blocks int)
+func quantizeQ8_0AVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ8_0AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -30,7 +30,7 @@ func putCodesQ4_0AVX512(panel *byte, codes *byte, blocks int)
 // quantizeQ4_0AVX512 quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ4_0AVX512(dst *byte, x *float32, blocks int)
+func quantizeQ4_0AVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_0AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -60,7 +60,7 @@ func putCodesQ4_1AVX512(panel *byte, codes *byte, blocks int)
 // quantizeQ4_1AVX512 quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ4_1AVX512(dst *byte, x *float32, blocks int)
+func quantizeQ4_1AVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_1AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -90,7 +90,7 @@ func putCodesQ5_0AVX512(panel *byte, codes *byte, blocks int)
 // quantizeQ5_0AVX512 quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ5_0AVX512(dst *byte, x *float32, blocks int)
+func quantizeQ5_0AVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ5_0AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -120,7 +120,7 @@ func putCodesQ5_1AVX512(panel *byte, codes *byte, blocks int)
 // quantizeQ5_1AVX512 quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ5_1AVX512(dst *byte, x *float32, blocks int)
+func quantizeQ5_1AVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ5_1AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -150,7 +150,7 @@ func putCodesQ4_KAVX512(panel *byte, codes *byte, blocks int)
 // quantizeQ4_KAVX512 quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ4_KAVX512(dst *byte, x *float32, blocks int)
+func quantizeQ4_KAVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_KAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -180,7 +180,7 @@ func putCodesQ5_KAVX512(panel *byte, codes *byte, blocks int)
 // quantizeQ5_KAVX512 quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ5_KAVX512(dst *byte, x *float32, blocks int)
+func quantizeQ5_KAVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ5_KAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -210,7 +210,7 @@ func putCodesQ6_KAVX512(panel *byte, codes *byte, blocks int)
 // quantizeQ6_KAVX512 quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ6_KAVX512(dst *byte, x *float32, blocks int)
+func quantizeQ6_KAVX512(dst *byte, x *float32, chunks int)
 
 // multiplyQ6_KAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
 //

@@ -5,7 +5,7 @@ package quantized
 // quantizeQ8_0AVXVNNI quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ8_0AVXVNNI(dst *byte, x *float32, blocks int)
+func quantizeQ8_0AVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ8_0AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -20,7 +20,7 @@ func multiplyStrandsQ8_0AVXVNNI(out *float32, panel *byte, group *byte, blocks i
 // quantizeQ4_0AVXVNNI quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ4_0AVXVNNI(dst *byte, x *float32, blocks int)
+func quantizeQ4_0AVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_0AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -45,7 +45,7 @@ func multiplyExpandedQ4_0AVXVNNI(out *float32, panel *byte, group *byte, blocks 
 // quantizeQ4_1AVXVNNI quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ4_1AVXVNNI(dst *byte, x *float32, blocks int)
+func quantizeQ4_1AVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_1AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -70,7 +70,7 @@ func multiplyExpandedQ4_1AVXVNNI(out *float32, panel *byte, group *byte, blocks 
 // quantizeQ5_0AVXVNNI quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ5_0AVXVNNI(dst *byte, x *float32, blocks int)
+func quantizeQ5_0AVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ5_0AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -95,7 +95,7 @@ func multiplyExpandedQ5_0AVXVNNI(out *float32, panel *byte, group *byte, blocks 
 // quantizeQ5_1AVXVNNI quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ5_1AVXVNNI(dst *byte, x *float32, blocks int)
+func quantizeQ5_1AVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ5_1AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -120,7 +120,7 @@ func multiplyExpandedQ5_1AVXVNNI(out *float32, panel *byte, group *byte, blocks 
 // quantizeQ4_KAVXVNNI quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ4_KAVXVNNI(dst *byte, x *float32, blocks int)
+func quantizeQ4_KAVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ4_KAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -145,7 +145,7 @@ func multiplyExpandedQ4_KAVXVNNI(out *float32, panel *byte, group *byte, blocks 
 // quantizeQ5_KAVXVNNI quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ5_KAVXVNNI(dst *byte, x *float32, blocks int)
+func quantizeQ5_KAVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ5_KAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //
@@ -170,7 +170,7 @@ func multiplyExpandedQ5_KAVXVNNI(out *float32, panel *byte, group *byte, blocks 
 // quantizeQ6_KAVXVNNI quantizes one token of a group.
 //
 //go:noescape
-func quantizeQ6_KAVXVNNI(dst *byte, x *float32, blocks int)
+func quantizeQ6_KAVXVNNI(dst *byte, x *float32, chunks int)
 
 // multiplyQ6_KAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //

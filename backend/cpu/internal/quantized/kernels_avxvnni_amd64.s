@@ -2,63 +2,75 @@
 
 #include "textflag.h"
 
-// func quantizeQ8_0AVXVNNI(dst *byte, x *float32, blocks int)
+// func quantizeQ8_0AVXVNNI(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ8_0AVXVNNI(SB), $0-24
 	MOVQ    dst+0(FP), AX
 	MOVQ    x+8(FP), CX
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    chunks+16(FP), DX
 
-block1:
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
-	VPAND      (CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      32(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      64(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      96(CX), Y2, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VDIVSS     X0, X1, X2
-	VMOVSS     X2, 32(AX)
-	VPMAXSD    lanes8_03aa2425<>+0(SB), Y1, Y1
-	VDIVPS     Y1, Y0, Y1
-	VMULPS     (CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     32(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     64(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     96(CX), Y1, Y1
-	VCVTPS2DQ  Y1, Y1
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y1, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
-	VPERMD     Y2, Y1, Y2
-	VMOVDQU    Y2, (AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y1
-	VPMADDUBSW Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPMADDWD   lanes8_ff80ff80<>+0(SB), Y1, Y1
-	VMOVSS     X1, 36(AX)
-	ADDQ       $+128, CX
-	ADDQ       $+160, AX
-	DECQ       DX
-	JNZ        block1
+chunk1:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSD      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMADDWD    lanes8_ff80ff80<>+0(SB), Y1, Y1
+	VMOVUPS     lanes8_00000000_00000004<>+0(SB), Y2
+	VPERMD      Y1, Y2, Y2
+	VMOVSD      X2, 40(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+192, AX
+	DECQ        DX
+	JNZ         chunk1
 	VZEROUPPER
 	RET
 
@@ -73,6 +85,12 @@ DATA lanes8_7fffffff<>+8(SB)/8, $0x7fffffff7fffffff
 DATA lanes8_7fffffff<>+16(SB)/8, $0x7fffffff7fffffff
 DATA lanes8_7fffffff<>+24(SB)/8, $0x7fffffff7fffffff
 GLOBL lanes8_7fffffff<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_00000000_00000002<>+0(SB)/8, $0x0000000200000000
+DATA lanes8_00000000_00000002<>+8(SB)/8, $0x0000000200000000
+DATA lanes8_00000000_00000002<>+16(SB)/8, $0x0000000200000000
+DATA lanes8_00000000_00000002<>+24(SB)/8, $0x0000000200000000
+GLOBL lanes8_00000000_00000002<>(SB), RODATA|NOPTR, $32
 
 DATA lanes8_03aa2425<>+0(SB)/8, $0x03aa242503aa2425
 DATA lanes8_03aa2425<>+8(SB)/8, $0x03aa242503aa2425
@@ -98,6 +116,12 @@ DATA lanes8_ff80ff80<>+16(SB)/8, $0xff80ff80ff80ff80
 DATA lanes8_ff80ff80<>+24(SB)/8, $0xff80ff80ff80ff80
 GLOBL lanes8_ff80ff80<>(SB), RODATA|NOPTR, $32
 
+DATA lanes8_00000000_00000004<>+0(SB)/8, $0x0000000400000000
+DATA lanes8_00000000_00000004<>+8(SB)/8, $0x0000000400000000
+DATA lanes8_00000000_00000004<>+16(SB)/8, $0x0000000400000000
+DATA lanes8_00000000_00000004<>+24(SB)/8, $0x0000000400000000
+GLOBL lanes8_00000000_00000004<>(SB), RODATA|NOPTR, $32
+
 // func multiplyQ8_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX-VNNI, F16C, FMA3, MMX+
 TEXT ·multiplyQ8_0AVXVNNI(SB), $352-40
@@ -118,49 +142,62 @@ block2:
 	VMOVUPS      Y0, 96(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
-	VMOVUPS      (AX), Y0
-	VMOVUPS      32(AX), Y1
 	VBROADCASTSS (DX), Y2
-	VBROADCASTSS 36(DX), Y3
-	VMOVAPS      Y3, Y4
-	LONG $0x507de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm4
-	VMOVAPS      Y3, Y0
-	LONG $0x5075e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm0
-	VMOVUPS      64(AX), Y1
-	VMOVUPS      96(AX), Y2
-	VBROADCASTSS 4(DX), Y3
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	LONG $0x506de2c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm0
-	VMOVUPS      128(AX), Y1
-	VMOVUPS      160(AX), Y2
-	VBROADCASTSS 8(DX), Y3
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	LONG $0x506de2c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm0
-	VMOVUPS      192(AX), Y1
-	VMOVUPS      224(AX), Y2
-	VBROADCASTSS 12(DX), Y3
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	LONG $0x506de2c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm0
-	VMOVUPS      256(AX), Y1
-	VMOVUPS      288(AX), Y2
-	VBROADCASTSS 16(DX), Y3
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	LONG $0x506de2c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm0
-	VMOVUPS      320(AX), Y1
-	VMOVUPS      352(AX), Y2
-	VBROADCASTSS 20(DX), Y3
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	LONG $0x506de2c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm0
-	VMOVUPS      384(AX), Y1
-	VMOVUPS      416(AX), Y2
-	VBROADCASTSS 24(DX), Y3
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	LONG $0x506de2c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm0
-	VMOVUPS      448(AX), Y1
-	VMOVUPS      480(AX), Y2
-	VBROADCASTSS 28(DX), Y3
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	LONG $0x506de2c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm0
+	VMOVUPS      (AX), Y3
+	VBROADCASTSS 40(DX), Y1
+	VMOVAPS      Y1, Y0
+	LONG $0x5065e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm3, %ymm0
+	VMOVUPS      32(AX), Y3
+	VMOVAPS      Y1, Y1
+	LONG $0x5065e2c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm3, %ymm1
+	VBROADCASTSS 4(DX), Y2
+	VMOVUPS      64(AX), Y3
+	LONG $0x5065e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm3, %ymm0
+	VMOVUPS      96(AX), Y3
+	LONG $0x5065e2c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm3, %ymm1
+	VBROADCASTSS 8(DX), Y2
+	VMOVUPS      128(AX), Y3
+	LONG $0x5065e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm3, %ymm0
+	VMOVUPS      160(AX), Y3
+	LONG $0x5065e2c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm3, %ymm1
+	VBROADCASTSS 12(DX), Y2
+	VMOVUPS      192(AX), Y3
+	LONG $0x5065e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm3, %ymm0
+	VMOVUPS      224(AX), Y3
+	LONG $0x5065e2c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm3, %ymm1
+	VBROADCASTSS 32(DX), Y2
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y0, Y2, Y0
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y2, Y1
+	VBROADCASTSS 16(DX), Y2
+	VMOVUPS      256(AX), Y4
+	VBROADCASTSS 44(DX), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      288(AX), Y4
+	VMOVAPS      Y5, Y5
+	LONG $0x505de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm4, %ymm5
+	VBROADCASTSS 20(DX), Y2
+	VMOVUPS      320(AX), Y4
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      352(AX), Y4
+	LONG $0x505de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm4, %ymm5
+	VBROADCASTSS 24(DX), Y2
+	VMOVUPS      384(AX), Y4
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      416(AX), Y4
+	LONG $0x505de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm4, %ymm5
+	VBROADCASTSS 28(DX), Y2
+	VMOVUPS      448(AX), Y4
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      480(AX), Y4
+	LONG $0x505de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm4, %ymm5
+	VBROADCASTSS 36(DX), Y2
+	VCVTDQ2PS    Y3, Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y2, Y1
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
@@ -170,18 +207,15 @@ block2:
 	PREFETCHT0   2432(AX)
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
-	VMOVUPS      64(BX), Y1
-	VMOVUPS      96(BX), Y2
-	VCVTDQ2PS    Y4, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y0, Y0
-	VMULPS       Y0, Y2, Y0
-	VBROADCASTSS 32(DX), Y1
-	VFMADD213PS  (CX), Y1, Y3
-	VMOVUPS      Y3, (CX)
-	VFMADD213PS  32(CX), Y1, Y0
+	ADDQ         $+192, DX
+	VMOVUPS      (CX), Y2
+	VMOVUPS      64(BX), Y3
+	VFMADD231PS  Y0, Y3, Y2
+	VMOVUPS      32(CX), Y0
+	VMOVUPS      96(BX), Y3
+	VFMADD231PS  Y1, Y3, Y0
+	VMOVUPS      Y2, (CX)
 	VMOVUPS      Y0, 32(CX)
-	ADDQ         $+160, DX
 	DECQ         SI
 	JNZ          block2
 	VZEROUPPER
@@ -198,76 +232,102 @@ block3:
 	VMOVUPS      Y0, 160(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
-	VMOVUPS      (AX), Y0
-	VMOVUPS      32(AX), Y1
 	VBROADCASTSS (DX), Y2
-	VBROADCASTSS 36(DX), Y3
-	VMOVAPS      Y3, Y4
-	LONG $0x507de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm4
-	VMOVAPS      Y3, Y3
-	LONG $0x5075e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm1, %ymm3
-	VBROADCASTSS 40(DX), Y2
-	VBROADCASTSS 76(DX), Y5
-	VMOVAPS      Y5, Y6
-	LONG $0x507de2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm6
-	VMOVAPS      Y5, Y0
-	LONG $0x5075e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm0
-	VMOVUPS      64(AX), Y1
-	VMOVUPS      96(AX), Y2
-	VBROADCASTSS 4(DX), Y5
-	LONG $0x5075e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm1, %ymm4
-	LONG $0x506de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm2, %ymm3
-	VBROADCASTSS 44(DX), Y5
-	LONG $0x5075e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm1, %ymm6
-	LONG $0x506de2c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm0
-	VMOVUPS      128(AX), Y1
-	VMOVUPS      160(AX), Y2
-	VBROADCASTSS 8(DX), Y5
-	LONG $0x5075e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm1, %ymm4
-	LONG $0x506de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm2, %ymm3
+	VMOVUPS      (AX), Y3
+	VBROADCASTSS 40(DX), Y1
+	VMOVAPS      Y1, Y0
+	LONG $0x5065e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm3, %ymm0
+	VMOVUPS      32(AX), Y4
+	VMOVAPS      Y1, Y1
+	LONG $0x505de2c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm4, %ymm1
 	VBROADCASTSS 48(DX), Y5
-	LONG $0x5075e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm1, %ymm6
-	LONG $0x506de2c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm0
-	VMOVUPS      192(AX), Y1
-	VMOVUPS      224(AX), Y2
-	VBROADCASTSS 12(DX), Y5
-	LONG $0x5075e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm1, %ymm4
-	LONG $0x506de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm2, %ymm3
-	VBROADCASTSS 52(DX), Y5
-	LONG $0x5075e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm1, %ymm6
-	LONG $0x506de2c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm0
-	VMOVUPS      256(AX), Y1
-	VMOVUPS      288(AX), Y2
-	VBROADCASTSS 16(DX), Y5
-	LONG $0x5075e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm1, %ymm4
-	LONG $0x506de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm2, %ymm3
-	VBROADCASTSS 56(DX), Y5
-	LONG $0x5075e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm1, %ymm6
-	LONG $0x506de2c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm0
-	VMOVUPS      320(AX), Y1
-	VMOVUPS      352(AX), Y2
-	VBROADCASTSS 20(DX), Y5
-	LONG $0x5075e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm1, %ymm4
-	LONG $0x506de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm2, %ymm3
-	VBROADCASTSS 60(DX), Y5
-	LONG $0x5075e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm1, %ymm6
-	LONG $0x506de2c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm0
-	VMOVUPS      384(AX), Y1
-	VMOVUPS      416(AX), Y2
-	VBROADCASTSS 24(DX), Y5
-	LONG $0x5075e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm1, %ymm4
-	LONG $0x506de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm2, %ymm3
-	VBROADCASTSS 64(DX), Y5
-	LONG $0x5075e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm1, %ymm6
-	LONG $0x506de2c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm0
-	VMOVUPS      448(AX), Y1
-	VMOVUPS      480(AX), Y2
-	VBROADCASTSS 28(DX), Y5
-	LONG $0x5075e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm1, %ymm4
-	LONG $0x506de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm2, %ymm3
-	VBROADCASTSS 68(DX), Y5
-	LONG $0x5075e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm1, %ymm6
-	LONG $0x506de2c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm0
+	VBROADCASTSS 88(DX), Y6
+	VMOVAPS      Y6, Y2
+	LONG $0x5065e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm3, %ymm2
+	VMOVAPS      Y6, Y3
+	LONG $0x505de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm4, %ymm3
+	VBROADCASTSS 4(DX), Y4
+	VMOVUPS      64(AX), Y5
+	LONG $0x5055e2c4; BYTE $0xc4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm0
+	VMOVUPS      96(AX), Y6
+	LONG $0x504de2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm6, %ymm1
+	VBROADCASTSS 52(DX), Y4
+	LONG $0x5055e2c4; BYTE $0xd4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm2
+	LONG $0x504de2c4; BYTE $0xdc // {vex} vpdpbusd %ymm4, %ymm6, %ymm3
+	VBROADCASTSS 8(DX), Y4
+	VMOVUPS      128(AX), Y5
+	LONG $0x5055e2c4; BYTE $0xc4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm0
+	VMOVUPS      160(AX), Y6
+	LONG $0x504de2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm6, %ymm1
+	VBROADCASTSS 56(DX), Y4
+	LONG $0x5055e2c4; BYTE $0xd4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm2
+	LONG $0x504de2c4; BYTE $0xdc // {vex} vpdpbusd %ymm4, %ymm6, %ymm3
+	VBROADCASTSS 12(DX), Y4
+	VMOVUPS      192(AX), Y5
+	LONG $0x5055e2c4; BYTE $0xc4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm0
+	VMOVUPS      224(AX), Y6
+	LONG $0x504de2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm6, %ymm1
+	VBROADCASTSS 60(DX), Y4
+	LONG $0x5055e2c4; BYTE $0xd4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm2
+	LONG $0x504de2c4; BYTE $0xdc // {vex} vpdpbusd %ymm4, %ymm6, %ymm3
+	VBROADCASTSS 32(DX), Y4
+	VCVTDQ2PS    Y0, Y0
+	VMULPS       Y0, Y4, Y0
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y4, Y1
+	VBROADCASTSS 80(DX), Y4
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y4, Y2
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y4, Y3
+	VBROADCASTSS 16(DX), Y4
+	VMOVUPS      256(AX), Y6
+	VBROADCASTSS 44(DX), Y7
+	VMOVAPS      Y7, Y5
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      288(AX), Y8
+	VMOVAPS      Y7, Y7
+	LONG $0x503de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm8, %ymm7
+	VBROADCASTSS 64(DX), Y4
+	VBROADCASTSS 92(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x504d62c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm6, %ymm9
+	VMOVAPS      Y10, Y6
+	LONG $0x503de2c4; BYTE $0xf4 // {vex} vpdpbusd %ymm4, %ymm8, %ymm6
+	VBROADCASTSS 20(DX), Y4
+	VMOVUPS      320(AX), Y8
+	LONG $0x503de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm8, %ymm5
+	VMOVUPS      352(AX), Y10
+	LONG $0x502de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm10, %ymm7
+	VBROADCASTSS 68(DX), Y4
+	LONG $0x503d62c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm8, %ymm9
+	LONG $0x502de2c4; BYTE $0xf4 // {vex} vpdpbusd %ymm4, %ymm10, %ymm6
+	VBROADCASTSS 24(DX), Y4
+	VMOVUPS      384(AX), Y8
+	LONG $0x503de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm8, %ymm5
+	VMOVUPS      416(AX), Y10
+	LONG $0x502de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm10, %ymm7
+	VBROADCASTSS 72(DX), Y4
+	LONG $0x503d62c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm8, %ymm9
+	LONG $0x502de2c4; BYTE $0xf4 // {vex} vpdpbusd %ymm4, %ymm10, %ymm6
+	VBROADCASTSS 28(DX), Y4
+	VMOVUPS      448(AX), Y8
+	LONG $0x503de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm8, %ymm5
+	VMOVUPS      480(AX), Y10
+	LONG $0x502de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm10, %ymm7
+	VBROADCASTSS 76(DX), Y4
+	LONG $0x503d62c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm8, %ymm9
+	LONG $0x502de2c4; BYTE $0xf4 // {vex} vpdpbusd %ymm4, %ymm10, %ymm6
+	VBROADCASTSS 36(DX), Y4
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y4, Y0
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y4, Y1
+	VBROADCASTSS 84(DX), Y4
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y4, Y2
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y4, Y3
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
@@ -277,27 +337,21 @@ block3:
 	PREFETCHT0   2432(AX)
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
-	VMOVUPS      128(BX), Y1
-	VMOVUPS      160(BX), Y2
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y1, Y4
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y3, Y2, Y3
-	VBROADCASTSS 32(DX), Y5
-	VFMADD213PS  (CX), Y5, Y4
+	ADDQ         $+192, DX
+	VMOVUPS      (CX), Y4
+	VMOVUPS      128(BX), Y5
+	VFMADD231PS  Y0, Y5, Y4
+	VMOVUPS      32(CX), Y0
+	VMOVUPS      160(BX), Y6
+	VFMADD231PS  Y1, Y6, Y0
+	VMOVUPS      256(CX), Y1
+	VFMADD231PS  Y2, Y5, Y1
+	VMOVUPS      288(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
 	VMOVUPS      Y4, (CX)
-	VFMADD213PS  32(CX), Y5, Y3
-	VMOVUPS      Y3, 32(CX)
-	VCVTDQ2PS    Y6, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y0, Y0
-	VMULPS       Y0, Y2, Y0
-	VBROADCASTSS 72(DX), Y1
-	VFMADD213PS  256(CX), Y1, Y3
-	VMOVUPS      Y3, 256(CX)
-	VFMADD213PS  288(CX), Y1, Y0
-	VMOVUPS      Y0, 288(CX)
-	ADDQ         $+160, DX
+	VMOVUPS      Y0, 32(CX)
+	VMOVUPS      Y1, 256(CX)
+	VMOVUPS      Y2, 288(CX)
 	DECQ         SI
 	JNZ          block3
 	VZEROUPPER
@@ -311,130 +365,198 @@ block4:
 	VMOVUPS      Y0, 288(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
-	VMOVUPS      (AX), Y0
-	VMOVUPS      32(AX), Y1
-	VBROADCASTSS (DX), Y2
-	VBROADCASTSS 36(DX), Y3
-	VMOVAPS      Y3, Y4
-	LONG $0x507de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm4
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VBROADCASTSS 40(DX), Y3
+	VMOVAPS      Y3, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      32(AX), Y4
 	VMOVAPS      Y3, Y3
-	LONG $0x5075e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm1, %ymm3
-	VBROADCASTSS 40(DX), Y2
-	VBROADCASTSS 76(DX), Y5
-	VMOVAPS      Y5, Y6
-	LONG $0x507de2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm6
-	VMOVAPS      Y5, Y5
-	LONG $0x5075e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm1, %ymm5
-	VBROADCASTSS 80(DX), Y2
-	VBROADCASTSS 116(DX), Y7
-	VMOVAPS      Y7, Y8
-	LONG $0x507d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm8
-	VMOVAPS      Y7, Y7
-	LONG $0x5075e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm1, %ymm7
-	VBROADCASTSS 120(DX), Y2
-	VBROADCASTSS 156(DX), Y9
-	VMOVAPS      Y9, Y10
-	LONG $0x507d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm10
-	VMOVAPS      Y9, Y0
-	LONG $0x5075e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm0
-	VMOVUPS      64(AX), Y1
-	VMOVUPS      96(AX), Y2
-	VBROADCASTSS 4(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 44(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 84(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 124(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      128(AX), Y1
-	VMOVUPS      160(AX), Y2
-	VBROADCASTSS 8(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 48(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 88(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 128(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      192(AX), Y1
-	VMOVUPS      224(AX), Y2
-	VBROADCASTSS 12(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 52(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 92(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 132(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      256(AX), Y1
-	VMOVUPS      288(AX), Y2
-	VBROADCASTSS 16(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 56(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 96(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 136(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      320(AX), Y1
-	VMOVUPS      352(AX), Y2
-	VBROADCASTSS 20(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 60(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 100(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 140(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      384(AX), Y1
-	VMOVUPS      416(AX), Y2
-	VBROADCASTSS 24(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 64(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 104(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 144(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      448(AX), Y1
-	VMOVUPS      480(AX), Y2
-	VBROADCASTSS 28(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 68(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 108(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 148(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 48(DX), Y0
+	VBROADCASTSS 88(DX), Y6
+	VMOVAPS      Y6, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VMOVAPS      Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 96(DX), Y0
+	VBROADCASTSS 136(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 144(DX), Y0
+	VBROADCASTSS 184(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VMOVAPS      Y10, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y0
+	VMOVUPS      64(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 52(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 100(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 148(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 8(DX), Y0
+	VMOVUPS      128(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 56(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 104(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 152(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 12(DX), Y0
+	VMOVUPS      192(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 60(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 108(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 156(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 32(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y0, Y1
+	VMOVUPS      Y1, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 80(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 128(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 176(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	VBROADCASTSS 16(DX), Y0
+	VMOVUPS      256(AX), Y2
+	VBROADCASTSS 44(DX), Y3
+	VMOVAPS      Y3, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      288(AX), Y4
+	VMOVAPS      Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 64(DX), Y0
+	VBROADCASTSS 92(DX), Y6
+	VMOVAPS      Y6, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VMOVAPS      Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 112(DX), Y0
+	VBROADCASTSS 140(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 160(DX), Y0
+	VBROADCASTSS 188(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VMOVAPS      Y10, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 20(DX), Y0
+	VMOVUPS      320(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      352(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 68(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 116(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 164(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 24(DX), Y0
+	VMOVUPS      384(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      416(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 72(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 120(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 168(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 28(DX), Y0
+	VMOVUPS      448(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      480(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 76(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 124(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 172(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 36(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 84(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 132(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 180(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
@@ -444,45 +566,33 @@ block4:
 	PREFETCHT0   2432(AX)
 	PREFETCHT0   2496(AX)
 	ADDQ         $+512, AX
+	ADDQ         $+192, DX
+	VMOVUPS      (CX), Y0
 	VMOVUPS      256(BX), Y1
-	VMOVUPS      288(BX), Y2
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y1, Y4
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y3, Y2, Y3
-	VBROADCASTSS 32(DX), Y9
-	VFMADD213PS  (CX), Y9, Y4
-	VMOVUPS      Y4, (CX)
-	VFMADD213PS  32(CX), Y9, Y3
-	VMOVUPS      Y3, 32(CX)
-	VCVTDQ2PS    Y6, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y5, Y4
-	VMULPS       Y4, Y2, Y4
-	VBROADCASTSS 72(DX), Y5
-	VFMADD213PS  256(CX), Y5, Y3
-	VMOVUPS      Y3, 256(CX)
-	VFMADD213PS  288(CX), Y5, Y4
-	VMOVUPS      Y4, 288(CX)
-	VCVTDQ2PS    Y8, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y7, Y4
-	VMULPS       Y4, Y2, Y4
-	VBROADCASTSS 112(DX), Y5
-	VFMADD213PS  512(CX), Y5, Y3
-	VMOVUPS      Y3, 512(CX)
-	VFMADD213PS  544(CX), Y5, Y4
-	VMOVUPS      Y4, 544(CX)
-	VCVTDQ2PS    Y10, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y0, Y0
-	VMULPS       Y0, Y2, Y0
-	VBROADCASTSS 152(DX), Y1
-	VFMADD213PS  768(CX), Y1, Y3
-	VMOVUPS      Y3, 768(CX)
-	VFMADD213PS  800(CX), Y1, Y0
-	VMOVUPS      Y0, 800(CX)
-	ADDQ         $+160, DX
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      288(BX), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
+	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
 	JNZ          block4
 	VZEROUPPER
@@ -527,151 +637,210 @@ block5:
 	VMOVUPS      Y0, 480(R8)
 	PREFETCHT0   512(CX)
 	ADDQ         $+32, CX
-	VMOVUPS      (AX), Y0
-	VMOVUPS      32(AX), Y1
-	VBROADCASTSS (DI), Y2
-	VBROADCASTSS 36(DI), Y3
-	VMOVAPS      Y3, Y4
-	LONG $0x507de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm4
-	VMOVAPS      Y3, Y0
-	LONG $0x5075e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm0
-	VMOVUPS      (DX), Y1
-	VMOVUPS      32(DX), Y5
-	VMOVAPS      Y3, Y6
-	LONG $0x5075e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm6
+	VBROADCASTSS (DI), Y0
+	VMOVUPS      (AX), Y2
+	VBROADCASTSS 40(DI), Y3
 	VMOVAPS      Y3, Y1
-	LONG $0x5055e2c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm5, %ymm1
-	VMOVUPS      (BX), Y5
-	VMOVUPS      32(BX), Y7
-	VMOVAPS      Y3, Y8
-	LONG $0x505562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm5, %ymm8
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      32(AX), Y4
+	VMOVAPS      Y3, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VMOVUPS      (DX), Y5
+	VMOVAPS      Y3, Y4
+	LONG $0x5055e2c4; BYTE $0xe0 // {vex} vpdpbusd %ymm0, %ymm5, %ymm4
+	VMOVUPS      32(DX), Y6
 	VMOVAPS      Y3, Y5
-	LONG $0x5045e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm7, %ymm5
-	VMOVUPS      (CX), Y7
+	LONG $0x504de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm6, %ymm5
+	VMOVUPS      (BX), Y7
+	VMOVAPS      Y3, Y6
+	LONG $0x5045e2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm7, %ymm6
+	VMOVUPS      32(BX), Y8
+	VMOVAPS      Y3, Y7
+	LONG $0x503de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm8, %ymm7
+	VMOVUPS      (CX), Y9
+	VMOVAPS      Y3, Y8
+	LONG $0x503562c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm8
 	VMOVUPS      32(CX), Y9
-	VMOVAPS      Y3, Y10
-	LONG $0x504562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm7, %ymm10
 	VMOVAPS      Y3, Y3
-	LONG $0x5035e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm9, %ymm3
-	VMOVUPS      64(AX), Y2
-	VMOVUPS      96(AX), Y7
-	VBROADCASTSS 4(DI), Y9
-	LONG $0x506dc2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm4
-	LONG $0x5045c2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm7, %ymm0
-	VMOVUPS      64(DX), Y2
-	VMOVUPS      96(DX), Y7
-	LONG $0x506dc2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm6
-	LONG $0x5045c2c4; BYTE $0xc9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm1
-	VMOVUPS      64(BX), Y2
-	VMOVUPS      96(BX), Y7
-	LONG $0x506d42c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm8
-	LONG $0x5045c2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm5
-	VMOVUPS      64(CX), Y2
-	VMOVUPS      96(CX), Y7
-	LONG $0x506d42c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm10
-	LONG $0x5045c2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm3
-	VMOVUPS      128(AX), Y2
-	VMOVUPS      160(AX), Y7
-	VBROADCASTSS 8(DI), Y9
-	LONG $0x506dc2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm4
-	LONG $0x5045c2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm7, %ymm0
-	VMOVUPS      128(DX), Y2
-	VMOVUPS      160(DX), Y7
-	LONG $0x506dc2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm6
-	LONG $0x5045c2c4; BYTE $0xc9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm1
-	VMOVUPS      128(BX), Y2
-	VMOVUPS      160(BX), Y7
-	LONG $0x506d42c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm8
-	LONG $0x5045c2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm5
-	VMOVUPS      128(CX), Y2
-	VMOVUPS      160(CX), Y7
-	LONG $0x506d42c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm10
-	LONG $0x5045c2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm3
-	VMOVUPS      192(AX), Y2
-	VMOVUPS      224(AX), Y7
-	VBROADCASTSS 12(DI), Y9
-	LONG $0x506dc2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm4
-	LONG $0x5045c2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm7, %ymm0
-	VMOVUPS      192(DX), Y2
-	VMOVUPS      224(DX), Y7
-	LONG $0x506dc2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm6
-	LONG $0x5045c2c4; BYTE $0xc9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm1
-	VMOVUPS      192(BX), Y2
-	VMOVUPS      224(BX), Y7
-	LONG $0x506d42c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm8
-	LONG $0x5045c2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm5
-	VMOVUPS      192(CX), Y2
-	VMOVUPS      224(CX), Y7
-	LONG $0x506d42c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm10
-	LONG $0x5045c2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm3
+	LONG $0x5035e2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm3
+	VBROADCASTSS 4(DI), Y0
+	VMOVUPS      64(AX), Y9
+	LONG $0x5035e2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm1
+	VMOVUPS      96(AX), Y9
+	LONG $0x5035e2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm2
+	VMOVUPS      64(DX), Y9
+	LONG $0x5035e2c4; BYTE $0xe0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm4
+	VMOVUPS      96(DX), Y9
+	LONG $0x5035e2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm5
+	VMOVUPS      64(BX), Y9
+	LONG $0x5035e2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm6
+	VMOVUPS      96(BX), Y9
+	LONG $0x5035e2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm7
+	VMOVUPS      64(CX), Y9
+	LONG $0x503562c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm8
+	VMOVUPS      96(CX), Y9
+	LONG $0x5035e2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm3
+	VBROADCASTSS 8(DI), Y0
+	VMOVUPS      128(AX), Y9
+	LONG $0x5035e2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm1
+	VMOVUPS      160(AX), Y9
+	LONG $0x5035e2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm2
+	VMOVUPS      128(DX), Y9
+	LONG $0x5035e2c4; BYTE $0xe0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm4
+	VMOVUPS      160(DX), Y9
+	LONG $0x5035e2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm5
+	VMOVUPS      128(BX), Y9
+	LONG $0x5035e2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm6
+	VMOVUPS      160(BX), Y9
+	LONG $0x5035e2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm7
+	VMOVUPS      128(CX), Y9
+	LONG $0x503562c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm8
+	VMOVUPS      160(CX), Y9
+	LONG $0x5035e2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm3
+	VBROADCASTSS 12(DI), Y0
+	VMOVUPS      192(AX), Y9
+	LONG $0x5035e2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm1
+	VMOVUPS      224(AX), Y9
+	LONG $0x5035e2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm2
+	VMOVUPS      192(DX), Y9
+	LONG $0x5035e2c4; BYTE $0xe0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm4
+	VMOVUPS      224(DX), Y9
+	LONG $0x5035e2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm5
+	VMOVUPS      192(BX), Y9
+	LONG $0x5035e2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm6
+	VMOVUPS      224(BX), Y9
+	LONG $0x5035e2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm7
+	VMOVUPS      192(CX), Y9
+	LONG $0x503562c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm8
+	VMOVUPS      224(CX), Y9
+	LONG $0x5035e2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm3
+	VBROADCASTSS 32(DI), Y0
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y0, Y1
+	VMOVUPS      Y1, (R8)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y0, Y2
+	VMOVUPS      Y2, 32(R8)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y0, Y4
+	VMOVUPS      Y4, 64(R8)
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y0, Y5
+	VMOVUPS      Y5, 96(R8)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y0, Y6
+	VMOVUPS      Y6, 128(R8)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y0, Y7
+	VMOVUPS      Y7, 160(R8)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y0, Y8
+	VMOVUPS      Y8, 192(R8)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y0, Y3
+	VMOVUPS      Y3, 224(R8)
+	VBROADCASTSS 16(DI), Y0
 	VMOVUPS      256(AX), Y2
-	VMOVUPS      288(AX), Y7
-	VBROADCASTSS 16(DI), Y9
-	LONG $0x506dc2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm4
-	LONG $0x5045c2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm7, %ymm0
-	VMOVUPS      256(DX), Y2
-	VMOVUPS      288(DX), Y7
-	LONG $0x506dc2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm6
-	LONG $0x5045c2c4; BYTE $0xc9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm1
-	VMOVUPS      256(BX), Y2
-	VMOVUPS      288(BX), Y7
-	LONG $0x506d42c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm8
-	LONG $0x5045c2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm5
-	VMOVUPS      256(CX), Y2
-	VMOVUPS      288(CX), Y7
-	LONG $0x506d42c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm10
-	LONG $0x5045c2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm3
-	VMOVUPS      320(AX), Y2
-	VMOVUPS      352(AX), Y7
-	VBROADCASTSS 20(DI), Y9
-	LONG $0x506dc2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm4
-	LONG $0x5045c2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm7, %ymm0
-	VMOVUPS      320(DX), Y2
-	VMOVUPS      352(DX), Y7
-	LONG $0x506dc2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm6
-	LONG $0x5045c2c4; BYTE $0xc9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm1
-	VMOVUPS      320(BX), Y2
-	VMOVUPS      352(BX), Y7
-	LONG $0x506d42c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm8
-	LONG $0x5045c2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm5
-	VMOVUPS      320(CX), Y2
-	VMOVUPS      352(CX), Y7
-	LONG $0x506d42c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm10
-	LONG $0x5045c2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm3
-	VMOVUPS      384(AX), Y2
-	VMOVUPS      416(AX), Y7
-	VBROADCASTSS 24(DI), Y9
-	LONG $0x506dc2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm4
-	LONG $0x5045c2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm7, %ymm0
-	VMOVUPS      384(DX), Y2
-	VMOVUPS      416(DX), Y7
-	LONG $0x506dc2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm6
-	LONG $0x5045c2c4; BYTE $0xc9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm1
-	VMOVUPS      384(BX), Y2
-	VMOVUPS      416(BX), Y7
-	LONG $0x506d42c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm8
-	LONG $0x5045c2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm5
-	VMOVUPS      384(CX), Y2
-	VMOVUPS      416(CX), Y7
-	LONG $0x506d42c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm10
-	LONG $0x5045c2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm3
-	VMOVUPS      448(AX), Y2
-	VMOVUPS      480(AX), Y7
-	VBROADCASTSS 28(DI), Y9
-	LONG $0x506dc2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm4
-	LONG $0x5045c2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm7, %ymm0
-	VMOVUPS      448(DX), Y2
-	VMOVUPS      480(DX), Y7
-	LONG $0x506dc2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm6
-	LONG $0x5045c2c4; BYTE $0xc9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm1
-	VMOVUPS      448(BX), Y2
-	VMOVUPS      480(BX), Y7
-	LONG $0x506d42c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm8
-	LONG $0x5045c2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm5
-	VMOVUPS      448(CX), Y2
-	VMOVUPS      480(CX), Y7
-	LONG $0x506d42c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm10
-	LONG $0x5045c2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm7, %ymm3
+	VBROADCASTSS 44(DI), Y3
+	VMOVAPS      Y3, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      288(AX), Y4
+	VMOVAPS      Y3, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VMOVUPS      256(DX), Y5
+	VMOVAPS      Y3, Y4
+	LONG $0x5055e2c4; BYTE $0xe0 // {vex} vpdpbusd %ymm0, %ymm5, %ymm4
+	VMOVUPS      288(DX), Y6
+	VMOVAPS      Y3, Y5
+	LONG $0x504de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm6, %ymm5
+	VMOVUPS      256(BX), Y7
+	VMOVAPS      Y3, Y6
+	LONG $0x5045e2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm7, %ymm6
+	VMOVUPS      288(BX), Y8
+	VMOVAPS      Y3, Y7
+	LONG $0x503de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm8, %ymm7
+	VMOVUPS      256(CX), Y9
+	VMOVAPS      Y3, Y8
+	LONG $0x503562c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm8
+	VMOVUPS      288(CX), Y9
+	VMOVAPS      Y3, Y3
+	LONG $0x5035e2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm3
+	VBROADCASTSS 20(DI), Y0
+	VMOVUPS      320(AX), Y9
+	LONG $0x5035e2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm1
+	VMOVUPS      352(AX), Y9
+	LONG $0x5035e2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm2
+	VMOVUPS      320(DX), Y9
+	LONG $0x5035e2c4; BYTE $0xe0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm4
+	VMOVUPS      352(DX), Y9
+	LONG $0x5035e2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm5
+	VMOVUPS      320(BX), Y9
+	LONG $0x5035e2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm6
+	VMOVUPS      352(BX), Y9
+	LONG $0x5035e2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm7
+	VMOVUPS      320(CX), Y9
+	LONG $0x503562c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm8
+	VMOVUPS      352(CX), Y9
+	LONG $0x5035e2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm3
+	VBROADCASTSS 24(DI), Y0
+	VMOVUPS      384(AX), Y9
+	LONG $0x5035e2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm1
+	VMOVUPS      416(AX), Y9
+	LONG $0x5035e2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm2
+	VMOVUPS      384(DX), Y9
+	LONG $0x5035e2c4; BYTE $0xe0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm4
+	VMOVUPS      416(DX), Y9
+	LONG $0x5035e2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm5
+	VMOVUPS      384(BX), Y9
+	LONG $0x5035e2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm6
+	VMOVUPS      416(BX), Y9
+	LONG $0x5035e2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm7
+	VMOVUPS      384(CX), Y9
+	LONG $0x503562c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm8
+	VMOVUPS      416(CX), Y9
+	LONG $0x5035e2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm3
+	VBROADCASTSS 28(DI), Y0
+	VMOVUPS      448(AX), Y9
+	LONG $0x5035e2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm1
+	VMOVUPS      480(AX), Y9
+	LONG $0x5035e2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm2
+	VMOVUPS      448(DX), Y9
+	LONG $0x5035e2c4; BYTE $0xe0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm4
+	VMOVUPS      480(DX), Y9
+	LONG $0x5035e2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm5
+	VMOVUPS      448(BX), Y9
+	LONG $0x5035e2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm6
+	VMOVUPS      480(BX), Y9
+	LONG $0x5035e2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm7
+	VMOVUPS      448(CX), Y9
+	LONG $0x503562c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm9, %ymm8
+	VMOVUPS      480(CX), Y9
+	LONG $0x5035e2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm9, %ymm3
+	VBROADCASTSS 36(DI), Y0
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  (R8), Y0, Y1
+	VMOVUPS      Y1, (R8)
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  32(R8), Y0, Y2
+	VMOVUPS      Y2, 32(R8)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  64(R8), Y0, Y4
+	VMOVUPS      Y4, 64(R8)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  96(R8), Y0, Y5
+	VMOVUPS      Y5, 96(R8)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  128(R8), Y0, Y6
+	VMOVUPS      Y6, 128(R8)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  160(R8), Y0, Y7
+	VMOVUPS      Y7, 160(R8)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  192(R8), Y0, Y8
+	VMOVUPS      Y8, 192(R8)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  224(R8), Y0, Y3
+	VMOVUPS      Y3, 224(R8)
 	PREFETCHT0   512(AX)
 	PREFETCHT0   576(AX)
 	PREFETCHT0   640(AX)
@@ -708,113 +877,113 @@ block5:
 	PREFETCHT0   896(CX)
 	PREFETCHT0   960(CX)
 	ADDQ         $+512, CX
-	VMOVUPS      256(R8), Y2
-	VMOVUPS      288(R8), Y7
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y0, Y0
-	VMULPS       Y0, Y7, Y0
-	VBROADCASTSS 32(DI), Y2
-	VFMADD213PS  (SI), Y2, Y4
-	VMOVUPS      Y4, (SI)
-	VFMADD213PS  32(SI), Y2, Y0
-	VMOVUPS      Y0, 32(SI)
-	VMOVUPS      320(R8), Y0
-	VMOVUPS      352(R8), Y2
-	VCVTDQ2PS    Y6, Y4
-	VMULPS       Y4, Y0, Y4
-	VCVTDQ2PS    Y1, Y0
-	VMULPS       Y0, Y2, Y0
-	VBROADCASTSS 32(DI), Y1
-	VFMADD213PS  256(SI), Y1, Y4
-	VMOVUPS      Y4, 256(SI)
-	VFMADD213PS  288(SI), Y1, Y0
-	VMOVUPS      Y0, 288(SI)
-	VMOVUPS      384(R8), Y0
-	VMOVUPS      416(R8), Y1
-	VCVTDQ2PS    Y8, Y2
-	VMULPS       Y2, Y0, Y2
-	VCVTDQ2PS    Y5, Y0
-	VMULPS       Y0, Y1, Y0
-	VBROADCASTSS 32(DI), Y1
-	VFMADD213PS  512(SI), Y1, Y2
-	VMOVUPS      Y2, 512(SI)
-	VFMADD213PS  544(SI), Y1, Y0
-	VMOVUPS      Y0, 544(SI)
-	VMOVUPS      448(R8), Y0
-	VMOVUPS      480(R8), Y1
-	VCVTDQ2PS    Y10, Y2
-	VMULPS       Y2, Y0, Y2
-	VCVTDQ2PS    Y3, Y0
-	VMULPS       Y0, Y1, Y0
-	VBROADCASTSS 32(DI), Y1
-	VFMADD213PS  768(SI), Y1, Y2
-	VMOVUPS      Y2, 768(SI)
-	VFMADD213PS  800(SI), Y1, Y0
-	VMOVUPS      Y0, 800(SI)
-	ADDQ         $+160, DI
+	ADDQ         $+192, DI
+	VMOVUPS      (SI), Y0
+	VMOVUPS      256(R8), Y1
+	VFMADD231PS  (R8), Y1, Y0
+	VMOVUPS      32(SI), Y1
+	VMOVUPS      288(R8), Y2
+	VFMADD231PS  32(R8), Y2, Y1
+	VMOVUPS      256(SI), Y2
+	VMOVUPS      320(R8), Y3
+	VFMADD231PS  64(R8), Y3, Y2
+	VMOVUPS      288(SI), Y3
+	VMOVUPS      352(R8), Y4
+	VFMADD231PS  96(R8), Y4, Y3
+	VMOVUPS      512(SI), Y4
+	VMOVUPS      384(R8), Y5
+	VFMADD231PS  128(R8), Y5, Y4
+	VMOVUPS      544(SI), Y5
+	VMOVUPS      416(R8), Y6
+	VFMADD231PS  160(R8), Y6, Y5
+	VMOVUPS      768(SI), Y6
+	VMOVUPS      448(R8), Y7
+	VFMADD231PS  192(R8), Y7, Y6
+	VMOVUPS      800(SI), Y7
+	VMOVUPS      480(R8), Y8
+	VFMADD231PS  224(R8), Y8, Y7
+	VMOVUPS      Y0, (SI)
+	VMOVUPS      Y1, 32(SI)
+	VMOVUPS      Y2, 256(SI)
+	VMOVUPS      Y3, 288(SI)
+	VMOVUPS      Y4, 512(SI)
+	VMOVUPS      Y5, 544(SI)
+	VMOVUPS      Y6, 768(SI)
+	VMOVUPS      Y7, 800(SI)
 	DECQ         R9
 	JNZ          block5
 	VZEROUPPER
 	RET
 
-// func quantizeQ4_0AVXVNNI(dst *byte, x *float32, blocks int)
+// func quantizeQ4_0AVXVNNI(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ4_0AVXVNNI(SB), $0-24
 	MOVQ    dst+0(FP), AX
 	MOVQ    x+8(FP), CX
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    chunks+16(FP), DX
 
-block6:
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
-	VPAND      (CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      32(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      64(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      96(CX), Y2, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VDIVSS     X0, X1, X2
-	VMOVSS     X2, 32(AX)
-	VPMAXSD    lanes8_03aa2425<>+0(SB), Y1, Y1
-	VDIVPS     Y1, Y0, Y1
-	VMULPS     (CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     32(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     64(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     96(CX), Y1, Y1
-	VCVTPS2DQ  Y1, Y1
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y1, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
-	VPERMD     Y2, Y1, Y2
-	VMOVDQU    Y2, (AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y1
-	VPMADDUBSW Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPMADDWD   lanes8_fff8fff8<>+0(SB), Y1, Y1
-	VMOVSS     X1, 36(AX)
-	ADDQ       $+128, CX
-	ADDQ       $+160, AX
-	DECQ       DX
-	JNZ        block6
+chunk6:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSD      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMADDWD    lanes8_fff8fff8<>+0(SB), Y1, Y1
+	VMOVUPS     lanes8_00000000_00000004<>+0(SB), Y2
+	VPERMD      Y1, Y2, Y2
+	VMOVSD      X2, 40(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+192, AX
+	DECQ        DX
+	JNZ         chunk6
 	VZEROUPPER
 	RET
 
@@ -845,90 +1014,100 @@ block7:
 	VMOVUPS      Y1, 96(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
 	VBROADCASTSS (DX), Y3
-	VBROADCASTSS 36(DX), Y4
-	VMOVAPS      Y4, Y5
-	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
-	VMOVAPS      Y4, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 4(DX), Y4
-	LONG $0x506de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 8(DX), Y4
-	LONG $0x506de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 12(DX), Y4
-	LONG $0x506de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm3, %ymm1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      32(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 16(DX), Y4
-	LONG $0x506de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm3, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 20(DX), Y4
-	LONG $0x506de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 24(DX), Y4
-	LONG $0x506de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 28(DX), Y4
-	LONG $0x506de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm3, %ymm1
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VBROADCASTSS 40(DX), Y2
+	VMOVAPS      Y2, Y1
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VMOVAPS      Y2, Y2
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      64(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 12(DX), Y3
+	VMOVUPS      192(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 32(DX), Y3
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y3, Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y3, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VBROADCASTSS 44(DX), Y6
+	VMOVAPS      Y6, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y6, Y6
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 20(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      96(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      128(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      160(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 28(DX), Y3
+	VMOVUPS      192(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      224(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 36(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y3, Y2
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
-	VMOVUPS      64(BX), Y2
-	VMOVUPS      96(BX), Y3
-	VCVTDQ2PS    Y5, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 32(DX), Y2
-	VFMADD213PS  (CX), Y2, Y4
-	VMOVUPS      Y4, (CX)
-	VFMADD213PS  32(CX), Y2, Y1
+	ADDQ         $+192, DX
+	VMOVUPS      (CX), Y3
+	VMOVUPS      64(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      96(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
-	ADDQ         $+160, DX
 	DECQ         SI
 	JNZ          block7
 	VZEROUPPER
@@ -945,126 +1124,146 @@ block8:
 	VMOVUPS      Y1, 160(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
 	VBROADCASTSS (DX), Y3
-	VBROADCASTSS 36(DX), Y4
-	VMOVAPS      Y4, Y5
-	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
-	VMOVAPS      Y4, Y4
-	LONG $0x506de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm4
-	VBROADCASTSS 40(DX), Y3
-	VBROADCASTSS 76(DX), Y6
-	VMOVAPS      Y6, Y7
-	LONG $0x5075e2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm1, %ymm7
-	VMOVAPS      Y6, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 4(DX), Y6
-	LONG $0x506de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm3, %ymm4
-	VBROADCASTSS 44(DX), Y6
-	LONG $0x506de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm2, %ymm7
-	LONG $0x5065e2c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 8(DX), Y6
-	LONG $0x506de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm3, %ymm4
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VBROADCASTSS 40(DX), Y2
+	VMOVAPS      Y2, Y1
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y2, Y2
+	LONG $0x5055e2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm2
 	VBROADCASTSS 48(DX), Y6
-	LONG $0x506de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm2, %ymm7
-	LONG $0x5065e2c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 12(DX), Y6
-	LONG $0x506de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm3, %ymm4
-	VBROADCASTSS 52(DX), Y6
-	LONG $0x506de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm2, %ymm7
-	LONG $0x5065e2c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm3, %ymm1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      32(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 16(DX), Y6
-	LONG $0x506de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm3, %ymm4
-	VBROADCASTSS 56(DX), Y6
-	LONG $0x506de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm2, %ymm7
-	LONG $0x5065e2c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm3, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 20(DX), Y6
-	LONG $0x506de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm3, %ymm4
-	VBROADCASTSS 60(DX), Y6
-	LONG $0x506de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm2, %ymm7
-	LONG $0x5065e2c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 24(DX), Y6
-	LONG $0x506de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm3, %ymm4
-	VBROADCASTSS 64(DX), Y6
-	LONG $0x506de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm2, %ymm7
-	LONG $0x5065e2c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 28(DX), Y6
-	LONG $0x506de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm3, %ymm4
-	VBROADCASTSS 68(DX), Y6
-	LONG $0x506de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm2, %ymm7
-	LONG $0x5065e2c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm3, %ymm1
+	VBROADCASTSS 88(DX), Y7
+	VMOVAPS      Y7, Y3
+	LONG $0x505de2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm4, %ymm3
+	VMOVAPS      Y7, Y4
+	LONG $0x5055e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
+	VMOVUPS      96(AX), Y7
+	VPAND        Y0, Y7, Y7
+	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
+	VBROADCASTSS 52(DX), Y5
+	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
+	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
+	VMOVUPS      160(AX), Y7
+	VPAND        Y0, Y7, Y7
+	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
+	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
+	VMOVUPS      224(AX), Y7
+	VPAND        Y0, Y7, Y7
+	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
+	VBROADCASTSS 60(DX), Y5
+	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
+	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
+	VBROADCASTSS 32(DX), Y5
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y5, Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y5, Y2
+	VBROADCASTSS 80(DX), Y5
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y5, Y3
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y5, Y4
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 44(DX), Y8
+	VMOVAPS      Y8, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      32(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 64(DX), Y5
+	VBROADCASTSS 92(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VMOVAPS      Y11, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 68(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      128(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 72(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 76(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 36(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 84(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
-	VMOVUPS      128(BX), Y2
-	VMOVUPS      160(BX), Y3
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y5, Y2, Y5
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y3, Y4
-	VBROADCASTSS 32(DX), Y6
-	VFMADD213PS  (CX), Y6, Y5
+	ADDQ         $+192, DX
+	VMOVUPS      (CX), Y5
+	VMOVUPS      128(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      160(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
 	VMOVUPS      Y5, (CX)
-	VFMADD213PS  32(CX), Y6, Y4
-	VMOVUPS      Y4, 32(CX)
-	VCVTDQ2PS    Y7, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 72(DX), Y2
-	VFMADD213PS  256(CX), Y2, Y4
-	VMOVUPS      Y4, 256(CX)
-	VFMADD213PS  288(CX), Y2, Y1
-	VMOVUPS      Y1, 288(CX)
-	ADDQ         $+160, DX
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
 	JNZ          block8
 	VZEROUPPER
@@ -1078,198 +1277,254 @@ block9:
 	VMOVUPS      Y1, 288(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS (DX), Y3
-	VBROADCASTSS 36(DX), Y4
-	VMOVAPS      Y4, Y5
-	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
+	VBROADCASTSS (DX), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VBROADCASTSS 40(DX), Y4
+	VMOVAPS      Y4, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
 	VMOVAPS      Y4, Y4
-	LONG $0x506de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm4
-	VBROADCASTSS 40(DX), Y3
-	VBROADCASTSS 76(DX), Y6
-	VMOVAPS      Y6, Y7
-	LONG $0x5075e2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm1, %ymm7
-	VMOVAPS      Y6, Y6
-	LONG $0x506de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm6
-	VBROADCASTSS 80(DX), Y3
-	VBROADCASTSS 116(DX), Y8
-	VMOVAPS      Y8, Y9
-	LONG $0x507562c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm1, %ymm9
-	VMOVAPS      Y8, Y8
-	LONG $0x506d62c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm8
-	VBROADCASTSS 120(DX), Y3
-	VBROADCASTSS 156(DX), Y10
-	VMOVAPS      Y10, Y11
-	LONG $0x507562c4; BYTE $0xdb // {vex} vpdpbusd %ymm3, %ymm1, %ymm11
-	VMOVAPS      Y10, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 4(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 44(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 84(DX), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 124(DX), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 8(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 48(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 88(DX), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 128(DX), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 12(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 52(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 92(DX), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 132(DX), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      32(AX), Y3
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 48(DX), Y1
+	VBROADCASTSS 88(DX), Y7
+	VMOVAPS      Y7, Y6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
+	VMOVAPS      Y7, Y7
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 96(DX), Y1
+	VBROADCASTSS 136(DX), Y9
+	VMOVAPS      Y9, Y8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
+	VMOVAPS      Y9, Y9
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 144(DX), Y1
+	VBROADCASTSS 184(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VMOVAPS      Y11, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 4(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 52(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 100(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 148(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 8(DX), Y1
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 56(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 104(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 152(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 12(DX), Y1
+	VMOVUPS      192(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 60(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 108(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 156(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 32(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y1, Y2
+	VMOVUPS      Y2, (BX)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y1, Y4
+	VMOVUPS      Y4, 32(BX)
+	VBROADCASTSS 80(DX), Y1
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y1, Y7
+	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 128(DX), Y1
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y1, Y9
+	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 176(DX), Y1
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y10, Y1, Y10
+	VMOVUPS      Y10, 192(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y1, Y3
+	VMOVUPS      Y3, 224(BX)
+	VBROADCASTSS 16(DX), Y1
+	VMOVUPS      (AX), Y3
 	VPSRLD       $0x04, Y3, Y3
 	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 16(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 56(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 96(DX), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 136(DX), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 20(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 60(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 100(DX), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 140(DX), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 24(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 64(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 104(DX), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 144(DX), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 28(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 68(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 108(DX), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 148(DX), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
+	VBROADCASTSS 44(DX), Y4
+	VMOVAPS      Y4, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 64(DX), Y1
+	VBROADCASTSS 92(DX), Y7
+	VMOVAPS      Y7, Y6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
+	VMOVAPS      Y7, Y7
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 112(DX), Y1
+	VBROADCASTSS 140(DX), Y9
+	VMOVAPS      Y9, Y8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
+	VMOVAPS      Y9, Y9
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 160(DX), Y1
+	VBROADCASTSS 188(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VMOVAPS      Y11, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 20(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 68(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 116(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 164(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 24(DX), Y1
+	VMOVUPS      128(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 72(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 120(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 168(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 28(DX), Y1
+	VMOVUPS      192(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 76(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 124(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 172(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 36(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (BX), Y1, Y2
+	VMOVUPS      Y2, (BX)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  32(BX), Y1, Y4
+	VMOVUPS      Y4, 32(BX)
+	VBROADCASTSS 84(DX), Y1
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  96(BX), Y1, Y7
+	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 132(DX), Y1
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  160(BX), Y1, Y9
+	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 180(DX), Y1
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  192(BX), Y1, Y10
+	VMOVUPS      Y10, 192(BX)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  224(BX), Y1, Y3
+	VMOVUPS      Y3, 224(BX)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
+	ADDQ         $+192, DX
+	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
-	VMOVUPS      288(BX), Y3
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y5, Y2, Y5
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y3, Y4
-	VBROADCASTSS 32(DX), Y10
-	VFMADD213PS  (CX), Y10, Y5
-	VMOVUPS      Y5, (CX)
-	VFMADD213PS  32(CX), Y10, Y4
-	VMOVUPS      Y4, 32(CX)
-	VCVTDQ2PS    Y7, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y6, Y5
-	VMULPS       Y5, Y3, Y5
-	VBROADCASTSS 72(DX), Y6
-	VFMADD213PS  256(CX), Y6, Y4
-	VMOVUPS      Y4, 256(CX)
-	VFMADD213PS  288(CX), Y6, Y5
-	VMOVUPS      Y5, 288(CX)
-	VCVTDQ2PS    Y9, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y8, Y5
-	VMULPS       Y5, Y3, Y5
-	VBROADCASTSS 112(DX), Y6
-	VFMADD213PS  512(CX), Y6, Y4
-	VMOVUPS      Y4, 512(CX)
-	VFMADD213PS  544(CX), Y6, Y5
-	VMOVUPS      Y5, 544(CX)
-	VCVTDQ2PS    Y11, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 152(DX), Y2
-	VFMADD213PS  768(CX), Y2, Y4
-	VMOVUPS      Y4, 768(CX)
-	VFMADD213PS  800(CX), Y2, Y1
-	VMOVUPS      Y1, 800(CX)
-	ADDQ         $+160, DX
+	VFMADD231PS  (BX), Y2, Y1
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  32(BX), Y4, Y3
+	VMOVUPS      256(CX), Y5
+	VFMADD231PS  64(BX), Y2, Y5
+	VMOVUPS      288(CX), Y6
+	VFMADD231PS  96(BX), Y4, Y6
+	VMOVUPS      512(CX), Y7
+	VFMADD231PS  128(BX), Y2, Y7
+	VMOVUPS      544(CX), Y8
+	VFMADD231PS  160(BX), Y4, Y8
+	VMOVUPS      768(CX), Y9
+	VFMADD231PS  192(BX), Y2, Y9
+	VMOVUPS      800(CX), Y2
+	VFMADD231PS  224(BX), Y4, Y2
+	VMOVUPS      Y1, (CX)
+	VMOVUPS      Y3, 32(CX)
+	VMOVUPS      Y5, 256(CX)
+	VMOVUPS      Y6, 288(CX)
+	VMOVUPS      Y7, 512(CX)
+	VMOVUPS      Y8, 544(CX)
+	VMOVUPS      Y9, 768(CX)
+	VMOVUPS      Y2, 800(CX)
 	DECQ         SI
 	JNZ          block9
 	VZEROUPPER
@@ -1321,247 +1576,306 @@ block10:
 	VMOVUPS      Y1, 480(R8)
 	PREFETCHT0   512(CX)
 	ADDQ         $+32, CX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS (DI), Y3
-	VBROADCASTSS 36(DI), Y4
-	VMOVAPS      Y4, Y5
-	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
-	VMOVAPS      Y4, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      (DX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      32(DX), Y6
-	VPAND        Y0, Y6, Y6
-	VMOVAPS      Y4, Y7
-	LONG $0x506de2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm2, %ymm7
+	VBROADCASTSS (DI), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VBROADCASTSS 40(DI), Y4
 	VMOVAPS      Y4, Y2
-	LONG $0x504de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm2
-	VMOVUPS      (BX), Y6
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y4, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VMOVUPS      (DX), Y6
 	VPAND        Y0, Y6, Y6
-	VMOVUPS      32(BX), Y8
-	VPAND        Y0, Y8, Y8
-	VMOVAPS      Y4, Y9
-	LONG $0x504d62c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm6, %ymm9
+	VMOVAPS      Y4, Y5
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      32(DX), Y7
+	VPAND        Y0, Y7, Y7
 	VMOVAPS      Y4, Y6
-	LONG $0x503de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm8, %ymm6
-	VMOVUPS      (CX), Y8
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      (BX), Y8
 	VPAND        Y0, Y8, Y8
+	VMOVAPS      Y4, Y7
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      32(BX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y4, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      (CX), Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
 	VMOVUPS      32(CX), Y10
 	VPAND        Y0, Y10, Y10
-	VMOVAPS      Y4, Y11
-	LONG $0x503d62c4; BYTE $0xdb // {vex} vpdpbusd %ymm3, %ymm8, %ymm11
 	VMOVAPS      Y4, Y4
-	LONG $0x502de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm10, %ymm4
-	VMOVUPS      64(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(DI), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      64(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(DX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      64(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(BX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      64(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(CX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      128(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(DI), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      128(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(DX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      128(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(BX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      128(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(CX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      192(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(DI), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      192(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(DX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      192(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(BX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      192(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(CX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 4(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      96(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      64(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      96(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      64(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      96(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 8(DI), Y1
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      128(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      160(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      128(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      160(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      128(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      160(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 12(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      224(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      192(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      224(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      192(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      224(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 32(DI), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y1, Y5
+	VMOVUPS      Y5, 64(R8)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y1, Y6
+	VMOVUPS      Y6, 96(R8)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y1, Y7
+	VMOVUPS      Y7, 128(R8)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y1, Y8
+	VMOVUPS      Y8, 160(R8)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y1, Y9
+	VMOVUPS      Y9, 192(R8)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y1, Y4
+	VMOVUPS      Y4, 224(R8)
+	VBROADCASTSS 16(DI), Y1
 	VMOVUPS      (AX), Y3
 	VPSRLD       $0x04, Y3, Y3
 	VPAND        Y0, Y3, Y3
-	VMOVUPS      32(AX), Y8
+	VBROADCASTSS 44(DI), Y4
+	VMOVAPS      Y4, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y4, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VMOVUPS      (DX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VMOVAPS      Y4, Y5
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      32(DX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VMOVAPS      Y4, Y6
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      (BX), Y8
 	VPSRLD       $0x04, Y8, Y8
 	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(DI), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      (DX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      32(DX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      (BX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      32(BX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      (CX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      32(CX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      64(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(DI), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      64(DX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(DX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      64(BX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(BX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      64(CX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(CX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      128(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 24(DI), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      128(DX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(DX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      128(BX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(BX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      128(CX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(CX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      192(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 28(DI), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      192(DX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(DX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      192(BX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(BX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      192(CX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(CX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VMOVAPS      Y4, Y7
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      32(BX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y4, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y4
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 20(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 24(DI), Y1
+	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      160(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      128(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      160(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      128(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      160(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      128(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      160(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 28(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      224(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      192(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      224(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      192(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      224(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 36(DI), Y1
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (R8), Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(R8), Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(R8), Y1, Y5
+	VMOVUPS      Y5, 64(R8)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  96(R8), Y1, Y6
+	VMOVUPS      Y6, 96(R8)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(R8), Y1, Y7
+	VMOVUPS      Y7, 128(R8)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  160(R8), Y1, Y8
+	VMOVUPS      Y8, 160(R8)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  192(R8), Y1, Y9
+	VMOVUPS      Y9, 192(R8)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  224(R8), Y1, Y4
+	VMOVUPS      Y4, 224(R8)
 	PREFETCHT0   512(AX)
 	PREFETCHT0   576(AX)
 	PREFETCHT0   640(AX)
@@ -1582,51 +1896,39 @@ block10:
 	PREFETCHT0   640(CX)
 	PREFETCHT0   704(CX)
 	ADDQ         $+256, CX
-	VMOVUPS      256(R8), Y3
-	VMOVUPS      288(R8), Y8
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y5, Y3, Y5
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y8, Y1
-	VBROADCASTSS 32(DI), Y3
-	VFMADD213PS  (SI), Y3, Y5
-	VMOVUPS      Y5, (SI)
-	VFMADD213PS  32(SI), Y3, Y1
-	VMOVUPS      Y1, 32(SI)
-	VMOVUPS      320(R8), Y1
-	VMOVUPS      352(R8), Y3
-	VCVTDQ2PS    Y7, Y5
-	VMULPS       Y5, Y1, Y5
-	VCVTDQ2PS    Y2, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 32(DI), Y2
-	VFMADD213PS  256(SI), Y2, Y5
-	VMOVUPS      Y5, 256(SI)
-	VFMADD213PS  288(SI), Y2, Y1
-	VMOVUPS      Y1, 288(SI)
-	VMOVUPS      384(R8), Y1
-	VMOVUPS      416(R8), Y2
-	VCVTDQ2PS    Y9, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y6, Y1
-	VMULPS       Y1, Y2, Y1
-	VBROADCASTSS 32(DI), Y2
-	VFMADD213PS  512(SI), Y2, Y3
-	VMOVUPS      Y3, 512(SI)
-	VFMADD213PS  544(SI), Y2, Y1
-	VMOVUPS      Y1, 544(SI)
-	VMOVUPS      448(R8), Y1
-	VMOVUPS      480(R8), Y2
-	VCVTDQ2PS    Y11, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y4, Y1
-	VMULPS       Y1, Y2, Y1
-	VBROADCASTSS 32(DI), Y2
-	VFMADD213PS  768(SI), Y2, Y3
-	VMOVUPS      Y3, 768(SI)
-	VFMADD213PS  800(SI), Y2, Y1
-	VMOVUPS      Y1, 800(SI)
-	ADDQ         $+160, DI
+	ADDQ         $+192, DI
+	VMOVUPS      (SI), Y1
+	VMOVUPS      256(R8), Y2
+	VFMADD231PS  (R8), Y2, Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      288(R8), Y3
+	VFMADD231PS  32(R8), Y3, Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      320(R8), Y4
+	VFMADD231PS  64(R8), Y4, Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      352(R8), Y5
+	VFMADD231PS  96(R8), Y5, Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      384(R8), Y6
+	VFMADD231PS  128(R8), Y6, Y5
+	VMOVUPS      544(SI), Y6
+	VMOVUPS      416(R8), Y7
+	VFMADD231PS  160(R8), Y7, Y6
+	VMOVUPS      768(SI), Y7
+	VMOVUPS      448(R8), Y8
+	VFMADD231PS  192(R8), Y8, Y7
+	VMOVUPS      800(SI), Y8
+	VMOVUPS      480(R8), Y9
+	VFMADD231PS  224(R8), Y9, Y8
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y3, 256(SI)
+	VMOVUPS      Y4, 288(SI)
+	VMOVUPS      Y5, 512(SI)
+	VMOVUPS      Y6, 544(SI)
+	VMOVUPS      Y7, 768(SI)
+	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
 	JNZ          block10
 	VZEROUPPER
@@ -1723,238 +2025,309 @@ TEXT ·multiplyExpandedQ4_0AVXVNNI(SB), $352-32
 	MOVQ group+16(FP), DX
 	LEAQ 31(SP), BX
 	ANDQ $-32, BX
-	MOVQ blocks+24(FP), BX
+	MOVQ blocks+24(FP), SI
 
 block12:
-	LEAQ         (AX), SI
+	LEAQ         (AX), DI
 	ADDQ         $+64, AX
-	VMOVUPS      (AX), Y0
-	VMOVUPS      32(AX), Y1
-	VBROADCASTSS (DX), Y2
-	VBROADCASTSS 36(DX), Y3
-	VMOVAPS      Y3, Y4
-	LONG $0x507de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm4
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VBROADCASTSS 40(DX), Y3
+	VMOVAPS      Y3, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      32(AX), Y4
 	VMOVAPS      Y3, Y3
-	LONG $0x5075e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm1, %ymm3
-	VBROADCASTSS 40(DX), Y2
-	VBROADCASTSS 76(DX), Y5
-	VMOVAPS      Y5, Y6
-	LONG $0x507de2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm6
-	VMOVAPS      Y5, Y5
-	LONG $0x5075e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm1, %ymm5
-	VBROADCASTSS 80(DX), Y2
-	VBROADCASTSS 116(DX), Y7
-	VMOVAPS      Y7, Y8
-	LONG $0x507d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm8
-	VMOVAPS      Y7, Y7
-	LONG $0x5075e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm1, %ymm7
-	VBROADCASTSS 120(DX), Y2
-	VBROADCASTSS 156(DX), Y9
-	VMOVAPS      Y9, Y10
-	LONG $0x507d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm10
-	VMOVAPS      Y9, Y0
-	LONG $0x5075e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm0
-	VMOVUPS      64(AX), Y1
-	VMOVUPS      96(AX), Y2
-	VBROADCASTSS 4(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 44(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 84(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 124(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      128(AX), Y1
-	VMOVUPS      160(AX), Y2
-	VBROADCASTSS 8(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 48(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 88(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 128(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      192(AX), Y1
-	VMOVUPS      224(AX), Y2
-	VBROADCASTSS 12(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 52(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 92(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 132(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      256(AX), Y1
-	VMOVUPS      288(AX), Y2
-	VBROADCASTSS 16(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 56(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 96(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 136(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      320(AX), Y1
-	VMOVUPS      352(AX), Y2
-	VBROADCASTSS 20(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 60(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 100(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 140(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      384(AX), Y1
-	VMOVUPS      416(AX), Y2
-	VBROADCASTSS 24(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 64(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 104(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 144(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      448(AX), Y1
-	VMOVUPS      480(AX), Y2
-	VBROADCASTSS 28(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 68(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 108(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 148(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	ADDQ         $+512, AX
-	VMOVUPS      (SI), Y1
-	VMOVUPS      32(SI), Y2
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y1, Y4
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 48(DX), Y0
+	VBROADCASTSS 88(DX), Y6
+	VMOVAPS      Y6, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VMOVAPS      Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 96(DX), Y0
+	VBROADCASTSS 136(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 144(DX), Y0
+	VBROADCASTSS 184(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VMOVAPS      Y10, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y0
+	VMOVUPS      64(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 52(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 100(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 148(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 8(DX), Y0
+	VMOVUPS      128(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 56(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 104(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 152(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 12(DX), Y0
+	VMOVUPS      192(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 60(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 108(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 156(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 32(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y0, Y1
+	VMOVUPS      Y1, (BX)
 	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y3, Y2, Y3
-	VBROADCASTSS 32(DX), Y9
-	VFMADD213PS  (CX), Y9, Y4
-	VMOVUPS      Y4, (CX)
-	VFMADD213PS  32(CX), Y9, Y3
-	VMOVUPS      Y3, 32(CX)
-	VCVTDQ2PS    Y6, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y5, Y4
-	VMULPS       Y4, Y2, Y4
-	VBROADCASTSS 72(DX), Y5
-	VFMADD213PS  256(CX), Y5, Y3
-	VMOVUPS      Y3, 256(CX)
-	VFMADD213PS  288(CX), Y5, Y4
-	VMOVUPS      Y4, 288(CX)
-	VCVTDQ2PS    Y8, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y7, Y4
-	VMULPS       Y4, Y2, Y4
-	VBROADCASTSS 112(DX), Y5
-	VFMADD213PS  512(CX), Y5, Y3
-	VMOVUPS      Y3, 512(CX)
-	VFMADD213PS  544(CX), Y5, Y4
-	VMOVUPS      Y4, 544(CX)
-	VCVTDQ2PS    Y10, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y0, Y0
-	VMULPS       Y0, Y2, Y0
-	VBROADCASTSS 152(DX), Y1
-	VFMADD213PS  768(CX), Y1, Y3
-	VMOVUPS      Y3, 768(CX)
-	VFMADD213PS  800(CX), Y1, Y0
-	VMOVUPS      Y0, 800(CX)
-	ADDQ         $+160, DX
-	DECQ         BX
+	VMULPS       Y3, Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 80(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 128(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 176(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	VBROADCASTSS 16(DX), Y0
+	VMOVUPS      256(AX), Y2
+	VBROADCASTSS 44(DX), Y3
+	VMOVAPS      Y3, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      288(AX), Y4
+	VMOVAPS      Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 64(DX), Y0
+	VBROADCASTSS 92(DX), Y6
+	VMOVAPS      Y6, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VMOVAPS      Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 112(DX), Y0
+	VBROADCASTSS 140(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 160(DX), Y0
+	VBROADCASTSS 188(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VMOVAPS      Y10, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 20(DX), Y0
+	VMOVUPS      320(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      352(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 68(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 116(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 164(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 24(DX), Y0
+	VMOVUPS      384(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      416(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 72(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 120(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 168(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 28(DX), Y0
+	VMOVUPS      448(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      480(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 76(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 124(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 172(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 36(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 84(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 132(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 180(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	ADDQ         $+512, AX
+	ADDQ         $+192, DX
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
+	VMOVUPS      Y1, 800(CX)
+	DECQ         SI
 	JNZ          block12
 	VZEROUPPER
 	RET
 
-// func quantizeQ4_1AVXVNNI(dst *byte, x *float32, blocks int)
+// func quantizeQ4_1AVXVNNI(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ4_1AVXVNNI(SB), $0-24
 	MOVQ    dst+0(FP), AX
 	MOVQ    x+8(FP), CX
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    chunks+16(FP), DX
 
-block13:
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
-	VPAND      (CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      32(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      64(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      96(CX), Y2, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VDIVSS     X0, X1, X2
-	VMOVSS     X2, 32(AX)
-	VPMAXSD    lanes8_03aa2425<>+0(SB), Y1, Y1
-	VDIVPS     Y1, Y0, Y1
-	VMULPS     (CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     32(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     64(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     96(CX), Y1, Y1
-	VCVTPS2DQ  Y1, Y1
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y1, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
-	VPERMD     Y2, Y1, Y2
-	VMOVDQU    Y2, (AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y1
-	VPMADDUBSW Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPMADDWD   lanes8_00010001<>+0(SB), Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVSS     X1, 36(AX)
-	ADDQ       $+128, CX
-	ADDQ       $+160, AX
-	DECQ       DX
-	JNZ        block13
+chunk13:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSD      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y2
+	VPSHUFD     $0x00, Y2, Y3
+	VMULPS      (CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0x55, Y2, Y4
+	VMULPS      32(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xaa, Y2, Y5
+	VMULPS      64(CX), Y5, Y5
+	VCVTPS2DQ   Y5, Y5
+	VPSHUFD     $0xff, Y2, Y2
+	VMULPS      96(CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPACKSSDW   Y4, Y3, Y3
+	VPACKSSDW   Y2, Y5, Y5
+	VPACKSSWB   Y5, Y3, Y3
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y2
+	VPERMD      Y3, Y2, Y3
+	VMOVUPS     lanes8_01010101<>+0(SB), Y2
+	VMOVDQU     Y3, (AX)
+	VPMADDUBSW  Y3, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPSHUFD     $0x4e, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPMADDWD    lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS   Y2, Y2
+	VMOVUPS     lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y1
+	VMULPS      Y1, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VADDPS      Y1, Y2, Y2
+	VMOVSS      X2, 40(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+176, AX
+	DECQ        DX
+	JNZ         chunk13
 	VZEROUPPER
 	RET
 
@@ -1963,6 +2336,12 @@ DATA lanes8_00010001<>+8(SB)/8, $0x0001000100010001
 DATA lanes8_00010001<>+16(SB)/8, $0x0001000100010001
 DATA lanes8_00010001<>+24(SB)/8, $0x0001000100010001
 GLOBL lanes8_00010001<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+0(SB)/8, $0x0000000000000000
+DATA lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+8(SB)/8, $0x0000000100000001
+DATA lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+16(SB)/8, $0x0000000200000002
+DATA lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+24(SB)/8, $0x0000000300000003
+GLOBL lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>(SB), RODATA|NOPTR, $32
 
 // func multiplyQ4_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
@@ -1989,92 +2368,104 @@ block14:
 	VMOVUPS      Y1, 160(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
+	LEAQ         (DX), DI
 	VBROADCASTSS (DX), Y3
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
+	VMOVUPS      (AX), Y2
+	VPAND        Y0, Y2, Y2
 	VXORPS       Y1, Y1, Y1
 	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 4(DX), Y5
-	LONG $0x506de2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 8(DX), Y5
-	LONG $0x506de2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 12(DX), Y5
-	LONG $0x506de2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm3, %ymm1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      32(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 16(DX), Y5
-	LONG $0x506de2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm3, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 20(DX), Y5
-	LONG $0x506de2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 24(DX), Y5
-	LONG $0x506de2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 28(DX), Y5
-	LONG $0x506de2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm3, %ymm1
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VXORPS       Y2, Y2, Y2
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      64(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 12(DX), Y3
+	VMOVUPS      192(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 32(DX), Y3
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y3, Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y3, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 20(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      160(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 28(DX), Y3
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      224(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 36(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y3, Y2
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
-	VMOVUPS      64(BX), Y2
-	VMOVUPS      96(BX), Y3
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 36(DX), Y2
-	VFMADD231PS  128(BX), Y2, Y4
-	VFMADD231PS  160(BX), Y2, Y1
-	VBROADCASTSS 32(DX), Y2
-	VFMADD213PS  (CX), Y2, Y4
-	VMOVUPS      Y4, (CX)
-	VFMADD213PS  32(CX), Y2, Y1
+	ADDQ         $+176, DX
+	VMOVUPS      (CX), Y3
+	VMOVUPS      64(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      96(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VBROADCASTSS 40(DI), Y2
+	VMOVUPS      128(BX), Y4
+	VFMADD231PS  Y4, Y2, Y3
+	VMOVUPS      160(BX), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
-	ADDQ         $+160, DX
 	DECQ         SI
 	JNZ          block14
 	VZEROUPPER
@@ -2095,130 +2486,151 @@ block15:
 	VMOVUPS      Y1, 224(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
+	LEAQ         (DX), DI
 	VBROADCASTSS (DX), Y3
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	VXORPS       Y5, Y5, Y5
-	LONG $0x506de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm2, %ymm5
-	VBROADCASTSS 40(DX), Y3
-	VXORPS       Y6, Y6, Y6
-	LONG $0x5075e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm6
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
 	VXORPS       Y1, Y1, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 4(DX), Y7
-	LONG $0x506de2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm3, %ymm5
-	VBROADCASTSS 44(DX), Y7
-	LONG $0x506de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm6
-	LONG $0x5065e2c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 8(DX), Y7
-	LONG $0x506de2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm3, %ymm5
-	VBROADCASTSS 48(DX), Y7
-	LONG $0x506de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm6
-	LONG $0x5065e2c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 12(DX), Y7
-	LONG $0x506de2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm3, %ymm5
-	VBROADCASTSS 52(DX), Y7
-	LONG $0x506de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm6
-	LONG $0x5065e2c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm3, %ymm1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      32(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 16(DX), Y7
-	LONG $0x506de2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm3, %ymm5
-	VBROADCASTSS 56(DX), Y7
-	LONG $0x506de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm6
-	LONG $0x5065e2c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm3, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 20(DX), Y7
-	LONG $0x506de2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm3, %ymm5
-	VBROADCASTSS 60(DX), Y7
-	LONG $0x506de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm6
-	LONG $0x5065e2c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 24(DX), Y7
-	LONG $0x506de2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm3, %ymm5
-	VBROADCASTSS 64(DX), Y7
-	LONG $0x506de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm6
-	LONG $0x5065e2c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 28(DX), Y7
-	LONG $0x506de2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm3, %ymm5
-	VBROADCASTSS 68(DX), Y7
-	LONG $0x506de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm6
-	LONG $0x5065e2c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm3, %ymm1
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5055e2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm2
+	VBROADCASTSS 44(DX), Y6
+	VXORPS       Y3, Y3, Y3
+	LONG $0x505de2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm4, %ymm3
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
+	VMOVUPS      96(AX), Y7
+	VPAND        Y0, Y7, Y7
+	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
+	VBROADCASTSS 48(DX), Y5
+	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
+	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
+	VMOVUPS      160(AX), Y7
+	VPAND        Y0, Y7, Y7
+	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
+	VBROADCASTSS 52(DX), Y5
+	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
+	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
+	VMOVUPS      224(AX), Y7
+	VPAND        Y0, Y7, Y7
+	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
+	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
+	VBROADCASTSS 32(DX), Y5
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y5, Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y5, Y2
+	VBROADCASTSS 76(DX), Y5
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y5, Y3
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y5, Y4
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      32(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 60(DX), Y5
+	VXORPS       Y10, Y10, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 64(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      128(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 68(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 72(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 36(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 80(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
-	VMOVUPS      128(BX), Y2
-	VMOVUPS      160(BX), Y3
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y5, Y3, Y5
-	VBROADCASTSS 36(DX), Y7
-	VFMADD231PS  192(BX), Y7, Y4
-	VFMADD231PS  224(BX), Y7, Y5
-	VBROADCASTSS 32(DX), Y7
-	VFMADD213PS  (CX), Y7, Y4
-	VMOVUPS      Y4, (CX)
-	VFMADD213PS  32(CX), Y7, Y5
-	VMOVUPS      Y5, 32(CX)
-	VCVTDQ2PS    Y6, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 76(DX), Y2
-	VFMADD231PS  192(BX), Y2, Y4
-	VFMADD231PS  224(BX), Y2, Y1
-	VBROADCASTSS 72(DX), Y2
-	VFMADD213PS  256(CX), Y2, Y4
-	VMOVUPS      Y4, 256(CX)
-	VFMADD213PS  288(CX), Y2, Y1
-	VMOVUPS      Y1, 288(CX)
-	ADDQ         $+160, DX
+	ADDQ         $+176, DX
+	VMOVUPS      (CX), Y5
+	VMOVUPS      128(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      160(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VBROADCASTSS 40(DI), Y4
+	VMOVUPS      192(BX), Y6
+	VFMADD231PS  Y6, Y4, Y5
+	VMOVUPS      224(BX), Y7
+	VFMADD231PS  Y7, Y4, Y1
+	VBROADCASTSS 84(DI), Y4
+	VFMADD231PS  Y6, Y4, Y2
+	VFMADD231PS  Y7, Y4, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
 	JNZ          block15
 	VZEROUPPER
@@ -2236,206 +2648,261 @@ block16:
 	VMOVUPS      Y1, 352(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS (DX), Y3
+	LEAQ         (DX), DI
+	VBROADCASTSS (DX), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
 	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	VXORPS       Y5, Y5, Y5
-	LONG $0x506de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm2, %ymm5
-	VBROADCASTSS 40(DX), Y3
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 44(DX), Y1
 	VXORPS       Y6, Y6, Y6
-	LONG $0x5075e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
 	VXORPS       Y7, Y7, Y7
-	LONG $0x506de2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm2, %ymm7
-	VBROADCASTSS 80(DX), Y3
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 88(DX), Y1
 	VXORPS       Y8, Y8, Y8
-	LONG $0x507562c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
 	VXORPS       Y9, Y9, Y9
-	LONG $0x506d62c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm9
-	VBROADCASTSS 120(DX), Y3
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 132(DX), Y1
 	VXORPS       Y10, Y10, Y10
-	LONG $0x507562c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm10
-	VXORPS       Y1, Y1, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 4(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 44(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 84(DX), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 124(DX), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 8(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 48(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 88(DX), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 128(DX), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 12(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 52(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 92(DX), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 132(DX), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      32(AX), Y3
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VXORPS       Y3, Y3, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 4(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 48(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 92(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 136(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 8(DX), Y1
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 52(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 96(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 140(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 12(DX), Y1
+	VMOVUPS      192(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 56(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 100(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 144(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 32(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y1, Y2
+	VMOVUPS      Y2, (BX)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y1, Y4
+	VMOVUPS      Y4, 32(BX)
+	VBROADCASTSS 76(DX), Y1
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y1, Y7
+	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 120(DX), Y1
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y1, Y9
+	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 164(DX), Y1
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y10, Y1, Y10
+	VMOVUPS      Y10, 192(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y1, Y3
+	VMOVUPS      Y3, 224(BX)
+	VBROADCASTSS 16(DX), Y1
+	VMOVUPS      (AX), Y3
 	VPSRLD       $0x04, Y3, Y3
 	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 16(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 56(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 96(DX), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 136(DX), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 20(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 60(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 100(DX), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 140(DX), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 24(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 64(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 104(DX), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 144(DX), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 28(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 68(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 108(DX), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 148(DX), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 60(DX), Y1
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 104(DX), Y1
+	VXORPS       Y8, Y8, Y8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
+	VXORPS       Y9, Y9, Y9
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 148(DX), Y1
+	VXORPS       Y10, Y10, Y10
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VXORPS       Y3, Y3, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 20(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 64(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 108(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 152(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 24(DX), Y1
+	VMOVUPS      128(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 68(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 112(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 156(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 28(DX), Y1
+	VMOVUPS      192(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 72(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 116(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 160(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 36(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (BX), Y1, Y2
+	VMOVUPS      Y2, (BX)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  32(BX), Y1, Y4
+	VMOVUPS      Y4, 32(BX)
+	VBROADCASTSS 80(DX), Y1
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  96(BX), Y1, Y7
+	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 124(DX), Y1
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  160(BX), Y1, Y9
+	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 168(DX), Y1
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  192(BX), Y1, Y10
+	VMOVUPS      Y10, 192(BX)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  224(BX), Y1, Y3
+	VMOVUPS      Y3, 224(BX)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
+	ADDQ         $+176, DX
+	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
-	VMOVUPS      288(BX), Y3
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y5, Y3, Y5
-	VBROADCASTSS 36(DX), Y11
-	VFMADD231PS  320(BX), Y11, Y4
-	VFMADD231PS  352(BX), Y11, Y5
-	VBROADCASTSS 32(DX), Y11
-	VFMADD213PS  (CX), Y11, Y4
-	VMOVUPS      Y4, (CX)
-	VFMADD213PS  32(CX), Y11, Y5
-	VMOVUPS      Y5, 32(CX)
-	VCVTDQ2PS    Y6, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y7, Y5
-	VMULPS       Y5, Y3, Y5
-	VBROADCASTSS 76(DX), Y6
-	VFMADD231PS  320(BX), Y6, Y4
-	VFMADD231PS  352(BX), Y6, Y5
-	VBROADCASTSS 72(DX), Y6
-	VFMADD213PS  256(CX), Y6, Y4
-	VMOVUPS      Y4, 256(CX)
-	VFMADD213PS  288(CX), Y6, Y5
-	VMOVUPS      Y5, 288(CX)
-	VCVTDQ2PS    Y8, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y9, Y5
-	VMULPS       Y5, Y3, Y5
-	VBROADCASTSS 116(DX), Y6
-	VFMADD231PS  320(BX), Y6, Y4
-	VFMADD231PS  352(BX), Y6, Y5
-	VBROADCASTSS 112(DX), Y6
-	VFMADD213PS  512(CX), Y6, Y4
-	VMOVUPS      Y4, 512(CX)
-	VFMADD213PS  544(CX), Y6, Y5
-	VMOVUPS      Y5, 544(CX)
-	VCVTDQ2PS    Y10, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 156(DX), Y2
-	VFMADD231PS  320(BX), Y2, Y4
-	VFMADD231PS  352(BX), Y2, Y1
-	VBROADCASTSS 152(DX), Y2
-	VFMADD213PS  768(CX), Y2, Y4
-	VMOVUPS      Y4, 768(CX)
-	VFMADD213PS  800(CX), Y2, Y1
-	VMOVUPS      Y1, 800(CX)
-	ADDQ         $+160, DX
+	VFMADD231PS  (BX), Y2, Y1
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  32(BX), Y4, Y3
+	VMOVUPS      256(CX), Y5
+	VFMADD231PS  64(BX), Y2, Y5
+	VMOVUPS      288(CX), Y6
+	VFMADD231PS  96(BX), Y4, Y6
+	VMOVUPS      512(CX), Y7
+	VFMADD231PS  128(BX), Y2, Y7
+	VMOVUPS      544(CX), Y8
+	VFMADD231PS  160(BX), Y4, Y8
+	VMOVUPS      768(CX), Y9
+	VFMADD231PS  192(BX), Y2, Y9
+	VMOVUPS      800(CX), Y2
+	VFMADD231PS  224(BX), Y4, Y2
+	VBROADCASTSS 40(DI), Y4
+	VMOVUPS      320(BX), Y10
+	VFMADD231PS  Y10, Y4, Y1
+	VMOVUPS      352(BX), Y11
+	VFMADD231PS  Y11, Y4, Y3
+	VBROADCASTSS 84(DI), Y4
+	VFMADD231PS  Y10, Y4, Y5
+	VFMADD231PS  Y11, Y4, Y6
+	VBROADCASTSS 128(DI), Y4
+	VFMADD231PS  Y10, Y4, Y7
+	VFMADD231PS  Y11, Y4, Y8
+	VBROADCASTSS 172(DI), Y4
+	VFMADD231PS  Y10, Y4, Y9
+	VFMADD231PS  Y11, Y4, Y2
+	VMOVUPS      Y1, (CX)
+	VMOVUPS      Y3, 32(CX)
+	VMOVUPS      Y5, 256(CX)
+	VMOVUPS      Y6, 288(CX)
+	VMOVUPS      Y7, 512(CX)
+	VMOVUPS      Y8, 544(CX)
+	VMOVUPS      Y9, 768(CX)
+	VMOVUPS      Y2, 800(CX)
 	DECQ         SI
 	JNZ          block16
 	VZEROUPPER
@@ -2497,246 +2964,305 @@ block17:
 	VMOVUPS      Y1, 736(R8)
 	PREFETCHT0   512(CX)
 	ADDQ         $+64, CX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS (DI), Y3
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	VXORPS       Y1, Y1, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      (DX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      32(DX), Y5
-	VPAND        Y0, Y5, Y5
-	VXORPS       Y6, Y6, Y6
-	LONG $0x506de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm6
+	LEAQ         (DI), R10
+	VBROADCASTSS (DI), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
 	VXORPS       Y2, Y2, Y2
-	LONG $0x5055e2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm2
-	VMOVUPS      (BX), Y5
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VXORPS       Y3, Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm4, %ymm3
+	VMOVUPS      (DX), Y5
 	VPAND        Y0, Y5, Y5
-	VMOVUPS      32(BX), Y7
-	VPAND        Y0, Y7, Y7
-	VXORPS       Y8, Y8, Y8
-	LONG $0x505562c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm8
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VMOVUPS      32(DX), Y6
+	VPAND        Y0, Y6, Y6
 	VXORPS       Y5, Y5, Y5
-	LONG $0x5045e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm7, %ymm5
-	VMOVUPS      (CX), Y7
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      (BX), Y7
 	VPAND        Y0, Y7, Y7
-	VMOVUPS      32(CX), Y9
-	VPAND        Y0, Y9, Y9
-	VXORPS       Y10, Y10, Y10
-	LONG $0x504562c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm7, %ymm10
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      32(BX), Y8
+	VPAND        Y0, Y8, Y8
 	VXORPS       Y7, Y7, Y7
-	LONG $0x5035e2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm9, %ymm7
-	VMOVUPS      64(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(AX), Y9
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      (CX), Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 4(DI), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      64(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(DX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      64(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(BX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      64(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(CX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      128(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 8(DI), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      128(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(DX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      128(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(BX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      128(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(CX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      192(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(DI), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      192(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(DX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      192(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(BX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      192(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(CX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      32(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VXORPS       Y9, Y9, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 4(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      96(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      64(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      96(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      64(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      96(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 8(DI), Y1
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      128(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      160(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      128(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      160(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      128(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      160(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 12(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      224(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      192(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      224(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      192(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      224(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 32(DI), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y1, Y4
+	VMOVUPS      Y4, 64(R8)
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y1, Y5
+	VMOVUPS      Y5, 96(R8)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y1, Y6
+	VMOVUPS      Y6, 128(R8)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y1, Y7
+	VMOVUPS      Y7, 160(R8)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y1, Y8
+	VMOVUPS      Y8, 192(R8)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y1, Y9
+	VMOVUPS      Y9, 224(R8)
+	VBROADCASTSS 16(DI), Y1
 	VMOVUPS      (AX), Y3
 	VPSRLD       $0x04, Y3, Y3
 	VPAND        Y0, Y3, Y3
-	VMOVUPS      32(AX), Y9
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VXORPS       Y3, Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm4, %ymm3
+	VMOVUPS      (DX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VMOVUPS      32(DX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      (BX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      32(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VXORPS       Y7, Y7, Y7
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      (CX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 16(DI), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      (DX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      32(DX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      (BX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      32(BX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      (CX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      32(CX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      64(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      64(DX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(DX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      64(BX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(BX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      64(CX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(CX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      128(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      128(DX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(DX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      128(BX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(BX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      128(CX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(CX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      192(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      192(DX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(DX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      192(BX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(BX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      192(CX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(CX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VXORPS       Y9, Y9, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 20(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 24(DI), Y1
+	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      160(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      128(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      160(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      128(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      160(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      128(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      160(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 28(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      224(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      192(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      224(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      192(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      224(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 36(DI), Y1
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (R8), Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(R8), Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  64(R8), Y1, Y4
+	VMOVUPS      Y4, 64(R8)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  96(R8), Y1, Y5
+	VMOVUPS      Y5, 96(R8)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  128(R8), Y1, Y6
+	VMOVUPS      Y6, 128(R8)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  160(R8), Y1, Y7
+	VMOVUPS      Y7, 160(R8)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  192(R8), Y1, Y8
+	VMOVUPS      Y8, 192(R8)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  224(R8), Y1, Y9
+	VMOVUPS      Y9, 224(R8)
 	PREFETCHT0   512(AX)
 	PREFETCHT0   576(AX)
 	PREFETCHT0   640(AX)
@@ -2757,63 +3283,56 @@ block17:
 	PREFETCHT0   640(CX)
 	PREFETCHT0   704(CX)
 	ADDQ         $+256, CX
-	VMOVUPS      256(R8), Y3
-	VMOVUPS      288(R8), Y9
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y3, Y4
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y9, Y1
-	VBROADCASTSS 36(DI), Y3
-	VFMADD231PS  320(R8), Y3, Y4
-	VFMADD231PS  352(R8), Y3, Y1
-	VBROADCASTSS 32(DI), Y3
-	VFMADD213PS  (SI), Y3, Y4
-	VMOVUPS      Y4, (SI)
-	VFMADD213PS  32(SI), Y3, Y1
-	VMOVUPS      Y1, 32(SI)
-	VMOVUPS      384(R8), Y1
-	VMOVUPS      416(R8), Y3
-	VCVTDQ2PS    Y6, Y4
-	VMULPS       Y4, Y1, Y4
-	VCVTDQ2PS    Y2, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 36(DI), Y2
-	VFMADD231PS  448(R8), Y2, Y4
-	VFMADD231PS  480(R8), Y2, Y1
-	VBROADCASTSS 32(DI), Y2
-	VFMADD213PS  256(SI), Y2, Y4
-	VMOVUPS      Y4, 256(SI)
-	VFMADD213PS  288(SI), Y2, Y1
-	VMOVUPS      Y1, 288(SI)
-	VMOVUPS      512(R8), Y1
-	VMOVUPS      544(R8), Y2
-	VCVTDQ2PS    Y8, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y5, Y1
-	VMULPS       Y1, Y2, Y1
-	VBROADCASTSS 36(DI), Y2
-	VFMADD231PS  576(R8), Y2, Y3
-	VFMADD231PS  608(R8), Y2, Y1
-	VBROADCASTSS 32(DI), Y2
-	VFMADD213PS  512(SI), Y2, Y3
-	VMOVUPS      Y3, 512(SI)
-	VFMADD213PS  544(SI), Y2, Y1
-	VMOVUPS      Y1, 544(SI)
-	VMOVUPS      640(R8), Y1
-	VMOVUPS      672(R8), Y2
-	VCVTDQ2PS    Y10, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y7, Y1
-	VMULPS       Y1, Y2, Y1
-	VBROADCASTSS 36(DI), Y2
-	VFMADD231PS  704(R8), Y2, Y3
-	VFMADD231PS  736(R8), Y2, Y1
-	VBROADCASTSS 32(DI), Y2
-	VFMADD213PS  768(SI), Y2, Y3
-	VMOVUPS      Y3, 768(SI)
-	VFMADD213PS  800(SI), Y2, Y1
-	VMOVUPS      Y1, 800(SI)
-	ADDQ         $+160, DI
+	ADDQ         $+176, DI
+	VMOVUPS      (SI), Y1
+	VMOVUPS      256(R8), Y2
+	VFMADD231PS  (R8), Y2, Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      288(R8), Y3
+	VFMADD231PS  32(R8), Y3, Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      384(R8), Y4
+	VFMADD231PS  64(R8), Y4, Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      416(R8), Y5
+	VFMADD231PS  96(R8), Y5, Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      512(R8), Y6
+	VFMADD231PS  128(R8), Y6, Y5
+	VMOVUPS      544(SI), Y6
+	VMOVUPS      544(R8), Y7
+	VFMADD231PS  160(R8), Y7, Y6
+	VMOVUPS      768(SI), Y7
+	VMOVUPS      640(R8), Y8
+	VFMADD231PS  192(R8), Y8, Y7
+	VMOVUPS      800(SI), Y8
+	VMOVUPS      672(R8), Y9
+	VFMADD231PS  224(R8), Y9, Y8
+	VBROADCASTSS 40(R10), Y9
+	VMOVUPS      320(R8), Y10
+	VFMADD231PS  Y10, Y9, Y1
+	VMOVUPS      352(R8), Y10
+	VFMADD231PS  Y10, Y9, Y2
+	VMOVUPS      448(R8), Y10
+	VFMADD231PS  Y10, Y9, Y3
+	VMOVUPS      480(R8), Y10
+	VFMADD231PS  Y10, Y9, Y4
+	VMOVUPS      576(R8), Y10
+	VFMADD231PS  Y10, Y9, Y5
+	VMOVUPS      608(R8), Y10
+	VFMADD231PS  Y10, Y9, Y6
+	VMOVUPS      704(R8), Y10
+	VFMADD231PS  Y10, Y9, Y7
+	VMOVUPS      736(R8), Y10
+	VFMADD231PS  Y10, Y9, Y8
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y3, 256(SI)
+	VMOVUPS      Y4, 288(SI)
+	VMOVUPS      Y5, 512(SI)
+	VMOVUPS      Y6, 544(SI)
+	VMOVUPS      Y7, 768(SI)
+	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
 	JNZ          block17
 	VZEROUPPER
@@ -2914,245 +3433,312 @@ TEXT ·multiplyExpandedQ4_1AVXVNNI(SB), $416-32
 	MOVQ group+16(FP), DX
 	LEAQ 31(SP), BX
 	ANDQ $-32, BX
-	MOVQ blocks+24(FP), BX
+	MOVQ blocks+24(FP), SI
 
 block19:
-	LEAQ         (AX), SI
+	LEAQ         (AX), DI
 	ADDQ         $+128, AX
-	VMOVUPS      (AX), Y0
-	VMOVUPS      32(AX), Y1
-	VBROADCASTSS (DX), Y2
+	LEAQ         (DX), R8
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VXORPS       Y1, Y1, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      32(AX), Y4
 	VXORPS       Y3, Y3, Y3
-	LONG $0x507de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm0, %ymm3
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm4
-	VBROADCASTSS 40(DX), Y2
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 44(DX), Y0
 	VXORPS       Y5, Y5, Y5
-	LONG $0x507de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm0, %ymm5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
 	VXORPS       Y6, Y6, Y6
-	LONG $0x5075e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm6
-	VBROADCASTSS 80(DX), Y2
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 88(DX), Y0
 	VXORPS       Y7, Y7, Y7
-	LONG $0x507de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm0, %ymm7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
 	VXORPS       Y8, Y8, Y8
-	LONG $0x507562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm8
-	VBROADCASTSS 120(DX), Y2
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 132(DX), Y0
 	VXORPS       Y9, Y9, Y9
-	LONG $0x507d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm0, %ymm9
-	VXORPS       Y0, Y0, Y0
-	LONG $0x5075e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm0
-	VMOVUPS      64(AX), Y1
-	VMOVUPS      96(AX), Y2
-	VBROADCASTSS 4(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 44(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 84(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 124(DX), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      128(AX), Y1
-	VMOVUPS      160(AX), Y2
-	VBROADCASTSS 8(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 48(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 88(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 128(DX), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      192(AX), Y1
-	VMOVUPS      224(AX), Y2
-	VBROADCASTSS 12(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 52(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 92(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 132(DX), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      256(AX), Y1
-	VMOVUPS      288(AX), Y2
-	VBROADCASTSS 16(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 56(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 96(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 136(DX), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      320(AX), Y1
-	VMOVUPS      352(AX), Y2
-	VBROADCASTSS 20(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 60(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 100(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 140(DX), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      384(AX), Y1
-	VMOVUPS      416(AX), Y2
-	VBROADCASTSS 24(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 64(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 104(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 144(DX), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      448(AX), Y1
-	VMOVUPS      480(AX), Y2
-	VBROADCASTSS 28(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 68(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 108(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 148(DX), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	ADDQ         $+512, AX
-	VMOVUPS      (SI), Y1
-	VMOVUPS      32(SI), Y2
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VXORPS       Y2, Y2, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y0
+	VMOVUPS      64(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 48(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 92(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 136(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 8(DX), Y0
+	VMOVUPS      128(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 52(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 96(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 140(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 12(DX), Y0
+	VMOVUPS      192(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 56(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 100(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 144(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 32(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y0, Y1
+	VMOVUPS      Y1, (BX)
 	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y2, Y4
-	VBROADCASTSS 36(DX), Y10
-	VFMADD231PS  64(SI), Y10, Y3
-	VFMADD231PS  96(SI), Y10, Y4
-	VBROADCASTSS 32(DX), Y10
-	VFMADD213PS  (CX), Y10, Y3
-	VMOVUPS      Y3, (CX)
-	VFMADD213PS  32(CX), Y10, Y4
-	VMOVUPS      Y4, 32(CX)
-	VCVTDQ2PS    Y5, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y6, Y4
-	VMULPS       Y4, Y2, Y4
-	VBROADCASTSS 76(DX), Y5
-	VFMADD231PS  64(SI), Y5, Y3
-	VFMADD231PS  96(SI), Y5, Y4
-	VBROADCASTSS 72(DX), Y5
-	VFMADD213PS  256(CX), Y5, Y3
-	VMOVUPS      Y3, 256(CX)
-	VFMADD213PS  288(CX), Y5, Y4
-	VMOVUPS      Y4, 288(CX)
-	VCVTDQ2PS    Y7, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y8, Y4
-	VMULPS       Y4, Y2, Y4
-	VBROADCASTSS 116(DX), Y5
-	VFMADD231PS  64(SI), Y5, Y3
-	VFMADD231PS  96(SI), Y5, Y4
-	VBROADCASTSS 112(DX), Y5
-	VFMADD213PS  512(CX), Y5, Y3
-	VMOVUPS      Y3, 512(CX)
-	VFMADD213PS  544(CX), Y5, Y4
-	VMOVUPS      Y4, 544(CX)
-	VCVTDQ2PS    Y9, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y0, Y0
-	VMULPS       Y0, Y2, Y0
-	VBROADCASTSS 156(DX), Y1
-	VFMADD231PS  64(SI), Y1, Y3
-	VFMADD231PS  96(SI), Y1, Y0
-	VBROADCASTSS 152(DX), Y1
-	VFMADD213PS  768(CX), Y1, Y3
-	VMOVUPS      Y3, 768(CX)
-	VFMADD213PS  800(CX), Y1, Y0
-	VMOVUPS      Y0, 800(CX)
-	ADDQ         $+160, DX
-	DECQ         BX
+	VMULPS       Y3, Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 76(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 120(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 164(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	VBROADCASTSS 16(DX), Y0
+	VMOVUPS      256(AX), Y2
+	VXORPS       Y1, Y1, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      288(AX), Y4
+	VXORPS       Y3, Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 60(DX), Y0
+	VXORPS       Y5, Y5, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VXORPS       Y6, Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 104(DX), Y0
+	VXORPS       Y7, Y7, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VXORPS       Y8, Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 148(DX), Y0
+	VXORPS       Y9, Y9, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VXORPS       Y2, Y2, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 20(DX), Y0
+	VMOVUPS      320(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      352(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 64(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 108(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 152(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 24(DX), Y0
+	VMOVUPS      384(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      416(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 68(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 112(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 156(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 28(DX), Y0
+	VMOVUPS      448(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      480(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 72(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 116(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 160(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 36(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 80(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 124(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 168(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	ADDQ         $+512, AX
+	ADDQ         $+176, DX
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VBROADCASTSS 40(R8), Y3
+	VMOVUPS      64(DI), Y9
+	VFMADD231PS  Y9, Y3, Y0
+	VMOVUPS      96(DI), Y10
+	VFMADD231PS  Y10, Y3, Y2
+	VBROADCASTSS 84(R8), Y3
+	VFMADD231PS  Y9, Y3, Y4
+	VFMADD231PS  Y10, Y3, Y5
+	VBROADCASTSS 128(R8), Y3
+	VFMADD231PS  Y9, Y3, Y6
+	VFMADD231PS  Y10, Y3, Y7
+	VBROADCASTSS 172(R8), Y3
+	VFMADD231PS  Y9, Y3, Y8
+	VFMADD231PS  Y10, Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
+	VMOVUPS      Y1, 800(CX)
+	DECQ         SI
 	JNZ          block19
 	VZEROUPPER
 	RET
 
-// func quantizeQ5_0AVXVNNI(dst *byte, x *float32, blocks int)
+// func quantizeQ5_0AVXVNNI(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ5_0AVXVNNI(SB), $0-24
 	MOVQ    dst+0(FP), AX
 	MOVQ    x+8(FP), CX
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    chunks+16(FP), DX
 
-block20:
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
-	VPAND      (CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      32(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      64(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      96(CX), Y2, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VDIVSS     X0, X1, X2
-	VMOVSS     X2, 32(AX)
-	VPMAXSD    lanes8_03aa2425<>+0(SB), Y1, Y1
-	VDIVPS     Y1, Y0, Y1
-	VMULPS     (CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     32(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     64(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     96(CX), Y1, Y1
-	VCVTPS2DQ  Y1, Y1
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y1, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
-	VPERMD     Y2, Y1, Y2
-	VMOVDQU    Y2, (AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y1
-	VPMADDUBSW Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPMADDWD   lanes8_fff0fff0<>+0(SB), Y1, Y1
-	VMOVSS     X1, 36(AX)
-	ADDQ       $+128, CX
-	ADDQ       $+160, AX
-	DECQ       DX
-	JNZ        block20
+chunk20:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSD      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMADDWD    lanes8_fff0fff0<>+0(SB), Y1, Y1
+	VMOVUPS     lanes8_00000000_00000004<>+0(SB), Y2
+	VPERMD      Y1, Y2, Y2
+	VMOVSD      X2, 40(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+192, AX
+	DECQ        DX
+	JNZ         chunk20
 	VZEROUPPER
 	RET
 
@@ -3183,121 +3769,131 @@ block21:
 	VMOVUPS      Y1, 96(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
 	VBROADCASTSS (DX), Y3
-	VBROADCASTSS 36(DX), Y4
-	VMOVAPS      Y4, Y5
-	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
-	VMOVAPS      Y4, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 4(DX), Y4
-	LONG $0x506de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 8(DX), Y4
-	LONG $0x506de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 12(DX), Y4
-	LONG $0x506de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm3, %ymm1
-	VMOVUPS      256(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      288(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 16(DX), Y4
-	LONG $0x506de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm3, %ymm1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x05, Y2, Y2
-	VPAND        lanes8_07070707<>+0(SB), Y2, Y2
-	VMOVUPS      64(AX), Y3
-	VPSRLD       $0x02, Y3, Y3
-	VPAND        lanes8_18181818<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      32(AX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VBROADCASTSS 40(DX), Y2
+	VMOVAPS      Y2, Y1
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VMOVAPS      Y2, Y2
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      64(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
 	VMOVUPS      96(AX), Y4
-	VPSRLD       $0x02, Y4, Y4
-	VPAND        lanes8_18181818<>+0(SB), Y4, Y4
-	VPOR         Y4, Y3, Y3
-	VBROADCASTSS 20(DX), Y4
-	LONG $0x506de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm3, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPSRLD       $0x07, Y2, Y2
-	VPAND        lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS      128(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      192(AX), Y3
-	VPSRLD       $0x01, Y3, Y3
-	VPAND        lanes8_10101010<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
 	VMOVUPS      160(AX), Y4
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y4, Y4
-	VPOR         Y4, Y3, Y3
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 12(DX), Y3
+	VMOVUPS      192(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
 	VMOVUPS      224(AX), Y4
-	VPSRLD       $0x01, Y4, Y4
-	VPAND        lanes8_10101010<>+0(SB), Y4, Y4
-	VPOR         Y4, Y3, Y3
-	VBROADCASTSS 24(DX), Y4
-	LONG $0x506de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPSRLD       $0x06, Y2, Y2
-	VPAND        lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS      256(AX), Y3
-	VPSRLD       $0x03, Y3, Y3
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      288(AX), Y4
-	VPSRLD       $0x03, Y4, Y4
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y4, Y4
-	VPOR         Y4, Y3, Y3
-	VBROADCASTSS 28(DX), Y4
-	LONG $0x506de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xcc // {vex} vpdpbusd %ymm4, %ymm3, %ymm1
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 32(DX), Y3
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y3, Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y3, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      256(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VBROADCASTSS 44(DX), Y6
+	VMOVAPS      Y6, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      288(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y6, Y6
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 20(DX), Y3
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x05, Y5, Y5
+	VPAND        lanes8_07070707<>+0(SB), Y5, Y5
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_18181818<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x05, Y5, Y5
+	VPAND        lanes8_07070707<>+0(SB), Y5, Y5
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_18181818<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x07, Y5, Y5
+	VPAND        lanes8_01010101<>+0(SB), Y5, Y5
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x01, Y7, Y7
+	VPAND        lanes8_10101010<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      96(AX), Y5
+	VPSRLD       $0x07, Y5, Y5
+	VPAND        lanes8_01010101<>+0(SB), Y5, Y5
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	VMOVUPS      224(AX), Y7
+	VPSRLD       $0x01, Y7, Y7
+	VPAND        lanes8_10101010<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 28(DX), Y3
+	VMOVUPS      192(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      256(AX), Y7
+	VPSRLD       $0x03, Y7, Y7
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      224(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      288(AX), Y7
+	VPSRLD       $0x03, Y7, Y7
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 36(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y3, Y2
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
-	VMOVUPS      64(BX), Y2
-	VMOVUPS      96(BX), Y3
-	VCVTDQ2PS    Y5, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 32(DX), Y2
-	VFMADD213PS  (CX), Y2, Y4
-	VMOVUPS      Y4, (CX)
-	VFMADD213PS  32(CX), Y2, Y1
+	ADDQ         $+192, DX
+	VMOVUPS      (CX), Y3
+	VMOVUPS      64(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      96(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
-	ADDQ         $+160, DX
 	DECQ         SI
 	JNZ          block21
 	VZEROUPPER
@@ -3314,157 +3910,177 @@ block22:
 	VMOVUPS      Y1, 160(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
 	VBROADCASTSS (DX), Y3
-	VBROADCASTSS 36(DX), Y4
-	VMOVAPS      Y4, Y5
-	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
-	VMOVAPS      Y4, Y4
-	LONG $0x506de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm4
-	VBROADCASTSS 40(DX), Y3
-	VBROADCASTSS 76(DX), Y6
-	VMOVAPS      Y6, Y7
-	LONG $0x5075e2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm1, %ymm7
-	VMOVAPS      Y6, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 4(DX), Y6
-	LONG $0x506de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm3, %ymm4
-	VBROADCASTSS 44(DX), Y6
-	LONG $0x506de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm2, %ymm7
-	LONG $0x5065e2c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 8(DX), Y6
-	LONG $0x506de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm3, %ymm4
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VBROADCASTSS 40(DX), Y2
+	VMOVAPS      Y2, Y1
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y2, Y2
+	LONG $0x5055e2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm2
 	VBROADCASTSS 48(DX), Y6
-	LONG $0x506de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm2, %ymm7
-	LONG $0x5065e2c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 12(DX), Y6
-	LONG $0x506de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm3, %ymm4
-	VBROADCASTSS 52(DX), Y6
-	LONG $0x506de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm2, %ymm7
-	LONG $0x5065e2c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm3, %ymm1
-	VMOVUPS      256(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      288(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 16(DX), Y6
-	LONG $0x506de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm3, %ymm4
-	VBROADCASTSS 56(DX), Y6
-	LONG $0x506de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm2, %ymm7
-	LONG $0x5065e2c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm3, %ymm1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x05, Y2, Y2
-	VPAND        lanes8_07070707<>+0(SB), Y2, Y2
-	VMOVUPS      64(AX), Y3
-	VPSRLD       $0x02, Y3, Y3
-	VPAND        lanes8_18181818<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      32(AX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
-	VMOVUPS      96(AX), Y6
-	VPSRLD       $0x02, Y6, Y6
-	VPAND        lanes8_18181818<>+0(SB), Y6, Y6
-	VPOR         Y6, Y3, Y3
-	VBROADCASTSS 20(DX), Y6
-	LONG $0x506de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm3, %ymm4
-	VBROADCASTSS 60(DX), Y6
-	LONG $0x506de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm2, %ymm7
-	LONG $0x5065e2c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm3, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPSRLD       $0x07, Y2, Y2
-	VPAND        lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS      128(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      192(AX), Y3
-	VPSRLD       $0x01, Y3, Y3
-	VPAND        lanes8_10101010<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      160(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y6, Y6
-	VPOR         Y6, Y3, Y3
-	VMOVUPS      224(AX), Y6
-	VPSRLD       $0x01, Y6, Y6
-	VPAND        lanes8_10101010<>+0(SB), Y6, Y6
-	VPOR         Y6, Y3, Y3
-	VBROADCASTSS 24(DX), Y6
-	LONG $0x506de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm3, %ymm4
-	VBROADCASTSS 64(DX), Y6
-	LONG $0x506de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm2, %ymm7
-	LONG $0x5065e2c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPSRLD       $0x06, Y2, Y2
-	VPAND        lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS      256(AX), Y3
-	VPSRLD       $0x03, Y3, Y3
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      288(AX), Y6
-	VPSRLD       $0x03, Y6, Y6
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y6, Y6
-	VPOR         Y6, Y3, Y3
-	VBROADCASTSS 28(DX), Y6
-	LONG $0x506de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm2, %ymm5
-	LONG $0x5065e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm3, %ymm4
-	VBROADCASTSS 68(DX), Y6
-	LONG $0x506de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm2, %ymm7
-	LONG $0x5065e2c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm3, %ymm1
+	VBROADCASTSS 88(DX), Y7
+	VMOVAPS      Y7, Y3
+	LONG $0x505de2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm4, %ymm3
+	VMOVAPS      Y7, Y4
+	LONG $0x5055e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
+	VMOVUPS      96(AX), Y7
+	VPAND        Y0, Y7, Y7
+	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
+	VBROADCASTSS 52(DX), Y5
+	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
+	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
+	VMOVUPS      160(AX), Y7
+	VPAND        Y0, Y7, Y7
+	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
+	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
+	VMOVUPS      224(AX), Y7
+	VPAND        Y0, Y7, Y7
+	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
+	VBROADCASTSS 60(DX), Y5
+	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
+	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
+	VBROADCASTSS 32(DX), Y5
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y5, Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y5, Y2
+	VBROADCASTSS 80(DX), Y5
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y5, Y3
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y5, Y4
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      256(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 44(DX), Y8
+	VMOVAPS      Y8, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      288(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 64(DX), Y5
+	VBROADCASTSS 92(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VMOVAPS      Y11, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x05, Y9, Y9
+	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        lanes8_07070707<>+0(SB), Y11, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 68(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x07, Y9, Y9
+	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 72(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      256(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
+	VMOVUPS      288(AX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 76(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 36(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 84(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
-	VMOVUPS      128(BX), Y2
-	VMOVUPS      160(BX), Y3
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y5, Y2, Y5
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y3, Y4
-	VBROADCASTSS 32(DX), Y6
-	VFMADD213PS  (CX), Y6, Y5
+	ADDQ         $+192, DX
+	VMOVUPS      (CX), Y5
+	VMOVUPS      128(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      160(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
 	VMOVUPS      Y5, (CX)
-	VFMADD213PS  32(CX), Y6, Y4
-	VMOVUPS      Y4, 32(CX)
-	VCVTDQ2PS    Y7, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 72(DX), Y2
-	VFMADD213PS  256(CX), Y2, Y4
-	VMOVUPS      Y4, 256(CX)
-	VFMADD213PS  288(CX), Y2, Y1
-	VMOVUPS      Y1, 288(CX)
-	ADDQ         $+160, DX
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
 	JNZ          block22
 	VZEROUPPER
@@ -3478,229 +4094,285 @@ block23:
 	VMOVUPS      Y1, 288(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+32, AX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS (DX), Y3
-	VBROADCASTSS 36(DX), Y4
-	VMOVAPS      Y4, Y5
-	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
+	VBROADCASTSS (DX), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VBROADCASTSS 40(DX), Y4
+	VMOVAPS      Y4, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
 	VMOVAPS      Y4, Y4
-	LONG $0x506de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm4
-	VBROADCASTSS 40(DX), Y3
-	VBROADCASTSS 76(DX), Y6
-	VMOVAPS      Y6, Y7
-	LONG $0x5075e2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm1, %ymm7
-	VMOVAPS      Y6, Y6
-	LONG $0x506de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm6
-	VBROADCASTSS 80(DX), Y3
-	VBROADCASTSS 116(DX), Y8
-	VMOVAPS      Y8, Y9
-	LONG $0x507562c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm1, %ymm9
-	VMOVAPS      Y8, Y8
-	LONG $0x506d62c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm8
-	VBROADCASTSS 120(DX), Y3
-	VBROADCASTSS 156(DX), Y10
-	VMOVAPS      Y10, Y11
-	LONG $0x507562c4; BYTE $0xdb // {vex} vpdpbusd %ymm3, %ymm1, %ymm11
-	VMOVAPS      Y10, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 4(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 44(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 84(DX), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 124(DX), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 8(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 48(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 88(DX), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 128(DX), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 12(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 52(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 92(DX), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 132(DX), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      256(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      288(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 16(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 56(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 96(DX), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 136(DX), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x05, Y2, Y2
-	VPAND        lanes8_07070707<>+0(SB), Y2, Y2
-	VMOVUPS      64(AX), Y3
-	VPSRLD       $0x02, Y3, Y3
-	VPAND        lanes8_18181818<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      32(AX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
-	VMOVUPS      96(AX), Y10
-	VPSRLD       $0x02, Y10, Y10
-	VPAND        lanes8_18181818<>+0(SB), Y10, Y10
-	VPOR         Y10, Y3, Y3
-	VBROADCASTSS 20(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 60(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 100(DX), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 140(DX), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPSRLD       $0x07, Y2, Y2
-	VPAND        lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS      128(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      192(AX), Y3
-	VPSRLD       $0x01, Y3, Y3
-	VPAND        lanes8_10101010<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      160(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y10, Y10
-	VPOR         Y10, Y3, Y3
-	VMOVUPS      224(AX), Y10
-	VPSRLD       $0x01, Y10, Y10
-	VPAND        lanes8_10101010<>+0(SB), Y10, Y10
-	VPOR         Y10, Y3, Y3
-	VBROADCASTSS 24(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 64(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 104(DX), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 144(DX), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPSRLD       $0x06, Y2, Y2
-	VPAND        lanes8_03030303<>+0(SB), Y2, Y2
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 48(DX), Y1
+	VBROADCASTSS 88(DX), Y7
+	VMOVAPS      Y7, Y6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
+	VMOVAPS      Y7, Y7
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 96(DX), Y1
+	VBROADCASTSS 136(DX), Y9
+	VMOVAPS      Y9, Y8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
+	VMOVAPS      Y9, Y9
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 144(DX), Y1
+	VBROADCASTSS 184(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VMOVAPS      Y11, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 4(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 52(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 100(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 148(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 8(DX), Y1
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 56(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 104(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 152(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 12(DX), Y1
+	VMOVUPS      192(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 60(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 108(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 156(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 32(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y1, Y2
+	VMOVUPS      Y2, (BX)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y1, Y4
+	VMOVUPS      Y4, 32(BX)
+	VBROADCASTSS 80(DX), Y1
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y1, Y7
+	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 128(DX), Y1
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y1, Y9
+	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 176(DX), Y1
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y10, Y1, Y10
+	VMOVUPS      Y10, 192(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y1, Y3
+	VMOVUPS      Y3, 224(BX)
+	VBROADCASTSS 16(DX), Y1
 	VMOVUPS      256(AX), Y3
-	VPSRLD       $0x03, Y3, Y3
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      288(AX), Y10
-	VPSRLD       $0x03, Y10, Y10
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y10, Y10
-	VPOR         Y10, Y3, Y3
-	VBROADCASTSS 28(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 68(DX), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 108(DX), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 148(DX), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
+	VPAND        Y0, Y3, Y3
+	VBROADCASTSS 44(DX), Y4
+	VMOVAPS      Y4, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      288(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 64(DX), Y1
+	VBROADCASTSS 92(DX), Y7
+	VMOVAPS      Y7, Y6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
+	VMOVAPS      Y7, Y7
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 112(DX), Y1
+	VBROADCASTSS 140(DX), Y9
+	VMOVAPS      Y9, Y8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
+	VMOVAPS      Y9, Y9
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 160(DX), Y1
+	VBROADCASTSS 188(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VMOVAPS      Y11, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 20(DX), Y1
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x05, Y5, Y5
+	VPAND        lanes8_07070707<>+0(SB), Y5, Y5
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        lanes8_07070707<>+0(SB), Y11, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 68(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 116(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 164(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 24(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x07, Y5, Y5
+	VPAND        lanes8_01010101<>+0(SB), Y5, Y5
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y5, Y5
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 72(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 120(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 168(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 28(DX), Y1
+	VMOVUPS      192(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      256(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
+	VMOVUPS      288(AX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 76(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 124(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 172(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 36(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (BX), Y1, Y2
+	VMOVUPS      Y2, (BX)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  32(BX), Y1, Y4
+	VMOVUPS      Y4, 32(BX)
+	VBROADCASTSS 84(DX), Y1
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  96(BX), Y1, Y7
+	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 132(DX), Y1
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  160(BX), Y1, Y9
+	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 180(DX), Y1
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  192(BX), Y1, Y10
+	VMOVUPS      Y10, 192(BX)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  224(BX), Y1, Y3
+	VMOVUPS      Y3, 224(BX)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
+	ADDQ         $+192, DX
+	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
-	VMOVUPS      288(BX), Y3
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y5, Y2, Y5
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y3, Y4
-	VBROADCASTSS 32(DX), Y10
-	VFMADD213PS  (CX), Y10, Y5
-	VMOVUPS      Y5, (CX)
-	VFMADD213PS  32(CX), Y10, Y4
-	VMOVUPS      Y4, 32(CX)
-	VCVTDQ2PS    Y7, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y6, Y5
-	VMULPS       Y5, Y3, Y5
-	VBROADCASTSS 72(DX), Y6
-	VFMADD213PS  256(CX), Y6, Y4
-	VMOVUPS      Y4, 256(CX)
-	VFMADD213PS  288(CX), Y6, Y5
-	VMOVUPS      Y5, 288(CX)
-	VCVTDQ2PS    Y9, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y8, Y5
-	VMULPS       Y5, Y3, Y5
-	VBROADCASTSS 112(DX), Y6
-	VFMADD213PS  512(CX), Y6, Y4
-	VMOVUPS      Y4, 512(CX)
-	VFMADD213PS  544(CX), Y6, Y5
-	VMOVUPS      Y5, 544(CX)
-	VCVTDQ2PS    Y11, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 152(DX), Y2
-	VFMADD213PS  768(CX), Y2, Y4
-	VMOVUPS      Y4, 768(CX)
-	VFMADD213PS  800(CX), Y2, Y1
-	VMOVUPS      Y1, 800(CX)
-	ADDQ         $+160, DX
+	VFMADD231PS  (BX), Y2, Y1
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  32(BX), Y4, Y3
+	VMOVUPS      256(CX), Y5
+	VFMADD231PS  64(BX), Y2, Y5
+	VMOVUPS      288(CX), Y6
+	VFMADD231PS  96(BX), Y4, Y6
+	VMOVUPS      512(CX), Y7
+	VFMADD231PS  128(BX), Y2, Y7
+	VMOVUPS      544(CX), Y8
+	VFMADD231PS  160(BX), Y4, Y8
+	VMOVUPS      768(CX), Y9
+	VFMADD231PS  192(BX), Y2, Y9
+	VMOVUPS      800(CX), Y2
+	VFMADD231PS  224(BX), Y4, Y2
+	VMOVUPS      Y1, (CX)
+	VMOVUPS      Y3, 32(CX)
+	VMOVUPS      Y5, 256(CX)
+	VMOVUPS      Y6, 288(CX)
+	VMOVUPS      Y7, 512(CX)
+	VMOVUPS      Y8, 544(CX)
+	VMOVUPS      Y9, 768(CX)
+	VMOVUPS      Y2, 800(CX)
 	DECQ         SI
 	JNZ          block23
 	VZEROUPPER
@@ -3788,367 +4460,426 @@ block24:
 	VMOVUPS      Y1, 480(R8)
 	PREFETCHT0   512(CX)
 	ADDQ         $+32, CX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS (DI), Y3
-	VBROADCASTSS 36(DI), Y4
-	VMOVAPS      Y4, Y5
-	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
-	VMOVAPS      Y4, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      (DX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      32(DX), Y6
-	VPAND        Y0, Y6, Y6
-	VMOVAPS      Y4, Y7
-	LONG $0x506de2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm2, %ymm7
+	VBROADCASTSS (DI), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VBROADCASTSS 40(DI), Y4
 	VMOVAPS      Y4, Y2
-	LONG $0x504de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm2
-	VMOVUPS      (BX), Y6
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y4, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VMOVUPS      (DX), Y6
 	VPAND        Y0, Y6, Y6
-	VMOVUPS      32(BX), Y8
-	VPAND        Y0, Y8, Y8
-	VMOVAPS      Y4, Y9
-	LONG $0x504d62c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm6, %ymm9
+	VMOVAPS      Y4, Y5
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      32(DX), Y7
+	VPAND        Y0, Y7, Y7
 	VMOVAPS      Y4, Y6
-	LONG $0x503de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm8, %ymm6
-	VMOVUPS      (CX), Y8
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      (BX), Y8
 	VPAND        Y0, Y8, Y8
+	VMOVAPS      Y4, Y7
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      32(BX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y4, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      (CX), Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
 	VMOVUPS      32(CX), Y10
 	VPAND        Y0, Y10, Y10
-	VMOVAPS      Y4, Y11
-	LONG $0x503d62c4; BYTE $0xdb // {vex} vpdpbusd %ymm3, %ymm8, %ymm11
 	VMOVAPS      Y4, Y4
-	LONG $0x502de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm10, %ymm4
-	VMOVUPS      64(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(DI), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      64(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(DX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      64(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(BX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      64(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(CX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      128(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(DI), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      128(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(DX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      128(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(BX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      128(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(CX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      192(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(DI), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      192(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(DX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      192(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(BX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      192(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(CX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 4(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      96(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      64(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      96(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      64(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      96(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 8(DI), Y1
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      128(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      160(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      128(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      160(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      128(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      160(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 12(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      224(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      192(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      224(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      192(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      224(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 32(DI), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y1, Y5
+	VMOVUPS      Y5, 64(R8)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y1, Y6
+	VMOVUPS      Y6, 96(R8)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y1, Y7
+	VMOVUPS      Y7, 128(R8)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y1, Y8
+	VMOVUPS      Y8, 160(R8)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y1, Y9
+	VMOVUPS      Y9, 192(R8)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y1, Y4
+	VMOVUPS      Y4, 224(R8)
+	VBROADCASTSS 16(DI), Y1
 	VMOVUPS      256(AX), Y3
 	VPAND        Y0, Y3, Y3
-	VMOVUPS      288(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 16(DI), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      256(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      288(DX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      256(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      288(BX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      256(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      288(CX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      (AX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
-	VMOVUPS      64(AX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_18181818<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      32(AX), Y8
-	VPSRLD       $0x05, Y8, Y8
-	VPAND        lanes8_07070707<>+0(SB), Y8, Y8
-	VMOVUPS      96(AX), Y10
-	VPSRLD       $0x02, Y10, Y10
-	VPAND        lanes8_18181818<>+0(SB), Y10, Y10
-	VPOR         Y10, Y8, Y8
-	VBROADCASTSS 20(DI), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      (DX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
-	VMOVUPS      64(DX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_18181818<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      32(DX), Y8
-	VPSRLD       $0x05, Y8, Y8
-	VPAND        lanes8_07070707<>+0(SB), Y8, Y8
-	VMOVUPS      96(DX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      (BX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
-	VMOVUPS      64(BX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_18181818<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      32(BX), Y8
-	VPSRLD       $0x05, Y8, Y8
-	VPAND        lanes8_07070707<>+0(SB), Y8, Y8
-	VMOVUPS      96(BX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      (CX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
-	VMOVUPS      64(CX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_18181818<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      32(CX), Y8
-	VPSRLD       $0x05, Y8, Y8
-	VPAND        lanes8_07070707<>+0(SB), Y8, Y8
-	VMOVUPS      96(CX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      64(AX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      128(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      192(AX), Y8
-	VPSRLD       $0x01, Y8, Y8
-	VPAND        lanes8_10101010<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      96(AX), Y8
-	VPSRLD       $0x07, Y8, Y8
-	VPAND        lanes8_01010101<>+0(SB), Y8, Y8
-	VMOVUPS      160(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y10, Y10
-	VPOR         Y10, Y8, Y8
-	VMOVUPS      224(AX), Y10
-	VPSRLD       $0x01, Y10, Y10
-	VPAND        lanes8_10101010<>+0(SB), Y10, Y10
-	VPOR         Y10, Y8, Y8
-	VBROADCASTSS 24(DI), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      64(DX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      128(DX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      192(DX), Y8
-	VPSRLD       $0x01, Y8, Y8
-	VPAND        lanes8_10101010<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      96(DX), Y8
-	VPSRLD       $0x07, Y8, Y8
-	VPAND        lanes8_01010101<>+0(SB), Y8, Y8
-	VMOVUPS      160(DX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	VMOVUPS      224(DX), Y12
-	VPSRLD       $0x01, Y12, Y12
-	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      64(BX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      128(BX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      192(BX), Y8
-	VPSRLD       $0x01, Y8, Y8
-	VPAND        lanes8_10101010<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      96(BX), Y8
-	VPSRLD       $0x07, Y8, Y8
-	VPAND        lanes8_01010101<>+0(SB), Y8, Y8
-	VMOVUPS      160(BX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	VMOVUPS      224(BX), Y12
-	VPSRLD       $0x01, Y12, Y12
-	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      64(CX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      128(CX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      192(CX), Y8
-	VPSRLD       $0x01, Y8, Y8
-	VPAND        lanes8_10101010<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      96(CX), Y8
-	VPSRLD       $0x07, Y8, Y8
-	VPAND        lanes8_01010101<>+0(SB), Y8, Y8
-	VMOVUPS      160(CX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	VMOVUPS      224(CX), Y12
-	VPSRLD       $0x01, Y12, Y12
-	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      192(AX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      256(AX), Y8
-	VPSRLD       $0x03, Y8, Y8
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      224(AX), Y8
-	VPSRLD       $0x06, Y8, Y8
-	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
-	VMOVUPS      288(AX), Y10
-	VPSRLD       $0x03, Y10, Y10
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y10, Y10
-	VPOR         Y10, Y8, Y8
-	VBROADCASTSS 28(DI), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      192(DX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      256(DX), Y8
-	VPSRLD       $0x03, Y8, Y8
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      224(DX), Y8
-	VPSRLD       $0x06, Y8, Y8
-	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
-	VMOVUPS      288(DX), Y12
-	VPSRLD       $0x03, Y12, Y12
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      192(BX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VBROADCASTSS 44(DI), Y4
+	VMOVAPS      Y4, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      288(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y4, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VMOVUPS      256(DX), Y6
+	VPAND        Y0, Y6, Y6
+	VMOVAPS      Y4, Y5
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      288(DX), Y7
+	VPAND        Y0, Y7, Y7
+	VMOVAPS      Y4, Y6
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
 	VMOVUPS      256(BX), Y8
-	VPSRLD       $0x03, Y8, Y8
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      224(BX), Y8
-	VPSRLD       $0x06, Y8, Y8
-	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
-	VMOVUPS      288(BX), Y12
-	VPSRLD       $0x03, Y12, Y12
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      192(CX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      256(CX), Y8
-	VPSRLD       $0x03, Y8, Y8
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      224(CX), Y8
-	VPSRLD       $0x06, Y8, Y8
-	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
-	VMOVUPS      288(CX), Y12
-	VPSRLD       $0x03, Y12, Y12
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
+	VPAND        Y0, Y8, Y8
+	VMOVAPS      Y4, Y7
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      288(BX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y4, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      256(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      288(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y4
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 20(DI), Y1
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      64(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      96(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      64(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      96(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      64(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      96(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 24(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      192(DX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      224(DX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      192(BX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      224(BX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      192(CX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      224(CX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 28(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      288(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(DX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      224(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      288(DX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      192(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(BX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      224(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      288(BX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      192(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(CX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      224(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      288(CX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 36(DI), Y1
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (R8), Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(R8), Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(R8), Y1, Y5
+	VMOVUPS      Y5, 64(R8)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  96(R8), Y1, Y6
+	VMOVUPS      Y6, 96(R8)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(R8), Y1, Y7
+	VMOVUPS      Y7, 128(R8)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  160(R8), Y1, Y8
+	VMOVUPS      Y8, 160(R8)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  192(R8), Y1, Y9
+	VMOVUPS      Y9, 192(R8)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  224(R8), Y1, Y4
+	VMOVUPS      Y4, 224(R8)
 	PREFETCHT0   512(AX)
 	PREFETCHT0   576(AX)
 	PREFETCHT0   640(AX)
@@ -4173,51 +4904,39 @@ block24:
 	PREFETCHT0   704(CX)
 	PREFETCHT0   768(CX)
 	ADDQ         $+320, CX
-	VMOVUPS      256(R8), Y3
-	VMOVUPS      288(R8), Y8
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y5, Y3, Y5
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y8, Y1
-	VBROADCASTSS 32(DI), Y3
-	VFMADD213PS  (SI), Y3, Y5
-	VMOVUPS      Y5, (SI)
-	VFMADD213PS  32(SI), Y3, Y1
-	VMOVUPS      Y1, 32(SI)
-	VMOVUPS      320(R8), Y1
-	VMOVUPS      352(R8), Y3
-	VCVTDQ2PS    Y7, Y5
-	VMULPS       Y5, Y1, Y5
-	VCVTDQ2PS    Y2, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 32(DI), Y2
-	VFMADD213PS  256(SI), Y2, Y5
-	VMOVUPS      Y5, 256(SI)
-	VFMADD213PS  288(SI), Y2, Y1
-	VMOVUPS      Y1, 288(SI)
-	VMOVUPS      384(R8), Y1
-	VMOVUPS      416(R8), Y2
-	VCVTDQ2PS    Y9, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y6, Y1
-	VMULPS       Y1, Y2, Y1
-	VBROADCASTSS 32(DI), Y2
-	VFMADD213PS  512(SI), Y2, Y3
-	VMOVUPS      Y3, 512(SI)
-	VFMADD213PS  544(SI), Y2, Y1
-	VMOVUPS      Y1, 544(SI)
-	VMOVUPS      448(R8), Y1
-	VMOVUPS      480(R8), Y2
-	VCVTDQ2PS    Y11, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y4, Y1
-	VMULPS       Y1, Y2, Y1
-	VBROADCASTSS 32(DI), Y2
-	VFMADD213PS  768(SI), Y2, Y3
-	VMOVUPS      Y3, 768(SI)
-	VFMADD213PS  800(SI), Y2, Y1
-	VMOVUPS      Y1, 800(SI)
-	ADDQ         $+160, DI
+	ADDQ         $+192, DI
+	VMOVUPS      (SI), Y1
+	VMOVUPS      256(R8), Y2
+	VFMADD231PS  (R8), Y2, Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      288(R8), Y3
+	VFMADD231PS  32(R8), Y3, Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      320(R8), Y4
+	VFMADD231PS  64(R8), Y4, Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      352(R8), Y5
+	VFMADD231PS  96(R8), Y5, Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      384(R8), Y6
+	VFMADD231PS  128(R8), Y6, Y5
+	VMOVUPS      544(SI), Y6
+	VMOVUPS      416(R8), Y7
+	VFMADD231PS  160(R8), Y7, Y6
+	VMOVUPS      768(SI), Y7
+	VMOVUPS      448(R8), Y8
+	VFMADD231PS  192(R8), Y8, Y7
+	VMOVUPS      800(SI), Y8
+	VMOVUPS      480(R8), Y9
+	VFMADD231PS  224(R8), Y9, Y8
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y3, 256(SI)
+	VMOVUPS      Y4, 288(SI)
+	VMOVUPS      Y5, 512(SI)
+	VMOVUPS      Y6, 544(SI)
+	VMOVUPS      Y7, 768(SI)
+	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
 	JNZ          block24
 	VZEROUPPER
@@ -4345,238 +5064,309 @@ TEXT ·multiplyExpandedQ5_0AVXVNNI(SB), $352-32
 	MOVQ group+16(FP), DX
 	LEAQ 31(SP), BX
 	ANDQ $-32, BX
-	MOVQ blocks+24(FP), BX
+	MOVQ blocks+24(FP), SI
 
 block26:
-	LEAQ         (AX), SI
+	LEAQ         (AX), DI
 	ADDQ         $+64, AX
-	VMOVUPS      (AX), Y0
-	VMOVUPS      32(AX), Y1
-	VBROADCASTSS (DX), Y2
-	VBROADCASTSS 36(DX), Y3
-	VMOVAPS      Y3, Y4
-	LONG $0x507de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm4
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VBROADCASTSS 40(DX), Y3
+	VMOVAPS      Y3, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      32(AX), Y4
 	VMOVAPS      Y3, Y3
-	LONG $0x5075e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm1, %ymm3
-	VBROADCASTSS 40(DX), Y2
-	VBROADCASTSS 76(DX), Y5
-	VMOVAPS      Y5, Y6
-	LONG $0x507de2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm6
-	VMOVAPS      Y5, Y5
-	LONG $0x5075e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm1, %ymm5
-	VBROADCASTSS 80(DX), Y2
-	VBROADCASTSS 116(DX), Y7
-	VMOVAPS      Y7, Y8
-	LONG $0x507d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm8
-	VMOVAPS      Y7, Y7
-	LONG $0x5075e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm1, %ymm7
-	VBROADCASTSS 120(DX), Y2
-	VBROADCASTSS 156(DX), Y9
-	VMOVAPS      Y9, Y10
-	LONG $0x507d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm10
-	VMOVAPS      Y9, Y0
-	LONG $0x5075e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm0
-	VMOVUPS      64(AX), Y1
-	VMOVUPS      96(AX), Y2
-	VBROADCASTSS 4(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 44(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 84(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 124(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      128(AX), Y1
-	VMOVUPS      160(AX), Y2
-	VBROADCASTSS 8(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 48(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 88(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 128(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      192(AX), Y1
-	VMOVUPS      224(AX), Y2
-	VBROADCASTSS 12(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 52(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 92(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 132(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      256(AX), Y1
-	VMOVUPS      288(AX), Y2
-	VBROADCASTSS 16(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 56(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 96(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 136(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      320(AX), Y1
-	VMOVUPS      352(AX), Y2
-	VBROADCASTSS 20(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 60(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 100(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 140(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      384(AX), Y1
-	VMOVUPS      416(AX), Y2
-	VBROADCASTSS 24(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 64(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 104(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 144(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      448(AX), Y1
-	VMOVUPS      480(AX), Y2
-	VBROADCASTSS 28(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 68(DX), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 108(DX), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 148(DX), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	ADDQ         $+512, AX
-	VMOVUPS      (SI), Y1
-	VMOVUPS      32(SI), Y2
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y1, Y4
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 48(DX), Y0
+	VBROADCASTSS 88(DX), Y6
+	VMOVAPS      Y6, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VMOVAPS      Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 96(DX), Y0
+	VBROADCASTSS 136(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 144(DX), Y0
+	VBROADCASTSS 184(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VMOVAPS      Y10, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y0
+	VMOVUPS      64(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 52(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 100(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 148(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 8(DX), Y0
+	VMOVUPS      128(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 56(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 104(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 152(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 12(DX), Y0
+	VMOVUPS      192(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 60(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 108(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 156(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 32(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y0, Y1
+	VMOVUPS      Y1, (BX)
 	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y3, Y2, Y3
-	VBROADCASTSS 32(DX), Y9
-	VFMADD213PS  (CX), Y9, Y4
-	VMOVUPS      Y4, (CX)
-	VFMADD213PS  32(CX), Y9, Y3
-	VMOVUPS      Y3, 32(CX)
-	VCVTDQ2PS    Y6, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y5, Y4
-	VMULPS       Y4, Y2, Y4
-	VBROADCASTSS 72(DX), Y5
-	VFMADD213PS  256(CX), Y5, Y3
-	VMOVUPS      Y3, 256(CX)
-	VFMADD213PS  288(CX), Y5, Y4
-	VMOVUPS      Y4, 288(CX)
-	VCVTDQ2PS    Y8, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y7, Y4
-	VMULPS       Y4, Y2, Y4
-	VBROADCASTSS 112(DX), Y5
-	VFMADD213PS  512(CX), Y5, Y3
-	VMOVUPS      Y3, 512(CX)
-	VFMADD213PS  544(CX), Y5, Y4
-	VMOVUPS      Y4, 544(CX)
-	VCVTDQ2PS    Y10, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y0, Y0
-	VMULPS       Y0, Y2, Y0
-	VBROADCASTSS 152(DX), Y1
-	VFMADD213PS  768(CX), Y1, Y3
-	VMOVUPS      Y3, 768(CX)
-	VFMADD213PS  800(CX), Y1, Y0
-	VMOVUPS      Y0, 800(CX)
-	ADDQ         $+160, DX
-	DECQ         BX
+	VMULPS       Y3, Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 80(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 128(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 176(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	VBROADCASTSS 16(DX), Y0
+	VMOVUPS      256(AX), Y2
+	VBROADCASTSS 44(DX), Y3
+	VMOVAPS      Y3, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      288(AX), Y4
+	VMOVAPS      Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 64(DX), Y0
+	VBROADCASTSS 92(DX), Y6
+	VMOVAPS      Y6, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VMOVAPS      Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 112(DX), Y0
+	VBROADCASTSS 140(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 160(DX), Y0
+	VBROADCASTSS 188(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VMOVAPS      Y10, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 20(DX), Y0
+	VMOVUPS      320(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      352(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 68(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 116(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 164(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 24(DX), Y0
+	VMOVUPS      384(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      416(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 72(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 120(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 168(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 28(DX), Y0
+	VMOVUPS      448(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      480(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 76(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 124(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 172(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 36(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 84(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 132(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 180(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	ADDQ         $+512, AX
+	ADDQ         $+192, DX
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
+	VMOVUPS      Y1, 800(CX)
+	DECQ         SI
 	JNZ          block26
 	VZEROUPPER
 	RET
 
-// func quantizeQ5_1AVXVNNI(dst *byte, x *float32, blocks int)
+// func quantizeQ5_1AVXVNNI(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ5_1AVXVNNI(SB), $0-24
 	MOVQ    dst+0(FP), AX
 	MOVQ    x+8(FP), CX
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    chunks+16(FP), DX
 
-block27:
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
-	VPAND      (CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      32(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      64(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      96(CX), Y2, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VDIVSS     X0, X1, X2
-	VMOVSS     X2, 32(AX)
-	VPMAXSD    lanes8_03aa2425<>+0(SB), Y1, Y1
-	VDIVPS     Y1, Y0, Y1
-	VMULPS     (CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     32(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     64(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     96(CX), Y1, Y1
-	VCVTPS2DQ  Y1, Y1
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y1, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
-	VPERMD     Y2, Y1, Y2
-	VMOVDQU    Y2, (AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y1
-	VPMADDUBSW Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPMADDWD   lanes8_00010001<>+0(SB), Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVSS     X1, 36(AX)
-	ADDQ       $+128, CX
-	ADDQ       $+160, AX
-	DECQ       DX
-	JNZ        block27
+chunk27:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSD      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y2
+	VPSHUFD     $0x00, Y2, Y3
+	VMULPS      (CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0x55, Y2, Y4
+	VMULPS      32(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xaa, Y2, Y5
+	VMULPS      64(CX), Y5, Y5
+	VCVTPS2DQ   Y5, Y5
+	VPSHUFD     $0xff, Y2, Y2
+	VMULPS      96(CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPACKSSDW   Y4, Y3, Y3
+	VPACKSSDW   Y2, Y5, Y5
+	VPACKSSWB   Y5, Y3, Y3
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y2
+	VPERMD      Y3, Y2, Y3
+	VMOVUPS     lanes8_01010101<>+0(SB), Y2
+	VMOVDQU     Y3, (AX)
+	VPMADDUBSW  Y3, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPSHUFD     $0x4e, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPMADDWD    lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS   Y2, Y2
+	VMOVUPS     lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y1
+	VMULPS      Y1, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VADDPS      Y1, Y2, Y2
+	VMOVSS      X2, 40(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+176, AX
+	DECQ        DX
+	JNZ         chunk27
 	VZEROUPPER
 	RET
 
@@ -4605,123 +5395,135 @@ block28:
 	VMOVUPS      Y1, 160(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
+	LEAQ         (DX), DI
 	VBROADCASTSS (DX), Y3
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
+	VMOVUPS      (AX), Y2
+	VPAND        Y0, Y2, Y2
 	VXORPS       Y1, Y1, Y1
 	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 4(DX), Y5
-	LONG $0x506de2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 8(DX), Y5
-	LONG $0x506de2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 12(DX), Y5
-	LONG $0x506de2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm3, %ymm1
-	VMOVUPS      256(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      288(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 16(DX), Y5
-	LONG $0x506de2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm3, %ymm1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x05, Y2, Y2
-	VPAND        lanes8_07070707<>+0(SB), Y2, Y2
-	VMOVUPS      64(AX), Y3
-	VPSRLD       $0x02, Y3, Y3
-	VPAND        lanes8_18181818<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      32(AX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
-	VMOVUPS      96(AX), Y5
-	VPSRLD       $0x02, Y5, Y5
-	VPAND        lanes8_18181818<>+0(SB), Y5, Y5
-	VPOR         Y5, Y3, Y3
-	VBROADCASTSS 20(DX), Y5
-	LONG $0x506de2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm3, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPSRLD       $0x07, Y2, Y2
-	VPAND        lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS      128(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      192(AX), Y3
-	VPSRLD       $0x01, Y3, Y3
-	VPAND        lanes8_10101010<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      160(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y5, Y5
-	VPOR         Y5, Y3, Y3
-	VMOVUPS      224(AX), Y5
-	VPSRLD       $0x01, Y5, Y5
-	VPAND        lanes8_10101010<>+0(SB), Y5, Y5
-	VPOR         Y5, Y3, Y3
-	VBROADCASTSS 24(DX), Y5
-	LONG $0x506de2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPSRLD       $0x06, Y2, Y2
-	VPAND        lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS      256(AX), Y3
-	VPSRLD       $0x03, Y3, Y3
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      288(AX), Y5
-	VPSRLD       $0x03, Y5, Y5
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y5, Y5
-	VPOR         Y5, Y3, Y3
-	VBROADCASTSS 28(DX), Y5
-	LONG $0x506de2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm3, %ymm1
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VXORPS       Y2, Y2, Y2
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      64(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 12(DX), Y3
+	VMOVUPS      192(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 32(DX), Y3
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y3, Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y3, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      256(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      288(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 20(DX), Y3
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x05, Y6, Y6
+	VPAND        lanes8_07070707<>+0(SB), Y6, Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_18181818<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x05, Y6, Y6
+	VPAND        lanes8_07070707<>+0(SB), Y6, Y6
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_18181818<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x07, Y6, Y6
+	VPAND        lanes8_01010101<>+0(SB), Y6, Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x01, Y7, Y7
+	VPAND        lanes8_10101010<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x07, Y6, Y6
+	VPAND        lanes8_01010101<>+0(SB), Y6, Y6
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VMOVUPS      224(AX), Y7
+	VPSRLD       $0x01, Y7, Y7
+	VPAND        lanes8_10101010<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 28(DX), Y3
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
+	VMOVUPS      256(AX), Y7
+	VPSRLD       $0x03, Y7, Y7
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      224(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
+	VMOVUPS      288(AX), Y7
+	VPSRLD       $0x03, Y7, Y7
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 36(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y3, Y2
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
-	VMOVUPS      64(BX), Y2
-	VMOVUPS      96(BX), Y3
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 36(DX), Y2
-	VFMADD231PS  128(BX), Y2, Y4
-	VFMADD231PS  160(BX), Y2, Y1
-	VBROADCASTSS 32(DX), Y2
-	VFMADD213PS  (CX), Y2, Y4
-	VMOVUPS      Y4, (CX)
-	VFMADD213PS  32(CX), Y2, Y1
+	ADDQ         $+176, DX
+	VMOVUPS      (CX), Y3
+	VMOVUPS      64(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      96(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VBROADCASTSS 40(DI), Y2
+	VMOVUPS      128(BX), Y4
+	VFMADD231PS  Y4, Y2, Y3
+	VMOVUPS      160(BX), Y4
+	VFMADD231PS  Y4, Y2, Y1
+	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
-	ADDQ         $+160, DX
 	DECQ         SI
 	JNZ          block28
 	VZEROUPPER
@@ -4742,161 +5544,182 @@ block29:
 	VMOVUPS      Y1, 224(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
+	LEAQ         (DX), DI
 	VBROADCASTSS (DX), Y3
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	VXORPS       Y5, Y5, Y5
-	LONG $0x506de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm2, %ymm5
-	VBROADCASTSS 40(DX), Y3
-	VXORPS       Y6, Y6, Y6
-	LONG $0x5075e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm6
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
 	VXORPS       Y1, Y1, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 4(DX), Y7
-	LONG $0x506de2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm3, %ymm5
-	VBROADCASTSS 44(DX), Y7
-	LONG $0x506de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm6
-	LONG $0x5065e2c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 8(DX), Y7
-	LONG $0x506de2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm3, %ymm5
-	VBROADCASTSS 48(DX), Y7
-	LONG $0x506de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm6
-	LONG $0x5065e2c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 12(DX), Y7
-	LONG $0x506de2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm3, %ymm5
-	VBROADCASTSS 52(DX), Y7
-	LONG $0x506de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm6
-	LONG $0x5065e2c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm3, %ymm1
-	VMOVUPS      256(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      288(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 16(DX), Y7
-	LONG $0x506de2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm3, %ymm5
-	VBROADCASTSS 56(DX), Y7
-	LONG $0x506de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm6
-	LONG $0x5065e2c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm3, %ymm1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x05, Y2, Y2
-	VPAND        lanes8_07070707<>+0(SB), Y2, Y2
-	VMOVUPS      64(AX), Y3
-	VPSRLD       $0x02, Y3, Y3
-	VPAND        lanes8_18181818<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      32(AX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5055e2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm2
+	VBROADCASTSS 44(DX), Y6
+	VXORPS       Y3, Y3, Y3
+	LONG $0x505de2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm4, %ymm3
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm5, %ymm4
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
 	VMOVUPS      96(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_18181818<>+0(SB), Y7, Y7
-	VPOR         Y7, Y3, Y3
-	VBROADCASTSS 20(DX), Y7
-	LONG $0x506de2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm3, %ymm5
-	VBROADCASTSS 60(DX), Y7
-	LONG $0x506de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm6
-	LONG $0x5065e2c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm3, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPSRLD       $0x07, Y2, Y2
-	VPAND        lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS      128(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      192(AX), Y3
-	VPSRLD       $0x01, Y3, Y3
-	VPAND        lanes8_10101010<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
+	VPAND        Y0, Y7, Y7
+	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
+	VBROADCASTSS 48(DX), Y5
+	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
+	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
 	VMOVUPS      160(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y7, Y7
-	VPOR         Y7, Y3, Y3
+	VPAND        Y0, Y7, Y7
+	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
+	VBROADCASTSS 52(DX), Y5
+	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
+	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
 	VMOVUPS      224(AX), Y7
-	VPSRLD       $0x01, Y7, Y7
-	VPAND        lanes8_10101010<>+0(SB), Y7, Y7
-	VPOR         Y7, Y3, Y3
-	VBROADCASTSS 24(DX), Y7
-	LONG $0x506de2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm3, %ymm5
-	VBROADCASTSS 64(DX), Y7
-	LONG $0x506de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm6
-	LONG $0x5065e2c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPSRLD       $0x06, Y2, Y2
-	VPAND        lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS      256(AX), Y3
-	VPSRLD       $0x03, Y3, Y3
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      288(AX), Y7
-	VPSRLD       $0x03, Y7, Y7
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y7, Y7
-	VPOR         Y7, Y3, Y3
-	VBROADCASTSS 28(DX), Y7
-	LONG $0x506de2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm4
-	LONG $0x5065e2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm3, %ymm5
-	VBROADCASTSS 68(DX), Y7
-	LONG $0x506de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm2, %ymm6
-	LONG $0x5065e2c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm3, %ymm1
+	VPAND        Y0, Y7, Y7
+	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
+	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
+	VBROADCASTSS 32(DX), Y5
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y5, Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y5, Y2
+	VBROADCASTSS 76(DX), Y5
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y5, Y3
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y5, Y4
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      256(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      288(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 60(DX), Y5
+	VXORPS       Y10, Y10, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x05, Y9, Y9
+	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        lanes8_07070707<>+0(SB), Y11, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 64(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x07, Y9, Y9
+	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 68(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      256(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
+	VMOVUPS      288(AX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 72(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 36(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 80(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
-	VMOVUPS      128(BX), Y2
-	VMOVUPS      160(BX), Y3
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y5, Y3, Y5
-	VBROADCASTSS 36(DX), Y7
-	VFMADD231PS  192(BX), Y7, Y4
-	VFMADD231PS  224(BX), Y7, Y5
-	VBROADCASTSS 32(DX), Y7
-	VFMADD213PS  (CX), Y7, Y4
-	VMOVUPS      Y4, (CX)
-	VFMADD213PS  32(CX), Y7, Y5
-	VMOVUPS      Y5, 32(CX)
-	VCVTDQ2PS    Y6, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 76(DX), Y2
-	VFMADD231PS  192(BX), Y2, Y4
-	VFMADD231PS  224(BX), Y2, Y1
-	VBROADCASTSS 72(DX), Y2
-	VFMADD213PS  256(CX), Y2, Y4
-	VMOVUPS      Y4, 256(CX)
-	VFMADD213PS  288(CX), Y2, Y1
-	VMOVUPS      Y1, 288(CX)
-	ADDQ         $+160, DX
+	ADDQ         $+176, DX
+	VMOVUPS      (CX), Y5
+	VMOVUPS      128(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      160(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VBROADCASTSS 40(DI), Y4
+	VMOVUPS      192(BX), Y6
+	VFMADD231PS  Y6, Y4, Y5
+	VMOVUPS      224(BX), Y7
+	VFMADD231PS  Y7, Y4, Y1
+	VBROADCASTSS 84(DI), Y4
+	VFMADD231PS  Y6, Y4, Y2
+	VFMADD231PS  Y7, Y4, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
 	JNZ          block29
 	VZEROUPPER
@@ -4914,237 +5737,292 @@ block30:
 	VMOVUPS      Y1, 352(BX)
 	PREFETCHT0   2048(AX)
 	ADDQ         $+64, AX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS (DX), Y3
+	LEAQ         (DX), DI
+	VBROADCASTSS (DX), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
 	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	VXORPS       Y5, Y5, Y5
-	LONG $0x506de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm2, %ymm5
-	VBROADCASTSS 40(DX), Y3
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 44(DX), Y1
 	VXORPS       Y6, Y6, Y6
-	LONG $0x5075e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
 	VXORPS       Y7, Y7, Y7
-	LONG $0x506de2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm2, %ymm7
-	VBROADCASTSS 80(DX), Y3
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 88(DX), Y1
 	VXORPS       Y8, Y8, Y8
-	LONG $0x507562c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
 	VXORPS       Y9, Y9, Y9
-	LONG $0x506d62c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm9
-	VBROADCASTSS 120(DX), Y3
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 132(DX), Y1
 	VXORPS       Y10, Y10, Y10
-	LONG $0x507562c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm10
-	VXORPS       Y1, Y1, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 4(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 44(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 84(DX), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 124(DX), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 8(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 48(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 88(DX), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 128(DX), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 12(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 52(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 92(DX), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 132(DX), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      256(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      288(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 16(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 56(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 96(DX), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 136(DX), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x05, Y2, Y2
-	VPAND        lanes8_07070707<>+0(SB), Y2, Y2
-	VMOVUPS      64(AX), Y3
-	VPSRLD       $0x02, Y3, Y3
-	VPAND        lanes8_18181818<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      32(AX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VXORPS       Y3, Y3, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 4(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
 	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 48(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 92(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 136(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 8(DX), Y1
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 52(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 96(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 140(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 12(DX), Y1
+	VMOVUPS      192(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 56(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 100(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 144(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 32(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y1, Y2
+	VMOVUPS      Y2, (BX)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y1, Y4
+	VMOVUPS      Y4, 32(BX)
+	VBROADCASTSS 76(DX), Y1
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y1, Y7
+	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 120(DX), Y1
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y1, Y9
+	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 164(DX), Y1
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y10, Y1, Y10
+	VMOVUPS      Y10, 192(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y1, Y3
+	VMOVUPS      Y3, 224(BX)
+	VBROADCASTSS 16(DX), Y1
+	VMOVUPS      256(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      288(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 60(DX), Y1
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 104(DX), Y1
+	VXORPS       Y8, Y8, Y8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
+	VXORPS       Y9, Y9, Y9
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 148(DX), Y1
+	VXORPS       Y10, Y10, Y10
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VXORPS       Y3, Y3, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 20(DX), Y1
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x05, Y5, Y5
+	VPAND        lanes8_07070707<>+0(SB), Y5, Y5
+	VMOVUPS      64(AX), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VBROADCASTSS 20(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 60(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 100(DX), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 140(DX), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPSRLD       $0x07, Y2, Y2
-	VPAND        lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS      128(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      192(AX), Y3
-	VPSRLD       $0x01, Y3, Y3
-	VPAND        lanes8_10101010<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      160(AX), Y11
+	VPOR         Y11, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        lanes8_07070707<>+0(SB), Y11, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 64(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 108(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 152(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 24(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x07, Y5, Y5
+	VPAND        lanes8_01010101<>+0(SB), Y5, Y5
+	VMOVUPS      128(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VMOVUPS      224(AX), Y11
+	VPOR         Y11, Y5, Y5
+	VMOVUPS      192(AX), Y11
 	VPSRLD       $0x01, Y11, Y11
 	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VBROADCASTSS 24(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 64(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 104(DX), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 144(DX), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPSRLD       $0x06, Y2, Y2
-	VPAND        lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS      256(AX), Y3
-	VPSRLD       $0x03, Y3, Y3
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      288(AX), Y11
+	VPOR         Y11, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 68(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 112(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 156(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 28(DX), Y1
+	VMOVUPS      192(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      256(AX), Y11
 	VPSRLD       $0x03, Y11, Y11
 	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VBROADCASTSS 28(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 68(DX), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 108(DX), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 148(DX), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
+	VPOR         Y11, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
+	VMOVUPS      288(AX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 72(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 116(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 160(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 36(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (BX), Y1, Y2
+	VMOVUPS      Y2, (BX)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  32(BX), Y1, Y4
+	VMOVUPS      Y4, 32(BX)
+	VBROADCASTSS 80(DX), Y1
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  96(BX), Y1, Y7
+	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 124(DX), Y1
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  160(BX), Y1, Y9
+	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 168(DX), Y1
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  192(BX), Y1, Y10
+	VMOVUPS      Y10, 192(BX)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  224(BX), Y1, Y3
+	VMOVUPS      Y3, 224(BX)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
+	ADDQ         $+176, DX
+	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
-	VMOVUPS      288(BX), Y3
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y5, Y3, Y5
-	VBROADCASTSS 36(DX), Y11
-	VFMADD231PS  320(BX), Y11, Y4
-	VFMADD231PS  352(BX), Y11, Y5
-	VBROADCASTSS 32(DX), Y11
-	VFMADD213PS  (CX), Y11, Y4
-	VMOVUPS      Y4, (CX)
-	VFMADD213PS  32(CX), Y11, Y5
-	VMOVUPS      Y5, 32(CX)
-	VCVTDQ2PS    Y6, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y7, Y5
-	VMULPS       Y5, Y3, Y5
-	VBROADCASTSS 76(DX), Y6
-	VFMADD231PS  320(BX), Y6, Y4
-	VFMADD231PS  352(BX), Y6, Y5
-	VBROADCASTSS 72(DX), Y6
-	VFMADD213PS  256(CX), Y6, Y4
-	VMOVUPS      Y4, 256(CX)
-	VFMADD213PS  288(CX), Y6, Y5
-	VMOVUPS      Y5, 288(CX)
-	VCVTDQ2PS    Y8, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y9, Y5
-	VMULPS       Y5, Y3, Y5
-	VBROADCASTSS 116(DX), Y6
-	VFMADD231PS  320(BX), Y6, Y4
-	VFMADD231PS  352(BX), Y6, Y5
-	VBROADCASTSS 112(DX), Y6
-	VFMADD213PS  512(CX), Y6, Y4
-	VMOVUPS      Y4, 512(CX)
-	VFMADD213PS  544(CX), Y6, Y5
-	VMOVUPS      Y5, 544(CX)
-	VCVTDQ2PS    Y10, Y4
-	VMULPS       Y4, Y2, Y4
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 156(DX), Y2
-	VFMADD231PS  320(BX), Y2, Y4
-	VFMADD231PS  352(BX), Y2, Y1
-	VBROADCASTSS 152(DX), Y2
-	VFMADD213PS  768(CX), Y2, Y4
-	VMOVUPS      Y4, 768(CX)
-	VFMADD213PS  800(CX), Y2, Y1
-	VMOVUPS      Y1, 800(CX)
-	ADDQ         $+160, DX
+	VFMADD231PS  (BX), Y2, Y1
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  32(BX), Y4, Y3
+	VMOVUPS      256(CX), Y5
+	VFMADD231PS  64(BX), Y2, Y5
+	VMOVUPS      288(CX), Y6
+	VFMADD231PS  96(BX), Y4, Y6
+	VMOVUPS      512(CX), Y7
+	VFMADD231PS  128(BX), Y2, Y7
+	VMOVUPS      544(CX), Y8
+	VFMADD231PS  160(BX), Y4, Y8
+	VMOVUPS      768(CX), Y9
+	VFMADD231PS  192(BX), Y2, Y9
+	VMOVUPS      800(CX), Y2
+	VFMADD231PS  224(BX), Y4, Y2
+	VBROADCASTSS 40(DI), Y4
+	VMOVUPS      320(BX), Y10
+	VFMADD231PS  Y10, Y4, Y1
+	VMOVUPS      352(BX), Y11
+	VFMADD231PS  Y11, Y4, Y3
+	VBROADCASTSS 84(DI), Y4
+	VFMADD231PS  Y10, Y4, Y5
+	VFMADD231PS  Y11, Y4, Y6
+	VBROADCASTSS 128(DI), Y4
+	VFMADD231PS  Y10, Y4, Y7
+	VFMADD231PS  Y11, Y4, Y8
+	VBROADCASTSS 172(DI), Y4
+	VFMADD231PS  Y10, Y4, Y9
+	VFMADD231PS  Y11, Y4, Y2
+	VMOVUPS      Y1, (CX)
+	VMOVUPS      Y3, 32(CX)
+	VMOVUPS      Y5, 256(CX)
+	VMOVUPS      Y6, 288(CX)
+	VMOVUPS      Y7, 512(CX)
+	VMOVUPS      Y8, 544(CX)
+	VMOVUPS      Y9, 768(CX)
+	VMOVUPS      Y2, 800(CX)
 	DECQ         SI
 	JNZ          block30
 	VZEROUPPER
@@ -5206,366 +6084,425 @@ block31:
 	VMOVUPS      Y1, 736(R8)
 	PREFETCHT0   512(CX)
 	ADDQ         $+64, CX
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS (DI), Y3
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	VXORPS       Y1, Y1, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      (DX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      32(DX), Y5
-	VPAND        Y0, Y5, Y5
-	VXORPS       Y6, Y6, Y6
-	LONG $0x506de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm6
+	LEAQ         (DI), R10
+	VBROADCASTSS (DI), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
 	VXORPS       Y2, Y2, Y2
-	LONG $0x5055e2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm2
-	VMOVUPS      (BX), Y5
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VXORPS       Y3, Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm4, %ymm3
+	VMOVUPS      (DX), Y5
 	VPAND        Y0, Y5, Y5
-	VMOVUPS      32(BX), Y7
-	VPAND        Y0, Y7, Y7
-	VXORPS       Y8, Y8, Y8
-	LONG $0x505562c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm8
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VMOVUPS      32(DX), Y6
+	VPAND        Y0, Y6, Y6
 	VXORPS       Y5, Y5, Y5
-	LONG $0x5045e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm7, %ymm5
-	VMOVUPS      (CX), Y7
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      (BX), Y7
 	VPAND        Y0, Y7, Y7
-	VMOVUPS      32(CX), Y9
-	VPAND        Y0, Y9, Y9
-	VXORPS       Y10, Y10, Y10
-	LONG $0x504562c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm7, %ymm10
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      32(BX), Y8
+	VPAND        Y0, Y8, Y8
 	VXORPS       Y7, Y7, Y7
-	LONG $0x5035e2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm9, %ymm7
-	VMOVUPS      64(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(AX), Y9
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      (CX), Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 4(DI), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      64(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(DX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      64(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(BX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      64(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(CX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      128(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 8(DI), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      128(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(DX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      128(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(BX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      128(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(CX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      192(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(DI), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      192(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(DX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      192(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(BX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      192(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(CX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      32(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VXORPS       Y9, Y9, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 4(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      96(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      64(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      96(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      64(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      96(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 8(DI), Y1
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      128(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      160(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      128(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      160(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      128(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      160(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 12(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      224(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      192(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      224(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      192(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      224(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 32(DI), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y1, Y4
+	VMOVUPS      Y4, 64(R8)
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y1, Y5
+	VMOVUPS      Y5, 96(R8)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y1, Y6
+	VMOVUPS      Y6, 128(R8)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y1, Y7
+	VMOVUPS      Y7, 160(R8)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y1, Y8
+	VMOVUPS      Y8, 192(R8)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y1, Y9
+	VMOVUPS      Y9, 224(R8)
+	VBROADCASTSS 16(DI), Y1
 	VMOVUPS      256(AX), Y3
 	VPAND        Y0, Y3, Y3
-	VMOVUPS      288(AX), Y9
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      288(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VXORPS       Y3, Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm4, %ymm3
+	VMOVUPS      256(DX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VMOVUPS      288(DX), Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      256(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      288(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VXORPS       Y7, Y7, Y7
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      256(CX), Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 16(DI), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      256(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      288(DX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      256(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      288(BX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      256(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      288(CX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      (AX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
-	VMOVUPS      64(AX), Y9
-	VPSRLD       $0x02, Y9, Y9
-	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      32(AX), Y9
-	VPSRLD       $0x05, Y9, Y9
-	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      288(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VXORPS       Y9, Y9, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 20(DI), Y1
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
 	VMOVUPS      96(AX), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      (DX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
-	VMOVUPS      64(DX), Y9
-	VPSRLD       $0x02, Y9, Y9
-	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      32(DX), Y9
-	VPSRLD       $0x05, Y9, Y9
-	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
-	VMOVUPS      96(DX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      (BX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
-	VMOVUPS      64(BX), Y9
-	VPSRLD       $0x02, Y9, Y9
-	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      32(BX), Y9
-	VPSRLD       $0x05, Y9, Y9
-	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
-	VMOVUPS      96(BX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      (CX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
-	VMOVUPS      64(CX), Y9
-	VPSRLD       $0x02, Y9, Y9
-	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      32(CX), Y9
-	VPSRLD       $0x05, Y9, Y9
-	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
-	VMOVUPS      96(CX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      64(AX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      128(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      192(AX), Y9
-	VPSRLD       $0x01, Y9, Y9
-	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      96(AX), Y9
-	VPSRLD       $0x07, Y9, Y9
-	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      64(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      96(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      64(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      96(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      64(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      96(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 24(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
 	VMOVUPS      160(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
+	VPOR         Y11, Y10, Y10
 	VMOVUPS      224(AX), Y11
 	VPSRLD       $0x01, Y11, Y11
 	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      64(DX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      128(DX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      192(DX), Y9
-	VPSRLD       $0x01, Y9, Y9
-	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      96(DX), Y9
-	VPSRLD       $0x07, Y9, Y9
-	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
-	VMOVUPS      160(DX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	VMOVUPS      224(DX), Y12
-	VPSRLD       $0x01, Y12, Y12
-	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      64(BX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      128(BX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      192(BX), Y9
-	VPSRLD       $0x01, Y9, Y9
-	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      96(BX), Y9
-	VPSRLD       $0x07, Y9, Y9
-	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
-	VMOVUPS      160(BX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	VMOVUPS      224(BX), Y12
-	VPSRLD       $0x01, Y12, Y12
-	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      64(CX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      128(CX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      192(CX), Y9
-	VPSRLD       $0x01, Y9, Y9
-	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      96(CX), Y9
-	VPSRLD       $0x07, Y9, Y9
-	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
-	VMOVUPS      160(CX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	VMOVUPS      224(CX), Y12
-	VPSRLD       $0x01, Y12, Y12
-	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      192(AX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      256(AX), Y9
-	VPSRLD       $0x03, Y9, Y9
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      224(AX), Y9
-	VPSRLD       $0x06, Y9, Y9
-	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      192(DX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      224(DX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      192(BX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      224(BX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      192(CX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      224(CX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 28(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
 	VMOVUPS      288(AX), Y11
 	VPSRLD       $0x03, Y11, Y11
 	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      192(DX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      256(DX), Y9
-	VPSRLD       $0x03, Y9, Y9
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      224(DX), Y9
-	VPSRLD       $0x06, Y9, Y9
-	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
-	VMOVUPS      288(DX), Y12
-	VPSRLD       $0x03, Y12, Y12
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      192(BX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      256(BX), Y9
-	VPSRLD       $0x03, Y9, Y9
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      224(BX), Y9
-	VPSRLD       $0x06, Y9, Y9
-	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
-	VMOVUPS      288(BX), Y12
-	VPSRLD       $0x03, Y12, Y12
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      192(CX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      256(CX), Y9
-	VPSRLD       $0x03, Y9, Y9
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      224(CX), Y9
-	VPSRLD       $0x06, Y9, Y9
-	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
-	VMOVUPS      288(CX), Y12
-	VPSRLD       $0x03, Y12, Y12
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(DX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      224(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      288(DX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      192(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(BX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      224(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      288(BX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      192(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(CX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      224(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      288(CX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 36(DI), Y1
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (R8), Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(R8), Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  64(R8), Y1, Y4
+	VMOVUPS      Y4, 64(R8)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  96(R8), Y1, Y5
+	VMOVUPS      Y5, 96(R8)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  128(R8), Y1, Y6
+	VMOVUPS      Y6, 128(R8)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  160(R8), Y1, Y7
+	VMOVUPS      Y7, 160(R8)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  192(R8), Y1, Y8
+	VMOVUPS      Y8, 192(R8)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  224(R8), Y1, Y9
+	VMOVUPS      Y9, 224(R8)
 	PREFETCHT0   512(AX)
 	PREFETCHT0   576(AX)
 	PREFETCHT0   640(AX)
@@ -5590,63 +6527,56 @@ block31:
 	PREFETCHT0   704(CX)
 	PREFETCHT0   768(CX)
 	ADDQ         $+320, CX
-	VMOVUPS      256(R8), Y3
-	VMOVUPS      288(R8), Y9
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y3, Y4
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y9, Y1
-	VBROADCASTSS 36(DI), Y3
-	VFMADD231PS  320(R8), Y3, Y4
-	VFMADD231PS  352(R8), Y3, Y1
-	VBROADCASTSS 32(DI), Y3
-	VFMADD213PS  (SI), Y3, Y4
-	VMOVUPS      Y4, (SI)
-	VFMADD213PS  32(SI), Y3, Y1
-	VMOVUPS      Y1, 32(SI)
-	VMOVUPS      384(R8), Y1
-	VMOVUPS      416(R8), Y3
-	VCVTDQ2PS    Y6, Y4
-	VMULPS       Y4, Y1, Y4
-	VCVTDQ2PS    Y2, Y1
-	VMULPS       Y1, Y3, Y1
-	VBROADCASTSS 36(DI), Y2
-	VFMADD231PS  448(R8), Y2, Y4
-	VFMADD231PS  480(R8), Y2, Y1
-	VBROADCASTSS 32(DI), Y2
-	VFMADD213PS  256(SI), Y2, Y4
-	VMOVUPS      Y4, 256(SI)
-	VFMADD213PS  288(SI), Y2, Y1
-	VMOVUPS      Y1, 288(SI)
-	VMOVUPS      512(R8), Y1
-	VMOVUPS      544(R8), Y2
-	VCVTDQ2PS    Y8, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y5, Y1
-	VMULPS       Y1, Y2, Y1
-	VBROADCASTSS 36(DI), Y2
-	VFMADD231PS  576(R8), Y2, Y3
-	VFMADD231PS  608(R8), Y2, Y1
-	VBROADCASTSS 32(DI), Y2
-	VFMADD213PS  512(SI), Y2, Y3
-	VMOVUPS      Y3, 512(SI)
-	VFMADD213PS  544(SI), Y2, Y1
-	VMOVUPS      Y1, 544(SI)
-	VMOVUPS      640(R8), Y1
-	VMOVUPS      672(R8), Y2
-	VCVTDQ2PS    Y10, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y7, Y1
-	VMULPS       Y1, Y2, Y1
-	VBROADCASTSS 36(DI), Y2
-	VFMADD231PS  704(R8), Y2, Y3
-	VFMADD231PS  736(R8), Y2, Y1
-	VBROADCASTSS 32(DI), Y2
-	VFMADD213PS  768(SI), Y2, Y3
-	VMOVUPS      Y3, 768(SI)
-	VFMADD213PS  800(SI), Y2, Y1
-	VMOVUPS      Y1, 800(SI)
-	ADDQ         $+160, DI
+	ADDQ         $+176, DI
+	VMOVUPS      (SI), Y1
+	VMOVUPS      256(R8), Y2
+	VFMADD231PS  (R8), Y2, Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      288(R8), Y3
+	VFMADD231PS  32(R8), Y3, Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      384(R8), Y4
+	VFMADD231PS  64(R8), Y4, Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      416(R8), Y5
+	VFMADD231PS  96(R8), Y5, Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      512(R8), Y6
+	VFMADD231PS  128(R8), Y6, Y5
+	VMOVUPS      544(SI), Y6
+	VMOVUPS      544(R8), Y7
+	VFMADD231PS  160(R8), Y7, Y6
+	VMOVUPS      768(SI), Y7
+	VMOVUPS      640(R8), Y8
+	VFMADD231PS  192(R8), Y8, Y7
+	VMOVUPS      800(SI), Y8
+	VMOVUPS      672(R8), Y9
+	VFMADD231PS  224(R8), Y9, Y8
+	VBROADCASTSS 40(R10), Y9
+	VMOVUPS      320(R8), Y10
+	VFMADD231PS  Y10, Y9, Y1
+	VMOVUPS      352(R8), Y10
+	VFMADD231PS  Y10, Y9, Y2
+	VMOVUPS      448(R8), Y10
+	VFMADD231PS  Y10, Y9, Y3
+	VMOVUPS      480(R8), Y10
+	VFMADD231PS  Y10, Y9, Y4
+	VMOVUPS      576(R8), Y10
+	VFMADD231PS  Y10, Y9, Y5
+	VMOVUPS      608(R8), Y10
+	VFMADD231PS  Y10, Y9, Y6
+	VMOVUPS      704(R8), Y10
+	VFMADD231PS  Y10, Y9, Y7
+	VMOVUPS      736(R8), Y10
+	VFMADD231PS  Y10, Y9, Y8
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y3, 256(SI)
+	VMOVUPS      Y4, 288(SI)
+	VMOVUPS      Y5, 512(SI)
+	VMOVUPS      Y6, 544(SI)
+	VMOVUPS      Y7, 768(SI)
+	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
 	JNZ          block31
 	VZEROUPPER
@@ -5778,475 +6708,330 @@ TEXT ·multiplyExpandedQ5_1AVXVNNI(SB), $416-32
 	MOVQ group+16(FP), DX
 	LEAQ 31(SP), BX
 	ANDQ $-32, BX
-	MOVQ blocks+24(FP), BX
+	MOVQ blocks+24(FP), SI
 
 block33:
-	LEAQ         (AX), SI
+	LEAQ         (AX), DI
 	ADDQ         $+128, AX
-	VMOVUPS      (AX), Y0
-	VMOVUPS      32(AX), Y1
-	VBROADCASTSS (DX), Y2
+	LEAQ         (DX), R8
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VXORPS       Y1, Y1, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      32(AX), Y4
 	VXORPS       Y3, Y3, Y3
-	LONG $0x507de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm0, %ymm3
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm4
-	VBROADCASTSS 40(DX), Y2
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 44(DX), Y0
 	VXORPS       Y5, Y5, Y5
-	LONG $0x507de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm0, %ymm5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
 	VXORPS       Y6, Y6, Y6
-	LONG $0x5075e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm6
-	VBROADCASTSS 80(DX), Y2
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 88(DX), Y0
 	VXORPS       Y7, Y7, Y7
-	LONG $0x507de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm0, %ymm7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
 	VXORPS       Y8, Y8, Y8
-	LONG $0x507562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm8
-	VBROADCASTSS 120(DX), Y2
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 132(DX), Y0
 	VXORPS       Y9, Y9, Y9
-	LONG $0x507d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm0, %ymm9
-	VXORPS       Y0, Y0, Y0
-	LONG $0x5075e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm0
-	VMOVUPS      64(AX), Y1
-	VMOVUPS      96(AX), Y2
-	VBROADCASTSS 4(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 44(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 84(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 124(DX), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      128(AX), Y1
-	VMOVUPS      160(AX), Y2
-	VBROADCASTSS 8(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 48(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 88(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 128(DX), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      192(AX), Y1
-	VMOVUPS      224(AX), Y2
-	VBROADCASTSS 12(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 52(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 92(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 132(DX), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      256(AX), Y1
-	VMOVUPS      288(AX), Y2
-	VBROADCASTSS 16(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 56(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 96(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 136(DX), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      320(AX), Y1
-	VMOVUPS      352(AX), Y2
-	VBROADCASTSS 20(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 60(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 100(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 140(DX), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      384(AX), Y1
-	VMOVUPS      416(AX), Y2
-	VBROADCASTSS 24(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 64(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 104(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 144(DX), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      448(AX), Y1
-	VMOVUPS      480(AX), Y2
-	VBROADCASTSS 28(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 68(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 108(DX), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 148(DX), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	ADDQ         $+512, AX
-	VMOVUPS      (SI), Y1
-	VMOVUPS      32(SI), Y2
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VXORPS       Y2, Y2, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y0
+	VMOVUPS      64(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 48(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 92(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 136(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 8(DX), Y0
+	VMOVUPS      128(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 52(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 96(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 140(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 12(DX), Y0
+	VMOVUPS      192(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 56(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 100(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 144(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 32(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VMULPS       Y1, Y0, Y1
+	VMOVUPS      Y1, (BX)
 	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y4, Y4
-	VMULPS       Y4, Y2, Y4
-	VBROADCASTSS 36(DX), Y10
-	VFMADD231PS  64(SI), Y10, Y3
-	VFMADD231PS  96(SI), Y10, Y4
-	VBROADCASTSS 32(DX), Y10
-	VFMADD213PS  (CX), Y10, Y3
-	VMOVUPS      Y3, (CX)
-	VFMADD213PS  32(CX), Y10, Y4
-	VMOVUPS      Y4, 32(CX)
-	VCVTDQ2PS    Y5, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y6, Y4
-	VMULPS       Y4, Y2, Y4
-	VBROADCASTSS 76(DX), Y5
-	VFMADD231PS  64(SI), Y5, Y3
-	VFMADD231PS  96(SI), Y5, Y4
-	VBROADCASTSS 72(DX), Y5
-	VFMADD213PS  256(CX), Y5, Y3
-	VMOVUPS      Y3, 256(CX)
-	VFMADD213PS  288(CX), Y5, Y4
-	VMOVUPS      Y4, 288(CX)
-	VCVTDQ2PS    Y7, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y8, Y4
-	VMULPS       Y4, Y2, Y4
-	VBROADCASTSS 116(DX), Y5
-	VFMADD231PS  64(SI), Y5, Y3
-	VFMADD231PS  96(SI), Y5, Y4
-	VBROADCASTSS 112(DX), Y5
-	VFMADD213PS  512(CX), Y5, Y3
-	VMOVUPS      Y3, 512(CX)
-	VFMADD213PS  544(CX), Y5, Y4
-	VMOVUPS      Y4, 544(CX)
-	VCVTDQ2PS    Y9, Y3
-	VMULPS       Y3, Y1, Y3
-	VCVTDQ2PS    Y0, Y0
-	VMULPS       Y0, Y2, Y0
-	VBROADCASTSS 156(DX), Y1
-	VFMADD231PS  64(SI), Y1, Y3
-	VFMADD231PS  96(SI), Y1, Y0
-	VBROADCASTSS 152(DX), Y1
-	VFMADD213PS  768(CX), Y1, Y3
-	VMOVUPS      Y3, 768(CX)
-	VFMADD213PS  800(CX), Y1, Y0
-	VMOVUPS      Y0, 800(CX)
-	ADDQ         $+160, DX
-	DECQ         BX
+	VMULPS       Y3, Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 76(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 120(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 164(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	VBROADCASTSS 16(DX), Y0
+	VMOVUPS      256(AX), Y2
+	VXORPS       Y1, Y1, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      288(AX), Y4
+	VXORPS       Y3, Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 60(DX), Y0
+	VXORPS       Y5, Y5, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VXORPS       Y6, Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 104(DX), Y0
+	VXORPS       Y7, Y7, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VXORPS       Y8, Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 148(DX), Y0
+	VXORPS       Y9, Y9, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VXORPS       Y2, Y2, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 20(DX), Y0
+	VMOVUPS      320(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      352(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 64(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 108(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 152(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 24(DX), Y0
+	VMOVUPS      384(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      416(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 68(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 112(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 156(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 28(DX), Y0
+	VMOVUPS      448(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      480(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 72(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 116(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 160(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 36(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 80(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 124(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 168(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	ADDQ         $+512, AX
+	ADDQ         $+176, DX
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VBROADCASTSS 40(R8), Y3
+	VMOVUPS      64(DI), Y9
+	VFMADD231PS  Y9, Y3, Y0
+	VMOVUPS      96(DI), Y10
+	VFMADD231PS  Y10, Y3, Y2
+	VBROADCASTSS 84(R8), Y3
+	VFMADD231PS  Y9, Y3, Y4
+	VFMADD231PS  Y10, Y3, Y5
+	VBROADCASTSS 128(R8), Y3
+	VFMADD231PS  Y9, Y3, Y6
+	VFMADD231PS  Y10, Y3, Y7
+	VBROADCASTSS 172(R8), Y3
+	VFMADD231PS  Y9, Y3, Y8
+	VFMADD231PS  Y10, Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
+	VMOVUPS      Y1, 800(CX)
+	DECQ         SI
 	JNZ          block33
 	VZEROUPPER
 	RET
 
-// func quantizeQ4_KAVXVNNI(dst *byte, x *float32, blocks int)
+// func quantizeQ4_KAVXVNNI(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ4_KAVXVNNI(SB), $0-24
 	MOVQ    dst+0(FP), AX
 	MOVQ    x+8(FP), CX
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    chunks+16(FP), DX
 
-block34:
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
-	VPAND      (CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      32(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      64(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      96(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      128(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      160(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      192(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      224(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      256(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      288(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      320(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      352(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      384(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      416(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      448(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      480(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      512(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      544(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      576(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      608(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      640(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      672(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      704(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      736(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      768(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      800(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      832(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      864(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      896(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      928(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      960(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      992(CX), Y2, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VDIVSS     X0, X1, X2
-	VMOVSS     X2, 256(AX)
-	VPMAXSD    lanes8_03aa2425<>+0(SB), Y1, Y1
-	VDIVPS     Y1, Y0, Y1
-	VMULPS     (CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     32(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     64(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     96(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, (AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPERM2I128 $0x01, Y3, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_00010001<>+0(SB), Y3, Y3
-	VPEXTRW    $0x00, X3, 260(AX)
-	VMULPS     128(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     160(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     192(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     224(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 32(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPERM2I128 $0x01, Y3, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_00010001<>+0(SB), Y3, Y3
-	VPEXTRW    $0x00, X3, 262(AX)
-	VMULPS     256(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     288(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     320(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     352(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 64(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPERM2I128 $0x01, Y3, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_00010001<>+0(SB), Y3, Y3
-	VPEXTRW    $0x00, X3, 264(AX)
-	VMULPS     384(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     416(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     448(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     480(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 96(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPERM2I128 $0x01, Y3, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_00010001<>+0(SB), Y3, Y3
-	VPEXTRW    $0x00, X3, 266(AX)
-	VMULPS     512(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     544(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     576(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     608(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 128(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPERM2I128 $0x01, Y3, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_00010001<>+0(SB), Y3, Y3
-	VPEXTRW    $0x00, X3, 268(AX)
-	VMULPS     640(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     672(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     704(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     736(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 160(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPERM2I128 $0x01, Y3, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_00010001<>+0(SB), Y3, Y3
-	VPEXTRW    $0x00, X3, 270(AX)
-	VMULPS     768(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     800(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     832(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     864(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 192(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPERM2I128 $0x01, Y3, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_00010001<>+0(SB), Y3, Y3
-	VPEXTRW    $0x00, X3, 272(AX)
-	VMULPS     896(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     928(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     960(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     992(CX), Y1, Y1
-	VCVTPS2DQ  Y1, Y1
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y1, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
-	VPERMD     Y2, Y1, Y2
-	VMOVDQU    Y2, 224(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y1
-	VPMADDUBSW Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPMADDWD   lanes8_00010001<>+0(SB), Y1, Y1
-	VPEXTRW    $0x00, X1, 274(AX)
-	ADDQ       $+1024, CX
-	ADDQ       $+1104, AX
-	DECQ       DX
-	JNZ        block34
+chunk34:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0x4e, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSS      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y2
+	VPSHUFD     $0x00, Y2, Y3
+	VMULPS      (CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0x55, Y2, Y4
+	VMULPS      32(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xaa, Y2, Y5
+	VMULPS      64(CX), Y5, Y5
+	VCVTPS2DQ   Y5, Y5
+	VPSHUFD     $0xff, Y2, Y2
+	VMULPS      96(CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPACKSSDW   Y4, Y3, Y3
+	VPACKSSDW   Y2, Y5, Y5
+	VPACKSSWB   Y5, Y3, Y3
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y2
+	VPERMD      Y3, Y2, Y3
+	VMOVUPS     lanes8_01010101<>+0(SB), Y2
+	VMOVDQU     Y3, (AX)
+	VPMADDUBSW  Y3, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPSHUFD     $0x4e, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPMADDWD    lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS   Y2, Y2
+	VMOVUPS     lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y1
+	VMULPS      Y1, Y2, Y2
+	VMOVSS      X2, 36(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+160, AX
+	DECQ        DX
+	JNZ         chunk34
 	VZEROUPPER
 	RET
 
+DATA lanes8_00000000<>+0(SB)/8, $0x0000000000000000
+DATA lanes8_00000000<>+8(SB)/8, $0x0000000000000000
+DATA lanes8_00000000<>+16(SB)/8, $0x0000000000000000
+DATA lanes8_00000000<>+24(SB)/8, $0x0000000000000000
+GLOBL lanes8_00000000<>(SB), RODATA|NOPTR, $32
+
 // func multiplyQ4_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyQ4_KAVXVNNI(SB), $1184-40
+TEXT ·multiplyQ4_KAVXVNNI(SB), $1376-40
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
@@ -6262,251 +7047,300 @@ block35:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 64(BX)
 	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    64(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 128(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 192(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 256(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 320(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 384(BX)
-	VMOVUPS    128(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 384(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 448(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 512(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 576(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 640(BX)
-	VMOVUPS    192(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 704(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 768(BX)
-	VMOVUPS    64(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    128(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    192(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 640(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 704(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 768(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 832(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 896(BX)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 896(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 960(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1024(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1088(BX)
 	VCVTPH2PS  16(AX), Y1
 	VMOVUPS    Y1, 96(BX)
 	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    96(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 160(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 224(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 288(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 352(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 416(BX)
-	VMOVUPS    160(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 416(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 544(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 608(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 672(BX)
-	VMOVUPS    224(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 736(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 800(BX)
-	VMOVUPS    96(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    160(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    224(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 672(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 736(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 800(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 864(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 928(BX)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 928(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 992(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1056(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1120(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
 	PREFETCHT0 2240(AX)
 	ADDQ       $+256, AX
+	LEAQ       (DX), DI
+	LEAQ       128(BX), R8
 	VXORPS     Y2, Y2, Y2
 	VMOVUPS    Y2, Y1
 	VMOVUPS    Y2, Y2
-	LEAQ       (DX), DI
-	LEAQ       192(BX), R8
 	MOVQ       $+8, R9
 
 chunk36:
-	VMOVUPS      (AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      32(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VBROADCASTSS (DI), Y5
-	VXORPS       Y6, Y6, Y6
-	LONG $0x5065e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm3, %ymm6
-	VXORPS       Y3, Y3, Y3
-	LONG $0x505de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm4, %ymm3
-	VMOVUPS      64(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VMOVUPS      96(AX), Y5
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 4(DI), Y7
-	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
-	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
-	VMOVUPS      128(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VMOVUPS      160(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 8(DI), Y7
-	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
-	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
-	VMOVUPS      192(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VMOVUPS      224(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 12(DI), Y7
-	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
-	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
-	VMOVUPS      (AX), Y4
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	VMOVUPS      32(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 16(DI), Y7
-	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
-	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
-	VMOVUPS      64(AX), Y4
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	VMOVUPS      96(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 20(DI), Y7
-	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
-	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
-	VMOVUPS      128(AX), Y4
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	VMOVUPS      160(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 24(DI), Y7
-	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
-	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
-	VMOVUPS      192(AX), Y4
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	VMOVUPS      224(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 28(DI), Y7
-	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
-	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
-	VMOVUPS      (R8), Y4
-	VMOVUPS      32(R8), Y5
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y4, Y6, Y1
-	VCVTDQ2PS    Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 12(DX), Y3
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      224(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 20(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      160(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 28(DX), Y3
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      224(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 32(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      (R8), Y6
+	VMULPS       Y6, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      32(R8), Y4
+	VMULPS       Y4, Y5, Y5
 	VFMADD231PS  Y5, Y3, Y2
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
-	ADDQ         $+32, DI
+	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
 	JNZ          chunk36
-	VMOVUPS      64(BX), Y3
+	VMOVUPS      (CX), Y3
+	VMOVUPS      64(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
 	VMOVUPS      96(BX), Y4
-	VMULPS       Y1, Y3, Y1
-	VMULPS       Y2, Y4, Y2
-	VBROADCASTSS 260(DX), Y4
-	VPMADDWD     704(BX), Y4, Y3
-	VPMADDWD     736(BX), Y4, Y4
-	VBROADCASTSS 264(DX), Y5
-	VMOVUPS      768(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      800(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 268(DX), Y5
-	VMOVUPS      832(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      864(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 272(DX), Y5
-	VMOVUPS      896(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      928(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 128(BX), Y3, Y1
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 160(BX), Y4, Y2
-	VBROADCASTSS 256(DX), Y3
-	VFMADD213PS  (CX), Y3, Y1
-	VMOVUPS      Y1, (CX)
-	VFMADD213PS  32(CX), Y3, Y2
-	VMOVUPS      Y2, 32(CX)
-	ADDQ         $+1104, DX
+	VFMADD231PS  Y2, Y4, Y1
+	VBROADCASTSS 36(DI), Y2
+	VMOVUPS      640(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      672(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 196(DI), Y2
+	VMOVUPS      704(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      736(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 356(DI), Y2
+	VMOVUPS      768(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      800(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 516(DI), Y2
+	VMOVUPS      832(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      864(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 676(DI), Y2
+	VMOVUPS      896(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      928(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 836(DI), Y2
+	VMOVUPS      960(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      992(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 996(DI), Y2
+	VMOVUPS      1024(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1056(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 1156(DI), Y2
+	VMOVUPS      1088(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1120(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
 	DECQ         SI
 	JNZ          block35
 	VZEROUPPER
@@ -6520,312 +7354,365 @@ block37:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 128(BX)
 	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    Y1, 192(BX)
-	VMOVUPS    64(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 320(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 192(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 256(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 320(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 384(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 448(BX)
-	VMOVUPS    128(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 576(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 448(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 512(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 576(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 640(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 704(BX)
-	VMOVUPS    192(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 768(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 832(BX)
-	VMOVUPS    64(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    128(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    192(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 704(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 768(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 832(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 896(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 960(BX)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 960(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1024(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1088(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1152(BX)
 	VCVTPH2PS  16(AX), Y1
 	VMOVUPS    Y1, 160(BX)
 	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    Y1, 224(BX)
-	VMOVUPS    96(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 352(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 224(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 288(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 352(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 416(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 480(BX)
-	VMOVUPS    160(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 608(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 544(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 608(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 672(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 736(BX)
-	VMOVUPS    224(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 800(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 864(BX)
-	VMOVUPS    96(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    160(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    224(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 736(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 800(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 864(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 928(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 992(BX)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 992(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1056(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1120(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1184(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
 	PREFETCHT0 2240(AX)
 	ADDQ       $+256, AX
+	LEAQ       (DX), DI
+	LEAQ       192(BX), R8
 	VXORPS     Y4, Y4, Y4
 	VMOVUPS    Y4, Y1
 	VMOVUPS    Y4, Y2
 	VMOVUPS    Y4, Y3
 	VMOVUPS    Y4, Y4
-	LEAQ       (DX), DI
-	LEAQ       256(BX), R8
 	MOVQ       $+8, R9
 
 chunk38:
-	VMOVUPS      (AX), Y5
-	VPAND        Y0, Y5, Y5
-	VMOVUPS      32(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VBROADCASTSS (DI), Y7
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
 	VXORPS       Y8, Y8, Y8
-	LONG $0x505562c4; BYTE $0xc7 // {vex} vpdpbusd %ymm7, %ymm5, %ymm8
-	VXORPS       Y9, Y9, Y9
-	LONG $0x504d62c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm6, %ymm9
-	VBROADCASTSS 276(DI), Y7
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 40(DX), Y5
 	VXORPS       Y10, Y10, Y10
-	LONG $0x505562c4; BYTE $0xd7 // {vex} vpdpbusd %ymm7, %ymm5, %ymm10
-	VXORPS       Y5, Y5, Y5
-	LONG $0x504de2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm6, %ymm5
-	VMOVUPS      64(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 4(DI), Y11
-	LONG $0x504d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm8
-	LONG $0x504542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm7, %ymm9
-	VBROADCASTSS 280(DI), Y11
-	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
-	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
-	VMOVUPS      128(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VMOVUPS      160(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 8(DI), Y11
-	LONG $0x504d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm8
-	LONG $0x504542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm7, %ymm9
-	VBROADCASTSS 284(DI), Y11
-	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
-	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
-	VMOVUPS      192(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VMOVUPS      224(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 12(DI), Y11
-	LONG $0x504d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm8
-	LONG $0x504542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm7, %ymm9
-	VBROADCASTSS 288(DI), Y11
-	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
-	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VMOVUPS      32(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 16(DI), Y11
-	LONG $0x504d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm8
-	LONG $0x504542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm7, %ymm9
-	VBROADCASTSS 292(DI), Y11
-	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
-	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x504d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm8
-	LONG $0x504542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm7, %ymm9
-	VBROADCASTSS 296(DI), Y11
-	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
-	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
-	VMOVUPS      128(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VMOVUPS      160(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x504d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm8
-	LONG $0x504542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm7, %ymm9
-	VBROADCASTSS 300(DI), Y11
-	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
-	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
-	VMOVUPS      192(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VMOVUPS      224(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x504d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm8
-	LONG $0x504542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm7, %ymm9
-	VBROADCASTSS 304(DI), Y11
-	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
-	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
-	VMOVUPS      (R8), Y6
-	VMOVUPS      32(R8), Y7
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 44(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      128(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 48(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 52(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 60(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      128(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 64(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 68(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 32(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      (R8), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
 	VCVTDQ2PS    Y8, Y8
-	VFMADD231PS  Y6, Y8, Y1
-	VCVTDQ2PS    Y9, Y9
-	VFMADD231PS  Y7, Y9, Y2
+	VMOVUPS      32(R8), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 72(DX), Y5
 	VCVTDQ2PS    Y10, Y10
-	VFMADD231PS  Y6, Y10, Y3
-	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
 	VFMADD231PS  Y7, Y5, Y4
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
-	ADDQ         $+32, DI
+	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
 	JNZ          chunk38
-	VMOVUPS      128(BX), Y5
-	VMOVUPS      160(BX), Y6
-	VMULPS       Y1, Y5, Y1
-	VMULPS       Y2, Y6, Y2
-	VBROADCASTSS 260(DX), Y8
-	VPMADDWD     768(BX), Y8, Y7
-	VPMADDWD     800(BX), Y8, Y8
-	VBROADCASTSS 264(DX), Y9
-	VMOVUPS      832(BX), Y10
-	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
-	VMOVUPS      864(BX), Y10
-	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
-	VBROADCASTSS 268(DX), Y9
-	VMOVUPS      896(BX), Y10
-	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
-	VMOVUPS      928(BX), Y10
-	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
-	VBROADCASTSS 272(DX), Y9
-	VMOVUPS      960(BX), Y10
-	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
-	VMOVUPS      992(BX), Y10
-	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
-	VCVTDQ2PS    Y7, Y7
-	VFNMADD231PS 192(BX), Y7, Y1
-	VCVTDQ2PS    Y8, Y8
-	VFNMADD231PS 224(BX), Y8, Y2
-	VBROADCASTSS 256(DX), Y7
-	VFMADD213PS  (CX), Y7, Y1
-	VMOVUPS      Y1, (CX)
-	VFMADD213PS  32(CX), Y7, Y2
-	VMOVUPS      Y2, 32(CX)
-	VMULPS       Y3, Y5, Y1
-	VMULPS       Y4, Y6, Y2
-	VBROADCASTSS 536(DX), Y4
-	VPMADDWD     768(BX), Y4, Y3
-	VPMADDWD     800(BX), Y4, Y4
-	VBROADCASTSS 540(DX), Y5
+	VMOVUPS      (CX), Y5
+	VMOVUPS      128(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      160(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VBROADCASTSS 36(DI), Y4
+	VMOVUPS      704(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      736(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 76(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 196(DI), Y4
+	VMOVUPS      768(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      800(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 236(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 356(DI), Y4
 	VMOVUPS      832(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      864(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 544(DX), Y5
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      864(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 396(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 516(DI), Y4
 	VMOVUPS      896(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      928(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 548(DX), Y5
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      928(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 556(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 676(DI), Y4
 	VMOVUPS      960(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      992(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 192(BX), Y3, Y1
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 224(BX), Y4, Y2
-	VBROADCASTSS 532(DX), Y3
-	VFMADD213PS  256(CX), Y3, Y1
-	VMOVUPS      Y1, 256(CX)
-	VFMADD213PS  288(CX), Y3, Y2
-	VMOVUPS      Y2, 288(CX)
-	ADDQ         $+1104, DX
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      992(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 716(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 836(DI), Y4
+	VMOVUPS      1024(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1056(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 876(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 996(DI), Y4
+	VMOVUPS      1088(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1120(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1036(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 1156(DI), Y4
+	VMOVUPS      1152(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1184(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1196(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
 	JNZ          block37
 	VZEROUPPER
@@ -6836,130 +7723,162 @@ block39:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    Y1, 320(BX)
-	VMOVUPS    64(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 320(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 384(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 448(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 576(BX)
-	VMOVUPS    128(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 640(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 704(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 576(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 640(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 704(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 768(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 832(BX)
-	VMOVUPS    192(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 896(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 960(BX)
-	VMOVUPS    64(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    128(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    192(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 832(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 896(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 960(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 1024(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 1088(BX)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1088(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1152(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1216(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1280(BX)
 	VCVTPH2PS  16(AX), Y1
 	VMOVUPS    Y1, 288(BX)
 	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    Y1, 352(BX)
-	VMOVUPS    96(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 352(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 416(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 608(BX)
-	VMOVUPS    160(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 672(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 736(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 608(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 672(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 736(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 800(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 864(BX)
-	VMOVUPS    224(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 928(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 992(BX)
-	VMOVUPS    96(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    160(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    224(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 864(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 928(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 992(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 1056(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 1120(BX)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1120(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1184(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1248(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1312(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
 	PREFETCHT0 2240(AX)
 	ADDQ       $+256, AX
+	LEAQ       (DX), DI
+	LEAQ       320(BX), R8
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    Y1, (BX)
 	VMOVUPS    Y1, 32(BX)
@@ -6969,309 +7888,338 @@ block39:
 	VMOVUPS    Y1, 160(BX)
 	VMOVUPS    Y1, 192(BX)
 	VMOVUPS    Y1, 224(BX)
-	LEAQ       (DX), DI
-	LEAQ       384(BX), R8
 	MOVQ       $+8, R9
 
 chunk40:
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS (DI), Y3
+	VBROADCASTSS (DX), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
 	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	VXORPS       Y5, Y5, Y5
-	LONG $0x506de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm2, %ymm5
-	VBROADCASTSS 276(DI), Y3
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 40(DX), Y1
 	VXORPS       Y6, Y6, Y6
-	LONG $0x5075e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
 	VXORPS       Y7, Y7, Y7
-	LONG $0x506de2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm2, %ymm7
-	VBROADCASTSS 552(DI), Y3
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 80(DX), Y1
 	VXORPS       Y8, Y8, Y8
-	LONG $0x507562c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
 	VXORPS       Y9, Y9, Y9
-	LONG $0x506d62c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm9
-	VBROADCASTSS 828(DI), Y3
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 120(DX), Y1
 	VXORPS       Y10, Y10, Y10
-	LONG $0x507562c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm10
-	VXORPS       Y1, Y1, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 4(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 280(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 556(DI), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 832(DI), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 8(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 284(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 560(DI), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 836(DI), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 12(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 288(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 564(DI), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 840(DI), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      32(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 16(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 292(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 568(DI), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 844(DI), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 296(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 572(DI), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 848(DI), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 300(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 576(DI), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 852(DI), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 304(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 580(DI), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 856(DI), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      (R8), Y2
-	VMOVUPS      32(R8), Y3
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VXORPS       Y3, Y3, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 4(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 44(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 84(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 124(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 8(DX), Y1
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 48(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 88(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 128(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 12(DX), Y1
+	VMOVUPS      192(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 52(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 92(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 132(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 16(DX), Y1
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 56(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 96(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 136(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 20(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 60(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 100(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 140(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 24(DX), Y1
+	VMOVUPS      128(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 64(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 104(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 144(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 28(DX), Y1
+	VMOVUPS      192(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 68(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 108(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 148(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 32(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      (R8), Y5
+	VMULPS       Y5, Y2, Y2
+	VFMADD213PS  (BX), Y1, Y2
+	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  (BX), Y2, Y4
-	VMOVUPS      Y4, (BX)
-	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  32(BX), Y3, Y5
-	VMOVUPS      Y5, 32(BX)
+	VMOVUPS      32(R8), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  32(BX), Y1, Y4
+	VMOVUPS      Y4, 32(BX)
+	VBROADCASTSS 72(DX), Y1
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  64(BX), Y2, Y6
+	VMULPS       Y5, Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
 	VMOVUPS      Y6, 64(BX)
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  96(BX), Y3, Y7
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  96(BX), Y1, Y7
 	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 112(DX), Y1
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  128(BX), Y2, Y8
+	VMULPS       Y5, Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
 	VMOVUPS      Y8, 128(BX)
 	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  160(BX), Y3, Y9
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  160(BX), Y1, Y9
 	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 152(DX), Y1
 	VCVTDQ2PS    Y10, Y10
-	VFMADD213PS  192(BX), Y2, Y10
+	VMULPS       Y5, Y10, Y10
+	VFMADD213PS  192(BX), Y1, Y10
 	VMOVUPS      Y10, 192(BX)
-	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  224(BX), Y3, Y1
-	VMOVUPS      Y1, 224(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  224(BX), Y1, Y3
+	VMOVUPS      Y3, 224(BX)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	ADDQ         $+256, AX
-	ADDQ         $+32, DI
+	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
 	JNZ          chunk40
-	VMOVUPS      256(BX), Y1
-	VMOVUPS      288(BX), Y2
-	VMULPS       (BX), Y1, Y3
-	VMULPS       32(BX), Y2, Y4
-	VBROADCASTSS 260(DX), Y6
-	VPMADDWD     896(BX), Y6, Y5
-	VPMADDWD     928(BX), Y6, Y6
-	VBROADCASTSS 264(DX), Y7
-	VMOVUPS      960(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      992(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VBROADCASTSS 268(DX), Y7
-	VMOVUPS      1024(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      1056(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VBROADCASTSS 272(DX), Y7
-	VMOVUPS      1088(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      1120(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 320(BX), Y5, Y3
-	VCVTDQ2PS    Y6, Y6
-	VFNMADD231PS 352(BX), Y6, Y4
-	VBROADCASTSS 256(DX), Y5
-	VFMADD213PS  (CX), Y5, Y3
-	VMOVUPS      Y3, (CX)
-	VFMADD213PS  32(CX), Y5, Y4
-	VMOVUPS      Y4, 32(CX)
-	VMULPS       64(BX), Y1, Y3
-	VMULPS       96(BX), Y2, Y4
-	VBROADCASTSS 536(DX), Y6
-	VPMADDWD     896(BX), Y6, Y5
-	VPMADDWD     928(BX), Y6, Y6
-	VBROADCASTSS 540(DX), Y7
-	VMOVUPS      960(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      992(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VBROADCASTSS 544(DX), Y7
-	VMOVUPS      1024(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      1056(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VBROADCASTSS 548(DX), Y7
-	VMOVUPS      1088(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      1120(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 320(BX), Y5, Y3
-	VCVTDQ2PS    Y6, Y6
-	VFNMADD231PS 352(BX), Y6, Y4
-	VBROADCASTSS 532(DX), Y5
-	VFMADD213PS  256(CX), Y5, Y3
-	VMOVUPS      Y3, 256(CX)
-	VFMADD213PS  288(CX), Y5, Y4
-	VMOVUPS      Y4, 288(CX)
-	VMULPS       128(BX), Y1, Y3
-	VMULPS       160(BX), Y2, Y4
-	VBROADCASTSS 812(DX), Y6
-	VPMADDWD     896(BX), Y6, Y5
-	VPMADDWD     928(BX), Y6, Y6
-	VBROADCASTSS 816(DX), Y7
-	VMOVUPS      960(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      992(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VBROADCASTSS 820(DX), Y7
-	VMOVUPS      1024(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      1056(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VBROADCASTSS 824(DX), Y7
-	VMOVUPS      1088(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      1120(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 320(BX), Y5, Y3
-	VCVTDQ2PS    Y6, Y6
-	VFNMADD231PS 352(BX), Y6, Y4
-	VBROADCASTSS 808(DX), Y5
-	VFMADD213PS  512(CX), Y5, Y3
-	VMOVUPS      Y3, 512(CX)
-	VFMADD213PS  544(CX), Y5, Y4
-	VMOVUPS      Y4, 544(CX)
-	VMULPS       192(BX), Y1, Y1
-	VMULPS       224(BX), Y2, Y2
-	VBROADCASTSS 1088(DX), Y4
-	VPMADDWD     896(BX), Y4, Y3
-	VPMADDWD     928(BX), Y4, Y4
-	VBROADCASTSS 1092(DX), Y5
-	VMOVUPS      960(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      992(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 1096(DX), Y5
-	VMOVUPS      1024(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      1056(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 1100(DX), Y5
-	VMOVUPS      1088(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      1120(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 320(BX), Y3, Y1
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 352(BX), Y4, Y2
-	VBROADCASTSS 1084(DX), Y3
-	VFMADD213PS  768(CX), Y3, Y1
-	VMOVUPS      Y1, 768(CX)
-	VFMADD213PS  800(CX), Y3, Y2
+	VMOVUPS      (CX), Y1
+	VMOVUPS      256(BX), Y2
+	VFMADD231PS  (BX), Y2, Y1
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  32(BX), Y4, Y3
+	VMOVUPS      256(CX), Y5
+	VFMADD231PS  64(BX), Y2, Y5
+	VMOVUPS      288(CX), Y6
+	VFMADD231PS  96(BX), Y4, Y6
+	VMOVUPS      512(CX), Y7
+	VFMADD231PS  128(BX), Y2, Y7
+	VMOVUPS      544(CX), Y8
+	VFMADD231PS  160(BX), Y4, Y8
+	VMOVUPS      768(CX), Y9
+	VFMADD231PS  192(BX), Y2, Y9
+	VMOVUPS      800(CX), Y2
+	VFMADD231PS  224(BX), Y4, Y2
+	VBROADCASTSS 36(DI), Y4
+	VMOVUPS      832(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      864(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 76(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 116(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 156(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 196(DI), Y4
+	VMOVUPS      896(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      928(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 236(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 276(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 316(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 356(DI), Y4
+	VMOVUPS      960(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      992(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 396(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 436(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 476(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 516(DI), Y4
+	VMOVUPS      1024(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1056(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 556(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 596(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 636(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 676(DI), Y4
+	VMOVUPS      1088(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1120(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 716(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 756(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 796(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 836(DI), Y4
+	VMOVUPS      1152(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1184(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 876(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 916(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 956(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 996(DI), Y4
+	VMOVUPS      1216(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1248(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1036(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1076(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1116(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 1156(DI), Y4
+	VMOVUPS      1280(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1312(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1196(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1236(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1276(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VMOVUPS      Y1, (CX)
+	VMOVUPS      Y3, 32(CX)
+	VMOVUPS      Y5, 256(CX)
+	VMOVUPS      Y6, 288(CX)
+	VMOVUPS      Y7, 512(CX)
+	VMOVUPS      Y8, 544(CX)
+	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	ADDQ         $+1104, DX
 	DECQ         SI
 	JNZ          block39
 	VZEROUPPER
@@ -7283,41 +8231,29 @@ DATA lanes8_3f3f3f3f<>+16(SB)/8, $0x3f3f3f3f3f3f3f3f
 DATA lanes8_3f3f3f3f<>+24(SB)/8, $0x3f3f3f3f3f3f3f3f
 GLOBL lanes8_3f3f3f3f<>(SB), RODATA|NOPTR, $32
 
-DATA lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB)/8, $0x0484048400800080
-DATA lanes8_00800080_04840484_08880888_0c8c0c8c<>+8(SB)/8, $0x0c8c0c8c08880888
-DATA lanes8_00800080_04840484_08880888_0c8c0c8c<>+16(SB)/8, $0x0484048400800080
-DATA lanes8_00800080_04840484_08880888_0c8c0c8c<>+24(SB)/8, $0x0c8c0c8c08880888
-GLOBL lanes8_00800080_04840484_08880888_0c8c0c8c<>(SB), RODATA|NOPTR, $32
+DATA lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB)/8, $0x8484840480808000
+DATA lanes8_80808000_84848404_88888808_8c8c8c0c<>+8(SB)/8, $0x8c8c8c0c88888808
+DATA lanes8_80808000_84848404_88888808_8c8c8c0c<>+16(SB)/8, $0x8484840480808000
+DATA lanes8_80808000_84848404_88888808_8c8c8c0c<>+24(SB)/8, $0x8c8c8c0c88888808
+GLOBL lanes8_80808000_84848404_88888808_8c8c8c0c<>(SB), RODATA|NOPTR, $32
 
-DATA lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB)/8, $0x0584058401800180
-DATA lanes8_01800180_05840584_09880988_0d8c0d8c<>+8(SB)/8, $0x0d8c0d8c09880988
-DATA lanes8_01800180_05840584_09880988_0d8c0d8c<>+16(SB)/8, $0x0584058401800180
-DATA lanes8_01800180_05840584_09880988_0d8c0d8c<>+24(SB)/8, $0x0d8c0d8c09880988
-GLOBL lanes8_01800180_05840584_09880988_0d8c0d8c<>(SB), RODATA|NOPTR, $32
+DATA lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB)/8, $0x8484840580808001
+DATA lanes8_80808001_84848405_88888809_8c8c8c0d<>+8(SB)/8, $0x8c8c8c0d88888809
+DATA lanes8_80808001_84848405_88888809_8c8c8c0d<>+16(SB)/8, $0x8484840580808001
+DATA lanes8_80808001_84848405_88888809_8c8c8c0d<>+24(SB)/8, $0x8c8c8c0d88888809
+GLOBL lanes8_80808001_84848405_88888809_8c8c8c0d<>(SB), RODATA|NOPTR, $32
 
-DATA lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB)/8, $0x0684068402800280
-DATA lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+8(SB)/8, $0x0e8c0e8c0a880a88
-DATA lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+16(SB)/8, $0x0684068402800280
-DATA lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+24(SB)/8, $0x0e8c0e8c0a880a88
-GLOBL lanes8_02800280_06840684_0a880a88_0e8c0e8c<>(SB), RODATA|NOPTR, $32
+DATA lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB)/8, $0x8484840680808002
+DATA lanes8_80808002_84848406_8888880a_8c8c8c0e<>+8(SB)/8, $0x8c8c8c0e8888880a
+DATA lanes8_80808002_84848406_8888880a_8c8c8c0e<>+16(SB)/8, $0x8484840680808002
+DATA lanes8_80808002_84848406_8888880a_8c8c8c0e<>+24(SB)/8, $0x8c8c8c0e8888880a
+GLOBL lanes8_80808002_84848406_8888880a_8c8c8c0e<>(SB), RODATA|NOPTR, $32
 
-DATA lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB)/8, $0x0784078403800380
-DATA lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+8(SB)/8, $0x0f8c0f8c0b880b88
-DATA lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+16(SB)/8, $0x0784078403800380
-DATA lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+24(SB)/8, $0x0f8c0f8c0b880b88
-GLOBL lanes8_03800380_07840784_0b880b88_0f8c0f8c<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB)/8, $0x8405840480018000
-DATA lanes8_80018000_84058404_88098808_8c0d8c0c<>+8(SB)/8, $0x8c0d8c0c88098808
-DATA lanes8_80018000_84058404_88098808_8c0d8c0c<>+16(SB)/8, $0x8405840480018000
-DATA lanes8_80018000_84058404_88098808_8c0d8c0c<>+24(SB)/8, $0x8c0d8c0c88098808
-GLOBL lanes8_80018000_84058404_88098808_8c0d8c0c<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB)/8, $0x8407840680038002
-DATA lanes8_80038002_84078406_880b880a_8c0f8c0e<>+8(SB)/8, $0x8c0f8c0e880b880a
-DATA lanes8_80038002_84078406_880b880a_8c0f8c0e<>+16(SB)/8, $0x8407840680038002
-DATA lanes8_80038002_84078406_880b880a_8c0f8c0e<>+24(SB)/8, $0x8c0f8c0e880b880a
-GLOBL lanes8_80038002_84078406_880b880a_8c0f8c0e<>(SB), RODATA|NOPTR, $32
+DATA lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB)/8, $0x8484840780808003
+DATA lanes8_80808003_84848407_8888880b_8c8c8c0f<>+8(SB)/8, $0x8c8c8c0f8888880b
+DATA lanes8_80808003_84848407_8888880b_8c8c8c0f<>+16(SB)/8, $0x8484840780808003
+DATA lanes8_80808003_84848407_8888880b_8c8c8c0f<>+24(SB)/8, $0x8c8c8c0f8888880b
+GLOBL lanes8_80808003_84848407_8888880b_8c8c8c0f<>(SB), RODATA|NOPTR, $32
 
 DATA lanes8_0c0c0c0c<>+0(SB)/8, $0x0c0c0c0c0c0c0c0c
 DATA lanes8_0c0c0c0c<>+8(SB)/8, $0x0c0c0c0c0c0c0c0c
@@ -7333,7 +8269,7 @@ GLOBL lanes8_30303030<>(SB), RODATA|NOPTR, $32
 
 // func multiplyStrandsQ4_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ4_KAVXVNNI(SB), $3872-40
+TEXT ·multiplyStrandsQ4_KAVXVNNI(SB), $4640-40
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    stride+32(FP), CX
@@ -7350,511 +8286,633 @@ block41:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(R8)
 	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    Y1, 320(R8)
-	VMOVUPS    64(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 320(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 384(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 448(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 512(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 576(R8)
-	VMOVUPS    128(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 640(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 704(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 576(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 640(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 704(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 768(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 832(R8)
-	VMOVUPS    192(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 896(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 960(R8)
-	VMOVUPS    64(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    128(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    192(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 832(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 896(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 960(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 1024(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 1088(R8)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1088(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1152(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1216(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1280(R8)
 	VCVTPH2PS  16(AX), Y1
 	VMOVUPS    Y1, 288(R8)
 	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    Y1, 352(R8)
-	VMOVUPS    96(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 352(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 416(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 544(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 608(R8)
-	VMOVUPS    160(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 672(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 736(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 608(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 672(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 736(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 800(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 864(R8)
-	VMOVUPS    224(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 928(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 992(R8)
-	VMOVUPS    96(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    160(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    224(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 864(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 928(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 992(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 1056(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 1120(R8)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1120(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1184(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1248(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1312(R8)
 	PREFETCHT0 512(AX)
 	PREFETCHT0 576(AX)
 	PREFETCHT0 640(AX)
 	PREFETCHT0 704(AX)
 	ADDQ       $+256, AX
 	VCVTPH2PS  (DX), Y1
-	VMOVUPS    Y1, 1152(R8)
+	VMOVUPS    Y1, 1344(R8)
 	VCVTPH2PS  32(DX), Y1
-	VMOVUPS    Y1, 1216(R8)
-	VMOVUPS    64(DX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1280(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1344(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1408(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1472(R8)
-	VMOVUPS    128(DX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1536(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    64(DX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1408(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1472(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1536(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1600(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1664(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1728(R8)
-	VMOVUPS    192(DX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 1792(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 1856(R8)
-	VMOVUPS    64(DX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
 	VMOVUPS    128(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1664(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1728(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1792(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1856(R8)
 	VMOVUPS    192(DX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 1920(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 1984(R8)
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1920(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1984(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2048(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2112(R8)
+	VMOVUPS    64(DX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(DX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(DX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2176(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2240(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2304(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2368(R8)
 	VCVTPH2PS  16(DX), Y1
-	VMOVUPS    Y1, 1184(R8)
+	VMOVUPS    Y1, 1376(R8)
 	VCVTPH2PS  48(DX), Y1
-	VMOVUPS    Y1, 1248(R8)
-	VMOVUPS    96(DX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1312(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1376(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1440(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1504(R8)
-	VMOVUPS    160(DX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1568(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    96(DX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1440(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1504(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1568(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1632(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1696(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1760(R8)
-	VMOVUPS    224(DX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 1824(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 1888(R8)
-	VMOVUPS    96(DX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
 	VMOVUPS    160(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1696(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1760(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1824(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1888(R8)
 	VMOVUPS    224(DX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 1952(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 2016(R8)
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1952(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2016(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2080(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2144(R8)
+	VMOVUPS    96(DX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(DX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(DX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2208(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2272(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2336(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2400(R8)
 	PREFETCHT0 512(DX)
 	PREFETCHT0 576(DX)
 	PREFETCHT0 640(DX)
 	PREFETCHT0 704(DX)
 	ADDQ       $+256, DX
 	VCVTPH2PS  (BX), Y1
-	VMOVUPS    Y1, 2048(R8)
+	VMOVUPS    Y1, 2432(R8)
 	VCVTPH2PS  32(BX), Y1
-	VMOVUPS    Y1, 2112(R8)
-	VMOVUPS    64(BX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    64(BX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2496(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2560(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2624(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2176(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2240(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2304(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2368(R8)
-	VMOVUPS    128(BX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2432(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2496(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2560(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2624(R8)
-	VMOVUPS    192(BX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
 	VMOVUPS    Y2, 2688(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 2752(R8)
-	VMOVUPS    64(BX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
 	VMOVUPS    128(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2752(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2816(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2880(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2944(R8)
 	VMOVUPS    192(BX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 2816(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 2880(R8)
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3008(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3072(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3136(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3200(R8)
+	VMOVUPS    64(BX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(BX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(BX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3264(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3328(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3392(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3456(R8)
 	VCVTPH2PS  16(BX), Y1
-	VMOVUPS    Y1, 2080(R8)
+	VMOVUPS    Y1, 2464(R8)
 	VCVTPH2PS  48(BX), Y1
-	VMOVUPS    Y1, 2144(R8)
-	VMOVUPS    96(BX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    96(BX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2528(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2592(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2656(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2208(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2272(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2336(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2400(R8)
-	VMOVUPS    160(BX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2464(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2528(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2592(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2656(R8)
-	VMOVUPS    224(BX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
 	VMOVUPS    Y2, 2720(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 2784(R8)
-	VMOVUPS    96(BX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
 	VMOVUPS    160(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2784(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2848(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2912(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2976(R8)
 	VMOVUPS    224(BX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 2848(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 2912(R8)
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3040(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3104(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3168(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3232(R8)
+	VMOVUPS    96(BX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(BX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(BX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3296(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3360(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3424(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3488(R8)
 	PREFETCHT0 512(BX)
 	PREFETCHT0 576(BX)
 	PREFETCHT0 640(BX)
 	PREFETCHT0 704(BX)
 	ADDQ       $+256, BX
 	VCVTPH2PS  (CX), Y1
-	VMOVUPS    Y1, 2944(R8)
-	VCVTPH2PS  32(CX), Y1
-	VMOVUPS    Y1, 3008(R8)
-	VMOVUPS    64(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3072(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3136(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3200(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3264(R8)
-	VMOVUPS    128(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3328(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3392(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3456(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 3520(R8)
-	VMOVUPS    192(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 3584(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 3648(R8)
-	VMOVUPS    64(CX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VCVTPH2PS  32(CX), Y1
+	VMOVUPS    64(CX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3584(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3648(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3712(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3776(R8)
 	VMOVUPS    128(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3840(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3904(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3968(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4032(R8)
 	VMOVUPS    192(CX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 3712(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 3776(R8)
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4096(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4160(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4224(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4288(R8)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(CX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(CX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4352(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4416(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4480(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4544(R8)
 	VCVTPH2PS  16(CX), Y1
-	VMOVUPS    Y1, 2976(R8)
-	VCVTPH2PS  48(CX), Y1
-	VMOVUPS    Y1, 3040(R8)
-	VMOVUPS    96(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3104(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3168(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3232(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3296(R8)
-	VMOVUPS    160(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3360(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3424(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3488(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 3552(R8)
-	VMOVUPS    224(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 3616(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 3680(R8)
-	VMOVUPS    96(CX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VCVTPH2PS  48(CX), Y1
+	VMOVUPS    96(CX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3616(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3680(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3744(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3808(R8)
 	VMOVUPS    160(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3872(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3936(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 4000(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4064(R8)
 	VMOVUPS    224(CX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 3744(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 3808(R8)
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4128(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4192(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4256(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4320(R8)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(CX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(CX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4384(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4448(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4512(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4576(R8)
 	PREFETCHT0 512(CX)
 	PREFETCHT0 576(CX)
 	PREFETCHT0 640(CX)
 	PREFETCHT0 704(CX)
 	ADDQ       $+256, CX
+	LEAQ       (DI), R10
+	LEAQ       320(R8), R11
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    Y1, (R8)
 	VMOVUPS    Y1, 32(R8)
@@ -7864,283 +8922,290 @@ block41:
 	VMOVUPS    Y1, 160(R8)
 	VMOVUPS    Y1, 192(R8)
 	VMOVUPS    Y1, 224(R8)
-	LEAQ       (DI), R10
-	LEAQ       384(R8), R11
 	MOVQ       $+8, R12
 
 chunk42:
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS (R10), Y3
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	VXORPS       Y1, Y1, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      (DX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      32(DX), Y5
-	VPAND        Y0, Y5, Y5
-	VXORPS       Y6, Y6, Y6
-	LONG $0x506de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm6
-	VXORPS       Y2, Y2, Y2
-	LONG $0x5055e2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm2
-	VMOVUPS      (BX), Y5
-	VPAND        Y0, Y5, Y5
-	VMOVUPS      32(BX), Y7
-	VPAND        Y0, Y7, Y7
-	VXORPS       Y8, Y8, Y8
-	LONG $0x505562c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm8
-	VXORPS       Y5, Y5, Y5
-	LONG $0x5045e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm7, %ymm5
-	VMOVUPS      (CX), Y7
-	VPAND        Y0, Y7, Y7
-	VMOVUPS      32(CX), Y9
-	VPAND        Y0, Y9, Y9
-	VXORPS       Y10, Y10, Y10
-	LONG $0x504562c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm7, %ymm10
-	VXORPS       Y7, Y7, Y7
-	LONG $0x5035e2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm9, %ymm7
-	VMOVUPS      64(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 4(R10), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      64(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(DX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      64(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(BX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      64(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(CX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      128(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 8(R10), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      128(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(DX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      128(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(BX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      128(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(CX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      192(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(R10), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      192(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(DX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      192(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(BX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      192(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(CX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VBROADCASTSS (DI), Y1
 	VMOVUPS      (AX), Y3
-	VPSRLD       $0x04, Y3, Y3
 	VPAND        Y0, Y3, Y3
-	VMOVUPS      32(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VXORPS       Y3, Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm4, %ymm3
+	VMOVUPS      (DX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VMOVUPS      32(DX), Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      (BX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      32(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VXORPS       Y7, Y7, Y7
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      (CX), Y9
 	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 16(R10), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      (DX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      32(DX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      (BX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      32(BX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      (CX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      32(CX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      64(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 20(R10), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      64(DX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(DX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      64(BX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(BX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      64(CX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(CX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      128(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 24(R10), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      128(DX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(DX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      128(BX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(BX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      128(CX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(CX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      192(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 28(R10), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      192(DX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(DX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      192(BX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(BX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      192(CX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(CX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      (R11), Y3
-	VMOVUPS      32(R11), Y9
-	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  (R8), Y3, Y4
-	VMOVUPS      Y4, (R8)
-	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  32(R8), Y9, Y1
-	VMOVUPS      Y1, 32(R8)
-	VMOVUPS      896(R11), Y1
-	VMOVUPS      928(R11), Y3
-	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  64(R8), Y1, Y6
-	VMOVUPS      Y6, 64(R8)
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      32(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VXORPS       Y9, Y9, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 4(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      96(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      64(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      96(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      64(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      96(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 8(DI), Y1
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      128(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      160(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      128(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      160(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      128(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      160(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 12(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      224(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      192(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      224(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      192(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      224(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 16(DI), Y1
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 20(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 24(DI), Y1
+	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      160(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      128(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      160(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      128(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      160(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      128(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      160(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 28(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      224(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      192(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      224(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      192(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      224(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 32(DI), Y1
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  96(R8), Y3, Y2
-	VMOVUPS      Y2, 96(R8)
-	VMOVUPS      1792(R11), Y1
-	VMOVUPS      1824(R11), Y2
-	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  128(R8), Y1, Y8
-	VMOVUPS      Y8, 128(R8)
+	VMOVUPS      (R11), Y10
+	VMULPS       Y10, Y2, Y2
+	VFMADD213PS  (R8), Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      32(R11), Y2
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  32(R8), Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      1088(R11), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  64(R8), Y1, Y4
+	VMOVUPS      Y4, 64(R8)
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  160(R8), Y2, Y5
-	VMOVUPS      Y5, 160(R8)
-	VMOVUPS      2688(R11), Y1
-	VMOVUPS      2720(R11), Y2
-	VCVTDQ2PS    Y10, Y10
-	VFMADD213PS  192(R8), Y1, Y10
-	VMOVUPS      Y10, 192(R8)
+	VMOVUPS      1120(R11), Y2
+	VMULPS       Y2, Y5, Y5
+	VFMADD213PS  96(R8), Y1, Y5
+	VMOVUPS      Y5, 96(R8)
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      2176(R11), Y2
+	VMULPS       Y2, Y6, Y6
+	VFMADD213PS  128(R8), Y1, Y6
+	VMOVUPS      Y6, 128(R8)
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  224(R8), Y2, Y7
-	VMOVUPS      Y7, 224(R8)
+	VMOVUPS      2208(R11), Y2
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  160(R8), Y1, Y7
+	VMOVUPS      Y7, 160(R8)
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      3264(R11), Y2
+	VMULPS       Y2, Y8, Y8
+	VFMADD213PS  192(R8), Y1, Y8
+	VMOVUPS      Y8, 192(R8)
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      3296(R11), Y2
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  224(R8), Y1, Y9
+	VMOVUPS      Y9, 224(R8)
 	PREFETCHT0   512(AX)
 	PREFETCHT0   576(AX)
 	PREFETCHT0   640(AX)
@@ -8161,135 +9226,178 @@ chunk42:
 	PREFETCHT0   640(CX)
 	PREFETCHT0   704(CX)
 	ADDQ         $+256, CX
-	ADDQ         $+32, R10
+	ADDQ         $+160, DI
 	ADDQ         $+64, R11
 	DECQ         R12
 	JNZ          chunk42
-	VMOVUPS      256(R8), Y1
-	VMOVUPS      288(R8), Y2
-	VMULPS       (R8), Y1, Y1
-	VMULPS       32(R8), Y2, Y2
-	VBROADCASTSS 260(DI), Y4
-	VPMADDWD     896(R8), Y4, Y3
-	VPMADDWD     928(R8), Y4, Y4
-	VBROADCASTSS 264(DI), Y5
-	VMOVUPS      960(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      992(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 268(DI), Y5
-	VMOVUPS      1024(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      1056(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 272(DI), Y5
-	VMOVUPS      1088(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      1120(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 320(R8), Y3, Y1
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 352(R8), Y4, Y2
-	VBROADCASTSS 256(DI), Y3
-	VFMADD213PS  (SI), Y3, Y1
+	VMOVUPS      (SI), Y1
+	VMOVUPS      256(R8), Y2
+	VFMADD231PS  (R8), Y2, Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      288(R8), Y3
+	VFMADD231PS  32(R8), Y3, Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      1344(R8), Y4
+	VFMADD231PS  64(R8), Y4, Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      1376(R8), Y5
+	VFMADD231PS  96(R8), Y5, Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      2432(R8), Y6
+	VFMADD231PS  128(R8), Y6, Y5
+	VMOVUPS      544(SI), Y6
+	VMOVUPS      2464(R8), Y7
+	VFMADD231PS  160(R8), Y7, Y6
+	VMOVUPS      768(SI), Y7
+	VMOVUPS      3520(R8), Y8
+	VFMADD231PS  192(R8), Y8, Y7
+	VMOVUPS      800(SI), Y8
+	VMOVUPS      3552(R8), Y9
+	VFMADD231PS  224(R8), Y9, Y8
+	VBROADCASTSS 36(R10), Y9
+	VMOVUPS      832(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      864(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      1920(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      1952(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3008(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3040(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4096(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4128(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 196(R10), Y9
+	VMOVUPS      896(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      928(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      1984(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      2016(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3072(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3104(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4160(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4192(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 356(R10), Y9
+	VMOVUPS      960(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      992(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      2048(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      2080(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3136(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3168(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4224(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4256(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 516(R10), Y9
+	VMOVUPS      1024(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1056(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      2112(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      2144(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3200(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3232(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4288(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4320(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 676(R10), Y9
+	VMOVUPS      1088(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1120(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      2176(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      2208(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3264(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3296(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4352(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4384(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 836(R10), Y9
+	VMOVUPS      1152(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1184(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      2240(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      2272(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3328(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3360(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4416(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4448(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 996(R10), Y9
+	VMOVUPS      1216(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1248(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      2304(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      2336(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3392(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3424(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4480(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4512(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 1156(R10), Y9
+	VMOVUPS      1280(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1312(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      2368(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      2400(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3456(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3488(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4544(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4576(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
 	VMOVUPS      Y1, (SI)
-	VFMADD213PS  32(SI), Y3, Y2
 	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      1152(R8), Y1
-	VMOVUPS      1184(R8), Y2
-	VMULPS       64(R8), Y1, Y1
-	VMULPS       96(R8), Y2, Y2
-	VBROADCASTSS 260(DI), Y4
-	VPMADDWD     1792(R8), Y4, Y3
-	VPMADDWD     1824(R8), Y4, Y4
-	VBROADCASTSS 264(DI), Y5
-	VMOVUPS      1856(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      1888(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 268(DI), Y5
-	VMOVUPS      1920(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      1952(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 272(DI), Y5
-	VMOVUPS      1984(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      2016(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 1216(R8), Y3, Y1
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 1248(R8), Y4, Y2
-	VBROADCASTSS 256(DI), Y3
-	VFMADD213PS  256(SI), Y3, Y1
-	VMOVUPS      Y1, 256(SI)
-	VFMADD213PS  288(SI), Y3, Y2
-	VMOVUPS      Y2, 288(SI)
-	VMOVUPS      2048(R8), Y1
-	VMOVUPS      2080(R8), Y2
-	VMULPS       128(R8), Y1, Y1
-	VMULPS       160(R8), Y2, Y2
-	VBROADCASTSS 260(DI), Y4
-	VPMADDWD     2688(R8), Y4, Y3
-	VPMADDWD     2720(R8), Y4, Y4
-	VBROADCASTSS 264(DI), Y5
-	VMOVUPS      2752(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      2784(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 268(DI), Y5
-	VMOVUPS      2816(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      2848(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 272(DI), Y5
-	VMOVUPS      2880(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      2912(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 2112(R8), Y3, Y1
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 2144(R8), Y4, Y2
-	VBROADCASTSS 256(DI), Y3
-	VFMADD213PS  512(SI), Y3, Y1
-	VMOVUPS      Y1, 512(SI)
-	VFMADD213PS  544(SI), Y3, Y2
-	VMOVUPS      Y2, 544(SI)
-	VMOVUPS      2944(R8), Y1
-	VMOVUPS      2976(R8), Y2
-	VMULPS       192(R8), Y1, Y1
-	VMULPS       224(R8), Y2, Y2
-	VBROADCASTSS 260(DI), Y4
-	VPMADDWD     3584(R8), Y4, Y3
-	VPMADDWD     3616(R8), Y4, Y4
-	VBROADCASTSS 264(DI), Y5
-	VMOVUPS      3648(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      3680(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 268(DI), Y5
-	VMOVUPS      3712(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      3744(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 272(DI), Y5
-	VMOVUPS      3776(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      3808(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 3008(R8), Y3, Y1
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 3040(R8), Y4, Y2
-	VBROADCASTSS 256(DI), Y3
-	VFMADD213PS  768(SI), Y3, Y1
-	VMOVUPS      Y1, 768(SI)
-	VFMADD213PS  800(SI), Y3, Y2
-	VMOVUPS      Y2, 800(SI)
-	ADDQ         $+1104, DI
+	VMOVUPS      Y3, 256(SI)
+	VMOVUPS      Y4, 288(SI)
+	VMOVUPS      Y5, 512(SI)
+	VMOVUPS      Y6, 544(SI)
+	VMOVUPS      Y7, 768(SI)
+	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
 	JNZ          block41
 	VZEROUPPER
@@ -8307,131 +9415,161 @@ block43:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
-	VMOVUPS    Y1, 64(AX)
-	VMOVUPS    64(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 128(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    64(CX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 64(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 128(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 192(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 256(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 320(AX)
-	VMOVUPS    128(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    128(CX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 320(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 384(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 448(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 512(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 576(AX)
-	VMOVUPS    192(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 640(AX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 704(AX)
-	VMOVUPS    64(CX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    128(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    192(CX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 576(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 640(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 704(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 768(AX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 832(AX)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(CX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(CX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 832(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 896(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 960(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1024(AX)
 	VCVTPH2PS  16(CX), Y1
 	VMOVUPS    Y1, 32(AX)
 	VCVTPH2PS  48(CX), Y1
-	VMOVUPS    Y1, 96(AX)
-	VMOVUPS    96(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 160(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    96(CX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 96(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 160(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 224(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 288(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 352(AX)
-	VMOVUPS    160(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    160(CX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 352(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 416(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 544(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 608(AX)
-	VMOVUPS    224(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 672(AX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 736(AX)
-	VMOVUPS    96(CX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    160(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    224(CX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 608(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 672(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 736(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 800(AX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 864(AX)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(CX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(CX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 864(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 928(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 992(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1056(AX)
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
 	PREFETCHT0 2240(CX)
 	ADDQ       $+256, CX
-	ADDQ       $+896, AX
+	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
 chunk44:
@@ -8505,8 +9643,8 @@ chunk44:
 	RET
 
 // func multiplyExpandedQ4_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int)
-// Requires: AVX, AVX2, AVX-VNNI, FMA3, MMX+
-TEXT ·multiplyExpandedQ4_KAVXVNNI(SB), $1184-32
+// Requires: AVX, AVX-VNNI, FMA3
+TEXT ·multiplyExpandedQ4_KAVXVNNI(SB), $1376-32
 	MOVQ panel+8(FP), AX
 	MOVQ out+0(FP), CX
 	MOVQ group+16(FP), DX
@@ -8516,7 +9654,9 @@ TEXT ·multiplyExpandedQ4_KAVXVNNI(SB), $1184-32
 
 block45:
 	LEAQ    (AX), DI
-	ADDQ    $+896, AX
+	ADDQ    $+1088, AX
+	LEAQ    (DX), R8
+	LEAQ    64(DI), R9
 	VXORPS  Y0, Y0, Y0
 	VMOVUPS Y0, (BX)
 	VMOVUPS Y0, 32(BX)
@@ -8526,578 +9666,396 @@ block45:
 	VMOVUPS Y0, 160(BX)
 	VMOVUPS Y0, 192(BX)
 	VMOVUPS Y0, 224(BX)
-	LEAQ    (DX), R8
-	LEAQ    128(DI), R9
-	LEAQ    1104(DX), R10
-	MOVQ    $+8, R11
+	MOVQ    $+8, R10
 
 chunk46:
-	VMOVUPS      (AX), Y0
-	VMOVUPS      32(AX), Y1
-	VBROADCASTSS (R8), Y2
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VXORPS       Y1, Y1, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      32(AX), Y4
 	VXORPS       Y3, Y3, Y3
-	LONG $0x507de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm0, %ymm3
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm4
-	VBROADCASTSS 276(R8), Y2
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 40(DX), Y0
 	VXORPS       Y5, Y5, Y5
-	LONG $0x507de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm0, %ymm5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
 	VXORPS       Y6, Y6, Y6
-	LONG $0x5075e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm6
-	VBROADCASTSS 552(R8), Y2
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 80(DX), Y0
 	VXORPS       Y7, Y7, Y7
-	LONG $0x507de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm0, %ymm7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
 	VXORPS       Y8, Y8, Y8
-	LONG $0x507562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm8
-	VBROADCASTSS 828(R8), Y2
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 120(DX), Y0
 	VXORPS       Y9, Y9, Y9
-	LONG $0x507d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm0, %ymm9
-	VXORPS       Y0, Y0, Y0
-	LONG $0x5075e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm0
-	VMOVUPS      64(AX), Y1
-	VMOVUPS      96(AX), Y2
-	VBROADCASTSS 4(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 280(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 556(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 832(R8), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      128(AX), Y1
-	VMOVUPS      160(AX), Y2
-	VBROADCASTSS 8(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 284(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 560(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 836(R8), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      192(AX), Y1
-	VMOVUPS      224(AX), Y2
-	VBROADCASTSS 12(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 288(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 564(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 840(R8), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      256(AX), Y1
-	VMOVUPS      288(AX), Y2
-	VBROADCASTSS 16(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 292(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 568(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 844(R8), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      320(AX), Y1
-	VMOVUPS      352(AX), Y2
-	VBROADCASTSS 20(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 296(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 572(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 848(R8), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      384(AX), Y1
-	VMOVUPS      416(AX), Y2
-	VBROADCASTSS 24(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 300(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 576(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 852(R8), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      448(AX), Y1
-	VMOVUPS      480(AX), Y2
-	VBROADCASTSS 28(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 304(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 580(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 856(R8), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      (R9), Y1
-	VMOVUPS      32(R9), Y2
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VXORPS       Y2, Y2, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y0
+	VMOVUPS      64(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 44(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 84(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 124(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 8(DX), Y0
+	VMOVUPS      128(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 48(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 88(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 128(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 12(DX), Y0
+	VMOVUPS      192(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 52(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 92(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 132(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 16(DX), Y0
+	VMOVUPS      256(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      288(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 56(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 96(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 136(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 20(DX), Y0
+	VMOVUPS      320(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      352(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 60(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 100(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 140(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 24(DX), Y0
+	VMOVUPS      384(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      416(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 64(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 104(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 144(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 28(DX), Y0
+	VMOVUPS      448(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      480(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 68(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 108(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 148(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 32(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VMOVUPS      (R9), Y4
+	VMULPS       Y4, Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  (BX), Y1, Y3
-	VMOVUPS      Y3, (BX)
-	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  32(BX), Y2, Y4
-	VMOVUPS      Y4, 32(BX)
+	VMOVUPS      32(R9), Y1
+	VMULPS       Y1, Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 72(DX), Y0
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  64(BX), Y1, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
 	VMOVUPS      Y5, 64(BX)
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  96(BX), Y2, Y6
+	VMULPS       Y1, Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
 	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 112(DX), Y0
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  128(BX), Y1, Y7
+	VMULPS       Y4, Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
 	VMOVUPS      Y7, 128(BX)
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  160(BX), Y2, Y8
+	VMULPS       Y1, Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
 	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 152(DX), Y0
 	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  192(BX), Y1, Y9
+	VMULPS       Y4, Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
 	VMOVUPS      Y9, 192(BX)
-	VCVTDQ2PS    Y0, Y0
-	VFMADD213PS  224(BX), Y2, Y0
-	VMOVUPS      Y0, 224(BX)
-	ADDQ         $+512, AX
-	ADDQ         $+32, R8
-	ADDQ         $+64, R9
-	PREFETCHT0   (R10)
-	PREFETCHT0   64(R10)
-	PREFETCHT0   128(R10)
-	ADDQ         $+138, R10
-	DECQ         R11
-	JNZ          chunk46
-	VMOVUPS      (DI), Y0
-	VMOVUPS      32(DI), Y1
-	VMULPS       (BX), Y0, Y2
-	VMULPS       32(BX), Y1, Y3
-	VBROADCASTSS 260(DX), Y5
-	VPMADDWD     640(DI), Y5, Y4
-	VPMADDWD     672(DI), Y5, Y5
-	VBROADCASTSS 264(DX), Y6
-	VMOVUPS      704(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      736(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VBROADCASTSS 268(DX), Y6
-	VMOVUPS      768(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      800(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VBROADCASTSS 272(DX), Y6
-	VMOVUPS      832(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      864(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 64(DI), Y4, Y2
-	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 96(DI), Y5, Y3
-	VBROADCASTSS 256(DX), Y4
-	VFMADD213PS  (CX), Y4, Y2
-	VMOVUPS      Y2, (CX)
-	VFMADD213PS  32(CX), Y4, Y3
-	VMOVUPS      Y3, 32(CX)
-	VMULPS       64(BX), Y0, Y2
-	VMULPS       96(BX), Y1, Y3
-	VBROADCASTSS 536(DX), Y5
-	VPMADDWD     640(DI), Y5, Y4
-	VPMADDWD     672(DI), Y5, Y5
-	VBROADCASTSS 540(DX), Y6
-	VMOVUPS      704(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      736(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VBROADCASTSS 544(DX), Y6
-	VMOVUPS      768(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      800(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VBROADCASTSS 548(DX), Y6
-	VMOVUPS      832(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      864(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 64(DI), Y4, Y2
-	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 96(DI), Y5, Y3
-	VBROADCASTSS 532(DX), Y4
-	VFMADD213PS  256(CX), Y4, Y2
-	VMOVUPS      Y2, 256(CX)
-	VFMADD213PS  288(CX), Y4, Y3
-	VMOVUPS      Y3, 288(CX)
-	VMULPS       128(BX), Y0, Y2
-	VMULPS       160(BX), Y1, Y3
-	VBROADCASTSS 812(DX), Y5
-	VPMADDWD     640(DI), Y5, Y4
-	VPMADDWD     672(DI), Y5, Y5
-	VBROADCASTSS 816(DX), Y6
-	VMOVUPS      704(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      736(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VBROADCASTSS 820(DX), Y6
-	VMOVUPS      768(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      800(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VBROADCASTSS 824(DX), Y6
-	VMOVUPS      832(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      864(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 64(DI), Y4, Y2
-	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 96(DI), Y5, Y3
-	VBROADCASTSS 808(DX), Y4
-	VFMADD213PS  512(CX), Y4, Y2
-	VMOVUPS      Y2, 512(CX)
-	VFMADD213PS  544(CX), Y4, Y3
-	VMOVUPS      Y3, 544(CX)
-	VMULPS       192(BX), Y0, Y0
-	VMULPS       224(BX), Y1, Y1
-	VBROADCASTSS 1088(DX), Y3
-	VPMADDWD     640(DI), Y3, Y2
-	VPMADDWD     672(DI), Y3, Y3
-	VBROADCASTSS 1092(DX), Y4
-	VMOVUPS      704(DI), Y5
-	LONG $0x525de2c4; BYTE $0xd5 // {vex} vpdpwssd %ymm5, %ymm4, %ymm2
-	VMOVUPS      736(DI), Y5
-	LONG $0x525de2c4; BYTE $0xdd // {vex} vpdpwssd %ymm5, %ymm4, %ymm3
-	VBROADCASTSS 1096(DX), Y4
-	VMOVUPS      768(DI), Y5
-	LONG $0x525de2c4; BYTE $0xd5 // {vex} vpdpwssd %ymm5, %ymm4, %ymm2
-	VMOVUPS      800(DI), Y5
-	LONG $0x525de2c4; BYTE $0xdd // {vex} vpdpwssd %ymm5, %ymm4, %ymm3
-	VBROADCASTSS 1100(DX), Y4
-	VMOVUPS      832(DI), Y5
-	LONG $0x525de2c4; BYTE $0xd5 // {vex} vpdpwssd %ymm5, %ymm4, %ymm2
-	VMOVUPS      864(DI), Y5
-	LONG $0x525de2c4; BYTE $0xdd // {vex} vpdpwssd %ymm5, %ymm4, %ymm3
 	VCVTDQ2PS    Y2, Y2
-	VFNMADD231PS 64(DI), Y2, Y0
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 96(DI), Y3, Y1
-	VBROADCASTSS 1084(DX), Y2
-	VFMADD213PS  768(CX), Y2, Y0
-	VMOVUPS      Y0, 768(CX)
-	VFMADD213PS  800(CX), Y2, Y1
+	VMULPS       Y1, Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	ADDQ         $+512, AX
+	ADDQ         $+160, DX
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk46
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VBROADCASTSS 36(R8), Y3
+	VMOVUPS      576(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      608(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 76(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 116(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 156(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 196(R8), Y3
+	VMOVUPS      640(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      672(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 236(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 276(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 316(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 356(R8), Y3
+	VMOVUPS      704(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      736(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 396(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 436(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 476(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 516(R8), Y3
+	VMOVUPS      768(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      800(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 556(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 596(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 636(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 676(R8), Y3
+	VMOVUPS      832(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      864(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 716(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 756(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 796(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 836(R8), Y3
+	VMOVUPS      896(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      928(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 876(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 916(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 956(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 996(R8), Y3
+	VMOVUPS      960(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      992(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1036(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1076(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1116(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 1156(R8), Y3
+	VMOVUPS      1024(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1056(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1196(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1236(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1276(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
-	ADDQ         $+1104, DX
 	DECQ         SI
 	JNZ          block45
 	VZEROUPPER
 	RET
 
-// func quantizeQ5_KAVXVNNI(dst *byte, x *float32, blocks int)
+// func quantizeQ5_KAVXVNNI(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ5_KAVXVNNI(SB), $0-24
 	MOVQ    dst+0(FP), AX
 	MOVQ    x+8(FP), CX
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    chunks+16(FP), DX
 
-block47:
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
-	VPAND      (CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      32(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      64(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      96(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      128(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      160(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      192(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      224(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      256(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      288(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      320(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      352(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      384(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      416(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      448(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      480(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      512(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      544(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      576(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      608(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      640(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      672(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      704(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      736(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      768(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      800(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      832(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      864(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      896(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      928(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      960(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      992(CX), Y2, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VDIVSS     X0, X1, X2
-	VMOVSS     X2, 256(AX)
-	VPMAXSD    lanes8_03aa2425<>+0(SB), Y1, Y1
-	VDIVPS     Y1, Y0, Y1
-	VMULPS     (CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     32(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     64(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     96(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, (AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPERM2I128 $0x01, Y3, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_00010001<>+0(SB), Y3, Y3
-	VPEXTRW    $0x00, X3, 260(AX)
-	VMULPS     128(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     160(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     192(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     224(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 32(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPERM2I128 $0x01, Y3, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_00010001<>+0(SB), Y3, Y3
-	VPEXTRW    $0x00, X3, 262(AX)
-	VMULPS     256(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     288(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     320(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     352(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 64(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPERM2I128 $0x01, Y3, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_00010001<>+0(SB), Y3, Y3
-	VPEXTRW    $0x00, X3, 264(AX)
-	VMULPS     384(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     416(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     448(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     480(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 96(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPERM2I128 $0x01, Y3, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_00010001<>+0(SB), Y3, Y3
-	VPEXTRW    $0x00, X3, 266(AX)
-	VMULPS     512(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     544(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     576(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     608(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 128(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPERM2I128 $0x01, Y3, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_00010001<>+0(SB), Y3, Y3
-	VPEXTRW    $0x00, X3, 268(AX)
-	VMULPS     640(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     672(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     704(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     736(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 160(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPERM2I128 $0x01, Y3, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_00010001<>+0(SB), Y3, Y3
-	VPEXTRW    $0x00, X3, 270(AX)
-	VMULPS     768(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     800(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     832(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     864(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 192(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPERM2I128 $0x01, Y3, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_00010001<>+0(SB), Y3, Y3
-	VPEXTRW    $0x00, X3, 272(AX)
-	VMULPS     896(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     928(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     960(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     992(CX), Y1, Y1
-	VCVTPS2DQ  Y1, Y1
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y1, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
-	VPERMD     Y2, Y1, Y2
-	VMOVDQU    Y2, 224(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y1
-	VPMADDUBSW Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPMADDWD   lanes8_00010001<>+0(SB), Y1, Y1
-	VPEXTRW    $0x00, X1, 274(AX)
-	ADDQ       $+1024, CX
-	ADDQ       $+1104, AX
-	DECQ       DX
-	JNZ        block47
+chunk47:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0x4e, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSS      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y2
+	VPSHUFD     $0x00, Y2, Y3
+	VMULPS      (CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0x55, Y2, Y4
+	VMULPS      32(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xaa, Y2, Y5
+	VMULPS      64(CX), Y5, Y5
+	VCVTPS2DQ   Y5, Y5
+	VPSHUFD     $0xff, Y2, Y2
+	VMULPS      96(CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPACKSSDW   Y4, Y3, Y3
+	VPACKSSDW   Y2, Y5, Y5
+	VPACKSSWB   Y5, Y3, Y3
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y2
+	VPERMD      Y3, Y2, Y3
+	VMOVUPS     lanes8_01010101<>+0(SB), Y2
+	VMOVDQU     Y3, (AX)
+	VPMADDUBSW  Y3, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPSHUFD     $0x4e, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPMADDWD    lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS   Y2, Y2
+	VMOVUPS     lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y1
+	VMULPS      Y1, Y2, Y2
+	VMOVSS      X2, 36(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+160, AX
+	DECQ        DX
+	JNZ         chunk47
 	VZEROUPPER
 	RET
 
 // func multiplyQ5_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyQ5_KAVXVNNI(SB), $1184-40
+TEXT ·multiplyQ5_KAVXVNNI(SB), $1376-40
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
@@ -9113,239 +10071,272 @@ block48:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 64(BX)
 	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    Y1, 128(BX)
-	VMOVUPS    64(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 128(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 192(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 256(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 320(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 384(BX)
-	VMOVUPS    128(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 384(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 448(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 512(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 576(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 640(BX)
-	VMOVUPS    192(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 704(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 768(BX)
-	VMOVUPS    64(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    128(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    192(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 640(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 704(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 768(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 832(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 896(BX)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 896(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 960(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1024(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1088(BX)
 	VCVTPH2PS  16(AX), Y1
 	VMOVUPS    Y1, 96(BX)
 	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    Y1, 160(BX)
-	VMOVUPS    96(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 160(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 224(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 288(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 352(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 416(BX)
-	VMOVUPS    160(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 416(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 544(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 608(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 672(BX)
-	VMOVUPS    224(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 736(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 800(BX)
-	VMOVUPS    96(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    160(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    224(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 672(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 736(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 800(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 864(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 928(BX)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 928(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 992(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1056(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1120(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
 	PREFETCHT0 2240(AX)
 	ADDQ       $+256, AX
+	LEAQ       (DX), DI
+	LEAQ       128(BX), R8
 	VXORPS     Y2, Y2, Y2
 	VMOVUPS    Y2, Y1
 	VMOVUPS    Y2, Y2
-	LEAQ       (DX), DI
-	LEAQ       192(BX), R8
 	MOVQ       $+8, R9
 
 chunk49:
-	VMOVUPS      (AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      32(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VBROADCASTSS (DI), Y5
-	VXORPS       Y6, Y6, Y6
-	LONG $0x5065e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm3, %ymm6
-	VXORPS       Y3, Y3, Y3
-	LONG $0x505de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm4, %ymm3
-	VMOVUPS      64(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VMOVUPS      96(AX), Y5
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 4(DI), Y7
-	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
-	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
-	VMOVUPS      128(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VMOVUPS      160(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 8(DI), Y7
-	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
-	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
-	VMOVUPS      192(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VMOVUPS      224(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 12(DI), Y7
-	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
-	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
-	VMOVUPS      256(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VMOVUPS      288(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 16(DI), Y7
-	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
-	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
-	VMOVUPS      (AX), Y4
-	VPSRLD       $0x05, Y4, Y4
-	VPAND        lanes8_07070707<>+0(SB), Y4, Y4
-	VMOVUPS      64(AX), Y5
-	VPSRLD       $0x02, Y5, Y5
-	VPAND        lanes8_18181818<>+0(SB), Y5, Y5
-	VPOR         Y5, Y4, Y4
-	VMOVUPS      32(AX), Y5
-	VPSRLD       $0x05, Y5, Y5
-	VPAND        lanes8_07070707<>+0(SB), Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 12(DX), Y3
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      224(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      256(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      288(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 20(DX), Y3
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x05, Y6, Y6
+	VPAND        lanes8_07070707<>+0(SB), Y6, Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_18181818<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x05, Y6, Y6
+	VPAND        lanes8_07070707<>+0(SB), Y6, Y6
 	VMOVUPS      96(AX), Y7
 	VPSRLD       $0x02, Y7, Y7
 	VPAND        lanes8_18181818<>+0(SB), Y7, Y7
-	VPOR         Y7, Y5, Y5
-	VBROADCASTSS 20(DI), Y7
-	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
-	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
-	VMOVUPS      64(AX), Y4
-	VPSRLD       $0x07, Y4, Y4
-	VPAND        lanes8_01010101<>+0(SB), Y4, Y4
-	VMOVUPS      128(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y5, Y5
-	VPOR         Y5, Y4, Y4
-	VMOVUPS      192(AX), Y5
-	VPSRLD       $0x01, Y5, Y5
-	VPAND        lanes8_10101010<>+0(SB), Y5, Y5
-	VPOR         Y5, Y4, Y4
-	VMOVUPS      96(AX), Y5
-	VPSRLD       $0x07, Y5, Y5
-	VPAND        lanes8_01010101<>+0(SB), Y5, Y5
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x07, Y6, Y6
+	VPAND        lanes8_01010101<>+0(SB), Y6, Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x01, Y7, Y7
+	VPAND        lanes8_10101010<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x07, Y6, Y6
+	VPAND        lanes8_01010101<>+0(SB), Y6, Y6
 	VMOVUPS      160(AX), Y7
 	VPSRLD       $0x04, Y7, Y7
 	VPAND        lanes8_0e0e0e0e<>+0(SB), Y7, Y7
-	VPOR         Y7, Y5, Y5
+	VPOR         Y7, Y6, Y6
 	VMOVUPS      224(AX), Y7
 	VPSRLD       $0x01, Y7, Y7
 	VPAND        lanes8_10101010<>+0(SB), Y7, Y7
-	VPOR         Y7, Y5, Y5
-	VBROADCASTSS 24(DI), Y7
-	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
-	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
-	VMOVUPS      192(AX), Y4
-	VPSRLD       $0x06, Y4, Y4
-	VPAND        lanes8_03030303<>+0(SB), Y4, Y4
-	VMOVUPS      256(AX), Y5
-	VPSRLD       $0x03, Y5, Y5
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y5, Y5
-	VPOR         Y5, Y4, Y4
-	VMOVUPS      224(AX), Y5
-	VPSRLD       $0x06, Y5, Y5
-	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 28(DX), Y3
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
+	VMOVUPS      256(AX), Y7
+	VPSRLD       $0x03, Y7, Y7
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      224(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
 	VMOVUPS      288(AX), Y7
 	VPSRLD       $0x03, Y7, Y7
 	VPAND        lanes8_1c1c1c1c<>+0(SB), Y7, Y7
-	VPOR         Y7, Y5, Y5
-	VBROADCASTSS 28(DI), Y7
-	LONG $0x505de2c4; BYTE $0xf7 // {vex} vpdpbusd %ymm7, %ymm4, %ymm6
-	LONG $0x5055e2c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm3
-	VMOVUPS      (R8), Y4
-	VMOVUPS      32(R8), Y5
-	VCVTDQ2PS    Y6, Y6
-	VFMADD231PS  Y4, Y6, Y1
-	VCVTDQ2PS    Y3, Y3
+	VPOR         Y7, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 32(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      (R8), Y6
+	VMULPS       Y6, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      32(R8), Y4
+	VMULPS       Y4, Y5, Y5
 	VFMADD231PS  Y5, Y3, Y2
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
@@ -9353,42 +10344,58 @@ chunk49:
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
-	ADDQ         $+32, DI
+	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
 	JNZ          chunk49
-	VMOVUPS      64(BX), Y3
+	VMOVUPS      (CX), Y3
+	VMOVUPS      64(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
 	VMOVUPS      96(BX), Y4
-	VMULPS       Y1, Y3, Y1
-	VMULPS       Y2, Y4, Y2
-	VBROADCASTSS 260(DX), Y4
-	VPMADDWD     704(BX), Y4, Y3
-	VPMADDWD     736(BX), Y4, Y4
-	VBROADCASTSS 264(DX), Y5
-	VMOVUPS      768(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      800(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 268(DX), Y5
-	VMOVUPS      832(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      864(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 272(DX), Y5
-	VMOVUPS      896(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      928(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 128(BX), Y3, Y1
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 160(BX), Y4, Y2
-	VBROADCASTSS 256(DX), Y3
-	VFMADD213PS  (CX), Y3, Y1
-	VMOVUPS      Y1, (CX)
-	VFMADD213PS  32(CX), Y3, Y2
-	VMOVUPS      Y2, 32(CX)
-	ADDQ         $+1104, DX
+	VFMADD231PS  Y2, Y4, Y1
+	VBROADCASTSS 36(DI), Y2
+	VMOVUPS      640(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      672(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 196(DI), Y2
+	VMOVUPS      704(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      736(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 356(DI), Y2
+	VMOVUPS      768(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      800(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 516(DI), Y2
+	VMOVUPS      832(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      864(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 676(DI), Y2
+	VMOVUPS      896(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      928(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 836(DI), Y2
+	VMOVUPS      960(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      992(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 996(DI), Y2
+	VMOVUPS      1024(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1056(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 1156(DI), Y2
+	VMOVUPS      1088(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1120(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
 	DECQ         SI
 	JNZ          block48
 	VZEROUPPER
@@ -9402,271 +10409,307 @@ block50:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 128(BX)
 	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    Y1, 192(BX)
-	VMOVUPS    64(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 320(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 192(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 256(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 320(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 384(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 448(BX)
-	VMOVUPS    128(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 576(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 448(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 512(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 576(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 640(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 704(BX)
-	VMOVUPS    192(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 768(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 832(BX)
-	VMOVUPS    64(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    128(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    192(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 704(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 768(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 832(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 896(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 960(BX)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 960(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1024(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1088(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1152(BX)
 	VCVTPH2PS  16(AX), Y1
 	VMOVUPS    Y1, 160(BX)
 	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    Y1, 224(BX)
-	VMOVUPS    96(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 352(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 224(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 288(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 352(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 416(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 480(BX)
-	VMOVUPS    160(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 608(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 544(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 608(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 672(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 736(BX)
-	VMOVUPS    224(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 800(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 864(BX)
-	VMOVUPS    96(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    160(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    224(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 736(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 800(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 864(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 928(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 992(BX)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 992(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1056(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1120(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1184(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
 	PREFETCHT0 2240(AX)
 	ADDQ       $+256, AX
+	LEAQ       (DX), DI
+	LEAQ       192(BX), R8
 	VXORPS     Y4, Y4, Y4
 	VMOVUPS    Y4, Y1
 	VMOVUPS    Y4, Y2
 	VMOVUPS    Y4, Y3
 	VMOVUPS    Y4, Y4
-	LEAQ       (DX), DI
-	LEAQ       256(BX), R8
 	MOVQ       $+8, R9
 
 chunk51:
-	VMOVUPS      (AX), Y5
-	VPAND        Y0, Y5, Y5
-	VMOVUPS      32(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VBROADCASTSS (DI), Y7
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
 	VXORPS       Y8, Y8, Y8
-	LONG $0x505562c4; BYTE $0xc7 // {vex} vpdpbusd %ymm7, %ymm5, %ymm8
-	VXORPS       Y9, Y9, Y9
-	LONG $0x504d62c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm6, %ymm9
-	VBROADCASTSS 276(DI), Y7
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 40(DX), Y5
 	VXORPS       Y10, Y10, Y10
-	LONG $0x505562c4; BYTE $0xd7 // {vex} vpdpbusd %ymm7, %ymm5, %ymm10
-	VXORPS       Y5, Y5, Y5
-	LONG $0x504de2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm6, %ymm5
-	VMOVUPS      64(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 4(DI), Y11
-	LONG $0x504d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm8
-	LONG $0x504542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm7, %ymm9
-	VBROADCASTSS 280(DI), Y11
-	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
-	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
-	VMOVUPS      128(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VMOVUPS      160(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 8(DI), Y11
-	LONG $0x504d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm8
-	LONG $0x504542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm7, %ymm9
-	VBROADCASTSS 284(DI), Y11
-	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
-	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
-	VMOVUPS      192(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VMOVUPS      224(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 12(DI), Y11
-	LONG $0x504d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm8
-	LONG $0x504542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm7, %ymm9
-	VBROADCASTSS 288(DI), Y11
-	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
-	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
-	VMOVUPS      256(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VMOVUPS      288(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 16(DI), Y11
-	LONG $0x504d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm8
-	LONG $0x504542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm7, %ymm9
-	VBROADCASTSS 292(DI), Y11
-	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
-	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x05, Y6, Y6
-	VPAND        lanes8_07070707<>+0(SB), Y6, Y6
-	VMOVUPS      64(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_18181818<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VMOVUPS      32(AX), Y7
-	VPSRLD       $0x05, Y7, Y7
-	VPAND        lanes8_07070707<>+0(SB), Y7, Y7
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
 	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 44(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      128(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 48(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 52(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      256(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      288(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x05, Y9, Y9
+	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
+	VMOVUPS      64(AX), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
-	VPOR         Y11, Y7, Y7
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x504d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm8
-	LONG $0x504542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm7, %ymm9
-	VBROADCASTSS 296(DI), Y11
-	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
-	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x07, Y6, Y6
-	VPAND        lanes8_01010101<>+0(SB), Y6, Y6
-	VMOVUPS      128(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VMOVUPS      192(AX), Y7
-	VPSRLD       $0x01, Y7, Y7
-	VPAND        lanes8_10101010<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPSRLD       $0x07, Y7, Y7
-	VPAND        lanes8_01010101<>+0(SB), Y7, Y7
-	VMOVUPS      160(AX), Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        lanes8_07070707<>+0(SB), Y11, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 60(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x07, Y9, Y9
+	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VMOVUPS      128(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
-	VPOR         Y11, Y7, Y7
-	VMOVUPS      224(AX), Y11
+	VPOR         Y11, Y9, Y9
+	VMOVUPS      192(AX), Y11
 	VPSRLD       $0x01, Y11, Y11
 	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
-	VPOR         Y11, Y7, Y7
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x504d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm8
-	LONG $0x504542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm7, %ymm9
-	VBROADCASTSS 300(DI), Y11
-	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
-	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
-	VMOVUPS      192(AX), Y6
-	VPSRLD       $0x06, Y6, Y6
-	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
-	VMOVUPS      256(AX), Y7
-	VPSRLD       $0x03, Y7, Y7
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VMOVUPS      224(AX), Y7
-	VPSRLD       $0x06, Y7, Y7
-	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
-	VMOVUPS      288(AX), Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 64(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      256(AX), Y11
 	VPSRLD       $0x03, Y11, Y11
 	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
-	VPOR         Y11, Y7, Y7
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x504d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm8
-	LONG $0x504542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm7, %ymm9
-	VBROADCASTSS 304(DI), Y11
-	LONG $0x504d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm6, %ymm10
-	LONG $0x5045c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm7, %ymm5
-	VMOVUPS      (R8), Y6
-	VMOVUPS      32(R8), Y7
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
+	VMOVUPS      288(AX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 68(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 32(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      (R8), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
 	VCVTDQ2PS    Y8, Y8
-	VFMADD231PS  Y6, Y8, Y1
-	VCVTDQ2PS    Y9, Y9
-	VFMADD231PS  Y7, Y9, Y2
+	VMOVUPS      32(R8), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 72(DX), Y5
 	VCVTDQ2PS    Y10, Y10
-	VFMADD231PS  Y6, Y10, Y3
-	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
 	VFMADD231PS  Y7, Y5, Y4
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
@@ -9674,71 +10717,88 @@ chunk51:
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
-	ADDQ         $+32, DI
+	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
 	JNZ          chunk51
-	VMOVUPS      128(BX), Y5
-	VMOVUPS      160(BX), Y6
-	VMULPS       Y1, Y5, Y1
-	VMULPS       Y2, Y6, Y2
-	VBROADCASTSS 260(DX), Y8
-	VPMADDWD     768(BX), Y8, Y7
-	VPMADDWD     800(BX), Y8, Y8
-	VBROADCASTSS 264(DX), Y9
-	VMOVUPS      832(BX), Y10
-	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
-	VMOVUPS      864(BX), Y10
-	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
-	VBROADCASTSS 268(DX), Y9
-	VMOVUPS      896(BX), Y10
-	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
-	VMOVUPS      928(BX), Y10
-	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
-	VBROADCASTSS 272(DX), Y9
-	VMOVUPS      960(BX), Y10
-	LONG $0x5235c2c4; BYTE $0xfa // {vex} vpdpwssd %ymm10, %ymm9, %ymm7
-	VMOVUPS      992(BX), Y10
-	LONG $0x523542c4; BYTE $0xc2 // {vex} vpdpwssd %ymm10, %ymm9, %ymm8
-	VCVTDQ2PS    Y7, Y7
-	VFNMADD231PS 192(BX), Y7, Y1
-	VCVTDQ2PS    Y8, Y8
-	VFNMADD231PS 224(BX), Y8, Y2
-	VBROADCASTSS 256(DX), Y7
-	VFMADD213PS  (CX), Y7, Y1
-	VMOVUPS      Y1, (CX)
-	VFMADD213PS  32(CX), Y7, Y2
-	VMOVUPS      Y2, 32(CX)
-	VMULPS       Y3, Y5, Y1
-	VMULPS       Y4, Y6, Y2
-	VBROADCASTSS 536(DX), Y4
-	VPMADDWD     768(BX), Y4, Y3
-	VPMADDWD     800(BX), Y4, Y4
-	VBROADCASTSS 540(DX), Y5
+	VMOVUPS      (CX), Y5
+	VMOVUPS      128(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      160(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VBROADCASTSS 36(DI), Y4
+	VMOVUPS      704(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      736(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 76(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 196(DI), Y4
+	VMOVUPS      768(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      800(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 236(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 356(DI), Y4
 	VMOVUPS      832(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      864(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 544(DX), Y5
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      864(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 396(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 516(DI), Y4
 	VMOVUPS      896(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      928(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 548(DX), Y5
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      928(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 556(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 676(DI), Y4
 	VMOVUPS      960(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      992(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 192(BX), Y3, Y1
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 224(BX), Y4, Y2
-	VBROADCASTSS 532(DX), Y3
-	VFMADD213PS  256(CX), Y3, Y1
-	VMOVUPS      Y1, 256(CX)
-	VFMADD213PS  288(CX), Y3, Y2
-	VMOVUPS      Y2, 288(CX)
-	ADDQ         $+1104, DX
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      992(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 716(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 836(DI), Y4
+	VMOVUPS      1024(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1056(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 876(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 996(DI), Y4
+	VMOVUPS      1088(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1120(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1036(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 1156(DI), Y4
+	VMOVUPS      1152(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1184(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1196(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
 	JNZ          block50
 	VZEROUPPER
@@ -9749,130 +10809,162 @@ block52:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    Y1, 320(BX)
-	VMOVUPS    64(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 320(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 384(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 448(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 576(BX)
-	VMOVUPS    128(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 640(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 704(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 576(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 640(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 704(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 768(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 832(BX)
-	VMOVUPS    192(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 896(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 960(BX)
-	VMOVUPS    64(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    128(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    192(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 832(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 896(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 960(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 1024(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 1088(BX)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1088(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1152(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1216(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1280(BX)
 	VCVTPH2PS  16(AX), Y1
 	VMOVUPS    Y1, 288(BX)
 	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    Y1, 352(BX)
-	VMOVUPS    96(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 352(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 416(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 608(BX)
-	VMOVUPS    160(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 672(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 736(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 608(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 672(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 736(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 800(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 864(BX)
-	VMOVUPS    224(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 928(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 992(BX)
-	VMOVUPS    96(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    160(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    224(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 864(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 928(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 992(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 1056(BX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 1120(BX)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1120(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1184(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1248(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1312(BX)
 	PREFETCHT0 2048(AX)
 	PREFETCHT0 2112(AX)
 	PREFETCHT0 2176(AX)
 	PREFETCHT0 2240(AX)
 	ADDQ       $+256, AX
+	LEAQ       (DX), DI
+	LEAQ       320(BX), R8
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    Y1, (BX)
 	VMOVUPS    Y1, 32(BX)
@@ -9882,340 +10974,369 @@ block52:
 	VMOVUPS    Y1, 160(BX)
 	VMOVUPS    Y1, 192(BX)
 	VMOVUPS    Y1, 224(BX)
-	LEAQ       (DX), DI
-	LEAQ       384(BX), R8
 	MOVQ       $+8, R9
 
 chunk53:
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS (DI), Y3
+	VBROADCASTSS (DX), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
 	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	VXORPS       Y5, Y5, Y5
-	LONG $0x506de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm2, %ymm5
-	VBROADCASTSS 276(DI), Y3
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 40(DX), Y1
 	VXORPS       Y6, Y6, Y6
-	LONG $0x5075e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
 	VXORPS       Y7, Y7, Y7
-	LONG $0x506de2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm2, %ymm7
-	VBROADCASTSS 552(DI), Y3
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 80(DX), Y1
 	VXORPS       Y8, Y8, Y8
-	LONG $0x507562c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
 	VXORPS       Y9, Y9, Y9
-	LONG $0x506d62c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm9
-	VBROADCASTSS 828(DI), Y3
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 120(DX), Y1
 	VXORPS       Y10, Y10, Y10
-	LONG $0x507562c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm10
-	VXORPS       Y1, Y1, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 4(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 280(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 556(DI), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 832(DI), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 8(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 284(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 560(DI), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 836(DI), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 12(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 288(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 564(DI), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 840(DI), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      256(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      288(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 16(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 292(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 568(DI), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 844(DI), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x05, Y2, Y2
-	VPAND        lanes8_07070707<>+0(SB), Y2, Y2
-	VMOVUPS      64(AX), Y3
-	VPSRLD       $0x02, Y3, Y3
-	VPAND        lanes8_18181818<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      32(AX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VXORPS       Y3, Y3, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 4(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
 	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 44(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 84(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 124(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 8(DX), Y1
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 48(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 88(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 128(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 12(DX), Y1
+	VMOVUPS      192(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 52(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 92(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 132(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 16(DX), Y1
+	VMOVUPS      256(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      288(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 56(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 96(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 136(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 20(DX), Y1
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x05, Y5, Y5
+	VPAND        lanes8_07070707<>+0(SB), Y5, Y5
+	VMOVUPS      64(AX), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VBROADCASTSS 20(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 296(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 572(DI), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 848(DI), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPSRLD       $0x07, Y2, Y2
-	VPAND        lanes8_01010101<>+0(SB), Y2, Y2
-	VMOVUPS      128(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      192(AX), Y3
-	VPSRLD       $0x01, Y3, Y3
-	VPAND        lanes8_10101010<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      160(AX), Y11
+	VPOR         Y11, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        lanes8_07070707<>+0(SB), Y11, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 60(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 100(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 140(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 24(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x07, Y5, Y5
+	VPAND        lanes8_01010101<>+0(SB), Y5, Y5
+	VMOVUPS      128(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VMOVUPS      224(AX), Y11
+	VPOR         Y11, Y5, Y5
+	VMOVUPS      192(AX), Y11
 	VPSRLD       $0x01, Y11, Y11
 	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VBROADCASTSS 24(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 300(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 576(DI), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 852(DI), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPSRLD       $0x06, Y2, Y2
-	VPAND        lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS      256(AX), Y3
-	VPSRLD       $0x03, Y3, Y3
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      288(AX), Y11
+	VPOR         Y11, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 64(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 104(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 144(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 28(DX), Y1
+	VMOVUPS      192(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      256(AX), Y11
 	VPSRLD       $0x03, Y11, Y11
 	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
-	VPOR         Y11, Y3, Y3
-	VBROADCASTSS 28(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm4
-	LONG $0x5065c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm3, %ymm5
-	VBROADCASTSS 304(DI), Y11
-	LONG $0x506dc2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm6
-	LONG $0x5065c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm3, %ymm7
-	VBROADCASTSS 580(DI), Y11
-	LONG $0x506d42c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm8
-	LONG $0x506542c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm9
-	VBROADCASTSS 856(DI), Y11
-	LONG $0x506d42c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm2, %ymm10
-	LONG $0x5065c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm3, %ymm1
-	VMOVUPS      (R8), Y2
-	VMOVUPS      32(R8), Y3
+	VPOR         Y11, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
+	VMOVUPS      288(AX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 68(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 108(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 148(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 32(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      (R8), Y5
+	VMULPS       Y5, Y2, Y2
+	VFMADD213PS  (BX), Y1, Y2
+	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  (BX), Y2, Y4
-	VMOVUPS      Y4, (BX)
-	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  32(BX), Y3, Y5
-	VMOVUPS      Y5, 32(BX)
+	VMOVUPS      32(R8), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  32(BX), Y1, Y4
+	VMOVUPS      Y4, 32(BX)
+	VBROADCASTSS 72(DX), Y1
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  64(BX), Y2, Y6
+	VMULPS       Y5, Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
 	VMOVUPS      Y6, 64(BX)
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  96(BX), Y3, Y7
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  96(BX), Y1, Y7
 	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 112(DX), Y1
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  128(BX), Y2, Y8
+	VMULPS       Y5, Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
 	VMOVUPS      Y8, 128(BX)
 	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  160(BX), Y3, Y9
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  160(BX), Y1, Y9
 	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 152(DX), Y1
 	VCVTDQ2PS    Y10, Y10
-	VFMADD213PS  192(BX), Y2, Y10
+	VMULPS       Y5, Y10, Y10
+	VFMADD213PS  192(BX), Y1, Y10
 	VMOVUPS      Y10, 192(BX)
-	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  224(BX), Y3, Y1
-	VMOVUPS      Y1, 224(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  224(BX), Y1, Y3
+	VMOVUPS      Y3, 224(BX)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
 	PREFETCHT0   2240(AX)
 	PREFETCHT0   2304(AX)
 	ADDQ         $+320, AX
-	ADDQ         $+32, DI
+	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
 	JNZ          chunk53
-	VMOVUPS      256(BX), Y1
-	VMOVUPS      288(BX), Y2
-	VMULPS       (BX), Y1, Y3
-	VMULPS       32(BX), Y2, Y4
-	VBROADCASTSS 260(DX), Y6
-	VPMADDWD     896(BX), Y6, Y5
-	VPMADDWD     928(BX), Y6, Y6
-	VBROADCASTSS 264(DX), Y7
-	VMOVUPS      960(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      992(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VBROADCASTSS 268(DX), Y7
-	VMOVUPS      1024(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      1056(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VBROADCASTSS 272(DX), Y7
-	VMOVUPS      1088(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      1120(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 320(BX), Y5, Y3
-	VCVTDQ2PS    Y6, Y6
-	VFNMADD231PS 352(BX), Y6, Y4
-	VBROADCASTSS 256(DX), Y5
-	VFMADD213PS  (CX), Y5, Y3
-	VMOVUPS      Y3, (CX)
-	VFMADD213PS  32(CX), Y5, Y4
-	VMOVUPS      Y4, 32(CX)
-	VMULPS       64(BX), Y1, Y3
-	VMULPS       96(BX), Y2, Y4
-	VBROADCASTSS 536(DX), Y6
-	VPMADDWD     896(BX), Y6, Y5
-	VPMADDWD     928(BX), Y6, Y6
-	VBROADCASTSS 540(DX), Y7
-	VMOVUPS      960(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      992(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VBROADCASTSS 544(DX), Y7
-	VMOVUPS      1024(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      1056(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VBROADCASTSS 548(DX), Y7
-	VMOVUPS      1088(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      1120(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 320(BX), Y5, Y3
-	VCVTDQ2PS    Y6, Y6
-	VFNMADD231PS 352(BX), Y6, Y4
-	VBROADCASTSS 532(DX), Y5
-	VFMADD213PS  256(CX), Y5, Y3
-	VMOVUPS      Y3, 256(CX)
-	VFMADD213PS  288(CX), Y5, Y4
-	VMOVUPS      Y4, 288(CX)
-	VMULPS       128(BX), Y1, Y3
-	VMULPS       160(BX), Y2, Y4
-	VBROADCASTSS 812(DX), Y6
-	VPMADDWD     896(BX), Y6, Y5
-	VPMADDWD     928(BX), Y6, Y6
-	VBROADCASTSS 816(DX), Y7
-	VMOVUPS      960(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      992(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VBROADCASTSS 820(DX), Y7
-	VMOVUPS      1024(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      1056(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VBROADCASTSS 824(DX), Y7
-	VMOVUPS      1088(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xe8 // {vex} vpdpwssd %ymm8, %ymm7, %ymm5
-	VMOVUPS      1120(BX), Y8
-	LONG $0x5245c2c4; BYTE $0xf0 // {vex} vpdpwssd %ymm8, %ymm7, %ymm6
-	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 320(BX), Y5, Y3
-	VCVTDQ2PS    Y6, Y6
-	VFNMADD231PS 352(BX), Y6, Y4
-	VBROADCASTSS 808(DX), Y5
-	VFMADD213PS  512(CX), Y5, Y3
-	VMOVUPS      Y3, 512(CX)
-	VFMADD213PS  544(CX), Y5, Y4
-	VMOVUPS      Y4, 544(CX)
-	VMULPS       192(BX), Y1, Y1
-	VMULPS       224(BX), Y2, Y2
-	VBROADCASTSS 1088(DX), Y4
-	VPMADDWD     896(BX), Y4, Y3
-	VPMADDWD     928(BX), Y4, Y4
-	VBROADCASTSS 1092(DX), Y5
-	VMOVUPS      960(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      992(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 1096(DX), Y5
-	VMOVUPS      1024(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      1056(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 1100(DX), Y5
-	VMOVUPS      1088(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      1120(BX), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 320(BX), Y3, Y1
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 352(BX), Y4, Y2
-	VBROADCASTSS 1084(DX), Y3
-	VFMADD213PS  768(CX), Y3, Y1
-	VMOVUPS      Y1, 768(CX)
-	VFMADD213PS  800(CX), Y3, Y2
+	VMOVUPS      (CX), Y1
+	VMOVUPS      256(BX), Y2
+	VFMADD231PS  (BX), Y2, Y1
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  32(BX), Y4, Y3
+	VMOVUPS      256(CX), Y5
+	VFMADD231PS  64(BX), Y2, Y5
+	VMOVUPS      288(CX), Y6
+	VFMADD231PS  96(BX), Y4, Y6
+	VMOVUPS      512(CX), Y7
+	VFMADD231PS  128(BX), Y2, Y7
+	VMOVUPS      544(CX), Y8
+	VFMADD231PS  160(BX), Y4, Y8
+	VMOVUPS      768(CX), Y9
+	VFMADD231PS  192(BX), Y2, Y9
+	VMOVUPS      800(CX), Y2
+	VFMADD231PS  224(BX), Y4, Y2
+	VBROADCASTSS 36(DI), Y4
+	VMOVUPS      832(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      864(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 76(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 116(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 156(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 196(DI), Y4
+	VMOVUPS      896(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      928(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 236(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 276(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 316(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 356(DI), Y4
+	VMOVUPS      960(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      992(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 396(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 436(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 476(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 516(DI), Y4
+	VMOVUPS      1024(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1056(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 556(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 596(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 636(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 676(DI), Y4
+	VMOVUPS      1088(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1120(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 716(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 756(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 796(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 836(DI), Y4
+	VMOVUPS      1152(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1184(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 876(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 916(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 956(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 996(DI), Y4
+	VMOVUPS      1216(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1248(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1036(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1076(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1116(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 1156(DI), Y4
+	VMOVUPS      1280(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1312(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1196(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1236(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1276(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VMOVUPS      Y1, (CX)
+	VMOVUPS      Y3, 32(CX)
+	VMOVUPS      Y5, 256(CX)
+	VMOVUPS      Y6, 288(CX)
+	VMOVUPS      Y7, 512(CX)
+	VMOVUPS      Y8, 544(CX)
+	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	ADDQ         $+1104, DX
 	DECQ         SI
 	JNZ          block52
 	VZEROUPPER
@@ -10223,7 +11344,7 @@ chunk53:
 
 // func multiplyStrandsQ5_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ5_KAVXVNNI(SB), $3872-40
+TEXT ·multiplyStrandsQ5_KAVXVNNI(SB), $4640-40
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    stride+32(FP), CX
@@ -10240,511 +11361,633 @@ block54:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(R8)
 	VCVTPH2PS  32(AX), Y1
-	VMOVUPS    Y1, 320(R8)
-	VMOVUPS    64(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 320(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 384(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 448(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 512(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 576(R8)
-	VMOVUPS    128(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 640(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 704(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 576(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 640(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 704(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 768(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 832(R8)
-	VMOVUPS    192(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 896(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 960(R8)
-	VMOVUPS    64(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    128(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    192(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 832(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 896(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 960(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 1024(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 1088(R8)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1088(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1152(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1216(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1280(R8)
 	VCVTPH2PS  16(AX), Y1
 	VMOVUPS    Y1, 288(R8)
 	VCVTPH2PS  48(AX), Y1
-	VMOVUPS    Y1, 352(R8)
-	VMOVUPS    96(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 352(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 416(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 544(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 608(R8)
-	VMOVUPS    160(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 672(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 736(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 608(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 672(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 736(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 800(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 864(R8)
-	VMOVUPS    224(AX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 928(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 992(R8)
-	VMOVUPS    96(AX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    160(AX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    224(AX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 864(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 928(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 992(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 1056(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 1120(R8)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(AX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(AX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1120(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1184(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1248(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1312(R8)
 	PREFETCHT0 512(AX)
 	PREFETCHT0 576(AX)
 	PREFETCHT0 640(AX)
 	PREFETCHT0 704(AX)
 	ADDQ       $+256, AX
 	VCVTPH2PS  (DX), Y1
-	VMOVUPS    Y1, 1152(R8)
+	VMOVUPS    Y1, 1344(R8)
 	VCVTPH2PS  32(DX), Y1
-	VMOVUPS    Y1, 1216(R8)
-	VMOVUPS    64(DX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1280(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1344(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1408(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1472(R8)
-	VMOVUPS    128(DX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1536(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    64(DX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1408(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1472(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1536(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1600(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1664(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1728(R8)
-	VMOVUPS    192(DX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 1792(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 1856(R8)
-	VMOVUPS    64(DX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
 	VMOVUPS    128(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1664(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1728(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1792(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1856(R8)
 	VMOVUPS    192(DX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 1920(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 1984(R8)
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1920(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1984(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2048(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2112(R8)
+	VMOVUPS    64(DX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(DX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(DX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2176(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2240(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2304(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2368(R8)
 	VCVTPH2PS  16(DX), Y1
-	VMOVUPS    Y1, 1184(R8)
+	VMOVUPS    Y1, 1376(R8)
 	VCVTPH2PS  48(DX), Y1
-	VMOVUPS    Y1, 1248(R8)
-	VMOVUPS    96(DX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1312(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1376(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1440(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1504(R8)
-	VMOVUPS    160(DX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1568(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    96(DX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1440(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1504(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1568(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1632(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 1696(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 1760(R8)
-	VMOVUPS    224(DX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 1824(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 1888(R8)
-	VMOVUPS    96(DX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
 	VMOVUPS    160(DX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1696(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1760(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1824(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1888(R8)
 	VMOVUPS    224(DX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 1952(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 2016(R8)
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1952(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2016(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2080(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2144(R8)
+	VMOVUPS    96(DX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(DX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(DX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2208(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2272(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2336(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2400(R8)
 	PREFETCHT0 512(DX)
 	PREFETCHT0 576(DX)
 	PREFETCHT0 640(DX)
 	PREFETCHT0 704(DX)
 	ADDQ       $+256, DX
 	VCVTPH2PS  (BX), Y1
-	VMOVUPS    Y1, 2048(R8)
+	VMOVUPS    Y1, 2432(R8)
 	VCVTPH2PS  32(BX), Y1
-	VMOVUPS    Y1, 2112(R8)
-	VMOVUPS    64(BX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    64(BX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2496(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2560(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2624(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2176(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2240(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2304(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2368(R8)
-	VMOVUPS    128(BX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2432(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2496(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2560(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2624(R8)
-	VMOVUPS    192(BX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
 	VMOVUPS    Y2, 2688(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 2752(R8)
-	VMOVUPS    64(BX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
 	VMOVUPS    128(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2752(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2816(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2880(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2944(R8)
 	VMOVUPS    192(BX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 2816(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 2880(R8)
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3008(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3072(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3136(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3200(R8)
+	VMOVUPS    64(BX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(BX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(BX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3264(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3328(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3392(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3456(R8)
 	VCVTPH2PS  16(BX), Y1
-	VMOVUPS    Y1, 2080(R8)
+	VMOVUPS    Y1, 2464(R8)
 	VCVTPH2PS  48(BX), Y1
-	VMOVUPS    Y1, 2144(R8)
-	VMOVUPS    96(BX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    96(BX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2528(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2592(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2656(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2208(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2272(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2336(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2400(R8)
-	VMOVUPS    160(BX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2464(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2528(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 2592(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 2656(R8)
-	VMOVUPS    224(BX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
 	VMOVUPS    Y2, 2720(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 2784(R8)
-	VMOVUPS    96(BX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
 	VMOVUPS    160(BX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2784(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2848(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2912(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2976(R8)
 	VMOVUPS    224(BX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 2848(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 2912(R8)
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3040(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3104(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3168(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3232(R8)
+	VMOVUPS    96(BX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(BX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(BX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3296(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3360(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3424(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3488(R8)
 	PREFETCHT0 512(BX)
 	PREFETCHT0 576(BX)
 	PREFETCHT0 640(BX)
 	PREFETCHT0 704(BX)
 	ADDQ       $+256, BX
 	VCVTPH2PS  (CX), Y1
-	VMOVUPS    Y1, 2944(R8)
-	VCVTPH2PS  32(CX), Y1
-	VMOVUPS    Y1, 3008(R8)
-	VMOVUPS    64(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3072(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3136(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3200(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3264(R8)
-	VMOVUPS    128(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3328(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3392(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3456(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 3520(R8)
-	VMOVUPS    192(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 3584(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 3648(R8)
-	VMOVUPS    64(CX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VCVTPH2PS  32(CX), Y1
+	VMOVUPS    64(CX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3584(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3648(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3712(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3776(R8)
 	VMOVUPS    128(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3840(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3904(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3968(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4032(R8)
 	VMOVUPS    192(CX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 3712(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 3776(R8)
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4096(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4160(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4224(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4288(R8)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(CX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(CX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4352(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4416(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4480(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4544(R8)
 	VCVTPH2PS  16(CX), Y1
-	VMOVUPS    Y1, 2976(R8)
-	VCVTPH2PS  48(CX), Y1
-	VMOVUPS    Y1, 3040(R8)
-	VMOVUPS    96(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3104(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3168(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3232(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 3296(R8)
-	VMOVUPS    160(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3360(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3424(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 3488(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 3552(R8)
-	VMOVUPS    224(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 3616(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 3680(R8)
-	VMOVUPS    96(CX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VCVTPH2PS  48(CX), Y1
+	VMOVUPS    96(CX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3616(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3680(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3744(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3808(R8)
 	VMOVUPS    160(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3872(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3936(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 4000(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4064(R8)
 	VMOVUPS    224(CX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 3744(R8)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 3808(R8)
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4128(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4192(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4256(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4320(R8)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(CX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(CX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4384(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4448(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4512(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4576(R8)
 	PREFETCHT0 512(CX)
 	PREFETCHT0 576(CX)
 	PREFETCHT0 640(CX)
 	PREFETCHT0 704(CX)
 	ADDQ       $+256, CX
+	LEAQ       (DI), R10
+	LEAQ       320(R8), R11
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    Y1, (R8)
 	VMOVUPS    Y1, 32(R8)
@@ -10754,403 +11997,410 @@ block54:
 	VMOVUPS    Y1, 160(R8)
 	VMOVUPS    Y1, 192(R8)
 	VMOVUPS    Y1, 224(R8)
-	LEAQ       (DI), R10
-	LEAQ       384(R8), R11
 	MOVQ       $+8, R12
 
 chunk55:
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS (R10), Y3
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm1, %ymm4
-	VXORPS       Y1, Y1, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      (DX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      32(DX), Y5
-	VPAND        Y0, Y5, Y5
-	VXORPS       Y6, Y6, Y6
-	LONG $0x506de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm6
-	VXORPS       Y2, Y2, Y2
-	LONG $0x5055e2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm2
-	VMOVUPS      (BX), Y5
-	VPAND        Y0, Y5, Y5
-	VMOVUPS      32(BX), Y7
-	VPAND        Y0, Y7, Y7
-	VXORPS       Y8, Y8, Y8
-	LONG $0x505562c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm8
-	VXORPS       Y5, Y5, Y5
-	LONG $0x5045e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm7, %ymm5
-	VMOVUPS      (CX), Y7
-	VPAND        Y0, Y7, Y7
-	VMOVUPS      32(CX), Y9
-	VPAND        Y0, Y9, Y9
-	VXORPS       Y10, Y10, Y10
-	LONG $0x504562c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm7, %ymm10
-	VXORPS       Y7, Y7, Y7
-	LONG $0x5035e2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm9, %ymm7
-	VMOVUPS      64(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 4(R10), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      64(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(DX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      64(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(BX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      64(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(CX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      128(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 8(R10), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      128(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(DX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      128(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(BX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      128(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(CX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      192(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 12(R10), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      192(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(DX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      192(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(BX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      192(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(CX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      256(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      288(AX), Y9
-	VPAND        Y0, Y9, Y9
-	VBROADCASTSS 16(R10), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      256(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      288(DX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      256(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      288(BX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      256(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      288(CX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
+	VBROADCASTSS (DI), Y1
 	VMOVUPS      (AX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
-	VMOVUPS      64(AX), Y9
-	VPSRLD       $0x02, Y9, Y9
-	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      32(AX), Y9
-	VPSRLD       $0x05, Y9, Y9
-	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
+	VPAND        Y0, Y3, Y3
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VXORPS       Y3, Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm4, %ymm3
+	VMOVUPS      (DX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VMOVUPS      32(DX), Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      (BX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      32(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VXORPS       Y7, Y7, Y7
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      (CX), Y9
+	VPAND        Y0, Y9, Y9
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      32(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VXORPS       Y9, Y9, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 4(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      96(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      64(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      96(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      64(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      96(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 8(DI), Y1
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      128(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      160(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      128(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      160(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      128(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      160(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 12(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      224(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      192(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      224(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      192(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      224(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 16(DI), Y1
+	VMOVUPS      256(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      288(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      256(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      288(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      256(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      288(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      256(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      288(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 20(DI), Y1
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
 	VMOVUPS      96(AX), Y11
 	VPSRLD       $0x02, Y11, Y11
 	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
-	VBROADCASTSS 20(R10), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      (DX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
-	VMOVUPS      64(DX), Y9
-	VPSRLD       $0x02, Y9, Y9
-	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      32(DX), Y9
-	VPSRLD       $0x05, Y9, Y9
-	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
-	VMOVUPS      96(DX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      (BX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
-	VMOVUPS      64(BX), Y9
-	VPSRLD       $0x02, Y9, Y9
-	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      32(BX), Y9
-	VPSRLD       $0x05, Y9, Y9
-	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
-	VMOVUPS      96(BX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      (CX), Y3
-	VPSRLD       $0x05, Y3, Y3
-	VPAND        lanes8_07070707<>+0(SB), Y3, Y3
-	VMOVUPS      64(CX), Y9
-	VPSRLD       $0x02, Y9, Y9
-	VPAND        lanes8_18181818<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      32(CX), Y9
-	VPSRLD       $0x05, Y9, Y9
-	VPAND        lanes8_07070707<>+0(SB), Y9, Y9
-	VMOVUPS      96(CX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_18181818<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      64(AX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      128(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      192(AX), Y9
-	VPSRLD       $0x01, Y9, Y9
-	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      96(AX), Y9
-	VPSRLD       $0x07, Y9, Y9
-	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      64(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      96(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      64(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      96(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      64(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        lanes8_07070707<>+0(SB), Y10, Y10
+	VMOVUPS      96(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_18181818<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 24(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
 	VMOVUPS      160(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
+	VPOR         Y11, Y10, Y10
 	VMOVUPS      224(AX), Y11
 	VPSRLD       $0x01, Y11, Y11
 	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
-	VBROADCASTSS 24(R10), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      64(DX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      128(DX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      192(DX), Y9
-	VPSRLD       $0x01, Y9, Y9
-	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      96(DX), Y9
-	VPSRLD       $0x07, Y9, Y9
-	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
-	VMOVUPS      160(DX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	VMOVUPS      224(DX), Y12
-	VPSRLD       $0x01, Y12, Y12
-	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      64(BX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      128(BX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      192(BX), Y9
-	VPSRLD       $0x01, Y9, Y9
-	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      96(BX), Y9
-	VPSRLD       $0x07, Y9, Y9
-	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
-	VMOVUPS      160(BX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	VMOVUPS      224(BX), Y12
-	VPSRLD       $0x01, Y12, Y12
-	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      64(CX), Y3
-	VPSRLD       $0x07, Y3, Y3
-	VPAND        lanes8_01010101<>+0(SB), Y3, Y3
-	VMOVUPS      128(CX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      192(CX), Y9
-	VPSRLD       $0x01, Y9, Y9
-	VPAND        lanes8_10101010<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      96(CX), Y9
-	VPSRLD       $0x07, Y9, Y9
-	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
-	VMOVUPS      160(CX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0e0e0e0e<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	VMOVUPS      224(CX), Y12
-	VPSRLD       $0x01, Y12, Y12
-	VPAND        lanes8_10101010<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      192(AX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      256(AX), Y9
-	VPSRLD       $0x03, Y9, Y9
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      224(AX), Y9
-	VPSRLD       $0x06, Y9, Y9
-	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      192(DX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      224(DX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      192(BX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      224(BX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      192(CX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0e0e0e0e<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      224(CX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_10101010<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 28(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
 	VMOVUPS      288(AX), Y11
 	VPSRLD       $0x03, Y11, Y11
 	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
-	VPOR         Y11, Y9, Y9
-	VBROADCASTSS 28(R10), Y11
-	LONG $0x5065c2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm4
-	LONG $0x5035c2c4; BYTE $0xcb // {vex} vpdpbusd %ymm11, %ymm9, %ymm1
-	VMOVUPS      192(DX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      256(DX), Y9
-	VPSRLD       $0x03, Y9, Y9
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      224(DX), Y9
-	VPSRLD       $0x06, Y9, Y9
-	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
-	VMOVUPS      288(DX), Y12
-	VPSRLD       $0x03, Y12, Y12
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x5065c2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm6
-	LONG $0x5035c2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm9, %ymm2
-	VMOVUPS      192(BX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      256(BX), Y9
-	VPSRLD       $0x03, Y9, Y9
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      224(BX), Y9
-	VPSRLD       $0x06, Y9, Y9
-	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
-	VMOVUPS      288(BX), Y12
-	VPSRLD       $0x03, Y12, Y12
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x506542c4; BYTE $0xc3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm8
-	LONG $0x5035c2c4; BYTE $0xeb // {vex} vpdpbusd %ymm11, %ymm9, %ymm5
-	VMOVUPS      192(CX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      256(CX), Y9
-	VPSRLD       $0x03, Y9, Y9
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y9, Y9
-	VPOR         Y9, Y3, Y3
-	VMOVUPS      224(CX), Y9
-	VPSRLD       $0x06, Y9, Y9
-	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
-	VMOVUPS      288(CX), Y12
-	VPSRLD       $0x03, Y12, Y12
-	VPAND        lanes8_1c1c1c1c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y9, Y9
-	LONG $0x506542c4; BYTE $0xd3 // {vex} vpdpbusd %ymm11, %ymm3, %ymm10
-	LONG $0x5035c2c4; BYTE $0xfb // {vex} vpdpbusd %ymm11, %ymm9, %ymm7
-	VMOVUPS      (R11), Y3
-	VMOVUPS      32(R11), Y9
-	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  (R8), Y3, Y4
-	VMOVUPS      Y4, (R8)
-	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  32(R8), Y9, Y1
-	VMOVUPS      Y1, 32(R8)
-	VMOVUPS      896(R11), Y1
-	VMOVUPS      928(R11), Y3
-	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  64(R8), Y1, Y6
-	VMOVUPS      Y6, 64(R8)
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(DX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      224(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      288(DX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      192(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(BX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      224(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      288(BX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      192(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(CX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      224(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      288(CX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        lanes8_1c1c1c1c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 32(DI), Y1
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  96(R8), Y3, Y2
-	VMOVUPS      Y2, 96(R8)
-	VMOVUPS      1792(R11), Y1
-	VMOVUPS      1824(R11), Y2
-	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  128(R8), Y1, Y8
-	VMOVUPS      Y8, 128(R8)
+	VMOVUPS      (R11), Y10
+	VMULPS       Y10, Y2, Y2
+	VFMADD213PS  (R8), Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      32(R11), Y2
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  32(R8), Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      1088(R11), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  64(R8), Y1, Y4
+	VMOVUPS      Y4, 64(R8)
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  160(R8), Y2, Y5
-	VMOVUPS      Y5, 160(R8)
-	VMOVUPS      2688(R11), Y1
-	VMOVUPS      2720(R11), Y2
-	VCVTDQ2PS    Y10, Y10
-	VFMADD213PS  192(R8), Y1, Y10
-	VMOVUPS      Y10, 192(R8)
+	VMOVUPS      1120(R11), Y2
+	VMULPS       Y2, Y5, Y5
+	VFMADD213PS  96(R8), Y1, Y5
+	VMOVUPS      Y5, 96(R8)
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      2176(R11), Y2
+	VMULPS       Y2, Y6, Y6
+	VFMADD213PS  128(R8), Y1, Y6
+	VMOVUPS      Y6, 128(R8)
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  224(R8), Y2, Y7
-	VMOVUPS      Y7, 224(R8)
+	VMOVUPS      2208(R11), Y2
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  160(R8), Y1, Y7
+	VMOVUPS      Y7, 160(R8)
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      3264(R11), Y2
+	VMULPS       Y2, Y8, Y8
+	VFMADD213PS  192(R8), Y1, Y8
+	VMOVUPS      Y8, 192(R8)
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      3296(R11), Y2
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  224(R8), Y1, Y9
+	VMOVUPS      Y9, 224(R8)
 	PREFETCHT0   512(AX)
 	PREFETCHT0   576(AX)
 	PREFETCHT0   640(AX)
@@ -11175,135 +12425,178 @@ chunk55:
 	PREFETCHT0   704(CX)
 	PREFETCHT0   768(CX)
 	ADDQ         $+320, CX
-	ADDQ         $+32, R10
+	ADDQ         $+160, DI
 	ADDQ         $+64, R11
 	DECQ         R12
 	JNZ          chunk55
-	VMOVUPS      256(R8), Y1
-	VMOVUPS      288(R8), Y2
-	VMULPS       (R8), Y1, Y1
-	VMULPS       32(R8), Y2, Y2
-	VBROADCASTSS 260(DI), Y4
-	VPMADDWD     896(R8), Y4, Y3
-	VPMADDWD     928(R8), Y4, Y4
-	VBROADCASTSS 264(DI), Y5
-	VMOVUPS      960(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      992(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 268(DI), Y5
-	VMOVUPS      1024(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      1056(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 272(DI), Y5
-	VMOVUPS      1088(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      1120(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 320(R8), Y3, Y1
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 352(R8), Y4, Y2
-	VBROADCASTSS 256(DI), Y3
-	VFMADD213PS  (SI), Y3, Y1
+	VMOVUPS      (SI), Y1
+	VMOVUPS      256(R8), Y2
+	VFMADD231PS  (R8), Y2, Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      288(R8), Y3
+	VFMADD231PS  32(R8), Y3, Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      1344(R8), Y4
+	VFMADD231PS  64(R8), Y4, Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      1376(R8), Y5
+	VFMADD231PS  96(R8), Y5, Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      2432(R8), Y6
+	VFMADD231PS  128(R8), Y6, Y5
+	VMOVUPS      544(SI), Y6
+	VMOVUPS      2464(R8), Y7
+	VFMADD231PS  160(R8), Y7, Y6
+	VMOVUPS      768(SI), Y7
+	VMOVUPS      3520(R8), Y8
+	VFMADD231PS  192(R8), Y8, Y7
+	VMOVUPS      800(SI), Y8
+	VMOVUPS      3552(R8), Y9
+	VFMADD231PS  224(R8), Y9, Y8
+	VBROADCASTSS 36(R10), Y9
+	VMOVUPS      832(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      864(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      1920(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      1952(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3008(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3040(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4096(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4128(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 196(R10), Y9
+	VMOVUPS      896(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      928(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      1984(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      2016(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3072(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3104(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4160(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4192(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 356(R10), Y9
+	VMOVUPS      960(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      992(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      2048(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      2080(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3136(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3168(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4224(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4256(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 516(R10), Y9
+	VMOVUPS      1024(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1056(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      2112(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      2144(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3200(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3232(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4288(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4320(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 676(R10), Y9
+	VMOVUPS      1088(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1120(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      2176(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      2208(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3264(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3296(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4352(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4384(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 836(R10), Y9
+	VMOVUPS      1152(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1184(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      2240(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      2272(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3328(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3360(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4416(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4448(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 996(R10), Y9
+	VMOVUPS      1216(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1248(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      2304(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      2336(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3392(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3424(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4480(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4512(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 1156(R10), Y9
+	VMOVUPS      1280(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1312(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      2368(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      2400(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      3456(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      3488(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      4544(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      4576(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
 	VMOVUPS      Y1, (SI)
-	VFMADD213PS  32(SI), Y3, Y2
 	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      1152(R8), Y1
-	VMOVUPS      1184(R8), Y2
-	VMULPS       64(R8), Y1, Y1
-	VMULPS       96(R8), Y2, Y2
-	VBROADCASTSS 260(DI), Y4
-	VPMADDWD     1792(R8), Y4, Y3
-	VPMADDWD     1824(R8), Y4, Y4
-	VBROADCASTSS 264(DI), Y5
-	VMOVUPS      1856(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      1888(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 268(DI), Y5
-	VMOVUPS      1920(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      1952(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 272(DI), Y5
-	VMOVUPS      1984(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      2016(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 1216(R8), Y3, Y1
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 1248(R8), Y4, Y2
-	VBROADCASTSS 256(DI), Y3
-	VFMADD213PS  256(SI), Y3, Y1
-	VMOVUPS      Y1, 256(SI)
-	VFMADD213PS  288(SI), Y3, Y2
-	VMOVUPS      Y2, 288(SI)
-	VMOVUPS      2048(R8), Y1
-	VMOVUPS      2080(R8), Y2
-	VMULPS       128(R8), Y1, Y1
-	VMULPS       160(R8), Y2, Y2
-	VBROADCASTSS 260(DI), Y4
-	VPMADDWD     2688(R8), Y4, Y3
-	VPMADDWD     2720(R8), Y4, Y4
-	VBROADCASTSS 264(DI), Y5
-	VMOVUPS      2752(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      2784(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 268(DI), Y5
-	VMOVUPS      2816(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      2848(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 272(DI), Y5
-	VMOVUPS      2880(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      2912(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 2112(R8), Y3, Y1
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 2144(R8), Y4, Y2
-	VBROADCASTSS 256(DI), Y3
-	VFMADD213PS  512(SI), Y3, Y1
-	VMOVUPS      Y1, 512(SI)
-	VFMADD213PS  544(SI), Y3, Y2
-	VMOVUPS      Y2, 544(SI)
-	VMOVUPS      2944(R8), Y1
-	VMOVUPS      2976(R8), Y2
-	VMULPS       192(R8), Y1, Y1
-	VMULPS       224(R8), Y2, Y2
-	VBROADCASTSS 260(DI), Y4
-	VPMADDWD     3584(R8), Y4, Y3
-	VPMADDWD     3616(R8), Y4, Y4
-	VBROADCASTSS 264(DI), Y5
-	VMOVUPS      3648(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      3680(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 268(DI), Y5
-	VMOVUPS      3712(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      3744(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VBROADCASTSS 272(DI), Y5
-	VMOVUPS      3776(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xde // {vex} vpdpwssd %ymm6, %ymm5, %ymm3
-	VMOVUPS      3808(R8), Y6
-	LONG $0x5255e2c4; BYTE $0xe6 // {vex} vpdpwssd %ymm6, %ymm5, %ymm4
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 3008(R8), Y3, Y1
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 3040(R8), Y4, Y2
-	VBROADCASTSS 256(DI), Y3
-	VFMADD213PS  768(SI), Y3, Y1
-	VMOVUPS      Y1, 768(SI)
-	VFMADD213PS  800(SI), Y3, Y2
-	VMOVUPS      Y2, 800(SI)
-	ADDQ         $+1104, DI
+	VMOVUPS      Y3, 256(SI)
+	VMOVUPS      Y4, 288(SI)
+	VMOVUPS      Y5, 512(SI)
+	VMOVUPS      Y6, 544(SI)
+	VMOVUPS      Y7, 768(SI)
+	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
 	JNZ          block54
 	VZEROUPPER
@@ -11321,131 +12614,161 @@ block56:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
-	VMOVUPS    Y1, 64(AX)
-	VMOVUPS    64(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 128(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 192(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    64(CX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 64(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 128(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 192(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 256(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 320(AX)
-	VMOVUPS    128(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 384(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 448(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    128(CX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 320(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 384(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 448(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 512(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 576(AX)
-	VMOVUPS    192(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 640(AX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 704(AX)
-	VMOVUPS    64(CX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    128(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    192(CX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 576(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 640(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 704(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 768(AX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 832(AX)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    128(CX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    192(CX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 832(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 896(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 960(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1024(AX)
 	VCVTPH2PS  16(CX), Y1
 	VMOVUPS    Y1, 32(AX)
 	VCVTPH2PS  48(CX), Y1
-	VMOVUPS    Y1, 96(AX)
-	VMOVUPS    96(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 160(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 224(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    96(CX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 96(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 160(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 224(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 288(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 352(AX)
-	VMOVUPS    160(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 416(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
-	VCVTDQ2PS  Y2, Y2
-	VMOVUPS    Y2, 480(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
-	VPSRAD     $0x18, Y2, Y2
+	VMOVUPS    160(CX), Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 352(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 416(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 544(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
-	VPSRAD     $0x18, Y1, Y1
-	VCVTDQ2PS  Y1, Y1
-	VMOVUPS    Y1, 608(AX)
-	VMOVUPS    224(CX), Y1
-	VPAND      lanes8_3f3f3f3f<>+0(SB), Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
-	VMOVUPS    Y2, 672(AX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 736(AX)
-	VMOVUPS    96(CX), Y1
-	VPSRLD     $0x06, Y1, Y1
-	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
-	VMOVUPS    160(CX), Y2
-	VPSRLD     $0x04, Y2, Y2
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
 	VMOVUPS    224(CX), Y2
-	VPSRLD     $0x02, Y2, Y2
-	VPAND      lanes8_30303030<>+0(SB), Y2, Y2
-	VPOR       Y2, Y1, Y1
-	VPSHUFB    lanes8_80018000_84058404_88098808_8c0d8c0c<>+0(SB), Y1, Y2
+	VPAND      lanes8_3f3f3f3f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 608(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 672(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 736(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
 	VMOVUPS    Y2, 800(AX)
-	VPSHUFB    lanes8_80038002_84078406_880b880a_8c0f8c0e<>+0(SB), Y1, Y1
-	VMOVUPS    Y1, 864(AX)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS    160(CX), Y3
+	VPSRLD     $0x04, Y3, Y3
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VMOVUPS    224(CX), Y3
+	VPSRLD     $0x02, Y3, Y3
+	VPAND      lanes8_30303030<>+0(SB), Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 864(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 928(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 992(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1056(AX)
 	PREFETCHT0 2048(CX)
 	PREFETCHT0 2112(CX)
 	PREFETCHT0 2176(CX)
 	PREFETCHT0 2240(CX)
 	ADDQ       $+256, CX
-	ADDQ       $+896, AX
+	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
 chunk57:
@@ -11550,8 +12873,8 @@ chunk57:
 	RET
 
 // func multiplyExpandedQ5_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int)
-// Requires: AVX, AVX2, AVX-VNNI, FMA3, MMX+
-TEXT ·multiplyExpandedQ5_KAVXVNNI(SB), $1184-32
+// Requires: AVX, AVX-VNNI, FMA3
+TEXT ·multiplyExpandedQ5_KAVXVNNI(SB), $1376-32
 	MOVQ panel+8(FP), AX
 	MOVQ out+0(FP), CX
 	MOVQ group+16(FP), DX
@@ -11561,7 +12884,9 @@ TEXT ·multiplyExpandedQ5_KAVXVNNI(SB), $1184-32
 
 block58:
 	LEAQ    (AX), DI
-	ADDQ    $+896, AX
+	ADDQ    $+1088, AX
+	LEAQ    (DX), R8
+	LEAQ    64(DI), R9
 	VXORPS  Y0, Y0, Y0
 	VMOVUPS Y0, (BX)
 	VMOVUPS Y0, 32(BX)
@@ -11571,572 +12896,384 @@ block58:
 	VMOVUPS Y0, 160(BX)
 	VMOVUPS Y0, 192(BX)
 	VMOVUPS Y0, 224(BX)
-	LEAQ    (DX), R8
-	LEAQ    128(DI), R9
-	LEAQ    1104(DX), R10
-	MOVQ    $+8, R11
+	MOVQ    $+8, R10
 
 chunk59:
-	VMOVUPS      (AX), Y0
-	VMOVUPS      32(AX), Y1
-	VBROADCASTSS (R8), Y2
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VXORPS       Y1, Y1, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      32(AX), Y4
 	VXORPS       Y3, Y3, Y3
-	LONG $0x507de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm0, %ymm3
-	VXORPS       Y4, Y4, Y4
-	LONG $0x5075e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm4
-	VBROADCASTSS 276(R8), Y2
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 40(DX), Y0
 	VXORPS       Y5, Y5, Y5
-	LONG $0x507de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm0, %ymm5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
 	VXORPS       Y6, Y6, Y6
-	LONG $0x5075e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm6
-	VBROADCASTSS 552(R8), Y2
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 80(DX), Y0
 	VXORPS       Y7, Y7, Y7
-	LONG $0x507de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm0, %ymm7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
 	VXORPS       Y8, Y8, Y8
-	LONG $0x507562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm8
-	VBROADCASTSS 828(R8), Y2
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 120(DX), Y0
 	VXORPS       Y9, Y9, Y9
-	LONG $0x507d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm0, %ymm9
-	VXORPS       Y0, Y0, Y0
-	LONG $0x5075e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm0
-	VMOVUPS      64(AX), Y1
-	VMOVUPS      96(AX), Y2
-	VBROADCASTSS 4(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 280(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 556(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 832(R8), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      128(AX), Y1
-	VMOVUPS      160(AX), Y2
-	VBROADCASTSS 8(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 284(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 560(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 836(R8), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      192(AX), Y1
-	VMOVUPS      224(AX), Y2
-	VBROADCASTSS 12(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 288(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 564(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 840(R8), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      256(AX), Y1
-	VMOVUPS      288(AX), Y2
-	VBROADCASTSS 16(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 292(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 568(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 844(R8), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      320(AX), Y1
-	VMOVUPS      352(AX), Y2
-	VBROADCASTSS 20(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 296(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 572(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 848(R8), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      384(AX), Y1
-	VMOVUPS      416(AX), Y2
-	VBROADCASTSS 24(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 300(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 576(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 852(R8), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      448(AX), Y1
-	VMOVUPS      480(AX), Y2
-	VBROADCASTSS 28(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm1, %ymm3
-	LONG $0x506dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm4
-	VBROADCASTSS 304(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm1, %ymm5
-	LONG $0x506dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm6
-	VBROADCASTSS 580(R8), Y10
-	LONG $0x5075c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm1, %ymm7
-	LONG $0x506d42c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm8
-	VBROADCASTSS 856(R8), Y10
-	LONG $0x507542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm1, %ymm9
-	LONG $0x506dc2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm2, %ymm0
-	VMOVUPS      (R9), Y1
-	VMOVUPS      32(R9), Y2
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VXORPS       Y2, Y2, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y0
+	VMOVUPS      64(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 44(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 84(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 124(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 8(DX), Y0
+	VMOVUPS      128(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 48(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 88(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 128(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 12(DX), Y0
+	VMOVUPS      192(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 52(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 92(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 132(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 16(DX), Y0
+	VMOVUPS      256(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      288(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 56(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 96(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 136(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 20(DX), Y0
+	VMOVUPS      320(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      352(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 60(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 100(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 140(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 24(DX), Y0
+	VMOVUPS      384(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      416(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 64(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 104(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 144(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 28(DX), Y0
+	VMOVUPS      448(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      480(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 68(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 108(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 148(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 32(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VMOVUPS      (R9), Y4
+	VMULPS       Y4, Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  (BX), Y1, Y3
-	VMOVUPS      Y3, (BX)
-	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  32(BX), Y2, Y4
-	VMOVUPS      Y4, 32(BX)
+	VMOVUPS      32(R9), Y1
+	VMULPS       Y1, Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 72(DX), Y0
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  64(BX), Y1, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
 	VMOVUPS      Y5, 64(BX)
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  96(BX), Y2, Y6
+	VMULPS       Y1, Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
 	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 112(DX), Y0
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  128(BX), Y1, Y7
+	VMULPS       Y4, Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
 	VMOVUPS      Y7, 128(BX)
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  160(BX), Y2, Y8
+	VMULPS       Y1, Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
 	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 152(DX), Y0
 	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  192(BX), Y1, Y9
+	VMULPS       Y4, Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
 	VMOVUPS      Y9, 192(BX)
-	VCVTDQ2PS    Y0, Y0
-	VFMADD213PS  224(BX), Y2, Y0
-	VMOVUPS      Y0, 224(BX)
-	ADDQ         $+512, AX
-	ADDQ         $+32, R8
-	ADDQ         $+64, R9
-	PREFETCHT0   (R10)
-	PREFETCHT0   64(R10)
-	PREFETCHT0   128(R10)
-	ADDQ         $+138, R10
-	DECQ         R11
-	JNZ          chunk59
-	VMOVUPS      (DI), Y0
-	VMOVUPS      32(DI), Y1
-	VMULPS       (BX), Y0, Y2
-	VMULPS       32(BX), Y1, Y3
-	VBROADCASTSS 260(DX), Y5
-	VPMADDWD     640(DI), Y5, Y4
-	VPMADDWD     672(DI), Y5, Y5
-	VBROADCASTSS 264(DX), Y6
-	VMOVUPS      704(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      736(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VBROADCASTSS 268(DX), Y6
-	VMOVUPS      768(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      800(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VBROADCASTSS 272(DX), Y6
-	VMOVUPS      832(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      864(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 64(DI), Y4, Y2
-	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 96(DI), Y5, Y3
-	VBROADCASTSS 256(DX), Y4
-	VFMADD213PS  (CX), Y4, Y2
-	VMOVUPS      Y2, (CX)
-	VFMADD213PS  32(CX), Y4, Y3
-	VMOVUPS      Y3, 32(CX)
-	VMULPS       64(BX), Y0, Y2
-	VMULPS       96(BX), Y1, Y3
-	VBROADCASTSS 536(DX), Y5
-	VPMADDWD     640(DI), Y5, Y4
-	VPMADDWD     672(DI), Y5, Y5
-	VBROADCASTSS 540(DX), Y6
-	VMOVUPS      704(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      736(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VBROADCASTSS 544(DX), Y6
-	VMOVUPS      768(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      800(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VBROADCASTSS 548(DX), Y6
-	VMOVUPS      832(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      864(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 64(DI), Y4, Y2
-	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 96(DI), Y5, Y3
-	VBROADCASTSS 532(DX), Y4
-	VFMADD213PS  256(CX), Y4, Y2
-	VMOVUPS      Y2, 256(CX)
-	VFMADD213PS  288(CX), Y4, Y3
-	VMOVUPS      Y3, 288(CX)
-	VMULPS       128(BX), Y0, Y2
-	VMULPS       160(BX), Y1, Y3
-	VBROADCASTSS 812(DX), Y5
-	VPMADDWD     640(DI), Y5, Y4
-	VPMADDWD     672(DI), Y5, Y5
-	VBROADCASTSS 816(DX), Y6
-	VMOVUPS      704(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      736(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VBROADCASTSS 820(DX), Y6
-	VMOVUPS      768(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      800(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VBROADCASTSS 824(DX), Y6
-	VMOVUPS      832(DI), Y7
-	LONG $0x524de2c4; BYTE $0xe7 // {vex} vpdpwssd %ymm7, %ymm6, %ymm4
-	VMOVUPS      864(DI), Y7
-	LONG $0x524de2c4; BYTE $0xef // {vex} vpdpwssd %ymm7, %ymm6, %ymm5
-	VCVTDQ2PS    Y4, Y4
-	VFNMADD231PS 64(DI), Y4, Y2
-	VCVTDQ2PS    Y5, Y5
-	VFNMADD231PS 96(DI), Y5, Y3
-	VBROADCASTSS 808(DX), Y4
-	VFMADD213PS  512(CX), Y4, Y2
-	VMOVUPS      Y2, 512(CX)
-	VFMADD213PS  544(CX), Y4, Y3
-	VMOVUPS      Y3, 544(CX)
-	VMULPS       192(BX), Y0, Y0
-	VMULPS       224(BX), Y1, Y1
-	VBROADCASTSS 1088(DX), Y3
-	VPMADDWD     640(DI), Y3, Y2
-	VPMADDWD     672(DI), Y3, Y3
-	VBROADCASTSS 1092(DX), Y4
-	VMOVUPS      704(DI), Y5
-	LONG $0x525de2c4; BYTE $0xd5 // {vex} vpdpwssd %ymm5, %ymm4, %ymm2
-	VMOVUPS      736(DI), Y5
-	LONG $0x525de2c4; BYTE $0xdd // {vex} vpdpwssd %ymm5, %ymm4, %ymm3
-	VBROADCASTSS 1096(DX), Y4
-	VMOVUPS      768(DI), Y5
-	LONG $0x525de2c4; BYTE $0xd5 // {vex} vpdpwssd %ymm5, %ymm4, %ymm2
-	VMOVUPS      800(DI), Y5
-	LONG $0x525de2c4; BYTE $0xdd // {vex} vpdpwssd %ymm5, %ymm4, %ymm3
-	VBROADCASTSS 1100(DX), Y4
-	VMOVUPS      832(DI), Y5
-	LONG $0x525de2c4; BYTE $0xd5 // {vex} vpdpwssd %ymm5, %ymm4, %ymm2
-	VMOVUPS      864(DI), Y5
-	LONG $0x525de2c4; BYTE $0xdd // {vex} vpdpwssd %ymm5, %ymm4, %ymm3
 	VCVTDQ2PS    Y2, Y2
-	VFNMADD231PS 64(DI), Y2, Y0
-	VCVTDQ2PS    Y3, Y3
-	VFNMADD231PS 96(DI), Y3, Y1
-	VBROADCASTSS 1084(DX), Y2
-	VFMADD213PS  768(CX), Y2, Y0
-	VMOVUPS      Y0, 768(CX)
-	VFMADD213PS  800(CX), Y2, Y1
+	VMULPS       Y1, Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	ADDQ         $+512, AX
+	ADDQ         $+160, DX
+	ADDQ         $+64, R9
+	DECQ         R10
+	JNZ          chunk59
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VBROADCASTSS 36(R8), Y3
+	VMOVUPS      576(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      608(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 76(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 116(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 156(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 196(R8), Y3
+	VMOVUPS      640(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      672(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 236(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 276(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 316(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 356(R8), Y3
+	VMOVUPS      704(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      736(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 396(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 436(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 476(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 516(R8), Y3
+	VMOVUPS      768(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      800(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 556(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 596(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 636(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 676(R8), Y3
+	VMOVUPS      832(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      864(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 716(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 756(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 796(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 836(R8), Y3
+	VMOVUPS      896(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      928(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 876(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 916(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 956(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 996(R8), Y3
+	VMOVUPS      960(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      992(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1036(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1076(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1116(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 1156(R8), Y3
+	VMOVUPS      1024(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1056(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1196(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1236(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1276(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
-	ADDQ         $+1104, DX
 	DECQ         SI
 	JNZ          block58
 	VZEROUPPER
 	RET
 
-// func quantizeQ6_KAVXVNNI(dst *byte, x *float32, blocks int)
+// func quantizeQ6_KAVXVNNI(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ6_KAVXVNNI(SB), $0-24
 	MOVQ    dst+0(FP), AX
 	MOVQ    x+8(FP), CX
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    chunks+16(FP), DX
 
-block60:
-	VXORPS     Y1, Y1, Y1
-	VMOVUPS    lanes8_7fffffff<>+0(SB), Y2
-	VPAND      (CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      32(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      64(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      96(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      128(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      160(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      192(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      224(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      256(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      288(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      320(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      352(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      384(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      416(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      448(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      480(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      512(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      544(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      576(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      608(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      640(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      672(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      704(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      736(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      768(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      800(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      832(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      864(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      896(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      928(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      960(CX), Y2, Y3
-	VPMAXSD    Y3, Y1, Y1
-	VPAND      992(CX), Y2, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VPERM2I128 $0x01, Y1, Y1, Y2
-	VPMAXSD    Y2, Y1, Y1
-	VDIVSS     X0, X1, X2
-	VMOVSS     X2, 256(AX)
-	VPMAXSD    lanes8_03aa2425<>+0(SB), Y1, Y1
-	VDIVPS     Y1, Y0, Y1
-	VMULPS     (CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     32(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     64(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     96(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, (AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_ffe0ffe0<>+0(SB), Y3, Y3
-	VMOVUPS    lanes8_00000000_00000004<>+0(SB), Y2
-	VPERMD     Y3, Y2, Y3
-	VMOVSD     X3, 260(AX)
-	VMULPS     128(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     160(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     192(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     224(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 32(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_ffe0ffe0<>+0(SB), Y3, Y3
-	VMOVUPS    lanes8_00000000_00000004<>+0(SB), Y2
-	VPERMD     Y3, Y2, Y3
-	VMOVSD     X3, 268(AX)
-	VMULPS     256(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     288(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     320(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     352(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 64(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_ffe0ffe0<>+0(SB), Y3, Y3
-	VMOVUPS    lanes8_00000000_00000004<>+0(SB), Y2
-	VPERMD     Y3, Y2, Y3
-	VMOVSD     X3, 276(AX)
-	VMULPS     384(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     416(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     448(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     480(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 96(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_ffe0ffe0<>+0(SB), Y3, Y3
-	VMOVUPS    lanes8_00000000_00000004<>+0(SB), Y2
-	VPERMD     Y3, Y2, Y3
-	VMOVSD     X3, 284(AX)
-	VMULPS     512(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     544(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     576(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     608(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 128(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_ffe0ffe0<>+0(SB), Y3, Y3
-	VMOVUPS    lanes8_00000000_00000004<>+0(SB), Y2
-	VPERMD     Y3, Y2, Y3
-	VMOVSD     X3, 292(AX)
-	VMULPS     640(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     672(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     704(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     736(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 160(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_ffe0ffe0<>+0(SB), Y3, Y3
-	VMOVUPS    lanes8_00000000_00000004<>+0(SB), Y2
-	VPERMD     Y3, Y2, Y3
-	VMOVSD     X3, 300(AX)
-	VMULPS     768(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     800(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     832(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     864(CX), Y1, Y5
-	VCVTPS2DQ  Y5, Y5
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y5, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y3
-	VPERMD     Y2, Y3, Y2
-	VMOVDQU    Y2, 192(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y3
-	VPMADDUBSW Y2, Y3, Y3
-	VPSHUFD    $0xb1, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPSHUFD    $0x4e, Y3, Y2
-	VPADDW     Y2, Y3, Y3
-	VPMADDWD   lanes8_ffe0ffe0<>+0(SB), Y3, Y3
-	VMOVUPS    lanes8_00000000_00000004<>+0(SB), Y2
-	VPERMD     Y3, Y2, Y3
-	VMOVSD     X3, 308(AX)
-	VMULPS     896(CX), Y1, Y2
-	VCVTPS2DQ  Y2, Y2
-	VMULPS     928(CX), Y1, Y3
-	VCVTPS2DQ  Y3, Y3
-	VMULPS     960(CX), Y1, Y4
-	VCVTPS2DQ  Y4, Y4
-	VMULPS     992(CX), Y1, Y1
-	VCVTPS2DQ  Y1, Y1
-	VPACKSSDW  Y3, Y2, Y2
-	VPACKSSDW  Y1, Y4, Y4
-	VPACKSSWB  Y4, Y2, Y2
-	VMOVUPS    lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
-	VPERMD     Y2, Y1, Y2
-	VMOVDQU    Y2, 224(AX)
-	VMOVUPS    lanes8_01010101<>+0(SB), Y1
-	VPMADDUBSW Y2, Y1, Y1
-	VPSHUFD    $0xb1, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPSHUFD    $0x4e, Y1, Y2
-	VPADDW     Y2, Y1, Y1
-	VPMADDWD   lanes8_ffe0ffe0<>+0(SB), Y1, Y1
-	VMOVUPS    lanes8_00000000_00000004<>+0(SB), Y2
-	VPERMD     Y1, Y2, Y1
-	VMOVSD     X1, 316(AX)
-	ADDQ       $+1024, CX
-	ADDQ       $+1296, AX
-	DECQ       DX
-	JNZ        block60
+chunk60:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSD      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMADDWD    lanes8_ffe0ffe0<>+0(SB), Y1, Y1
+	VMOVUPS     lanes8_00000000_00000004<>+0(SB), Y2
+	VPERMD      Y1, Y2, Y2
+	VMOVSD      X2, 40(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+192, AX
+	DECQ        DX
+	JNZ         chunk60
 	VZEROUPPER
 	RET
 
@@ -12145,12 +13282,6 @@ DATA lanes8_ffe0ffe0<>+8(SB)/8, $0xffe0ffe0ffe0ffe0
 DATA lanes8_ffe0ffe0<>+16(SB)/8, $0xffe0ffe0ffe0ffe0
 DATA lanes8_ffe0ffe0<>+24(SB)/8, $0xffe0ffe0ffe0ffe0
 GLOBL lanes8_ffe0ffe0<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_00000000_00000004<>+0(SB)/8, $0x0000000400000000
-DATA lanes8_00000000_00000004<>+8(SB)/8, $0x0000000400000000
-DATA lanes8_00000000_00000004<>+16(SB)/8, $0x0000000400000000
-DATA lanes8_00000000_00000004<>+24(SB)/8, $0x0000000400000000
-GLOBL lanes8_00000000_00000004<>(SB), RODATA|NOPTR, $32
 
 // func multiplyQ6_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
@@ -12170,140 +13301,140 @@ block61:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 64(BX)
 	VMOVUPS    32(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 128(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 192(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 320(BX)
 	VMOVUPS    96(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 384(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 448(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 576(BX)
 	VMOVUPS    160(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 640(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 704(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 768(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 832(BX)
 	VMOVUPS    224(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 896(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 960(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1024(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1088(BX)
 	VCVTPH2PS  16(AX), Y1
 	VMOVUPS    Y1, 96(BX)
 	VMOVUPS    64(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 160(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 224(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 352(BX)
 	VMOVUPS    128(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 416(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 480(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 608(BX)
 	VMOVUPS    192(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 672(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 736(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 800(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 864(BX)
 	VMOVUPS    256(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 928(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 992(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1056(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1120(BX)
@@ -12313,125 +13444,129 @@ block61:
 	PREFETCHT0 2240(AX)
 	PREFETCHT0 2304(AX)
 	ADDQ       $+288, AX
+	LEAQ       128(BX), DI
 	VXORPS     Y2, Y2, Y2
 	VMOVUPS    Y2, Y1
 	VMOVUPS    Y2, Y2
-	LEAQ       (DX), DI
-	LEAQ       128(BX), R8
-	LEAQ       260(DX), R9
-	MOVQ       $+8, R10
+	MOVQ       $+8, R8
 
 chunk62:
-	VMOVUPS      (AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      32(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VBROADCASTSS (DI), Y5
-	VBROADCASTSS (R9), Y6
-	VMOVAPS      Y6, Y7
-	LONG $0x5065e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm3, %ymm7
-	VMOVAPS      Y6, Y3
-	LONG $0x505de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm4, %ymm3
-	VMOVUPS      64(AX), Y4
-	VPAND        Y0, Y4, Y4
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VBROADCASTSS 40(DX), Y6
+	VMOVAPS      Y6, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y6, Y6
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
 	VMOVUPS      96(AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 4(DI), Y6
-	LONG $0x505de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm4, %ymm7
-	LONG $0x5055e2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm5, %ymm3
-	VMOVUPS      128(AX), Y4
-	VPAND        Y0, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
 	VMOVUPS      160(AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 8(DI), Y6
-	LONG $0x505de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm4, %ymm7
-	LONG $0x5055e2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm5, %ymm3
-	VMOVUPS      192(AX), Y4
-	VPAND        Y0, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 12(DX), Y3
+	VMOVUPS      192(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
 	VMOVUPS      224(AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 12(DI), Y6
-	LONG $0x505de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm4, %ymm7
-	LONG $0x5055e2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm5, %ymm3
-	VMOVUPS      (R8), Y4
-	VMOVUPS      32(R8), Y5
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y4, Y7, Y1
-	VCVTDQ2PS    Y3, Y3
-	VFMADD231PS  Y5, Y3, Y2
-	VMOVUPS      256(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      288(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VBROADCASTSS 16(DI), Y5
-	VBROADCASTSS 4(R9), Y6
-	VMOVAPS      Y6, Y7
-	LONG $0x5065e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm3, %ymm7
-	VMOVAPS      Y6, Y3
-	LONG $0x505de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm4, %ymm3
-	VMOVUPS      320(AX), Y4
-	VPAND        Y0, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 32(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      (DI), Y5
+	VMULPS       Y5, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      32(DI), Y4
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  Y6, Y3, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      256(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VBROADCASTSS 44(DX), Y6
+	VMOVAPS      Y6, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      288(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y6, Y6
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 20(DX), Y3
+	VMOVUPS      320(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
 	VMOVUPS      352(AX), Y5
 	VPAND        Y0, Y5, Y5
-	VBROADCASTSS 20(DI), Y6
-	LONG $0x505de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm4, %ymm7
-	LONG $0x5055e2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm5, %ymm3
-	VMOVUPS      (AX), Y4
-	VPSRLD       $0x06, Y4, Y4
-	VPAND        lanes8_03030303<>+0(SB), Y4, Y4
-	VMOVUPS      64(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y5, Y5
-	VPOR         Y5, Y4, Y4
-	VMOVUPS      128(AX), Y5
-	VPSRLD       $0x02, Y5, Y5
-	VPAND        lanes8_30303030<>+0(SB), Y5, Y5
-	VPOR         Y5, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
 	VMOVUPS      32(AX), Y5
 	VPSRLD       $0x06, Y5, Y5
 	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
-	VMOVUPS      96(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y6, Y6
-	VPOR         Y6, Y5, Y5
-	VMOVUPS      160(AX), Y6
-	VPSRLD       $0x02, Y6, Y6
-	VPAND        lanes8_30303030<>+0(SB), Y6, Y6
-	VPOR         Y6, Y5, Y5
-	VBROADCASTSS 24(DI), Y6
-	LONG $0x505de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm4, %ymm7
-	LONG $0x5055e2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm5, %ymm3
-	VMOVUPS      192(AX), Y4
-	VPSRLD       $0x06, Y4, Y4
-	VPAND        lanes8_03030303<>+0(SB), Y4, Y4
-	VMOVUPS      256(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y5, Y5
-	VPOR         Y5, Y4, Y4
-	VMOVUPS      320(AX), Y5
-	VPSRLD       $0x02, Y5, Y5
-	VPAND        lanes8_30303030<>+0(SB), Y5, Y5
-	VPOR         Y5, Y4, Y4
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 28(DX), Y3
+	VMOVUPS      192(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      256(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	VMOVUPS      320(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
 	VMOVUPS      224(AX), Y5
 	VPSRLD       $0x06, Y5, Y5
 	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
-	VMOVUPS      288(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y6, Y6
-	VPOR         Y6, Y5, Y5
-	VMOVUPS      352(AX), Y6
-	VPSRLD       $0x02, Y6, Y6
-	VPAND        lanes8_30303030<>+0(SB), Y6, Y6
-	VPOR         Y6, Y5, Y5
-	VBROADCASTSS 28(DI), Y6
-	LONG $0x505de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm4, %ymm7
-	LONG $0x5055e2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm5, %ymm3
-	VMOVUPS      64(R8), Y4
-	VMOVUPS      96(R8), Y5
-	VCVTDQ2PS    Y7, Y7
-	VFMADD231PS  Y4, Y7, Y1
-	VCVTDQ2PS    Y3, Y3
-	VFMADD231PS  Y5, Y3, Y2
+	VMOVUPS      288(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	VMOVUPS      352(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 36(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      64(DI), Y5
+	VMULPS       Y5, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      96(DI), Y4
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  Y6, Y3, Y2
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
@@ -12439,21 +13574,18 @@ chunk62:
 	PREFETCHT0   2304(AX)
 	PREFETCHT0   2368(AX)
 	ADDQ         $+384, AX
-	ADDQ         $+32, DI
-	ADDQ         $+128, R8
-	ADDQ         $+8, R9
-	DECQ         R10
+	ADDQ         $+192, DX
+	ADDQ         $+128, DI
+	DECQ         R8
 	JNZ          chunk62
-	VMOVUPS      64(BX), Y3
+	VMOVUPS      (CX), Y3
+	VMOVUPS      64(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
 	VMOVUPS      96(BX), Y4
-	VMULPS       Y1, Y3, Y1
-	VMULPS       Y2, Y4, Y2
-	VBROADCASTSS 256(DX), Y3
-	VFMADD213PS  (CX), Y3, Y1
-	VMOVUPS      Y1, (CX)
-	VFMADD213PS  32(CX), Y3, Y2
-	VMOVUPS      Y2, 32(CX)
-	ADDQ         $+1296, DX
+	VFMADD231PS  Y2, Y4, Y1
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
 	DECQ         SI
 	JNZ          block61
 	VZEROUPPER
@@ -12467,140 +13599,140 @@ block63:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 128(BX)
 	VMOVUPS    32(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 192(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 256(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 320(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 384(BX)
 	VMOVUPS    96(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 448(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 512(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 576(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 640(BX)
 	VMOVUPS    160(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 704(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 768(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 832(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 896(BX)
 	VMOVUPS    224(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 960(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1024(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1088(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1152(BX)
 	VCVTPH2PS  16(AX), Y1
 	VMOVUPS    Y1, 160(BX)
 	VMOVUPS    64(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 224(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 288(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 352(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 416(BX)
 	VMOVUPS    128(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 480(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 544(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 608(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 672(BX)
 	VMOVUPS    192(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 736(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 800(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 864(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 928(BX)
 	VMOVUPS    256(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 992(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1056(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1120(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1184(BX)
@@ -12610,164 +13742,174 @@ block63:
 	PREFETCHT0 2240(AX)
 	PREFETCHT0 2304(AX)
 	ADDQ       $+288, AX
+	LEAQ       192(BX), DI
 	VXORPS     Y4, Y4, Y4
 	VMOVUPS    Y4, Y1
 	VMOVUPS    Y4, Y2
 	VMOVUPS    Y4, Y3
 	VMOVUPS    Y4, Y4
-	LEAQ       (DX), DI
-	LEAQ       192(BX), R8
-	LEAQ       260(DX), R9
-	MOVQ       $+8, R10
+	MOVQ       $+8, R8
 
 chunk64:
-	VMOVUPS      (AX), Y5
-	VPAND        Y0, Y5, Y5
-	VMOVUPS      32(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VBROADCASTSS (DI), Y7
-	VBROADCASTSS (R9), Y8
-	VMOVAPS      Y8, Y9
-	LONG $0x505562c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm5, %ymm9
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 40(DX), Y8
+	VMOVAPS      Y8, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
 	VMOVAPS      Y8, Y8
-	LONG $0x504d62c4; BYTE $0xc7 // {vex} vpdpbusd %ymm7, %ymm6, %ymm8
-	VBROADCASTSS 324(DI), Y7
-	VBROADCASTSS 324(R9), Y10
-	VMOVAPS      Y10, Y11
-	LONG $0x505562c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm11
-	VMOVAPS      Y10, Y5
-	LONG $0x504de2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm6, %ymm5
-	VMOVUPS      64(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VMOVUPS      96(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 4(DI), Y10
-	LONG $0x504d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm6, %ymm9
-	LONG $0x504542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm7, %ymm8
-	VBROADCASTSS 328(DI), Y10
-	LONG $0x504d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm6, %ymm11
-	LONG $0x5045c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm7, %ymm5
-	VMOVUPS      128(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VMOVUPS      160(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 8(DI), Y10
-	LONG $0x504d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm6, %ymm9
-	LONG $0x504542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm7, %ymm8
-	VBROADCASTSS 332(DI), Y10
-	LONG $0x504d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm6, %ymm11
-	LONG $0x5045c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm7, %ymm5
-	VMOVUPS      192(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VMOVUPS      224(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 12(DI), Y10
-	LONG $0x504d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm6, %ymm9
-	LONG $0x504542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm7, %ymm8
-	VBROADCASTSS 336(DI), Y10
-	LONG $0x504d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm6, %ymm11
-	LONG $0x5045c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm7, %ymm5
-	VMOVUPS      (R8), Y6
-	VMOVUPS      32(R8), Y7
-	VCVTDQ2PS    Y9, Y9
-	VFMADD231PS  Y6, Y9, Y1
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 48(DX), Y5
+	VBROADCASTSS 88(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VMOVAPS      Y11, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 52(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      128(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 60(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 32(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      (DI), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
 	VCVTDQ2PS    Y8, Y8
-	VFMADD231PS  Y7, Y8, Y2
-	VCVTDQ2PS    Y11, Y11
-	VFMADD231PS  Y6, Y11, Y3
-	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      32(DI), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 80(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
 	VFMADD231PS  Y7, Y5, Y4
-	VMOVUPS      256(AX), Y5
-	VPAND        Y0, Y5, Y5
-	VMOVUPS      288(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VBROADCASTSS 16(DI), Y7
-	VBROADCASTSS 4(R9), Y8
-	VMOVAPS      Y8, Y9
-	LONG $0x505562c4; BYTE $0xcf // {vex} vpdpbusd %ymm7, %ymm5, %ymm9
-	VMOVAPS      Y8, Y8
-	LONG $0x504d62c4; BYTE $0xc7 // {vex} vpdpbusd %ymm7, %ymm6, %ymm8
-	VBROADCASTSS 340(DI), Y7
-	VBROADCASTSS 328(R9), Y10
-	VMOVAPS      Y10, Y11
-	LONG $0x505562c4; BYTE $0xdf // {vex} vpdpbusd %ymm7, %ymm5, %ymm11
-	VMOVAPS      Y10, Y5
-	LONG $0x504de2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm6, %ymm5
-	VMOVUPS      320(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VMOVUPS      352(AX), Y7
-	VPAND        Y0, Y7, Y7
-	VBROADCASTSS 20(DI), Y10
-	LONG $0x504d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm6, %ymm9
-	LONG $0x504542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm7, %ymm8
-	VBROADCASTSS 344(DI), Y10
-	LONG $0x504d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm6, %ymm11
-	LONG $0x5045c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm7, %ymm5
-	VMOVUPS      (AX), Y6
-	VPSRLD       $0x06, Y6, Y6
-	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
-	VMOVUPS      64(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VMOVUPS      128(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VMOVUPS      32(AX), Y7
-	VPSRLD       $0x06, Y7, Y7
-	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
-	VMOVUPS      96(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y10, Y10
-	VPOR         Y10, Y7, Y7
-	VMOVUPS      160(AX), Y10
-	VPSRLD       $0x02, Y10, Y10
-	VPAND        lanes8_30303030<>+0(SB), Y10, Y10
-	VPOR         Y10, Y7, Y7
-	VBROADCASTSS 24(DI), Y10
-	LONG $0x504d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm6, %ymm9
-	LONG $0x504542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm7, %ymm8
-	VBROADCASTSS 348(DI), Y10
-	LONG $0x504d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm6, %ymm11
-	LONG $0x5045c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm7, %ymm5
-	VMOVUPS      192(AX), Y6
-	VPSRLD       $0x06, Y6, Y6
-	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
+	VBROADCASTSS 16(DX), Y5
 	VMOVUPS      256(AX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VMOVUPS      320(AX), Y7
-	VPSRLD       $0x02, Y7, Y7
-	VPAND        lanes8_30303030<>+0(SB), Y7, Y7
-	VPOR         Y7, Y6, Y6
-	VMOVUPS      224(AX), Y7
-	VPSRLD       $0x06, Y7, Y7
-	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
-	VMOVUPS      288(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y10, Y10
-	VPOR         Y10, Y7, Y7
-	VMOVUPS      352(AX), Y10
-	VPSRLD       $0x02, Y10, Y10
-	VPAND        lanes8_30303030<>+0(SB), Y10, Y10
-	VPOR         Y10, Y7, Y7
-	VBROADCASTSS 28(DI), Y10
-	LONG $0x504d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm6, %ymm9
-	LONG $0x504542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm7, %ymm8
-	VBROADCASTSS 352(DI), Y10
-	LONG $0x504d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm6, %ymm11
-	LONG $0x5045c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm7, %ymm5
-	VMOVUPS      64(R8), Y6
-	VMOVUPS      96(R8), Y7
-	VCVTDQ2PS    Y9, Y9
-	VFMADD231PS  Y6, Y9, Y1
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 44(DX), Y8
+	VMOVAPS      Y8, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      288(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 64(DX), Y5
+	VBROADCASTSS 92(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VMOVAPS      Y11, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      320(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      352(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 68(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 72(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      256(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	VMOVUPS      320(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
+	VMOVUPS      288(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	VMOVUPS      352(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 76(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 36(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      64(DI), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
 	VCVTDQ2PS    Y8, Y8
-	VFMADD231PS  Y7, Y8, Y2
-	VCVTDQ2PS    Y11, Y11
-	VFMADD231PS  Y6, Y11, Y3
-	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      96(DI), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 84(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
 	VFMADD231PS  Y7, Y5, Y4
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
@@ -12776,28 +13918,24 @@ chunk64:
 	PREFETCHT0   2304(AX)
 	PREFETCHT0   2368(AX)
 	ADDQ         $+384, AX
-	ADDQ         $+32, DI
-	ADDQ         $+128, R8
-	ADDQ         $+8, R9
-	DECQ         R10
+	ADDQ         $+192, DX
+	ADDQ         $+128, DI
+	DECQ         R8
 	JNZ          chunk64
-	VMOVUPS      128(BX), Y5
-	VMOVUPS      160(BX), Y6
-	VMULPS       Y1, Y5, Y1
-	VMULPS       Y2, Y6, Y2
-	VBROADCASTSS 256(DX), Y7
-	VFMADD213PS  (CX), Y7, Y1
-	VMOVUPS      Y1, (CX)
-	VFMADD213PS  32(CX), Y7, Y2
-	VMOVUPS      Y2, 32(CX)
-	VMULPS       Y3, Y5, Y1
-	VMULPS       Y4, Y6, Y2
-	VBROADCASTSS 580(DX), Y3
-	VFMADD213PS  256(CX), Y3, Y1
-	VMOVUPS      Y1, 256(CX)
-	VFMADD213PS  288(CX), Y3, Y2
-	VMOVUPS      Y2, 288(CX)
-	ADDQ         $+1296, DX
+	VMOVUPS      (CX), Y5
+	VMOVUPS      128(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      160(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
 	JNZ          block63
 	VZEROUPPER
@@ -12808,140 +13946,140 @@ block65:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VMOVUPS    32(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 320(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 384(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 448(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 512(BX)
 	VMOVUPS    96(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 576(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 640(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 704(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 768(BX)
 	VMOVUPS    160(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 832(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 896(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 960(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1024(BX)
 	VMOVUPS    224(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1088(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1152(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1216(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1280(BX)
 	VCVTPH2PS  16(AX), Y1
 	VMOVUPS    Y1, 288(BX)
 	VMOVUPS    64(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 352(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 416(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 480(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 544(BX)
 	VMOVUPS    128(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 608(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 672(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 736(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 800(BX)
 	VMOVUPS    192(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 864(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 928(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 992(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1056(BX)
 	VMOVUPS    256(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1120(BX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1184(BX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1248(BX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1312(BX)
@@ -12951,6 +14089,7 @@ block65:
 	PREFETCHT0 2240(AX)
 	PREFETCHT0 2304(AX)
 	ADDQ       $+288, AX
+	LEAQ       320(BX), DI
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    Y1, (BX)
 	VMOVUPS    Y1, 32(BX)
@@ -12960,252 +14099,273 @@ block65:
 	VMOVUPS    Y1, 160(BX)
 	VMOVUPS    Y1, 192(BX)
 	VMOVUPS    Y1, 224(BX)
-	LEAQ       (DX), DI
-	LEAQ       320(BX), R8
-	LEAQ       260(DX), R9
-	MOVQ       $+8, R10
+	MOVQ       $+8, R8
 
 chunk66:
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS (DI), Y3
-	VBROADCASTSS (R9), Y4
-	VMOVAPS      Y4, Y5
-	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
+	VBROADCASTSS (DX), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VBROADCASTSS 40(DX), Y4
+	VMOVAPS      Y4, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
 	VMOVAPS      Y4, Y4
-	LONG $0x506de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm4
-	VBROADCASTSS 324(DI), Y3
-	VBROADCASTSS 324(R9), Y6
-	VMOVAPS      Y6, Y7
-	LONG $0x5075e2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm1, %ymm7
-	VMOVAPS      Y6, Y6
-	LONG $0x506de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm6
-	VBROADCASTSS 648(DI), Y3
-	VBROADCASTSS 648(R9), Y8
-	VMOVAPS      Y8, Y9
-	LONG $0x507562c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm1, %ymm9
-	VMOVAPS      Y8, Y8
-	LONG $0x506d62c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm8
-	VBROADCASTSS 972(DI), Y3
-	VBROADCASTSS 972(R9), Y10
-	VMOVAPS      Y10, Y11
-	LONG $0x507562c4; BYTE $0xdb // {vex} vpdpbusd %ymm3, %ymm1, %ymm11
-	VMOVAPS      Y10, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      64(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      96(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 4(DI), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 328(DI), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 652(DI), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 976(DI), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      128(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      160(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 8(DI), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 332(DI), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 656(DI), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 980(DI), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 12(DI), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 336(DI), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 660(DI), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 984(DI), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      (R8), Y2
-	VMOVUPS      32(R8), Y3
-	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  (BX), Y2, Y5
-	VMOVUPS      Y5, (BX)
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 48(DX), Y1
+	VBROADCASTSS 88(DX), Y7
+	VMOVAPS      Y7, Y6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
+	VMOVAPS      Y7, Y7
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 96(DX), Y1
+	VBROADCASTSS 136(DX), Y9
+	VMOVAPS      Y9, Y8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
+	VMOVAPS      Y9, Y9
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 144(DX), Y1
+	VBROADCASTSS 184(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VMOVAPS      Y11, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 4(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 52(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 100(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 148(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 8(DX), Y1
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 56(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 104(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 152(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 12(DX), Y1
+	VMOVUPS      192(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 60(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 108(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 156(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 32(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      (DI), Y5
+	VMULPS       Y5, Y2, Y2
+	VFMADD213PS  (BX), Y1, Y2
+	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  32(BX), Y3, Y4
+	VMOVUPS      32(DI), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
-	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  64(BX), Y2, Y7
-	VMOVUPS      Y7, 64(BX)
+	VBROADCASTSS 80(DX), Y1
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  96(BX), Y3, Y6
-	VMOVUPS      Y6, 96(BX)
-	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  128(BX), Y2, Y9
-	VMOVUPS      Y9, 128(BX)
+	VMULPS       Y5, Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  96(BX), Y1, Y7
+	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 128(DX), Y1
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  160(BX), Y3, Y8
-	VMOVUPS      Y8, 160(BX)
-	VCVTDQ2PS    Y11, Y11
-	VFMADD213PS  192(BX), Y2, Y11
-	VMOVUPS      Y11, 192(BX)
-	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  224(BX), Y3, Y1
-	VMOVUPS      Y1, 224(BX)
-	VMOVUPS      256(AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      288(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS 16(DI), Y3
-	VBROADCASTSS 4(R9), Y4
-	VMOVAPS      Y4, Y5
-	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
-	VMOVAPS      Y4, Y4
-	LONG $0x506de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm4
-	VBROADCASTSS 340(DI), Y3
-	VBROADCASTSS 328(R9), Y6
-	VMOVAPS      Y6, Y7
-	LONG $0x5075e2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm1, %ymm7
-	VMOVAPS      Y6, Y6
-	LONG $0x506de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm6
-	VBROADCASTSS 664(DI), Y3
-	VBROADCASTSS 652(R9), Y8
-	VMOVAPS      Y8, Y9
-	LONG $0x507562c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm1, %ymm9
-	VMOVAPS      Y8, Y8
-	LONG $0x506d62c4; BYTE $0xc3 // {vex} vpdpbusd %ymm3, %ymm2, %ymm8
-	VBROADCASTSS 988(DI), Y3
-	VBROADCASTSS 976(R9), Y10
-	VMOVAPS      Y10, Y11
-	LONG $0x507562c4; BYTE $0xdb // {vex} vpdpbusd %ymm3, %ymm1, %ymm11
-	VMOVAPS      Y10, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      320(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      352(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VBROADCASTSS 20(DI), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 344(DI), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 668(DI), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 992(DI), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x06, Y2, Y2
-	VPAND        lanes8_03030303<>+0(SB), Y2, Y2
-	VMOVUPS      64(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      128(AX), Y3
-	VPSRLD       $0x02, Y3, Y3
-	VPAND        lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      32(AX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      96(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y10, Y10
-	VPOR         Y10, Y3, Y3
-	VMOVUPS      160(AX), Y10
-	VPSRLD       $0x02, Y10, Y10
-	VPAND        lanes8_30303030<>+0(SB), Y10, Y10
-	VPOR         Y10, Y3, Y3
-	VBROADCASTSS 24(DI), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 348(DI), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 672(DI), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 996(DI), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      192(AX), Y2
-	VPSRLD       $0x06, Y2, Y2
-	VPAND        lanes8_03030303<>+0(SB), Y2, Y2
+	VMULPS       Y5, Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  160(BX), Y1, Y9
+	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 176(DX), Y1
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y5, Y10, Y10
+	VFMADD213PS  192(BX), Y1, Y10
+	VMOVUPS      Y10, 192(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  224(BX), Y1, Y3
+	VMOVUPS      Y3, 224(BX)
+	VBROADCASTSS 16(DX), Y1
 	VMOVUPS      256(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      320(AX), Y3
-	VPSRLD       $0x02, Y3, Y3
-	VPAND        lanes8_30303030<>+0(SB), Y3, Y3
-	VPOR         Y3, Y2, Y2
-	VMOVUPS      224(AX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      288(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y10, Y10
-	VPOR         Y10, Y3, Y3
-	VMOVUPS      352(AX), Y10
-	VPSRLD       $0x02, Y10, Y10
-	VPAND        lanes8_30303030<>+0(SB), Y10, Y10
-	VPOR         Y10, Y3, Y3
-	VBROADCASTSS 28(DI), Y10
-	LONG $0x506dc2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm2, %ymm5
-	LONG $0x5065c2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm4
-	VBROADCASTSS 352(DI), Y10
-	LONG $0x506dc2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm2, %ymm7
-	LONG $0x5065c2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm6
-	VBROADCASTSS 676(DI), Y10
-	LONG $0x506d42c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm2, %ymm9
-	LONG $0x506542c4; BYTE $0xc2 // {vex} vpdpbusd %ymm10, %ymm3, %ymm8
-	VBROADCASTSS 1000(DI), Y10
-	LONG $0x506d42c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm2, %ymm11
-	LONG $0x5065c2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm1
-	VMOVUPS      64(R8), Y2
-	VMOVUPS      96(R8), Y3
-	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  (BX), Y2, Y5
-	VMOVUPS      Y5, (BX)
+	VPAND        Y0, Y3, Y3
+	VBROADCASTSS 44(DX), Y4
+	VMOVAPS      Y4, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      288(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 64(DX), Y1
+	VBROADCASTSS 92(DX), Y7
+	VMOVAPS      Y7, Y6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
+	VMOVAPS      Y7, Y7
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 112(DX), Y1
+	VBROADCASTSS 140(DX), Y9
+	VMOVAPS      Y9, Y8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
+	VMOVAPS      Y9, Y9
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 160(DX), Y1
+	VBROADCASTSS 188(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VMOVAPS      Y11, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 20(DX), Y1
+	VMOVUPS      320(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      352(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 68(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 116(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 164(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 24(DX), Y1
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y5, Y5
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 72(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 120(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 168(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 28(DX), Y1
+	VMOVUPS      192(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      256(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y5, Y5
+	VMOVUPS      320(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        lanes8_03030303<>+0(SB), Y11, Y11
+	VMOVUPS      288(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	VMOVUPS      352(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 76(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 124(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 172(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 36(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      64(DI), Y5
+	VMULPS       Y5, Y2, Y2
+	VFMADD213PS  (BX), Y1, Y2
+	VMOVUPS      Y2, (BX)
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  32(BX), Y3, Y4
+	VMOVUPS      96(DI), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  32(BX), Y1, Y4
 	VMOVUPS      Y4, 32(BX)
-	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  64(BX), Y2, Y7
-	VMOVUPS      Y7, 64(BX)
+	VBROADCASTSS 84(DX), Y1
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  96(BX), Y3, Y6
-	VMOVUPS      Y6, 96(BX)
-	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  128(BX), Y2, Y9
-	VMOVUPS      Y9, 128(BX)
+	VMULPS       Y5, Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  96(BX), Y1, Y7
+	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 132(DX), Y1
 	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  160(BX), Y3, Y8
-	VMOVUPS      Y8, 160(BX)
-	VCVTDQ2PS    Y11, Y11
-	VFMADD213PS  192(BX), Y2, Y11
-	VMOVUPS      Y11, 192(BX)
-	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  224(BX), Y3, Y1
-	VMOVUPS      Y1, 224(BX)
+	VMULPS       Y5, Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  160(BX), Y1, Y9
+	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 180(DX), Y1
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y5, Y10, Y10
+	VFMADD213PS  192(BX), Y1, Y10
+	VMOVUPS      Y10, 192(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  224(BX), Y1, Y3
+	VMOVUPS      Y3, 224(BX)
 	PREFETCHT0   2048(AX)
 	PREFETCHT0   2112(AX)
 	PREFETCHT0   2176(AX)
@@ -13213,46 +14373,64 @@ chunk66:
 	PREFETCHT0   2304(AX)
 	PREFETCHT0   2368(AX)
 	ADDQ         $+384, AX
-	ADDQ         $+32, DI
-	ADDQ         $+128, R8
-	ADDQ         $+8, R9
-	DECQ         R10
+	ADDQ         $+192, DX
+	ADDQ         $+128, DI
+	DECQ         R8
 	JNZ          chunk66
-	VMOVUPS      256(BX), Y1
-	VMOVUPS      288(BX), Y2
-	VMULPS       (BX), Y1, Y3
-	VMULPS       32(BX), Y2, Y4
-	VBROADCASTSS 256(DX), Y5
-	VFMADD213PS  (CX), Y5, Y3
-	VMOVUPS      Y3, (CX)
-	VFMADD213PS  32(CX), Y5, Y4
-	VMOVUPS      Y4, 32(CX)
-	VMULPS       64(BX), Y1, Y3
-	VMULPS       96(BX), Y2, Y4
-	VBROADCASTSS 580(DX), Y5
-	VFMADD213PS  256(CX), Y5, Y3
-	VMOVUPS      Y3, 256(CX)
-	VFMADD213PS  288(CX), Y5, Y4
-	VMOVUPS      Y4, 288(CX)
-	VMULPS       128(BX), Y1, Y3
-	VMULPS       160(BX), Y2, Y4
-	VBROADCASTSS 904(DX), Y5
-	VFMADD213PS  512(CX), Y5, Y3
-	VMOVUPS      Y3, 512(CX)
-	VFMADD213PS  544(CX), Y5, Y4
-	VMOVUPS      Y4, 544(CX)
-	VMULPS       192(BX), Y1, Y1
-	VMULPS       224(BX), Y2, Y2
-	VBROADCASTSS 1228(DX), Y3
-	VFMADD213PS  768(CX), Y3, Y1
-	VMOVUPS      Y1, 768(CX)
-	VFMADD213PS  800(CX), Y3, Y2
+	VMOVUPS      (CX), Y1
+	VMOVUPS      256(BX), Y2
+	VFMADD231PS  (BX), Y2, Y1
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  32(BX), Y4, Y3
+	VMOVUPS      256(CX), Y5
+	VFMADD231PS  64(BX), Y2, Y5
+	VMOVUPS      288(CX), Y6
+	VFMADD231PS  96(BX), Y4, Y6
+	VMOVUPS      512(CX), Y7
+	VFMADD231PS  128(BX), Y2, Y7
+	VMOVUPS      544(CX), Y8
+	VFMADD231PS  160(BX), Y4, Y8
+	VMOVUPS      768(CX), Y9
+	VFMADD231PS  192(BX), Y2, Y9
+	VMOVUPS      800(CX), Y2
+	VFMADD231PS  224(BX), Y4, Y2
+	VMOVUPS      Y1, (CX)
+	VMOVUPS      Y3, 32(CX)
+	VMOVUPS      Y5, 256(CX)
+	VMOVUPS      Y6, 288(CX)
+	VMOVUPS      Y7, 512(CX)
+	VMOVUPS      Y8, 544(CX)
+	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
-	ADDQ         $+1296, DX
 	DECQ         SI
 	JNZ          block65
 	VZEROUPPER
 	RET
+
+DATA lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB)/8, $0x0484848400808080
+DATA lanes8_00808080_04848484_08888888_0c8c8c8c<>+8(SB)/8, $0x0c8c8c8c08888888
+DATA lanes8_00808080_04848484_08888888_0c8c8c8c<>+16(SB)/8, $0x0484848400808080
+DATA lanes8_00808080_04848484_08888888_0c8c8c8c<>+24(SB)/8, $0x0c8c8c8c08888888
+GLOBL lanes8_00808080_04848484_08888888_0c8c8c8c<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB)/8, $0x0584848401808080
+DATA lanes8_01808080_05848484_09888888_0d8c8c8c<>+8(SB)/8, $0x0d8c8c8c09888888
+DATA lanes8_01808080_05848484_09888888_0d8c8c8c<>+16(SB)/8, $0x0584848401808080
+DATA lanes8_01808080_05848484_09888888_0d8c8c8c<>+24(SB)/8, $0x0d8c8c8c09888888
+GLOBL lanes8_01808080_05848484_09888888_0d8c8c8c<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB)/8, $0x0684848402808080
+DATA lanes8_02808080_06848484_0a888888_0e8c8c8c<>+8(SB)/8, $0x0e8c8c8c0a888888
+DATA lanes8_02808080_06848484_0a888888_0e8c8c8c<>+16(SB)/8, $0x0684848402808080
+DATA lanes8_02808080_06848484_0a888888_0e8c8c8c<>+24(SB)/8, $0x0e8c8c8c0a888888
+GLOBL lanes8_02808080_06848484_0a888888_0e8c8c8c<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB)/8, $0x0784848403808080
+DATA lanes8_03808080_07848484_0b888888_0f8c8c8c<>+8(SB)/8, $0x0f8c8c8c0b888888
+DATA lanes8_03808080_07848484_0b888888_0f8c8c8c<>+16(SB)/8, $0x0784848403808080
+DATA lanes8_03808080_07848484_0b888888_0f8c8c8c<>+24(SB)/8, $0x0f8c8c8c0b888888
+GLOBL lanes8_03808080_07848484_0b888888_0f8c8c8c<>(SB), RODATA|NOPTR, $32
 
 // func multiplyStrandsQ6_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
@@ -13273,140 +14451,140 @@ block67:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(R8)
 	VMOVUPS    32(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 320(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 384(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 448(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 512(R8)
 	VMOVUPS    96(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 576(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 640(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 704(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 768(R8)
 	VMOVUPS    160(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 832(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 896(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 960(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1024(R8)
 	VMOVUPS    224(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1088(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1152(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1216(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1280(R8)
 	VCVTPH2PS  16(AX), Y1
 	VMOVUPS    Y1, 288(R8)
 	VMOVUPS    64(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 352(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 416(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 480(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 544(R8)
 	VMOVUPS    128(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 608(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 672(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 736(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 800(R8)
 	VMOVUPS    192(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 864(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 928(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 992(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1056(R8)
 	VMOVUPS    256(AX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1120(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1184(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1248(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1312(R8)
@@ -13419,140 +14597,140 @@ block67:
 	VCVTPH2PS  (DX), Y1
 	VMOVUPS    Y1, 1344(R8)
 	VMOVUPS    32(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1408(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1472(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1536(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1600(R8)
 	VMOVUPS    96(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1664(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1728(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1792(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1856(R8)
 	VMOVUPS    160(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1920(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1984(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2048(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 2112(R8)
 	VMOVUPS    224(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2176(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2240(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2304(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 2368(R8)
 	VCVTPH2PS  16(DX), Y1
 	VMOVUPS    Y1, 1376(R8)
 	VMOVUPS    64(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1440(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1504(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1568(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1632(R8)
 	VMOVUPS    128(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1696(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1760(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1824(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1888(R8)
 	VMOVUPS    192(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 1952(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2016(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2080(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 2144(R8)
 	VMOVUPS    256(DX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2208(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2272(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2336(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 2400(R8)
@@ -13565,140 +14743,140 @@ block67:
 	VCVTPH2PS  (BX), Y1
 	VMOVUPS    Y1, 2432(R8)
 	VMOVUPS    32(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2496(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2560(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2624(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 2688(R8)
 	VMOVUPS    96(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2752(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2816(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2880(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 2944(R8)
 	VMOVUPS    160(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3008(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3072(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3136(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 3200(R8)
 	VMOVUPS    224(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3264(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3328(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3392(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 3456(R8)
 	VCVTPH2PS  16(BX), Y1
 	VMOVUPS    Y1, 2464(R8)
 	VMOVUPS    64(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2528(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2592(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2656(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 2720(R8)
 	VMOVUPS    128(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2784(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2848(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 2912(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 2976(R8)
 	VMOVUPS    192(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3040(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3104(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3168(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 3232(R8)
 	VMOVUPS    256(BX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3296(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3360(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3424(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 3488(R8)
@@ -13711,140 +14889,140 @@ block67:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, 3520(R8)
 	VMOVUPS    32(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3584(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3648(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3712(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 3776(R8)
 	VMOVUPS    96(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3840(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3904(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3968(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 4032(R8)
 	VMOVUPS    160(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 4096(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 4160(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 4224(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 4288(R8)
 	VMOVUPS    224(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 4352(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 4416(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 4480(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 4544(R8)
 	VCVTPH2PS  16(CX), Y1
 	VMOVUPS    Y1, 3552(R8)
 	VMOVUPS    64(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3616(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3680(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3744(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 3808(R8)
 	VMOVUPS    128(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3872(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 3936(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 4000(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 4064(R8)
 	VMOVUPS    192(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 4128(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 4192(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 4256(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 4320(R8)
 	VMOVUPS    256(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 4384(R8)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 4448(R8)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 4512(R8)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 4576(R8)
@@ -13854,6 +15032,7 @@ block67:
 	PREFETCHT0 704(CX)
 	PREFETCHT0 768(CX)
 	ADDQ       $+288, CX
+	LEAQ       320(R8), R10
 	VXORPS     Y1, Y1, Y1
 	VMOVUPS    Y1, (R8)
 	VMOVUPS    Y1, 32(R8)
@@ -13863,437 +15042,452 @@ block67:
 	VMOVUPS    Y1, 160(R8)
 	VMOVUPS    Y1, 192(R8)
 	VMOVUPS    Y1, 224(R8)
-	LEAQ       (DI), R10
-	LEAQ       320(R8), R11
-	LEAQ       260(DI), R12
-	MOVQ       $+8, R13
+	MOVQ       $+8, R11
 
 chunk68:
-	VMOVUPS      (AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      32(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS (R10), Y3
-	VBROADCASTSS (R12), Y4
-	VMOVAPS      Y4, Y5
-	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
-	VMOVAPS      Y4, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      (DX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      32(DX), Y6
-	VPAND        Y0, Y6, Y6
-	VMOVAPS      Y4, Y7
-	LONG $0x506de2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm2, %ymm7
+	VBROADCASTSS (DI), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VBROADCASTSS 40(DI), Y4
 	VMOVAPS      Y4, Y2
-	LONG $0x504de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm2
-	VMOVUPS      (BX), Y6
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y4, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VMOVUPS      (DX), Y6
 	VPAND        Y0, Y6, Y6
-	VMOVUPS      32(BX), Y8
-	VPAND        Y0, Y8, Y8
-	VMOVAPS      Y4, Y9
-	LONG $0x504d62c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm6, %ymm9
+	VMOVAPS      Y4, Y5
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      32(DX), Y7
+	VPAND        Y0, Y7, Y7
 	VMOVAPS      Y4, Y6
-	LONG $0x503de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm8, %ymm6
-	VMOVUPS      (CX), Y8
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      (BX), Y8
 	VPAND        Y0, Y8, Y8
+	VMOVAPS      Y4, Y7
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      32(BX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y4, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      (CX), Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
 	VMOVUPS      32(CX), Y10
 	VPAND        Y0, Y10, Y10
-	VMOVAPS      Y4, Y11
-	LONG $0x503d62c4; BYTE $0xdb // {vex} vpdpbusd %ymm3, %ymm8, %ymm11
 	VMOVAPS      Y4, Y4
-	LONG $0x502de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm10, %ymm4
-	VMOVUPS      64(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 4(R10), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      64(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(DX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      64(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(BX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      64(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      96(CX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      128(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 8(R10), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      128(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(DX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      128(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(BX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      128(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      160(CX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      192(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 12(R10), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      192(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(DX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      192(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(BX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      192(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      224(CX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      (R11), Y3
-	VMOVUPS      32(R11), Y8
-	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  (R8), Y3, Y5
-	VMOVUPS      Y5, (R8)
-	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  32(R8), Y8, Y1
-	VMOVUPS      Y1, 32(R8)
-	VMOVUPS      1088(R11), Y1
-	VMOVUPS      1120(R11), Y3
-	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  64(R8), Y1, Y7
-	VMOVUPS      Y7, 64(R8)
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 4(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      96(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      64(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      96(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      64(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      96(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 8(DI), Y1
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      128(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      160(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      128(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      160(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      128(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      160(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 12(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      224(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      192(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      224(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      192(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      224(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 32(DI), Y1
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  96(R8), Y3, Y2
-	VMOVUPS      Y2, 96(R8)
-	VMOVUPS      2176(R11), Y1
-	VMOVUPS      2208(R11), Y2
-	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  128(R8), Y1, Y9
-	VMOVUPS      Y9, 128(R8)
+	VMOVUPS      (R10), Y10
+	VMULPS       Y10, Y2, Y2
+	VFMADD213PS  (R8), Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      32(R10), Y2
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  32(R8), Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      1088(R10), Y2
+	VMULPS       Y2, Y5, Y5
+	VFMADD213PS  64(R8), Y1, Y5
+	VMOVUPS      Y5, 64(R8)
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  160(R8), Y2, Y6
-	VMOVUPS      Y6, 160(R8)
-	VMOVUPS      3264(R11), Y1
-	VMOVUPS      3296(R11), Y2
-	VCVTDQ2PS    Y11, Y11
-	VFMADD213PS  192(R8), Y1, Y11
-	VMOVUPS      Y11, 192(R8)
+	VMOVUPS      1120(R10), Y2
+	VMULPS       Y2, Y6, Y6
+	VFMADD213PS  96(R8), Y1, Y6
+	VMOVUPS      Y6, 96(R8)
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      2176(R10), Y2
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  128(R8), Y1, Y7
+	VMOVUPS      Y7, 128(R8)
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      2208(R10), Y2
+	VMULPS       Y2, Y8, Y8
+	VFMADD213PS  160(R8), Y1, Y8
+	VMOVUPS      Y8, 160(R8)
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      3264(R10), Y2
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  192(R8), Y1, Y9
+	VMOVUPS      Y9, 192(R8)
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  224(R8), Y2, Y4
+	VMOVUPS      3296(R10), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  224(R8), Y1, Y4
 	VMOVUPS      Y4, 224(R8)
-	VMOVUPS      256(AX), Y1
-	VPAND        Y0, Y1, Y1
-	VMOVUPS      288(AX), Y2
-	VPAND        Y0, Y2, Y2
-	VBROADCASTSS 16(R10), Y3
-	VBROADCASTSS 4(R12), Y4
-	VMOVAPS      Y4, Y5
-	LONG $0x5075e2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm1, %ymm5
-	VMOVAPS      Y4, Y1
-	LONG $0x506de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm2, %ymm1
-	VMOVUPS      256(DX), Y2
-	VPAND        Y0, Y2, Y2
-	VMOVUPS      288(DX), Y6
-	VPAND        Y0, Y6, Y6
-	VMOVAPS      Y4, Y7
-	LONG $0x506de2c4; BYTE $0xfb // {vex} vpdpbusd %ymm3, %ymm2, %ymm7
+	VBROADCASTSS 16(DI), Y1
+	VMOVUPS      256(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VBROADCASTSS 44(DI), Y4
 	VMOVAPS      Y4, Y2
-	LONG $0x504de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm2
-	VMOVUPS      256(BX), Y6
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      288(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y4, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VMOVUPS      256(DX), Y6
 	VPAND        Y0, Y6, Y6
-	VMOVUPS      288(BX), Y8
-	VPAND        Y0, Y8, Y8
-	VMOVAPS      Y4, Y9
-	LONG $0x504d62c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm6, %ymm9
+	VMOVAPS      Y4, Y5
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      288(DX), Y7
+	VPAND        Y0, Y7, Y7
 	VMOVAPS      Y4, Y6
-	LONG $0x503de2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm8, %ymm6
-	VMOVUPS      256(CX), Y8
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      256(BX), Y8
 	VPAND        Y0, Y8, Y8
+	VMOVAPS      Y4, Y7
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      288(BX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y4, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      256(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
 	VMOVUPS      288(CX), Y10
 	VPAND        Y0, Y10, Y10
-	VMOVAPS      Y4, Y11
-	LONG $0x503d62c4; BYTE $0xdb // {vex} vpdpbusd %ymm3, %ymm8, %ymm11
 	VMOVAPS      Y4, Y4
-	LONG $0x502de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm10, %ymm4
-	VMOVUPS      320(AX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      352(AX), Y8
-	VPAND        Y0, Y8, Y8
-	VBROADCASTSS 20(R10), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      320(DX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      352(DX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      320(BX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      352(BX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      320(CX), Y3
-	VPAND        Y0, Y3, Y3
-	VMOVUPS      352(CX), Y8
-	VPAND        Y0, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      (AX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      64(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      128(AX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      32(AX), Y8
-	VPSRLD       $0x06, Y8, Y8
-	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
-	VMOVUPS      96(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y10, Y10
-	VPOR         Y10, Y8, Y8
-	VMOVUPS      160(AX), Y10
-	VPSRLD       $0x02, Y10, Y10
-	VPAND        lanes8_30303030<>+0(SB), Y10, Y10
-	VPOR         Y10, Y8, Y8
-	VBROADCASTSS 24(R10), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      (DX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      64(DX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      128(DX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      32(DX), Y8
-	VPSRLD       $0x06, Y8, Y8
-	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
-	VMOVUPS      96(DX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	VMOVUPS      160(DX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      (BX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      64(BX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      128(BX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      32(BX), Y8
-	VPSRLD       $0x06, Y8, Y8
-	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
-	VMOVUPS      96(BX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	VMOVUPS      160(BX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      (CX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      64(CX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      128(CX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      32(CX), Y8
-	VPSRLD       $0x06, Y8, Y8
-	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
-	VMOVUPS      96(CX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	VMOVUPS      160(CX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      192(AX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      256(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      320(AX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      224(AX), Y8
-	VPSRLD       $0x06, Y8, Y8
-	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
-	VMOVUPS      288(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y10, Y10
-	VPOR         Y10, Y8, Y8
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 20(DI), Y1
+	VMOVUPS      320(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
 	VMOVUPS      352(AX), Y10
-	VPSRLD       $0x02, Y10, Y10
-	VPAND        lanes8_30303030<>+0(SB), Y10, Y10
-	VPOR         Y10, Y8, Y8
-	VBROADCASTSS 28(R10), Y10
-	LONG $0x5065c2c4; BYTE $0xea // {vex} vpdpbusd %ymm10, %ymm3, %ymm5
-	LONG $0x503dc2c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm8, %ymm1
-	VMOVUPS      192(DX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      256(DX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      320(DX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      224(DX), Y8
-	VPSRLD       $0x06, Y8, Y8
-	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
-	VMOVUPS      288(DX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	VMOVUPS      352(DX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	LONG $0x5065c2c4; BYTE $0xfa // {vex} vpdpbusd %ymm10, %ymm3, %ymm7
-	LONG $0x503dc2c4; BYTE $0xd2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm2
-	VMOVUPS      192(BX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      256(BX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      320(BX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      224(BX), Y8
-	VPSRLD       $0x06, Y8, Y8
-	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
-	VMOVUPS      288(BX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	VMOVUPS      352(BX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	LONG $0x506542c4; BYTE $0xca // {vex} vpdpbusd %ymm10, %ymm3, %ymm9
-	LONG $0x503dc2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm6
-	VMOVUPS      192(CX), Y3
-	VPSRLD       $0x06, Y3, Y3
-	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
-	VMOVUPS      256(CX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      320(CX), Y8
-	VPSRLD       $0x02, Y8, Y8
-	VPAND        lanes8_30303030<>+0(SB), Y8, Y8
-	VPOR         Y8, Y3, Y3
-	VMOVUPS      224(CX), Y8
-	VPSRLD       $0x06, Y8, Y8
-	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
-	VMOVUPS      288(CX), Y12
-	VPSRLD       $0x04, Y12, Y12
-	VPAND        lanes8_0c0c0c0c<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	VMOVUPS      352(CX), Y12
-	VPSRLD       $0x02, Y12, Y12
-	VPAND        lanes8_30303030<>+0(SB), Y12, Y12
-	VPOR         Y12, Y8, Y8
-	LONG $0x506542c4; BYTE $0xda // {vex} vpdpbusd %ymm10, %ymm3, %ymm11
-	LONG $0x503dc2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm10, %ymm8, %ymm4
-	VMOVUPS      64(R11), Y3
-	VMOVUPS      96(R11), Y8
-	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  (R8), Y3, Y5
-	VMOVUPS      Y5, (R8)
-	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  32(R8), Y8, Y1
-	VMOVUPS      Y1, 32(R8)
-	VMOVUPS      1152(R11), Y1
-	VMOVUPS      1184(R11), Y3
-	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  64(R8), Y1, Y7
-	VMOVUPS      Y7, 64(R8)
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      320(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      352(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      320(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      352(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      320(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      352(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 24(DI), Y1
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      64(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      128(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      96(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      160(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      64(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      128(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      96(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      160(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      64(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      128(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      96(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      160(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 28(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      320(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      288(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      352(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      320(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      224(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      288(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      352(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      192(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      320(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      224(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      288(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      352(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      192(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      256(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      320(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      224(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      288(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        lanes8_0c0c0c0c<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVUPS      352(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_30303030<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 36(DI), Y1
 	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  96(R8), Y3, Y2
-	VMOVUPS      Y2, 96(R8)
-	VMOVUPS      2240(R11), Y1
-	VMOVUPS      2272(R11), Y2
-	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  128(R8), Y1, Y9
-	VMOVUPS      Y9, 128(R8)
+	VMOVUPS      64(R10), Y10
+	VMULPS       Y10, Y2, Y2
+	VFMADD213PS  (R8), Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      96(R10), Y2
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  32(R8), Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      1152(R10), Y2
+	VMULPS       Y2, Y5, Y5
+	VFMADD213PS  64(R8), Y1, Y5
+	VMOVUPS      Y5, 64(R8)
 	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  160(R8), Y2, Y6
-	VMOVUPS      Y6, 160(R8)
-	VMOVUPS      3328(R11), Y1
-	VMOVUPS      3360(R11), Y2
-	VCVTDQ2PS    Y11, Y11
-	VFMADD213PS  192(R8), Y1, Y11
-	VMOVUPS      Y11, 192(R8)
+	VMOVUPS      1184(R10), Y2
+	VMULPS       Y2, Y6, Y6
+	VFMADD213PS  96(R8), Y1, Y6
+	VMOVUPS      Y6, 96(R8)
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      2240(R10), Y2
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  128(R8), Y1, Y7
+	VMOVUPS      Y7, 128(R8)
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      2272(R10), Y2
+	VMULPS       Y2, Y8, Y8
+	VFMADD213PS  160(R8), Y1, Y8
+	VMOVUPS      Y8, 160(R8)
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      3328(R10), Y2
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  192(R8), Y1, Y9
+	VMOVUPS      Y9, 192(R8)
 	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  224(R8), Y2, Y4
+	VMOVUPS      3360(R10), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  224(R8), Y1, Y4
 	VMOVUPS      Y4, 224(R8)
 	PREFETCHT0   512(AX)
 	PREFETCHT0   576(AX)
@@ -14323,48 +15517,42 @@ chunk68:
 	PREFETCHT0   768(CX)
 	PREFETCHT0   832(CX)
 	ADDQ         $+384, CX
-	ADDQ         $+32, R10
-	ADDQ         $+128, R11
-	ADDQ         $+8, R12
-	DECQ         R13
+	ADDQ         $+192, DI
+	ADDQ         $+128, R10
+	DECQ         R11
 	JNZ          chunk68
-	VMOVUPS      256(R8), Y1
-	VMOVUPS      288(R8), Y2
-	VMULPS       (R8), Y1, Y1
-	VMULPS       32(R8), Y2, Y2
-	VBROADCASTSS 256(DI), Y3
-	VFMADD213PS  (SI), Y3, Y1
+	VMOVUPS      (SI), Y1
+	VMOVUPS      256(R8), Y2
+	VFMADD231PS  (R8), Y2, Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      288(R8), Y3
+	VFMADD231PS  32(R8), Y3, Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      1344(R8), Y4
+	VFMADD231PS  64(R8), Y4, Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      1376(R8), Y5
+	VFMADD231PS  96(R8), Y5, Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      2432(R8), Y6
+	VFMADD231PS  128(R8), Y6, Y5
+	VMOVUPS      544(SI), Y6
+	VMOVUPS      2464(R8), Y7
+	VFMADD231PS  160(R8), Y7, Y6
+	VMOVUPS      768(SI), Y7
+	VMOVUPS      3520(R8), Y8
+	VFMADD231PS  192(R8), Y8, Y7
+	VMOVUPS      800(SI), Y8
+	VMOVUPS      3552(R8), Y9
+	VFMADD231PS  224(R8), Y9, Y8
 	VMOVUPS      Y1, (SI)
-	VFMADD213PS  32(SI), Y3, Y2
 	VMOVUPS      Y2, 32(SI)
-	VMOVUPS      1344(R8), Y1
-	VMOVUPS      1376(R8), Y2
-	VMULPS       64(R8), Y1, Y1
-	VMULPS       96(R8), Y2, Y2
-	VBROADCASTSS 256(DI), Y3
-	VFMADD213PS  256(SI), Y3, Y1
-	VMOVUPS      Y1, 256(SI)
-	VFMADD213PS  288(SI), Y3, Y2
-	VMOVUPS      Y2, 288(SI)
-	VMOVUPS      2432(R8), Y1
-	VMOVUPS      2464(R8), Y2
-	VMULPS       128(R8), Y1, Y1
-	VMULPS       160(R8), Y2, Y2
-	VBROADCASTSS 256(DI), Y3
-	VFMADD213PS  512(SI), Y3, Y1
-	VMOVUPS      Y1, 512(SI)
-	VFMADD213PS  544(SI), Y3, Y2
-	VMOVUPS      Y2, 544(SI)
-	VMOVUPS      3520(R8), Y1
-	VMOVUPS      3552(R8), Y2
-	VMULPS       192(R8), Y1, Y1
-	VMULPS       224(R8), Y2, Y2
-	VBROADCASTSS 256(DI), Y3
-	VFMADD213PS  768(SI), Y3, Y1
-	VMOVUPS      Y1, 768(SI)
-	VFMADD213PS  800(SI), Y3, Y2
-	VMOVUPS      Y2, 800(SI)
-	ADDQ         $+1296, DI
+	VMOVUPS      Y3, 256(SI)
+	VMOVUPS      Y4, 288(SI)
+	VMOVUPS      Y5, 512(SI)
+	VMOVUPS      Y6, 544(SI)
+	VMOVUPS      Y7, 768(SI)
+	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
 	JNZ          block67
 	VZEROUPPER
@@ -14382,140 +15570,140 @@ block69:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VMOVUPS    32(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 64(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 128(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 192(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 256(AX)
 	VMOVUPS    96(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 320(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 384(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 448(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 512(AX)
 	VMOVUPS    160(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 576(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 640(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 704(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 768(AX)
 	VMOVUPS    224(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 832(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 896(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 960(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1024(AX)
 	VCVTPH2PS  16(CX), Y1
 	VMOVUPS    Y1, 32(AX)
 	VMOVUPS    64(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 96(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 160(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 224(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 288(AX)
 	VMOVUPS    128(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 352(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 416(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 480(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 544(AX)
 	VMOVUPS    192(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 608(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 672(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 736(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 800(AX)
 	VMOVUPS    256(CX), Y1
-	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 864(AX)
-	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 928(AX)
-	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
 	VPSRAD     $0x18, Y2, Y2
 	VCVTDQ2PS  Y2, Y2
 	VMOVUPS    Y2, 992(AX)
-	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
 	VPSRAD     $0x18, Y1, Y1
 	VCVTDQ2PS  Y1, Y1
 	VMOVUPS    Y1, 1056(AX)
@@ -14629,7 +15817,7 @@ chunk70:
 	RET
 
 // func multiplyExpandedQ6_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int)
-// Requires: AVX, AVX-VNNI, FMA3, MMX+
+// Requires: AVX, AVX-VNNI, FMA3
 TEXT ·multiplyExpandedQ6_KAVXVNNI(SB), $1376-32
 	MOVQ panel+8(FP), AX
 	MOVQ out+0(FP), CX
@@ -14641,6 +15829,7 @@ TEXT ·multiplyExpandedQ6_KAVXVNNI(SB), $1376-32
 block71:
 	LEAQ    (AX), DI
 	ADDQ    $+1088, AX
+	LEAQ    64(DI), R8
 	VXORPS  Y0, Y0, Y0
 	VMOVUPS Y0, (BX)
 	VMOVUPS Y0, 32(BX)
@@ -14650,242 +15839,252 @@ block71:
 	VMOVUPS Y0, 160(BX)
 	VMOVUPS Y0, 192(BX)
 	VMOVUPS Y0, 224(BX)
-	LEAQ    (DX), R8
-	LEAQ    64(DI), R9
-	LEAQ    260(DX), R10
-	LEAQ    1296(DX), R11
-	MOVQ    $+8, R12
+	MOVQ    $+8, R9
 
 chunk72:
-	VMOVUPS      (AX), Y0
-	VMOVUPS      32(AX), Y1
-	VBROADCASTSS (R8), Y2
-	VBROADCASTSS (R10), Y3
-	VMOVAPS      Y3, Y4
-	LONG $0x507de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm4
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VBROADCASTSS 40(DX), Y3
+	VMOVAPS      Y3, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      32(AX), Y4
 	VMOVAPS      Y3, Y3
-	LONG $0x5075e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm1, %ymm3
-	VBROADCASTSS 324(R8), Y2
-	VBROADCASTSS 324(R10), Y5
-	VMOVAPS      Y5, Y6
-	LONG $0x507de2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm6
-	VMOVAPS      Y5, Y5
-	LONG $0x5075e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm1, %ymm5
-	VBROADCASTSS 648(R8), Y2
-	VBROADCASTSS 648(R10), Y7
-	VMOVAPS      Y7, Y8
-	LONG $0x507d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm8
-	VMOVAPS      Y7, Y7
-	LONG $0x5075e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm1, %ymm7
-	VBROADCASTSS 972(R8), Y2
-	VBROADCASTSS 972(R10), Y9
-	VMOVAPS      Y9, Y10
-	LONG $0x507d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm10
-	VMOVAPS      Y9, Y0
-	LONG $0x5075e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm0
-	VMOVUPS      64(AX), Y1
-	VMOVUPS      96(AX), Y2
-	VBROADCASTSS 4(R8), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 328(R8), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 652(R8), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 976(R8), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      128(AX), Y1
-	VMOVUPS      160(AX), Y2
-	VBROADCASTSS 8(R8), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 332(R8), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 656(R8), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 980(R8), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      192(AX), Y1
-	VMOVUPS      224(AX), Y2
-	VBROADCASTSS 12(R8), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 336(R8), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 660(R8), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 984(R8), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      (R9), Y1
-	VMOVUPS      32(R9), Y2
-	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  (BX), Y1, Y4
-	VMOVUPS      Y4, (BX)
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 48(DX), Y0
+	VBROADCASTSS 88(DX), Y6
+	VMOVAPS      Y6, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VMOVAPS      Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 96(DX), Y0
+	VBROADCASTSS 136(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 144(DX), Y0
+	VBROADCASTSS 184(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VMOVAPS      Y10, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y0
+	VMOVUPS      64(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 52(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 100(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 148(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 8(DX), Y0
+	VMOVUPS      128(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 56(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 104(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 152(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 12(DX), Y0
+	VMOVUPS      192(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 60(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 108(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 156(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 32(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VMOVUPS      (R8), Y4
+	VMULPS       Y4, Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  32(BX), Y2, Y3
+	VMOVUPS      32(R8), Y1
+	VMULPS       Y1, Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
 	VMOVUPS      Y3, 32(BX)
-	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  64(BX), Y1, Y6
-	VMOVUPS      Y6, 64(BX)
+	VBROADCASTSS 80(DX), Y0
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  96(BX), Y2, Y5
-	VMOVUPS      Y5, 96(BX)
-	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  128(BX), Y1, Y8
-	VMOVUPS      Y8, 128(BX)
+	VMULPS       Y4, Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y1, Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 128(DX), Y0
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  160(BX), Y2, Y7
-	VMOVUPS      Y7, 160(BX)
-	VCVTDQ2PS    Y10, Y10
-	VFMADD213PS  192(BX), Y1, Y10
-	VMOVUPS      Y10, 192(BX)
-	VCVTDQ2PS    Y0, Y0
-	VFMADD213PS  224(BX), Y2, Y0
-	VMOVUPS      Y0, 224(BX)
-	VMOVUPS      256(AX), Y0
-	VMOVUPS      288(AX), Y1
-	VBROADCASTSS 16(R8), Y2
-	VBROADCASTSS 4(R10), Y3
-	VMOVAPS      Y3, Y4
-	LONG $0x507de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm4
+	VMULPS       Y4, Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y1, Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 176(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y4, Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	VBROADCASTSS 16(DX), Y0
+	VMOVUPS      256(AX), Y2
+	VBROADCASTSS 44(DX), Y3
+	VMOVAPS      Y3, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      288(AX), Y4
 	VMOVAPS      Y3, Y3
-	LONG $0x5075e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm1, %ymm3
-	VBROADCASTSS 340(R8), Y2
-	VBROADCASTSS 328(R10), Y5
-	VMOVAPS      Y5, Y6
-	LONG $0x507de2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm6
-	VMOVAPS      Y5, Y5
-	LONG $0x5075e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm1, %ymm5
-	VBROADCASTSS 664(R8), Y2
-	VBROADCASTSS 652(R10), Y7
-	VMOVAPS      Y7, Y8
-	LONG $0x507d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm8
-	VMOVAPS      Y7, Y7
-	LONG $0x5075e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm1, %ymm7
-	VBROADCASTSS 988(R8), Y2
-	VBROADCASTSS 976(R10), Y9
-	VMOVAPS      Y9, Y10
-	LONG $0x507d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm0, %ymm10
-	VMOVAPS      Y9, Y0
-	LONG $0x5075e2c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm1, %ymm0
-	VMOVUPS      320(AX), Y1
-	VMOVUPS      352(AX), Y2
-	VBROADCASTSS 20(R8), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 344(R8), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 668(R8), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 992(R8), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      384(AX), Y1
-	VMOVUPS      416(AX), Y2
-	VBROADCASTSS 24(R8), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 348(R8), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 672(R8), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 996(R8), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      448(AX), Y1
-	VMOVUPS      480(AX), Y2
-	VBROADCASTSS 28(R8), Y9
-	LONG $0x5075c2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm4
-	LONG $0x506dc2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm3
-	VBROADCASTSS 352(R8), Y9
-	LONG $0x5075c2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm6
-	LONG $0x506dc2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm5
-	VBROADCASTSS 676(R8), Y9
-	LONG $0x507542c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm8
-	LONG $0x506dc2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm9, %ymm2, %ymm7
-	VBROADCASTSS 1000(R8), Y9
-	LONG $0x507542c4; BYTE $0xd1 // {vex} vpdpbusd %ymm9, %ymm1, %ymm10
-	LONG $0x506dc2c4; BYTE $0xc1 // {vex} vpdpbusd %ymm9, %ymm2, %ymm0
-	VMOVUPS      64(R9), Y1
-	VMOVUPS      96(R9), Y2
-	VCVTDQ2PS    Y4, Y4
-	VFMADD213PS  (BX), Y1, Y4
-	VMOVUPS      Y4, (BX)
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 64(DX), Y0
+	VBROADCASTSS 92(DX), Y6
+	VMOVAPS      Y6, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VMOVAPS      Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 112(DX), Y0
+	VBROADCASTSS 140(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 160(DX), Y0
+	VBROADCASTSS 188(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VMOVAPS      Y10, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 20(DX), Y0
+	VMOVUPS      320(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      352(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 68(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 116(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 164(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 24(DX), Y0
+	VMOVUPS      384(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      416(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 72(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 120(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 168(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 28(DX), Y0
+	VMOVUPS      448(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      480(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 76(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 124(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 172(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 36(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VMOVUPS      64(R8), Y4
+	VMULPS       Y4, Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
 	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  32(BX), Y2, Y3
+	VMOVUPS      96(R8), Y1
+	VMULPS       Y1, Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
 	VMOVUPS      Y3, 32(BX)
-	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  64(BX), Y1, Y6
-	VMOVUPS      Y6, 64(BX)
+	VBROADCASTSS 84(DX), Y0
 	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  96(BX), Y2, Y5
-	VMOVUPS      Y5, 96(BX)
-	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  128(BX), Y1, Y8
-	VMOVUPS      Y8, 128(BX)
+	VMULPS       Y4, Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y1, Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 132(DX), Y0
 	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  160(BX), Y2, Y7
-	VMOVUPS      Y7, 160(BX)
-	VCVTDQ2PS    Y10, Y10
-	VFMADD213PS  192(BX), Y1, Y10
-	VMOVUPS      Y10, 192(BX)
-	VCVTDQ2PS    Y0, Y0
-	VFMADD213PS  224(BX), Y2, Y0
-	VMOVUPS      Y0, 224(BX)
+	VMULPS       Y4, Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y1, Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 180(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y4, Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
 	ADDQ         $+512, AX
-	ADDQ         $+32, R8
-	ADDQ         $+128, R9
-	ADDQ         $+8, R10
-	PREFETCHT0   (R11)
-	PREFETCHT0   64(R11)
-	PREFETCHT0   128(R11)
-	ADDQ         $+162, R11
-	DECQ         R12
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
 	JNZ          chunk72
-	VMOVUPS      (DI), Y0
-	VMOVUPS      32(DI), Y1
-	VMULPS       (BX), Y0, Y2
-	VMULPS       32(BX), Y1, Y3
-	VBROADCASTSS 256(DX), Y4
-	VFMADD213PS  (CX), Y4, Y2
-	VMOVUPS      Y2, (CX)
-	VFMADD213PS  32(CX), Y4, Y3
-	VMOVUPS      Y3, 32(CX)
-	VMULPS       64(BX), Y0, Y2
-	VMULPS       96(BX), Y1, Y3
-	VBROADCASTSS 580(DX), Y4
-	VFMADD213PS  256(CX), Y4, Y2
-	VMOVUPS      Y2, 256(CX)
-	VFMADD213PS  288(CX), Y4, Y3
-	VMOVUPS      Y3, 288(CX)
-	VMULPS       128(BX), Y0, Y2
-	VMULPS       160(BX), Y1, Y3
-	VBROADCASTSS 904(DX), Y4
-	VFMADD213PS  512(CX), Y4, Y2
-	VMOVUPS      Y2, 512(CX)
-	VFMADD213PS  544(CX), Y4, Y3
-	VMOVUPS      Y3, 544(CX)
-	VMULPS       192(BX), Y0, Y0
-	VMULPS       224(BX), Y1, Y1
-	VBROADCASTSS 1228(DX), Y2
-	VFMADD213PS  768(CX), Y2, Y0
-	VMOVUPS      Y0, 768(CX)
-	VFMADD213PS  800(CX), Y2, Y1
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
-	ADDQ         $+1296, DX
 	DECQ         SI
 	JNZ          block71
 	VZEROUPPER

@@ -35,7 +35,7 @@ const packRows = 8
 
 // assembly holds the generated kernels for one type and instruction set.
 type assembly struct {
-	quantize func(dst *byte, x *float32, blocks int)
+	quantize func(dst *byte, x *float32, chunks int)
 	multiply func(out *float32, panel, group *byte, blocks, tokens int)
 
 	// The rest are missing where they would gain nothing.

@@ -35,7 +35,8 @@ func (k *tuned) Packer() func(panel, rows []byte) {
 }
 
 func (k *tuned) Prepare(group []byte, token int, x []float32) {
-	k.quantize(&group[:k.groupBytes][token*k.TokenBytes()], &x[:k.blocks*k.Size()][0], k.blocks)
+	x = x[:k.blocks*k.Size()]
+	k.quantize(&group[:k.groupBytes][token*k.TokenBytes()], &x[0], len(x)/packed.Chunk)
 }
 
 func (k *tuned) Multiply(out []matrix.TileRow, panels, groups, scratch []byte) {

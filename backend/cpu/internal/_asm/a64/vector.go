@@ -18,18 +18,13 @@ func same(bits uint32, name, shape string) Op {
 
 func wordLane(i uint32) uint32 { return i>>1<<11 | i&1<<21 }
 
-// halfLane takes a bit from the register's number, which must be below 16.
-func halfLane(i uint32) uint32 { return i>>2<<11 | i&3<<20 }
-
 // Instructions on registers alone.
 var (
 	AddH   = same(0x4e608400, "add", "8h")
 	AddpH  = same(0x4e60bc00, "addp", "8h")
 	And    = same(0x4e201c00, "and", "16b")
 	Fdiv   = same(0x6e20fc00, "fdiv", "4s")
-	Fmls   = same(0x4ea0cc00, "fmls", "4s")
 	Fmul   = same(0x6e20dc00, "fmul", "4s")
-	Mla    = same(0x4ea09400, "mla", "4s")
 	SubB   = same(0x6e208400, "sub", "16b")
 	Umax   = same(0x6ea06400, "umax", "4s")
 	Uzp1B  = same(0x4e001800, "uzp1", "16b")
@@ -54,17 +49,16 @@ var (
 
 // Instructions that end with a constant.
 var (
-	DupLane    = Op{0x4e040400, "dup v%d.4s, v%d.s[%d]", func(i uint32) uint32 { return i << 19 }}
-	FmlaLane   = Op{0x4f801000, "fmla v%d.4s, v%d.4s, v%d.s[%d]", wordLane}
-	SdotLane   = Op{0x4f80e000, "sdot v%d.4s, v%d.16b, v%d.4b[%d]", wordLane}
-	SmlalLane  = Op{0x0f402000, "smlal v%d.4s, v%d.4h, v%d.h[%d]", halfLane}
-	Smlal2Lane = Op{0x4f402000, "smlal2 v%d.4s, v%d.8h, v%d.h[%d]", halfLane}
-	MoviB      = Op{0x4f00e400, "movi v%d.16b, #%d", func(n uint32) uint32 { return n>>5<<16 | n&31<<5 }}
-	ShlS       = Op{0x4f005400, "shl v%d.4s, v%d.4s, #%d", func(n uint32) uint32 { return (32 + n) << 16 }}
-	SliB       = Op{0x6f005400, "sli v%d.16b, v%d.16b, #%d", func(n uint32) uint32 { return (8 + n) << 16 }}
-	SshrS      = Op{0x4f000400, "sshr v%d.4s, v%d.4s, #%d", func(n uint32) uint32 { return (64 - n) << 16 }}
-	UshrB      = Op{0x6f000400, "ushr v%d.16b, v%d.16b, #%d", func(n uint32) uint32 { return (16 - n) << 16 }}
-	UshrS      = Op{0x6f000400, "ushr v%d.4s, v%d.4s, #%d", func(n uint32) uint32 { return (64 - n) << 16 }}
+	DupLane  = Op{0x4e040400, "dup v%d.4s, v%d.s[%d]", func(i uint32) uint32 { return i << 19 }}
+	FmlaLane = Op{0x4f801000, "fmla v%d.4s, v%d.4s, v%d.s[%d]", wordLane}
+	FmlsLane = Op{0x4f805000, "fmls v%d.4s, v%d.4s, v%d.s[%d]", wordLane}
+	SdotLane = Op{0x4f80e000, "sdot v%d.4s, v%d.16b, v%d.4b[%d]", wordLane}
+	MoviB    = Op{0x4f00e400, "movi v%d.16b, #%d", func(n uint32) uint32 { return n>>5<<16 | n&31<<5 }}
+	ShlS     = Op{0x4f005400, "shl v%d.4s, v%d.4s, #%d", func(n uint32) uint32 { return (32 + n) << 16 }}
+	SliB     = Op{0x6f005400, "sli v%d.16b, v%d.16b, #%d", func(n uint32) uint32 { return (8 + n) << 16 }}
+	SshrS    = Op{0x4f000400, "sshr v%d.4s, v%d.4s, #%d", func(n uint32) uint32 { return (64 - n) << 16 }}
+	UshrB    = Op{0x6f000400, "ushr v%d.16b, v%d.16b, #%d", func(n uint32) uint32 { return (16 - n) << 16 }}
+	UshrS    = Op{0x6f000400, "ushr v%d.4s, v%d.4s, #%d", func(n uint32) uint32 { return (64 - n) << 16 }}
 )
 
 // Do emits an instruction on registers alone.

@@ -38,7 +38,7 @@ const (
 	chunks
 	header
 	scales
-	token // one for each
+	start // of the block, in the group
 )
 
 const halves = 2 // vectors in a plane

@@ -42,9 +42,6 @@ func (g generator) multiplyExpanded() {
 func of(first V, token int) V { return first + halves*V(token) }
 
 func (t tile) emit() {
-	for i := range t.tokens {
-		t.Set(token+R(i), group, i*t.TokenBytes())
-	}
 	t.Repeat(blocks, "block", func() {
 		if t.expanded {
 			t.Set(header, src, 0)
@@ -53,42 +50,55 @@ func (t tile) emit() {
 			t.Set(scales, header, 0)
 			t.expandHeader(scales)
 		}
-		sums, free := runSums, blockSums
-		if t.Grouped() {
-			sums, free = blockSums, runSums
-			t.Set(scales, header, t.ScalePlane(0)*t.PlaneBytes())
-			t.File.Zero(blockSums, halves*t.tokens)
-		}
+		t.Set(scales, header, t.ScalePlane(0)*t.PlaneBytes())
+		t.Set(start, group, 0)
+		t.File.Zero(blockSums, halves*t.tokens)
 		t.eachChunk(t.chunk)
 		if t.level == isa.I8MM {
-			t.separateTokens(free, sums)
-			sums = free
+			t.separateTokens(runSums, blockSums)
+			t.finish(runSums, blockSums)
+		} else {
+			t.finish(blockSums, runSums)
 		}
-		t.finish(sums)
 	})
 	t.Go("RET")
 }
 
 func (t tile) chunk() {
 	for i := range t.tokens {
-		t.Take2(of(tokens, i), token+R(i))
+		t.Go("FMOVQ %d(%v), F%d", i*t.TokenBytes(), group, of(tokens, i))
+		t.Go("FMOVQ %d(%v), F%d", i*t.TokenBytes()+16, group, of(tokens, i)+1)
 	}
-	for first := 0; first < packed.ChunkQuads; first += t.Run {
+	for run := range t.Runs() {
 		t.File.Zero(runSums, halves*t.tokens)
 		if t.level == isa.I8MM {
-			t.matrixRun(first)
+			t.matrixRun(run)
 		} else {
-			t.dotRun(first)
+			t.dotRun(run)
 		}
 	}
+	t.Advance(group, t.GroupChunkBytes())
 	if !t.expanded {
 		t.Advance(src, t.ChunkBytes())
 	}
 }
 
-// dotRun adds up a run with a lane for each row, and scales it.
-func (t tile) dotRun(first int) {
-	for quad := first; quad < first+t.Run; quad++ {
+// loadFloat loads the first lane of v from a token's chunk.
+func (t tile) loadFloat(v V, base R, token, offset int) {
+	t.Go("FMOVS %d(%v), F%d", token*t.TokenBytes()+offset, base, v)
+}
+
+// toFloat turns a run's sum into F32, times its group's scale if it has one.
+func (t tile) toFloat(sum, scale V) {
+	t.Do(Scvtf, sum, sum)
+	if t.Grouped() {
+		t.Do(Fmul, sum, sum, scale)
+	}
+}
+
+// dotRun adds a run to the block's sums, with a lane for each row.
+func (t tile) dotRun(run int) {
+	for quad := run * t.Run; quad < (run+1)*t.Run; quad++ {
 		if t.expanded {
 			t.Take2(weights, src)
 		} else {
@@ -100,8 +110,12 @@ func (t tile) dotRun(first int) {
 	}
 	if t.Grouped() {
 		t.Take2(weights, scales)
-		for v := range V(halves * t.tokens) {
-			t.Do(Mla, blockSums+v, runSums+v, weights+v%halves)
+	}
+	for i := range t.tokens {
+		t.loadFloat(spare, group, i, t.ScaleAt(run))
+		for half := range V(halves) {
+			t.toFloat(of(runSums, i)+half, weights+half)
+			t.With(FmlaLane, 0, of(blockSums, i)+half, of(runSums, i)+half, spare)
 		}
 	}
 }
@@ -128,8 +142,8 @@ func (t tile) dot(sums, x V, lane int) {
 const rowPairs = 2 * halves
 
 // matrixRun is like dotRun, but each vector of sums is two tokens by two rows.
-func (t tile) matrixRun(first int) {
-	for quad := first; quad < first+t.Run; quad += 2 {
+func (t tile) matrixRun(run int) {
+	for quad := run * t.Run; quad < (run+1)*t.Run; quad += 2 {
 		t.Take2(weights, src)
 		t.Take2(weights+halves, src)
 		for i := 0; i < t.tokens; i += 2 {
@@ -141,8 +155,15 @@ func (t tile) matrixRun(first int) {
 	}
 	for pair := V(0); pair < rowPairs && t.Grouped(); pair++ {
 		t.Go("VLD1R.P 8(%v), [V%d.D2]", scales, weights+pair)
-		for i := 0; i < t.tokens; i += 2 {
-			t.Do(Mla, of(blockSums, i)+pair, of(runSums, i)+pair, weights+pair)
+	}
+	for i := 0; i < t.tokens; i += 2 {
+		t.loadFloat(spare, group, i, t.ScaleAt(run))
+		t.loadFloat(spare+1, group, i+1, t.ScaleAt(run))
+		t.Do(Zip1S, spare, spare, spare+1)
+		t.Do(Zip1S, spare, spare, spare)
+		for pair := range V(rowPairs) {
+			t.toFloat(of(runSums, i)+pair, weights+pair)
+			t.Do(Fmla, of(blockSums, i)+pair, of(runSums, i)+pair, spare)
 		}
 	}
 }
@@ -158,53 +179,29 @@ func (t tile) separateTokens(to, from V) {
 	}
 }
 
-// finish adds a block's sums to the output. Each token's pointer has reached its scale.
-func (t tile) finish(sums V) {
-	const d, dMin, scale, out = weights, weights + halves, tokens, spare
-	t.Load2(d, header, packed.DPlane*t.PlaneBytes())
-	if t.HasMin {
-		t.Load2(dMin, header, packed.DMinPlane*t.PlaneBytes())
+// finish adds a block's sums to the output, by way of the registers from out on.
+func (t tile) finish(sums, out V) {
+	t.Load2(weights, header, packed.DPlane*t.PlaneBytes())
+	for i := range t.tokens {
+		t.Load2(of(out, i), dst, 4*matrix.TileWidth*i)
+		for half := range V(halves) {
+			t.Do(Fmla, of(out, i)+half, of(sums, i)+half, weights+half)
+		}
+	}
+	addMinimums := FmlaLane // a type without groups has the minimum −1
+	if t.Grouped() {
+		addMinimums = FmlsLane
+	}
+	for g := 0; g < t.Groups() && t.HasMin; g++ {
+		t.Load2(weights, header, t.MinPlane(g)*t.PlaneBytes())
+		for i := range t.tokens {
+			t.loadFloat(spare, start, i, g*t.GroupChunkBytes()+t.SumAt())
+			for half := range V(halves) {
+				t.With(addMinimums, 0, of(out, i)+half, weights+half, spare)
+			}
+		}
 	}
 	for i := range t.tokens {
-		y, x := of(sums, i), token+R(i)
-		for half := range V(halves) {
-			t.Do(Scvtf, y+half, y+half)
-			t.Do(Fmul, y+half, y+half, d+half)
-		}
-		if t.HasMin {
-			t.applyMinimums(y, dMin, x)
-		}
-		t.Go("FMOVS (%v), F%d", x, scale)
-		t.Load2(out, dst, 4*matrix.TileWidth*i)
-		for half := range V(halves) {
-			t.With(FmlaLane, 0, out+half, y+half, scale)
-		}
-		t.Store2(out, dst, 4*matrix.TileWidth*i)
-		t.Advance(x, t.GroupBytes()-t.ScaleAt())
-	}
-}
-
-// applyMinimums subtracts DMin·Σ minimum·(a group's sum of activations) from y.
-func (t tile) applyMinimums(y, dMin V, x R) {
-	const groupSums, minimums, total = tokens, tokens + halves, spare
-	if !t.Grouped() {
-		t.Go("FMOVS %d(%v), F%d", t.SumsAt()-t.ScaleAt(), x, groupSums)
-		for half := range V(halves) {
-			t.With(FmlaLane, 0, y+half, dMin+half, groupSums) // the minimum is −1
-		}
-		return
-	}
-	t.Go("FMOVQ %d(%v), F%d", t.SumsAt()-t.ScaleAt(), x, groupSums)
-	t.File.Zero(total, halves)
-	for g := range t.Groups() {
-		if g%2 == 0 {
-			t.Load2(minimums, header, t.MinPlane(g/2)*t.PlaneBytes())
-		}
-		t.With(SmlalLane, g, total, minimums+V(g%2), groupSums)
-		t.With(Smlal2Lane, g, total+1, minimums+V(g%2), groupSums)
-	}
-	for half := range V(halves) {
-		t.Do(Scvtf, total+half, total+half)
-		t.Do(Fmls, y+half, total+half, dMin+half)
+		t.Store2(of(out, i), dst, 4*matrix.TileWidth*i)
 	}
 }

@@ -53,34 +53,35 @@ func (g generator) unpack(v V, quad int) {
 	}
 }
 
-// expandHeader widens the header at src into memory at to, and advances both.
-// D, DMin and scales get a lane each; a plane of minimums is one vector of I16
-// for each of two groups.
+// expandHeader widens the header at src to F32 in memory at to, and advances both.
 func (g generator) expandHeader(to R) {
-	for at := 0; at < g.ScalesAt(); at += g.DMinAt() {
-		g.Go("FMOVQ %d(%v), F%d", at, src, spare)
-		g.Do(Fcvtl, weights, spare)
-		g.Do(Fcvtl2, weights+1, spare)
-		g.Put2(weights, to)
+	const wide, dMin = weights + halves, tokens
+	floats := func(v V, offset int) {
+		g.Go("FMOVQ %d(%v), F%d", offset, src, spare)
+		g.Do(Fcvtl, v, spare)
+		g.Do(Fcvtl2, v+1, spare)
 	}
-	const wide = weights + halves
+	floats(wide, 0)
+	g.Put2(wide, to)
+	widen := SshrS
+	if g.HasMin {
+		widen = UshrS
+		if floats(dMin, g.DMinAt()); !g.Grouped() {
+			g.Put2(dMin, to)
+		}
+	}
 	for quad := range g.ScaleQuads() {
 		g.fields(weights, g.Scales, quad, g.ScalesAt())
 		for i := range packed.Quad {
-			widen := SshrS
-			if g.HasMin {
-				widen = UshrS
-			}
 			for half := range V(halves) {
 				g.With(ShlS, 32-8*i-g.ScaleBits, wide+half, weights+half)
 				g.With(widen, 32-g.ScaleBits, wide+half, wide+half)
+				g.Do(Scvtf, wide+half, wide+half)
+				if packed.Quad*quad+i >= g.Groups() {
+					g.Do(Fmul, wide+half, wide+half, dMin+half)
+				}
 			}
-			if packed.Quad*quad+i < g.Groups() {
-				g.Put2(wide, to)
-			} else {
-				g.Do(Uzp1H, wide, wide, wide+1)
-				g.Go("FMOVQ.P F%d, 16(%v)", wide, to)
-			}
+			g.Put2(wide, to)
 		}
 	}
 	g.Advance(src, g.ChunksAt())

@@ -12,16 +12,22 @@ import (
 	"github.com/heddle/heddle/backend/cpu/internal/packed"
 )
 
-// spareRegisters hold a plane of codes, a broadcast, a mask and two temporaries.
-const spareRegisters = halves + 4
+const (
+	// spareRegisters hold a plane of codes, a broadcast, a mask and two temporaries.
+	spareRegisters = halves + 4
+
+	// shortRun is a length of run whose codes stay in registers while the slots
+	// take turns. That leaves room for the block's sums, which it adds to often.
+	shortRun = 2
+)
 
 // A tile multiplies one panel by some tokens, or some panels by one token. Each
 // such product is a slot, and fills a row of the output. A lane is an output,
 // and a slot has two vectors of sums at each of three levels:
 //
 //	run    Σ code·activation, as integers, in registers
-//	block  Σ run·(the group's scale), in registers if they suffice or else on the stack
-//	row    Σ (block·D − minimums·DMin)·(the token's scale), as F32, in the output
+//	block  Σ run·(the group's scale)·(the token's), in registers if they suffice
+//	row    Σ block·D − minimum·DMin·(the token's sum), in the output
 //
 // Every shape of tile does the same arithmetic in the same order, from packed
 // weights or expanded ones, so a result does not depend on its batch.
@@ -88,12 +94,11 @@ func (t tile) emit(blocks reg.Register) {
 			}
 			w.skipHeader()
 		}
-		if t.Grouped() {
-			t.finish(headers, t.groupedBlock(headers))
-		} else {
-			t.finish(headers, t.simpleBlock())
+		var start Mem
+		if t.HasMin || t.Stepped {
+			start = copyOf(t.x)
 		}
-		simd.Advance(t.x, t.GroupBytes())
+		t.finish(t.block(headers), headers, start)
 	})
 	t.Return()
 }
@@ -110,99 +115,31 @@ func (t tile) header(first Mem, slot int) Mem {
 	return t.vector(first, slot%len(t.panels)*t.ExpandedPlanes(), 0)
 }
 
-// token broadcasts 32 bits from a slot's token, at the place that first has in the first's.
-func (t tile) token(first Mem, slot int) reg.VecVirtual {
-	return t.Broadcast(first.Offset(slot % t.tokens * t.TokenBytes()))
-}
-
-// loadPlane sets v to a plane of a slot's header, unless the slot before has the same.
-func (t tile) loadPlane(v *[halves]reg.VecVirtual, first Mem, plane, slot int) {
-	for half := 0; half < halves && slot < len(t.panels); half++ {
-		v[half] = t.Load(t.vector(t.header(first, slot), plane, half))
-	}
-}
-
-func (t tile) skipChunk() {
-	for _, w := range t.panels {
-		w.skipChunk()
-	}
-}
-
-// groupedBlock returns a block's sums: I32 for pairs, and otherwise F32.
-func (t tile) groupedBlock(headers Mem) sums[Op] {
-	total, zero := t.blockSums(), t.Target.Zero()
-	for slot := range total {
-		for half := range halves {
-			VMOVUPS(zero, total[slot][half])
+// block returns a block's sums, and moves past it.
+func (t tile) block(headers Mem) sums[Op] {
+	total := t.blockSums()
+	var scales Mem
+	if t.Grouped() {
+		scales = copyOf(t.vector(headers, t.ScalePlane(0), 0))
+		zero := t.Target.Zero()
+		for _, slot := range total {
+			for _, sum := range slot {
+				VMOVUPS(zero, sum)
+			}
 		}
-	}
-	codes, scales := copyOf(t.x), copyOf(t.vector(headers, t.ScalePlane(0), 0))
-	var biases, next Mem
-	if t.Biased {
-		biases = copyOf(t.x.Offset(t.BiasesAt()))
-	}
-	if t.panels[0].expanded {
-		next = copyOf(t.x.Offset(t.GroupBytes()))
 	}
 	t.eachChunk(func() {
-		for quad := 0; quad < packed.ChunkQuads; quad += t.Run {
-			var scale [halves]reg.VecVirtual
-			for slot, run := range t.run(codes, biases, quad) {
-				t.loadPlane(&scale, scales, quad*packed.Quad/t.Group, slot)
-				for half := range halves {
-					t.addScaled(total[slot][half], run[half], scale[half])
-				}
-			}
+		for run := range t.Runs() {
+			t.run(total, scales, run)
 		}
-		t.skipChunk()
-		simd.Advance(codes, packed.Chunk)
-		simd.Advance(scales, packed.Chunk/t.Group*t.PlaneBytes())
-		if t.Biased {
-			simd.Advance(biases, 4*packed.ChunkQuads/t.Run)
+		for _, w := range t.panels {
+			w.skipChunk()
 		}
-		if t.panels[0].expanded {
-			t.prefetchTokens(next)
+		simd.Advance(t.x, t.GroupChunkBytes())
+		if t.Grouped() {
+			simd.Advance(scales, packed.Chunk/t.Group*t.PlaneBytes())
 		}
 	})
-	return total
-}
-
-// prefetchTokens asks for a chunk's share of the group's next block. The hardware
-// sees no stream there, since a block's tokens are read side by side.
-func (t tile) prefetchTokens(next Mem) {
-	share := t.GroupBytes() / (t.Size() / packed.Chunk)
-	for at := 0; at < share; at += cacheLine {
-		PREFETCHT0(next.Offset(at))
-	}
-	simd.Advance(next, share)
-}
-
-// simpleBlock returns the I32 sums of a block that is one chunk, with no scale.
-func (t tile) simpleBlock() sums[Op] {
-	total := t.blockSums()
-	for quad := 0; quad < packed.ChunkQuads; quad += t.Run {
-		run := t.run(t.x, t.x.Offset(t.BiasesAt()), quad)
-		var ones reg.VecVirtual
-		if t.Pairs {
-			ones = t.Load(t.Const(0x00010001))
-		}
-		for slot := range total {
-			for half, sum := range run[slot] {
-				if t.Pairs {
-					VPMADDWD(ones, sum, sum)
-				}
-				if quad > 0 {
-					VPADDD(total[slot][half], sum, sum)
-				}
-				if quad+t.Run < packed.ChunkQuads && IsMem(total[slot][half]) {
-					VMOVUPS(sum, total[slot][half])
-				} else {
-					total[slot][half] = sum
-				}
-			}
-		}
-	}
-	t.skipChunk()
 	return total
 }
 
@@ -210,7 +147,7 @@ func (t tile) blockSums() sums[Op] {
 	total := make(sums[Op], t.slots())
 	for slot := range total {
 		for half := range halves {
-			if 2*halves*t.slots()+spareRegisters <= t.Registers {
+			if t.Run == shortRun || 2*halves*t.slots()+spareRegisters <= t.Registers {
 				total[slot][half] = t.Vec()
 			} else {
 				total[slot][half] = t.vector(t.stack, slot, half)
@@ -220,126 +157,38 @@ func (t tile) blockSums() sums[Op] {
 	return total
 }
 
-// run returns the sums of the run that starts at the given quad of a chunk.
-func (t tile) run(codes, biases Mem, first int) sums[reg.VecVirtual] {
-	run := make(sums[reg.VecVirtual], t.slots())
-	for quad := first; quad < first+t.Run; quad++ {
-		var w [halves]reg.VecVirtual
-		var x, bias reg.VecVirtual
-		for slot := range run {
-			for half := 0; half < halves && slot < len(t.panels); half++ {
-				w[half] = t.panels[slot].codes(quad, half)
+// finish adds a block's sums to the output. x is where its tokens began.
+func (t tile) finish(total sums[Op], headers, x Mem) {
+	s, y := t.share(), make(sums[reg.VecVirtual], t.slots())
+	out := func(slot, half int) Mem { return t.out.Offset(4 * (slot*matrix.TileWidth + half*t.Lanes)) }
+	for slot := range y {
+		for half := range halves {
+			sum := total[slot][half]
+			if t.Stepped {
+				v := t.Vec()
+				VCVTDQ2PS(sum, v)
+				VMULPS(s.token(x.Offset(packed.UnitAt), slot), v, v)
+				sum = v
 			}
-			if slot < t.tokens {
-				x = t.token(codes.Offset(packed.Quad*quad), slot)
-				if t.Biased && quad == first {
-					bias = t.token(biases.Offset(4*first/t.Run), slot)
-				}
-			}
-			for half, start := range run[slot] {
-				if quad == first {
-					start, run[slot][half] = bias, t.Vec()
-				}
-				t.dot(run[slot][half], start, w[half], x)
-			}
+			y[slot][half] = t.Load(out(slot, half))
+			VFMADD231PS(sum, s.plane(headers, slot, packed.DPlane, half), y[slot][half])
 		}
 	}
-	return run
-}
-
-// dot sets sum to start, if there is one, plus the products of unsigned bytes
-// in w and signed bytes in x.
-func (t tile) dot(sum, start, w, x reg.VecVirtual) {
-	switch {
-	case t.Pairs && start == nil:
-		VPMADDUBSW(x, w, sum)
-	case t.Pairs:
-		products := t.Vec()
-		VPMADDUBSW(x, w, products)
-		VPADDW(products, start, sum)
-	default:
-		if start == nil {
-			VXORPS(sum, sum, sum)
-		} else if start != sum {
-			VMOVAPS(start, sum)
-		}
-		VPDPBUSD(x, w, sum)
+	addMinimums := VFMADD231PS // a type without groups has the minimum −1
+	if t.Grouped() {
+		addMinimums = VFNMADD231PS
 	}
-}
-
-// addScaled adds run·scale to total, and uses up run.
-func (t tile) addScaled(total Op, run, scale reg.VecVirtual) {
-	result := total
-	if IsMem(total) {
-		result = run
-	}
-	if t.Pairs {
-		VPMADDWD(scale, run, run)
-		VPADDD(total, run, result)
-	} else if VCVTDQ2PS(run, run); IsMem(total) {
-		VFMADD213PS(total, scale, run)
-	} else {
-		VFMADD231PS(scale, run, total)
-	}
-	if IsMem(total) {
-		VMOVUPS(run, total)
-	}
-}
-
-// finish adds a block's sums to the output.
-func (t tile) finish(headers Mem, total sums[Op]) {
-	var d [halves]reg.VecVirtual
-	for slot := range total {
-		t.loadPlane(&d, headers, packed.DPlane, slot)
-		var y [halves]reg.VecVirtual
-		for half, sum := range total[slot] {
-			y[half] = t.Vec()
-			if t.Pairs || !t.Grouped() {
-				VCVTDQ2PS(sum, y[half])
-				sum = y[half]
-			}
-			VMULPS(sum, d[half], y[half])
-		}
-		if t.HasMin {
-			t.applyMinimums(y, t.header(headers, slot), slot)
-		}
-		scale := t.token(t.x.Offset(t.ScaleAt()), slot)
-		for half := range y {
-			out := t.out.Offset(4 * (slot*matrix.TileWidth + half*t.Lanes))
-			VFMADD213PS(out, scale, y[half])
-			VMOVUPS(y[half], out)
-		}
-	}
-}
-
-// applyMinimums subtracts DMin·Σ minimum·(a group's sum of activations) from y.
-func (t tile) applyMinimums(y [halves]reg.VecVirtual, header Mem, slot int) {
-	if !t.Grouped() {
-		sum := t.token(t.x.Offset(t.SumsAt()), slot)
-		for half := range y {
-			VFMADD231PS(t.vector(header, packed.DMinPlane, half), sum, y[half]) // the minimum is −1
-		}
-		return
-	}
-	total := t.Vecs(halves)
-	for pair := range t.Groups() / 2 {
-		sums := t.token(t.x.Offset(t.SumsAt()+4*pair), slot)
-		for half, total := range total {
-			minimums := t.vector(header, t.MinPlane(pair), half)
-			switch {
-			case pair == 0:
-				VPMADDWD(minimums, sums, total)
-			case t.Pairs:
-				products := t.Vec()
-				VPMADDWD(minimums, sums, products)
-				VPADDD(products, total, total)
-			default:
-				VPDPWSSD(t.Load(minimums), sums, total)
+	for group := 0; group < t.Groups() && t.HasMin; group++ {
+		for slot := range y {
+			sum := s.token(x.Offset(group*t.GroupChunkBytes()+t.SumAt()), slot)
+			for half := range halves {
+				addMinimums(s.plane(headers, slot, t.MinPlane(group), half), sum, y[slot][half])
 			}
 		}
 	}
-	for half, total := range total {
-		VCVTDQ2PS(total, total)
-		VFNMADD231PS(t.vector(header, packed.DMinPlane, half), total, y[half])
+	for slot := range y {
+		for half := range halves {
+			VMOVUPS(y[slot][half], out(slot, half))
+		}
 	}
 }

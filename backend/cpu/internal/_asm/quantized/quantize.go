@@ -12,58 +12,95 @@ import (
 // A chunk of codes fills 256 bits, so packing and quantizing have that width on every target.
 var ymm = simd.AVX2
 
+// chunkVectors is the number of vectors that a chunk's floats fill.
+const chunkVectors = 4
+
 // quantize emits the twin of packed.Layout.Quantize.
 func (g generator) quantize() {
-	g.begin("quantize", "func(dst *byte, x *float32, blocks int)", "quantizes one token of a group.")
+	g.begin("quantize", "func(dst *byte, x *float32, chunks int)", "quantizes one token of a group.")
 	dst, x := simd.Pointer("dst"), simd.Pointer("x")
 	maxCode := ymm.Load(ymm.Float(packed.MaxCode))
-	simd.Repeat(Load(Param("blocks"), GP64()), "block", func() {
-		peak, scale, inverse := g.peak(x), XMM(), YMM()
-		VDIVSS(maxCode.AsX(), peak.AsX(), scale)
-		VMOVSS(scale, dst.Offset(g.ScaleAt()))
-		VPMAXSD(ymm.Float(packed.LeastPeak), peak, peak)
-		VDIVPS(peak, maxCode, inverse)
-
-		for chunk := range g.Size() / packed.Chunk {
-			codes := round(x.Offset(4*packed.Chunk*chunk), inverse)
-			VMOVDQU(codes, dst.Offset(packed.Chunk*chunk))
-			pairs := ymm.Load(ymm.Const(0x01010101))
-			VPMADDUBSW(codes, pairs, pairs)
-			if g.HasMin {
-				g.putSum(dst.Offset(g.SumsAt()+2*chunk), pairs)
-			} else {
-				g.putBiases(dst.Offset(g.BiasesAt()+4*chunk*packed.ChunkQuads/g.Run), pairs)
-			}
+	simd.Repeat(Load(Param("chunks"), GP64()), "chunk", func() {
+		peaks, scales, inverses := g.peaks(x), YMM(), YMM()
+		if g.Stepped {
+			g.putSteps(dst, peaks, maxCode)
 		}
-		simd.Advance(x, 4*g.Size())
-		simd.Advance(dst, g.GroupBytes())
+		if !g.Stepped || g.HasMin {
+			VDIVPS(maxCode, peaks, scales)
+		}
+		if !g.Stepped {
+			g.putRuns(dst.Offset(g.ScaleAt(0)), scales, chunkVectors)
+		}
+		VPMAXSD(ymm.Float(packed.LeastPeak), peaks, peaks)
+		VDIVPS(peaks, maxCode, inverses)
+
+		codes, sums := round(x, inverses), ymm.Load(ymm.Const(0x01010101))
+		VMOVDQU(codes, dst)
+		VPMADDUBSW(codes, sums, sums)
+		for distance := 1; distance < g.Run; distance *= 2 {
+			VPADDW(swap(sums, distance), sums, sums)
+		}
+		if g.HasMin {
+			g.putSum(dst.Offset(g.SumAt()), sums, scales)
+		} else {
+			g.putBiases(dst.Offset(g.BiasAt(0)), sums)
+		}
+		simd.Advance(x, 4*packed.Chunk)
+		simd.Advance(dst, g.GroupChunkBytes())
 	})
 	g.Return()
 }
 
-// peak returns, in every lane, the value that is to have the greatest code.
-// Magnitudes are compared as integers, among which a NaN is the greatest.
-func (g generator) peak(x Mem) reg.VecVirtual {
-	peak, noSign := ymm.Zero(), ymm.Load(ymm.Const(0x7fffffff))
-	for at := 0; at < 4*g.Size(); at += ymm.Bytes() {
-		magnitude := YMM()
-		VPAND(x.Offset(at), noSign, magnitude)
-		VPMAXSD(magnitude, peak, peak)
+// peaks returns, in lanes i and 4+i, the value that is to have the greatest code
+// in the run of the chunk's i'th vector. Magnitudes are compared as integers,
+// among which a NaN is the greatest.
+func (g generator) peaks(x Mem) reg.VecVirtual {
+	v, noSign := ymm.Vecs(chunkVectors), ymm.Load(ymm.Const(0x7fffffff))
+	for i, peak := range v {
+		values := ymm.Load(x.Offset(i * ymm.Bytes()))
+		VPAND(noSign, values, peak)
 		if g.Narrow {
-			pair := ymm.Load(x.Offset(at))
-			VADDPS(swap(pair, 1), pair, pair)
-			VPAND(noSign, pair, pair)
-			VADDPS(swap(magnitude, 1), magnitude, magnitude)
-			VADDPS(swap(magnitude, packed.Quad), magnitude, magnitude)
-			VMULPS(ymm.Float(packed.RunWeight), magnitude, magnitude)
-			VPMAXSD(pair, magnitude, magnitude)
-			VPMAXSD(magnitude, peak, peak)
+			run := YMM()
+			VADDPS(swap(peak, 1), peak, run)
+			VADDPS(swap(run, packed.Quad), run, run)
+			VMULPS(ymm.Float(packed.RunWeight), run, run)
+			VADDPS(swap(values, 1), values, values)
+			VPAND(noSign, values, values)
+			VPMAXSD(run, peak, peak)
+			VPMAXSD(values, peak, peak)
 		}
 	}
-	for distance := 1; distance < ymm.Lanes; distance *= 2 {
-		VPMAXSD(swap(peak, distance), peak, peak)
+	merge := func(a, b reg.VecVirtual, low, high func(...Op)) reg.VecVirtual {
+		merged := YMM()
+		low(b, a, merged)
+		high(b, a, a)
+		VPMAXSD(a, merged, merged)
+		return merged
 	}
-	return peak
+	peaks := merge(merge(v[0], v[1], VPUNPCKLDQ, VPUNPCKHDQ), merge(v[2], v[3], VPUNPCKLDQ, VPUNPCKHDQ), VPUNPCKLQDQ, VPUNPCKHQDQ)
+	VPMAXSD(swap(peaks, 4), peaks, peaks)
+	for distance := 1; distance < chunkVectors/g.Runs(); distance *= 2 {
+		VPMAXSD(swap(peaks, distance), peaks, peaks)
+	}
+	return peaks
+}
+
+// putSteps stores a Stepped chunk's unit and scales, and rounds its peaks up to them.
+func (g generator) putSteps(dst Mem, peaks, maxCode reg.VecVirtual) {
+	const roundUp = 0b1010 // without an exception
+	step, unit, steps := YMM(), YMM(), YMM()
+	VPMAXSD(swap(peaks, 1), peaks, step)
+	VPMAXSD(swap(step, 2), step, step)
+	VPMAXSD(ymm.Float(packed.LeastPeak*packed.Steps), step, step)
+	VMULPS(ymm.Float(1.0/packed.Steps), step, step)
+	VDIVPS(maxCode, step, unit)
+	VMOVSS(unit.AsX(), dst.Offset(packed.UnitAt))
+	VDIVPS(step, peaks, steps)
+	VROUNDPS(U8(roundUp), steps, steps)
+	VMULPS(step, steps, peaks)
+	VCVTPS2DQ(steps, steps)
+	VPMULLD(ymm.Const(0x00010001), steps, steps)
+	g.putRuns(dst.Offset(g.ScaleAt(0)), steps, chunkVectors)
 }
 
 // swap returns v with lane i exchanged for lane i^distance.
@@ -81,10 +118,11 @@ func swap(v reg.VecVirtual, distance int) reg.VecVirtual {
 }
 
 // round returns the codes of the chunk at x.
-func round(x Mem, inverse reg.VecVirtual) reg.VecVirtual {
-	v := ymm.Vecs(packed.Chunk / ymm.Lanes)
+func round(x Mem, inverses reg.VecVirtual) reg.VecVirtual {
+	v := ymm.Vecs(chunkVectors)
 	for i := range v {
-		VMULPS(x.Offset(i*ymm.Bytes()), inverse, v[i])
+		VPSHUFD(U8(i*0b01_01_01_01), inverses, v[i])
+		VMULPS(x.Offset(i*ymm.Bytes()), v[i], v[i])
 		VCVTPS2DQ(v[i], v[i])
 	}
 	VPACKSSDW(v[1], v[0], v[0])
@@ -94,45 +132,35 @@ func round(x Mem, inverse reg.VecVirtual) reg.VecVirtual {
 	return v[0]
 }
 
-// addRuns leaves in each lane of pairs the sums of its run of the given length.
-func addRuns(pairs reg.VecVirtual, quads int) {
-	for distance := 1; distance < quads; distance *= 2 {
-		VPADDW(swap(pairs, distance), pairs, pairs)
-	}
-}
-
-func (g generator) putSum(dst Mem, pairs reg.VecVirtual) {
-	addRuns(pairs, packed.ChunkQuads)
+// putSum stores the chunk's sum. Each lane of pairs has the sums of its quad's run.
+func (g generator) putSum(dst Mem, pairs, scales reg.VecVirtual) {
 	VPMADDWD(ymm.Const(0x00010001), pairs, pairs)
-	if g.Grouped() {
-		VPEXTRW(U8(0), pairs.AsX(), dst)
-	} else {
-		VCVTDQ2PS(pairs, pairs)
-		VMOVSS(pairs.AsX(), dst)
+	VCVTDQ2PS(pairs, pairs)
+	VPERMD(scales, ymm.Load(ymm.Const(0, 0, 1, 1, 2, 2, 3, 3)), scales)
+	VMULPS(scales, pairs, pairs)
+	for distance := g.Run; distance < packed.ChunkQuads; distance *= 2 {
+		VADDPS(swap(pairs, distance), pairs, pairs)
 	}
+	VMOVSS(pairs.AsX(), dst)
 }
 
 func (g generator) putBiases(dst Mem, pairs reg.VecVirtual) {
-	addRuns(pairs, g.Run)
 	minusZero := ymm.Const(0x00010001 * uint32(uint16(-g.Layout.Zero)))
 	if g.Pairs {
 		VPMULLW(minusZero, pairs, pairs)
 	} else {
 		VPMADDWD(minusZero, pairs, pairs)
 	}
+	g.putRuns(dst, pairs, packed.ChunkQuads)
+}
+
+// putRuns stores a lane for each run, of the given number that span the chunk.
+func (g generator) putRuns(dst Mem, v reg.VecVirtual, lanes int) {
 	var firsts []uint32
-	for quad := 0; quad < packed.ChunkQuads; quad += g.Run {
-		firsts = append(firsts, uint32(quad))
+	for run := range g.Runs() {
+		firsts = append(firsts, uint32(run*lanes/g.Runs()))
 	}
-	if len(firsts) > 1 {
-		VPERMD(pairs, ymm.Load(ymm.Const(firsts...)), pairs)
-	}
-	switch len(firsts) {
-	case 1:
-		VMOVSS(pairs.AsX(), dst)
-	case 2:
-		VMOVSD(pairs.AsX(), dst)
-	case 4:
-		VMOVUPS(pairs.AsX(), dst)
-	}
+	picked := ymm.Load(ymm.Const(firsts...))
+	VPERMD(v, picked, picked)
+	map[int]func(...Op){1: VMOVSS, 2: VMOVSD, 4: VMOVUPS}[g.Runs()](picked.AsX(), dst)
 }

@@ -110,43 +110,59 @@ func (r weightReader) fields(planes Mem, s packed.Split, index, half int) (quad 
 // expandHeader widens the header of the packed block at the reader to lanes.
 func (r weightReader) expandHeader(dst Mem) {
 	for half := range halves {
-		r.expandHalves(r.vector(dst, packed.DPlane, half), r.at, half)
+		put := func(v reg.VecVirtual, plane int) { VMOVUPS(v, r.vector(dst, plane, half)) }
+		put(r.floats(r.at, half), packed.DPlane)
+		var dMin reg.VecVirtual
 		if r.HasMin {
-			r.expandHalves(r.vector(dst, packed.DMinPlane, half), r.at.Offset(r.DMinAt()), half)
+			if dMin = r.floats(r.at.Offset(r.DMinAt()), half); !r.Grouped() {
+				put(dMin, r.MinPlane(0))
+			}
 		}
 		for q := range r.ScaleQuads() {
 			quad := r.fields(r.at.Offset(r.ScalesAt()), r.Scales, q, half)
 			for i := range packed.Quad {
-				if field := packed.Quad*q + i; field < r.Groups() {
-					VMOVUPS(r.scale(quad, i), r.vector(dst, r.ScalePlane(field), half))
-				} else if i%2 == 0 {
-					pair := r.shuffle(quad, i, zeroByte, i+1, zeroByte)
-					VMOVUPS(pair, r.vector(dst, r.MinPlane((field-r.Groups())/2), half))
+				switch field := packed.Quad*q + i; {
+				case field >= r.Groups():
+					minimums := r.toFloats(quad, i)
+					VMULPS(dMin, minimums, minimums)
+					put(minimums, r.MinPlane(field-r.Groups()))
+				case r.Pairs:
+					put(r.toPairs(quad, i), r.ScalePlane(field))
+				default:
+					put(r.toFloats(quad, i), r.ScalePlane(field))
 				}
 			}
 		}
 	}
 }
 
-func (r weightReader) expandHalves(dst, src Mem, half int) {
-	v := r.Vec()
-	VCVTPH2PS(src.Offset(half*2*r.Lanes), v)
-	VMOVUPS(v, dst)
+// floats returns half of a panel's F16 values.
+func (g generator) floats(src Mem, half int) reg.VecVirtual {
+	v := g.Vec()
+	VCVTPH2PS(src.Offset(half*2*g.Lanes), v)
+	return v
 }
 
-// scale widens byte i of each lane to what a run's sum is multiplied by: an I16
-// in each half of the lane for pairs, and otherwise an F32.
-func (g generator) scale(quad reg.VecVirtual, i int) reg.VecVirtual {
-	if g.Pairs && g.ScaleBits < 8 {
+// toPairs widens byte i of each lane to an I16 in both halves of the lane.
+// Scales are signed unless the type has minimums.
+func (g generator) toPairs(quad reg.VecVirtual, i int) reg.VecVirtual {
+	if g.HasMin {
 		return g.shuffle(quad, i, zeroByte, i, zeroByte)
 	}
 	v := g.shuffle(quad, zeroByte, i, zeroByte, i)
-	if g.Pairs {
-		VPSRAW(U8(8), v, v)
+	VPSRAW(U8(8), v, v)
+	return v
+}
+
+// toFloats widens byte i of each lane to an F32.
+func (g generator) toFloats(quad reg.VecVirtual, i int) (v reg.VecVirtual) {
+	if g.HasMin {
+		v = g.shuffle(quad, i, zeroByte, zeroByte, zeroByte)
 	} else {
+		v = g.shuffle(quad, zeroByte, zeroByte, zeroByte, i)
 		VPSRAD(U8(24), v, v)
-		VCVTDQ2PS(v, v)
 	}
+	VCVTDQ2PS(v, v)
 	return v
 }
 
