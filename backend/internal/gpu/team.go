@@ -43,7 +43,7 @@ func (d *Device) sameCard(other *Device) bool { return d.config.Card == other.co
 // is doing something else, since freeing memory or loading code waits for the
 // card. And two teams that share devices must reach them in the same order. So
 // the last member to be started posts all their runs, and the threads meet before
-// any of them launches.
+// and after they launch.
 type team struct {
 	members  []*member
 	patience time.Duration
@@ -67,6 +67,7 @@ type member struct {
 	mailbox    *buffer
 	roundsDone *buffer    // with the team, and then alone
 	met        chan error // each member's thread says here whether it can launch
+	launched   chan error // and here that it has
 	closed     sync.Once
 }
 
@@ -81,9 +82,10 @@ func (d *Device) CompileTeam(members []backend.Member) ([]backend.Executable, er
 	}
 	t := &team{patience: cmp.Or(d.config.TeamPatience, teamPatience), open: len(members)}
 	t.timer = time.AfterFunc(t.patience, t.giveUp)
+	t.timer.Stop()
 	executables := make([]backend.Executable, len(members))
 	for i := range members {
-		m := &member{team: t, met: make(chan error, len(members))}
+		m := &member{team: t, met: make(chan error, len(members)), launched: make(chan error, len(members))}
 		t.members, executables[i] = append(t.members, m), m
 	}
 	if err := t.compile(members); err != nil {
@@ -174,7 +176,7 @@ func (t *team) post() {
 	defer posting.Unlock()
 	for _, m := range t.members {
 		if err := m.run.device.thread.post(m); err != nil {
-			go m.meet(err) // its thread has ended, but the others expect an answer
+			go m.agree(err) // its thread has ended, but the others expect an answer
 		}
 	}
 	t.started = t.started[:0]
@@ -194,32 +196,37 @@ func (t *team) fail(err error) {
 	t.started = t.started[:0]
 }
 
-// meet exchanges with the other members whether each can launch. If one cannot,
-// it ends the run and returns false.
-func (m *member) meet(own error) bool {
+// meet tells every member something, and returns the first error that any tells this one.
+func (m *member) meet(place func(*member) chan error, own error) (first error) {
 	for _, other := range m.team.members {
-		other.met <- own
+		place(other) <- own
 	}
-	var failure error
 	for range m.team.members {
 		if m.run.device.thread.polls() {
-			poll(m.met, linger)
+			poll(place(m), linger)
 		}
-		failure = cmp.Or(failure, <-m.met)
+		first = cmp.Or(first, <-place(m))
 	}
-	if failure != nil {
-		m.run.done <- failure
+	return first
+}
+
+// agree reports whether every member can launch, and otherwise ends the run.
+func (m *member) agree(own error) bool {
+	err := m.meet(func(m *member) chan error { return m.met }, own)
+	if err != nil {
+		m.run.done <- err
 	}
-	return failure == nil
+	return err == nil
 }
 
 func (m *member) begin() (pending bool) {
-	if !m.meet(m.run.stage()) {
+	if !m.agree(m.run.stage()) {
 		return false
 	}
 	if pending = m.run.launch(); !pending {
 		m.team.leave(true)
 	}
+	_ = m.meet(func(m *member) chan error { return m.launched }, nil)
 	return pending
 }
 
