@@ -80,7 +80,8 @@ func weight(t tensor.Type, shape ...int) tensor.Source {
 	return must(tensor.FromBytes(t, data, shape...))
 }
 
-const width, hidden, maxTokens = 256, 768, 140
+// The classes fill neither whole strands nor whole panels.
+const width, hidden, classes, maxTokens = 256, 768, 621, 140
 
 // A network is a gated feed-forward layer with a head, in four types.
 type network struct {
@@ -91,7 +92,7 @@ type network struct {
 var networkWeights = sync.OnceValue(func() [4]tensor.Source {
 	return [...]tensor.Source{
 		weight(tensor.Q4_K, hidden, width), weight(tensor.F16, hidden, width),
-		weight(tensor.Q6_K, width, hidden), weight(tensor.Q8_0, 101, width),
+		weight(tensor.Q6_K, width, hidden), weight(tensor.Q8_0, classes, width),
 	}
 })
 
@@ -99,7 +100,8 @@ func newNetwork(t testing.TB, device backend.Device) network {
 	g, w := graph.New(), networkWeights()
 	x := g.Input(tensor.F32, g.Dim(maxTokens), width)
 	n := x.RMSNorm(graph.Const(g, normal(width), width), 1e-5)
-	y := n.Linear(g.Weight(w[0])).SiLU().Mul(n.Linear(g.Weight(w[1]))).Linear(g.Weight(w[2])).Add(x).Linear(g.Weight(w[3]))
+	y := n.Linear(g.Weight(w[0])).SiLU().Mul(n.Linear(g.Weight(w[1]))).Linear(g.Weight(w[2])).Add(x)
+	y = y.Linear(g.Weight(w[3])).Add(graph.Const(g, normal(classes), classes))
 	program := closeLater(t, must(g.Compile(t.Context(), device, nil, y)))
 	return network{closeLater(t, must(program.NewRunner())), x, y}
 }
@@ -188,7 +190,7 @@ func TestProfileNamesTheFusedSteps(t *testing.T) {
 	for _, step := range must(n.Profile(t.Context())) {
 		got = append(got, fmt.Sprint(step.Name, " ", step.Operations/(2*2*width)))
 	}
-	want := []string{"Prepare 0", "Gated Q4_K+F16 1536", "Prepare 0", "Dense Q6_K 768", "Prepare 0", "Dense Q8_0 101"}
+	want := []string{"Prepare 0", "Gated Q4_K+F16 1536", "Prepare 0", "Dense Q6_K 768", "Prepare 0", "Dense Q8_0 621"}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
