@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 import numpy as np
 import onnxruntime
-from onnx import TensorProto, helper, numpy_helper
+from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 THREADS, TURN = int(sys.argv[1]), float(sys.argv[2])
 RANDOM = np.random.default_rng(1)
@@ -27,8 +27,8 @@ class Network:
     """An ONNX graph with random weights, whose input is named x."""
 
     def __init__(self) -> None:
-        self.nodes: list = []
-        self.weights: list = []
+        self.nodes: list[NodeProto] = []
+        self.weights: list[TensorProto] = []
 
     def apply(self, op: str, *operands: str, **attributes: object) -> str:
         name = f"value{len(self.nodes)}"
