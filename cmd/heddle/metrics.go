@@ -2,24 +2,27 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"net/http"
 	"strings"
 	"time"
 
 	"github.com/VictoriaMetrics/metrics"
 
+	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/llm"
 )
 
 // A meter counts a server's requests, and serves them with its model's figures to Prometheus.
 type meter struct {
-	model *llm.Model
-	set   *metrics.Set
+	model   *llm.Model
+	devices []backend.Device
+	set     *metrics.Set
 }
 
-func newMeter(m *llm.Model) *meter {
+func newMeter(m *llm.Model, devices []backend.Device) *meter {
 	metrics.ExposeMetadata(true)
-	return &meter{m, metrics.NewSet()}
+	return &meter{m, devices, metrics.NewSet()}
 }
 
 // durationBuckets, in seconds, reach from an embedding to a long reply on a CPU.
@@ -49,7 +52,33 @@ func (m *meter) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	metrics.WriteCounterUint64(w, "heddle_steps_total", uint64(s.Steps))
 	metrics.WriteCounterUint64(w, "heddle_preemptions_total", uint64(s.Preemptions))
 	m.set.WritePrometheus(w)
+	readSensors(m.devices).WritePrometheus(w)
 	metrics.WriteProcessMetrics(w)
+}
+
+// readSensors returns whatever the devices' hardware reports.
+func readSensors(devices []backend.Device) *metrics.Set {
+	set := metrics.NewSet()
+	for _, device := range devices {
+		monitor, ok := device.(backend.Monitor)
+		if !ok {
+			continue
+		}
+		t, err := monitor.Telemetry()
+		if err != nil {
+			continue
+		}
+		label := fmt.Sprintf("{device=%q}", device.Info().Name)
+		for name, value := range map[string]float64{"memory_used_bytes": t.UsedMemory, "utilization_ratio": t.Utilization, "power_watts": t.Watts} {
+			if !math.IsNaN(value) {
+				set.GetOrCreateGauge("heddle_device_"+name+label, nil).Set(value)
+			}
+		}
+		if !math.IsNaN(t.Joules) {
+			set.GetOrCreateFloatCounter("heddle_device_energy_joules_total" + label).Set(t.Joules)
+		}
+	}
+	return set
 }
 
 type statusRecorder struct {

@@ -54,14 +54,13 @@ var serveCommand = command{
 					fmt.Fprintln(con.err, "warning: without --api-key, anyone who can reach this host can use the model")
 				}
 				fmt.Fprintf(con.err, "serving %s at http://%s/v1\n", printable(name), listener.Addr())
-				return serve(ctx, newServer(m, name, key, slog.NewTextHandler(con.err, nil)), listener, *grace)
+				return serve(ctx, newServer(m, newMeter(m, model.devices), name, key, slog.NewTextHandler(con.err, nil)), listener, *grace)
 			})
 		}
 	},
 }
 
-func newServer(m *llm.Model, name, key string, log slog.Handler) *http.Server {
-	meter := newMeter(m)
+func newServer(m *llm.Model, meter *meter, name, key string, log slog.Handler) *http.Server {
 	private := http.NewServeMux()
 	private.Handle("GET /metrics", meter)
 	private.Handle("/", openai.NewHandler(map[string]*llm.Model{name: m}, &openai.Options{Logger: slog.New(log)}))

@@ -5,10 +5,13 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"net/http"
 	"strings"
 	"testing"
+
+	"github.com/heddle/heddle/backend"
 )
 
 const tinyServedModel = "synthetic:llama-tiny:q8_0"
@@ -103,4 +106,22 @@ func TestServeNamesAPortInUse(t *testing.T) {
 	defer listener.Close()
 	_, port, _ := net.SplitHostPort(listener.Addr().String())
 	fail(t, port, "serve", "-m", tinyServedModel, "--port", port)
+}
+
+// A monitoredCard reports only its power and energy.
+type monitoredCard struct{ backend.Device }
+
+func (monitoredCard) Info() backend.Info { return backend.Info{Name: "cuda:1"} }
+
+func (monitoredCard) Telemetry() (backend.Telemetry, error) {
+	return backend.Telemetry{UsedMemory: math.NaN(), Utilization: math.NaN(), Watts: 70.5, Joules: 9}, nil
+}
+
+func TestMetricsHaveTheSensorsThatReport(t *testing.T) {
+	var text strings.Builder
+	readSensors([]backend.Device{struct{ backend.Device }{}, monitoredCard{}}).WritePrometheus(&text)
+	if got := text.String(); !strings.Contains(got, `heddle_device_power_watts{device="cuda:1"} 70.5`) ||
+		!strings.Contains(got, `heddle_device_energy_joules_total{device="cuda:1"} 9`) || strings.Contains(got, "NaN") {
+		t.Errorf("got %s", got)
+	}
 }

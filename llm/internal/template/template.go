@@ -16,7 +16,7 @@ import (
 	"github.com/heddle/heddle/llm/internal/ordered"
 )
 
-// The limits on a template.
+// The limits on a template, which real ones are far within.
 const (
 	maxSource  = 1 << 20
 	maxNesting = 500 // of blocks and operators in the source, and of values
