@@ -16,8 +16,12 @@ import (
 	"github.com/heddle/heddle/llm"
 )
 
-// defaultModel is the smallest that we tried which answers plain questions reliably.
-const defaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct"
+const (
+	// defaultModel gets many plain facts right that its 135M sibling makes up.
+	defaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct"
+	// defaultSystem replaces that model's own, under which it refuses some simple questions.
+	defaultSystem = "You are a helpful assistant."
+)
 
 var runCommand = command{
 	name:     "run",
@@ -42,6 +46,9 @@ var runCommand = command{
 					return err
 				}
 				*prompt = strings.TrimSuffix(*prompt, "\n")
+			}
+			if !isSet(flags, "m") && !isSet(flags, "sys") {
+				*system = defaultSystem
 			}
 			var messages []llm.Message
 			if *system != "" {
