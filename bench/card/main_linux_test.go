@@ -2,6 +2,7 @@ package card
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"text/tabwriter"
 	"time"
@@ -48,8 +50,12 @@ var tasks = map[string]func(args []string) error{"first-token": firstToken, "sui
 const taskVariable = "HEDDLE_CARD_TASK"
 
 // runTask runs a command line that starts this binary, and returns its output.
-func runTask(t *testing.T, task string, commandLine ...string) (string, error) {
-	command := exec.CommandContext(t.Context(), commandLine[0], commandLine[1:]...)
+func runTask(ctx context.Context, task string, commandLine ...string) (string, error) {
+	command := exec.CommandContext(ctx, commandLine[0], commandLine[1:]...)
+	// A sanitizer's child must end with it.
+	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	command.Cancel = func() error { return syscall.Kill(-command.Process.Pid, syscall.SIGKILL) }
+	command.WaitDelay = time.Second
 	command.Env = append(os.Environ(), taskVariable+"="+task)
 	output, err := command.CombinedOutput()
 	return string(output), err

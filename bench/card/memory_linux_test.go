@@ -35,7 +35,7 @@ func TestFirstToken(t *testing.T) {
 	path := c.writeModel(modelName("llama-8b"))
 	free := c.gpu(cuda.Options{}).Info().FreeMemory
 	began := time.Now()
-	output, err := runTask(t, "first-token", os.Args[0], path)
+	output, err := runTask(t.Context(), "first-token", os.Args[0], path)
 	var s start
 	if err != nil || json.Unmarshal([]byte(output), &s) != nil {
 		t.Fatalf("%v\n%s", err, output)

@@ -8,10 +8,12 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/heddle/heddle/backend/backendtest"
 	"github.com/heddle/heddle/backend/cuda"
@@ -36,7 +38,9 @@ func TestSelftest(t *testing.T) {
 
 // sanitizerShares is how many processes divide the suite: a sanitizer does most
 // of its work on one host thread.
-const sanitizerShares = 4
+const sanitizerShares = 7
+
+var sanitizerTime = flag.Duration("sanitizer-time", 8*time.Minute, "start no case under a sanitizer after this long")
 
 func TestSanitizer(t *testing.T) {
 	t.Parallel()
@@ -47,43 +51,64 @@ func TestSanitizer(t *testing.T) {
 			if err != nil {
 				t.Skip(err)
 			}
+			const grace = 15 * time.Second // for the case that is running at the end
+			ctx, cancel := context.WithTimeout(t.Context(), *sanitizerTime+grace)
+			defer cancel()
+			deadline := time.Now().Add(*sanitizerTime).Format(time.RFC3339)
+			outputs := make([]string, sanitizerShares)
 			var shares sync.WaitGroup
-			counts := make([]int, sanitizerShares)
-			for share := range counts {
+			for share := range outputs {
 				shares.Go(func() {
 					// One case asks for too much memory on purpose, which is an API error.
-					output, err := runTask(t, "suite", sanitizer, "--tool", tool, "--report-api-errors", "no", "--print-limit", "4",
-						"--show-backtrace", "no", os.Args[0], strconv.Itoa(share), *cases)
-					if counts[share] = strings.Count(output, passed); err != nil || !strings.Contains(output, clean) {
-						t.Errorf("%v\n%s", err, strings.ReplaceAll(output, passed, ""))
+					output, err := runTask(ctx, "suite", sanitizer, "--tool", tool, "--report-api-errors", "no", "--print-limit", "4",
+						"--show-backtrace", "no", os.Args[0], strconv.Itoa(share), *cases, deadline)
+					if outputs[share] = output; err != nil || !strings.Contains(output, clean) {
+						t.Errorf("share %d is not clean: %v", share, err)
 					}
+					t.Logf("share %d:\n%s", share, output)
 				})
 			}
 			shares.Wait()
-			c.note("small cases passed in each process: %v", counts)
+			all := strings.Join(outputs, "")
+			c.note("%d small cases passed, and there was no time for %d", strings.Count(all, passed), strings.Count(all, late))
+			if strings.Contains(all, late) {
+				t.Fail()
+			}
 		})
 	}
 }
 
-const passed = "a case passed\n"
+const passed, late = " passed in ", " was not started\n"
 
-// suiteShare runs one share of the small cases that match a pattern.
+// suiteShare runs one share of the small cases that match a pattern, one at a time.
 func suiteShare(args []string) error {
+	runtime.GOMAXPROCS(1)
+	share, pattern := args[0], regexp.MustCompile(args[1])
+	deadline, err := time.Parse(time.RFC3339, args[2])
+	if err != nil {
+		return err
+	}
 	device, err := cuda.Open(&cuda.Options{NoBLAS: true})
 	if err != nil {
 		return err
 	}
 	defer device.Close()
-	share, pattern := args[0], regexp.MustCompile(args[1])
+	last := time.Now()
 	return backendtest.TestDevice(context.Background(), device, &backendtest.Options{
 		Quick: true,
 		Match: func(name string) bool {
-			return pattern.MatchString(name) && fmt.Sprint(crc32.ChecksumIEEE([]byte(name))%sanitizerShares) == share
+			mine := pattern.MatchString(name) && fmt.Sprint(crc32.ChecksumIEEE([]byte(name))%sanitizerShares) == share
+			if mine && time.Now().After(deadline) {
+				fmt.Print(name, late)
+				return false
+			}
+			return mine
 		},
 		Report: func(r backendtest.Result) {
 			if r.Err == nil {
-				fmt.Print(passed)
+				fmt.Printf("%s%s%.1f s\n", r.Name, passed, time.Since(last).Seconds())
 			}
+			last = time.Now()
 		},
 	})
 }

@@ -3,6 +3,7 @@ package gpu
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/heddle/heddle/backend/internal/gpu/driver"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
@@ -24,6 +25,7 @@ func (b *blas) close() {
 // take has the library do a step.
 func (b *blas) take(s *step) {
 	product := s.Product
+	s.Kernel = "cuBLAS"
 	s.library = func(*driver.Stream) error { return b.library.Product(product) }
 }
 
@@ -97,4 +99,17 @@ func (e *executable) race(b bucket, fetch []step, own step) (bool, error) {
 	}
 	times = times[len(fetch):]
 	return times[3] < times[1], nil
+}
+
+// time runs steps once, and returns the duration of each.
+func (d *Device) time(steps []step) ([]time.Duration, error) {
+	w := stopwatch{device: d}
+	defer w.release()
+	if err := w.wind(steps); err != nil {
+		return nil, err
+	}
+	if err := d.work.Replay(w.graph); err != nil {
+		return nil, err
+	}
+	return w.read()
 }

@@ -44,6 +44,7 @@ func (d *Device) newExecutable(p *op.Program, buffers map[*op.Value]backend.Buff
 	}
 	e := &executable{
 		device:    d,
+		watch:     stopwatch{device: d},
 		layout:    l,
 		buffers:   map[*op.Value]*buffer{},
 		constants: map[string]*buffer{},

@@ -37,6 +37,7 @@ type executable struct {
 	raised        []uint32           // in words, one for each of a schedule's faults
 	constants     map[string]*buffer // by content
 	graphs        []driver.Graph
+	watch         stopwatch // while a run is profiled
 	ended         driver.Event
 	closed        bool
 }
@@ -53,6 +54,10 @@ func (e *executable) Start(ctx context.Context, counts []int, after ...backend.E
 			}
 		}
 	}
+	return e.post()
+}
+
+func (e *executable) post() error {
 	if err := e.device.thread.post(e); err != nil {
 		return e.device.named(err)
 	}
@@ -181,7 +186,12 @@ func (e *executable) release() {
 	for _, b := range e.constants {
 		b.release()
 	}
-	for _, b := range []*buffer{e.memory, e.words} {
+	e.watch.release()
+	releaseBuffers(e.memory, e.words)
+}
+
+func releaseBuffers(buffers ...*buffer) {
+	for _, b := range buffers {
 		if b != nil {
 			b.release()
 		}

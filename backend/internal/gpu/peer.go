@@ -23,9 +23,6 @@ func allReach(devices []*Device) bool {
 
 // reaches reports whether d's kernels can write a peer's memory, and finds that out once.
 func (d *Device) reaches(peer *Device) bool {
-	if !d.context.SameDriver(peer.context) {
-		return false
-	}
 	if d.sameCard(peer) {
 		return true
 	}
@@ -45,7 +42,10 @@ func (d *Device) reaches(peer *Device) bool {
 // CopyFrom implements [backend.Copier].
 func (b *buffer) CopyFrom(source backend.Buffer, size int64) error {
 	from, ok := source.(*buffer)
-	if !ok || b.host != nil || from.host != nil || size < 0 || size%chunkBytes != 0 || !from.device.reaches(b.device) {
+	if !ok || from.kind != backend.Local || size < 0 || size%chunkBytes != 0 || !from.device.context.SameDriver(b.device.context) {
+		return errors.ErrUnsupported
+	}
+	if b.kind != backend.Coherent && (b.kind != backend.Local || !from.device.reaches(b.device)) {
 		return errors.ErrUnsupported
 	}
 	if err := cmp.Or(from.check(0, int(size)), b.check(0, int(size))); err != nil {

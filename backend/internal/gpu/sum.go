@@ -103,7 +103,7 @@ func (b *builder) sum(s teamSum) {
 		kernel(0, 0)
 		term = out.Data
 	}
-	b.steps = append(b.steps, step{op: b.op, library: func(stream *driver.Stream) error {
+	b.steps = append(b.steps, step{op: b.op, Launch: launch.Launch{Kernel: "collective"}, library: func(stream *driver.Stream) error {
 		return seat.communicator.Sum(stream, out.Data, term, elements)
 	}})
 	if addend != 0 {

@@ -151,6 +151,20 @@ func (m *member) Start(ctx context.Context, counts []int, after ...backend.Event
 			return err
 		}
 	}
+	m.arrive()
+	return nil
+}
+
+// Profile implements [backend.Profiler]. A sum's time includes the wait for the other members.
+func (m *member) Profile(ctx context.Context, counts []int) ([]backend.Timing, error) {
+	return m.run.profile(ctx, counts, func() error {
+		m.arrive()
+		return m.Wait()
+	})
+}
+
+// arrive adds the member to those that have been started.
+func (m *member) arrive() {
 	m.run.running, m.run.result = true, nil
 
 	t := m.team
@@ -168,7 +182,6 @@ func (m *member) Start(ctx context.Context, counts []int, after ...backend.Event
 	case len(t.started) == 1:
 		t.timer.Reset(t.patience)
 	}
-	return nil
 }
 
 func (t *team) post() {

@@ -3,6 +3,7 @@ package gpu_test
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"log/slog"
 	"math"
 	"math/rand/v2"
@@ -248,7 +249,7 @@ func TestASplitIsOneReplayOnEachCard(t *testing.T) {
 	for range 2 {
 		y = y.Add(y.Linear(weight(192, 64)).ReLU().Linear(weight(64, 192)))
 	}
-	run := func(devices []backend.Device, stages int) []float32 {
+	run := func(devices []backend.Device, stages int, profile bool) []float32 {
 		p := must(g.Compile(t.Context(), devices[0], &graph.Options{Split: graph.Split{Peers: devices[1:], Stages: stages}}, y))
 		defer p.Close()
 		r := must(p.NewRunner())
@@ -256,15 +257,18 @@ func TestASplitIsOneReplayOnEachCard(t *testing.T) {
 		if err := cmp.Or(graph.Set(r, x, slices.Repeat([]float32{1, -2, 3}, 64)), r.Run(t.Context())); err != nil {
 			t.Fatal(err)
 		}
+		if sums := len(devices) > stages; profile && sums != strings.Contains(fmt.Sprint(must(r.Profile(t.Context()))), "AllReduce") {
+			t.Errorf("the profile should show sums: %v", sums)
+		}
 		return must(graph.Get[float32](r, y, nil))
 	}
-	want := run([]backend.Device{standin.Open(t)}, 1)
+	want := run([]backend.Device{standin.Open(t)}, 1, true)
 	for _, c := range []struct {
 		cards, stages int
 		link          standin.Link
 	}{{3, 1, standin.Sound}, {2, 2, standin.Slow}, {2, 1, standin.Corrupting}, {2, 2, standin.Corrupting}, {4, 2, standin.Sound}} {
 		cards, devices := linkedCards(t, c.cards, c.link, standin.Options{})
-		if !slices.EqualFunc(run(devices, c.stages), want, func(a, b float32) bool { return math.Abs(float64(a-b)) < 1e-4 }) {
+		if !slices.EqualFunc(run(devices, c.stages, false), want, func(a, b float32) bool { return math.Abs(float64(a-b)) < 1e-4 }) {
 			t.Errorf("%+v: the result is not that of one card", c)
 		}
 		for i, card := range cards {
@@ -273,4 +277,5 @@ func TestASplitIsOneReplayOnEachCard(t *testing.T) {
 			}
 		}
 	}
+	run(shares(t, standin.NewCard(t, standin.Options{}), 2), 1, true)
 }

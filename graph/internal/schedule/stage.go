@@ -50,15 +50,12 @@ func (s *Stage) receive(counts []int) (err error) {
 	}
 	for _, t := range s.transfers {
 		size := t.value.Type.BlockBytes() * t.value.Elements(counts)
-		switch from, to := t.from.Bytes(), t.to.Bytes(); {
-		case from != nil:
-			_, err = t.to.WriteAt(from[:size], 0)
-		case to != nil:
-			_, err = t.from.ReadAt(to[:size], 0)
-		case t.staging == nil:
-			err = errDeviceClosed
-		default:
-			err = t.betweenDevices(size)
+		err = errors.ErrUnsupported
+		if copier, ok := t.to.(backend.Copier); ok {
+			err = copier.CopyFrom(t.from, int64(size))
+		}
+		if err == errors.ErrUnsupported {
+			err = t.throughHost(size)
 		}
 		if err != nil {
 			return err
@@ -67,15 +64,18 @@ func (s *Stage) receive(counts []int) (err error) {
 	return nil
 }
 
-func (t *transfer) betweenDevices(size int) error {
-	if copier, ok := t.to.(backend.Copier); ok {
-		if err := copier.CopyFrom(t.from, int64(size)); err != errors.ErrUnsupported {
-			return err
+func (t *transfer) throughHost(size int) (err error) {
+	switch from, to := t.from.Bytes(), t.to.Bytes(); {
+	case from != nil:
+		_, err = t.to.WriteAt(from[:size], 0)
+	case to != nil:
+		_, err = t.from.ReadAt(to[:size], 0)
+	case t.staging == nil:
+		err = errDeviceClosed
+	default:
+		if _, err = t.from.ReadAt(t.staging[:size], 0); err == nil {
+			_, err = t.to.WriteAt(t.staging[:size], 0)
 		}
-	}
-	_, err := t.from.ReadAt(t.staging[:size], 0)
-	if err == nil {
-		_, err = t.to.WriteAt(t.staging[:size], 0)
 	}
 	return err
 }
