@@ -33,6 +33,7 @@ type kind struct {
 // kinds is in order of preference.
 var kinds = []kind{
 	{"cuda", countCUDA, openCUDA},
+	{"metal", countMetal, openMetal},
 	{"cpu", func() (int, error) { return 1, nil }, openCPU},
 }
 

@@ -92,6 +92,7 @@ type suite []testCase
 
 func allCases() (s suite) {
 	s.seam()
+	s.startup()
 	s.elementwise()
 	s.reductions()
 	s.moves()

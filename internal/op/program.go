@@ -1,7 +1,6 @@
 package op
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -34,6 +33,19 @@ type Dim struct {
 	Max   int
 }
 
+// CheckCounts reports counts that a program's dimensions do not allow.
+func CheckCounts(dims []*Dim, counts []int) error {
+	if len(counts) != len(dims) {
+		return fmt.Errorf("the program has %d dimensions, but the run gives %d counts", len(dims), len(counts))
+	}
+	for i, count := range counts {
+		if count < 0 || count > dims[i].Max {
+			return fmt.Errorf("a count of %d is not between 0 and its maximum of %d", count, dims[i].Max)
+		}
+	}
+	return nil
+}
+
 // A Value is an operand or a result.
 type Value struct {
 	Type   tensor.Type
@@ -55,7 +67,7 @@ func (v *Value) Validate() error {
 		return fmt.Errorf("shape %v has more than %d axes", v.Shape, MaxRank)
 	}
 	if v.Shape.Elements() == 0 {
-		return errors.New("only a varying axis may be empty, but the shape is " + fmt.Sprint(v.Shape))
+		return fmt.Errorf("only a varying axis may be empty, but the shape is %v", v.Shape)
 	}
 	return nil
 }

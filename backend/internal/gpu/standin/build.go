@@ -65,15 +65,19 @@ func buildModule(unit kernels.Unit, module string) ([]byte, error) {
 // building keeps parallel tests from compiling the same file, or many at once.
 var building sync.Mutex
 
-// build returns the path of a compiled unit, from the user's cache if it is there.
 func build(unit kernels.Unit, output string, args ...string) (string, error) {
+	return Build(compiler, unit, output, slices.Concat(commonFlags, args)...)
+}
+
+// Build returns the path of a compiled unit, from the user's cache if it is there.
+func Build(compiler string, unit kernels.Unit, output string, args ...string) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err
 	}
-	args = slices.Concat(commonFlags, []string{"-o", output, "-Wl,--no-as-needed"}, args)
+	args = append([]string{"-o", output, "-Wl,--no-as-needed"}, args...)
 	cache = filepath.Join(cache, "heddle-standin")
-	folder := filepath.Join(cache, unit.Hash(args...))
+	folder := filepath.Join(cache, unit.Hash(append(args, compiler)...))
 	path := filepath.Join(folder, output)
 
 	building.Lock()

@@ -1,0 +1,19 @@
+//go:build !nogpu
+
+package auto
+
+import (
+	"errors"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/metal"
+)
+
+func countMetal() (int, error) { return metal.Count() }
+
+func openMetal(which unit, o Options) (backend.Device, error) {
+	if which != (unit{}) {
+		return nil, errors.New("there is one Apple GPU, named metal")
+	}
+	return metal.Open(&metal.Options{Logger: o.Logger})
+}

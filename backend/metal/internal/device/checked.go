@@ -1,0 +1,28 @@
+//go:build (darwin || linux) && (amd64 || arm64)
+
+package device
+
+import (
+	"log/slog"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/internal/selfcheck"
+)
+
+// OpenChecked returns a device whose main kernels agree with the reference.
+func OpenChecked(logger *slog.Logger) (backend.Device, error) {
+	probes := []selfcheck.Probe{
+		{Kernel: "run_chain", Case: "Startup/element-wise"},
+		{Kernel: "normalize_runs", Case: "Startup/norm"},
+		{Kernel: "rotate_heads", Case: "Startup/rope"},
+		{Kernel: "attend_paged", Case: "Startup/attention"},
+		{Kernel: "sample_rows", Case: "Startup/sample"},
+		{Kernel: "look_up", Case: "Startup/embedding"},
+	}
+	for _, t := range []string{"Q8_0", "Q4_K", "Q6_K", "F16"} {
+		probes = append(probes,
+			selfcheck.Probe{Kernel: "multiply_vector", Case: "Startup/matrix-vector/" + t},
+			selfcheck.Probe{Kernel: "multiply_tiles", Case: "Startup/matrix-matrix/" + t})
+	}
+	return selfcheck.Open(func(matrixCores bool) (backend.Device, error) { return Open(matrixCores) }, true, probes, logger)
+}

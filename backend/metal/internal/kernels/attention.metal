@@ -1,0 +1,192 @@
+// Flash attention, with or without a cache.
+//
+// A threadgroup takes one token, up to four query heads of one KV head (the lanes
+// of a float4, so that a key is read once for all four), and up to SLICE elements
+// of their results. Its SIMD-groups take turns at runs of 32 keys: first a lane
+// scores one key, and then it sums some elements of all 32 values.
+constant constexpr int ATTENTION_THREADS = 128;
+constant constexpr int TEAM = ATTENTION_THREADS / LANES;
+constant constexpr int SLICE = 256;
+
+struct Heads { int heads, kv_heads, size; float scale; };
+
+struct Queries {
+  int kv_head;
+  int first, last;  // query heads
+};
+
+inline Queries queries_of(constant Heads& h, uint3 group) {
+  int sharing = h.heads / h.kv_heads, quads = (sharing + 3) / 4, kv_head = int(group.y) / quads;
+  int first = kv_head * sharing + int(group.y) % quads * 4;
+  return Queries{kv_head, first, min(first + 3, (kv_head + 1) * sharing - 1)};
+}
+
+// The softmax so far. Each lane has its own part of total.
+struct Mixture {
+  float4 greatest, total;
+  float4 sums[SLICE / LANES];
+};
+
+inline void mixture_clear(thread Mixture& m) {
+  m.greatest = float4(-INFINITY);
+  m.total = float4(0.0f);
+  for (int i = 0; i < SLICE / LANES; i++) m.sums[i] = float4(0.0f);
+}
+
+// Moves the mixture to a new greatest score, and returns what to subtract from scores.
+inline float4 mixture_raise(thread Mixture& m, float4 greatest) {
+  float4 base;
+  for (int h = 0; h < 4; h++) base[h] = greatest[h] == -INFINITY ? 0.0f : greatest[h];
+  float4 shrink = exp(m.greatest - base);
+  m.greatest = greatest;
+  m.total *= shrink;
+  for (int i = 0; i < SLICE / LANES; i++) m.sums[i] *= shrink;
+  return base;
+}
+
+// The lane's scores for a key whose elements are `apart` from each other.
+template <typename T>
+inline float4 score_key(constant Heads& h, Queries own, device const float* token, device const T* key, int apart) {
+  float4 scores = float4(0.0f);
+  for (int d = 0; d < h.size; d++)
+    for (int i = 0; i < 4; i++) scores[i] += token[min(own.first + i, own.last) * h.size + d] * float(key[d * apart]);
+  return scores * h.scale;
+}
+
+// Adds the values from `first` up to `end` of a run. Other lanes score -Inf.
+template <typename T>
+inline void mixture_add(thread Mixture& m, float4 scores, device const T* values, int apart, int first, int end, int size,
+                        threadgroup float4* shared, uint3 group, uint member) {
+  int lane = int(member) % LANES;
+  float4 weights = exp(scores - mixture_raise(m, fmax(m.greatest, simd_max(scores))));
+  m.total += weights;
+  shared[member] = weights;
+  simdgroup_barrier(mem_flags::mem_threadgroup);
+  for (int i = 0; i < SLICE / LANES; i++) {
+    int d = int(group.z) * SLICE + i * LANES + lane;
+    for (int j = first; j < end && d < size; j++) m.sums[i] += shared[int(member) - lane + j] * float(values[j * apart + d]);
+  }
+  simdgroup_barrier(mem_flags::mem_threadgroup);
+}
+
+// Gives each lane its own x from every SIMD-group, in shared[lane + LANES * i].
+inline void pool_across(float4 x, threadgroup float4* shared, uint member) {
+  threadgroup_barrier(mem_flags::mem_threadgroup);
+  shared[member] = x;
+  threadgroup_barrier(mem_flags::mem_threadgroup);
+}
+
+inline float4 sum_across(float4 x, threadgroup float4* shared, uint member) {
+  pool_across(x, shared, member);
+  float4 sum = float4(0.0f);
+  for (int i = 0; i < TEAM; i++) sum += shared[member % LANES + LANES * i];
+  return sum;
+}
+
+inline void mixture_store(thread Mixture& m, int size, Queries own, device float* token, threadgroup float4* shared, uint3 group,
+                          uint member) {
+  float4 greatest = m.greatest;
+  pool_across(greatest, shared, member);
+  for (int i = 0; i < TEAM; i++) greatest = fmax(greatest, shared[LANES * i]);
+  mixture_raise(m, greatest);
+  float4 total = sum_across(simd_sum(m.total), shared, member);
+  for (int i = 0; i < SLICE / LANES && int(group.z) * SLICE + i * LANES < size; i++) {
+    float4 sums = sum_across(m.sums[i], shared, member);
+    int d = int(group.z) * SLICE + i * LANES + int(member) % LANES, h = int(member) / LANES;
+    if (d < size && own.first + h <= own.last) token[(own.first + h) * size + d] = total[h] == 0.0f ? 0.0f : sums[h] / total[h];
+  }
+}
+
+struct Attention {
+  Heads heads;
+  int tokens, keys, causal;
+  int sequences;                // -1 unless ragged
+  int masked, mask_strides[4];  // along the batch, heads, tokens and keys
+};
+
+// extra is the sequences' ends or the mask.
+kernel void attend(constant Attention& p [[buffer(0)]], device const float* queries [[buffer(1)]], device const float* keys [[buffer(2)]],
+                   device const float* values [[buffer(3)]], device const int* extra [[buffer(4)]], device float* out [[buffer(5)]],
+                   device int* fault [[buffer(6)]], POSITION) {
+  threadgroup float4 shared[ATTENTION_THREADS];
+  constant Heads& h = p.heads;
+  Queries own = queries_of(h, group);
+  int batch = int(group.x) / p.tokens, token = int(group.x) % p.tokens, row = int(group.x) * h.heads * h.size, lane = int(member) % LANES;
+  int first = 0, end = p.keys, apart = h.kv_heads * h.size;
+  if (p.sequences >= 0) {
+    int previous = 0;
+    for (int s = 0; s < p.sequences; s++) {
+      if (extra[s] < previous) *fault = 1;
+      previous = extra[s];
+      if (previous <= token) first = max(first, previous);
+      else end = min(end, previous);
+    }
+    if (previous != p.tokens) *fault = 1;
+  }
+  if (p.causal != 0) end = token + 1;
+
+  Mixture m;
+  mixture_clear(m);
+  for (int run = first + int(member) - lane; run < end; run += ATTENTION_THREADS) {
+    int start = (batch * p.keys + run) * apart + own.kv_head * h.size;
+    float4 scores = float4(-INFINITY);
+    if (run + lane < end) {
+      scores = score_key(h, own, queries + row, keys + start + lane * apart, 1);
+      int at = batch * p.mask_strides[0] + token * p.mask_strides[2] + (run + lane) * p.mask_strides[3];
+      for (int i = 0; i < 4 && p.masked != 0; i++) scores[i] += as_type<float>(extra[at + min(own.first + i, own.last) * p.mask_strides[1]]);
+    }
+    mixture_add(m, scores, values + start, apart, 0, min(end - run, int(LANES)), h.size, shared, group, member);
+  }
+  mixture_store(m, h.size, own, out + row, shared, group, member);
+}
+
+// A page of a cache holds, for each KV head, the keys [size][32] and then the
+// values [32][size], so that neighbouring lanes read neighbouring elements of both.
+struct Paging {
+  Heads heads;
+  int tokens, sequences, table_width, pages, window;
+};
+
+inline device const int* pages_of(constant Paging& p, device const int* table, int sequence, device int* fault) {
+  return table + checked_index(sequence, p.sequences, fault) * p.table_width;
+}
+
+inline ulong start_of_head(constant Paging& p, int page, int kv_head, device int* fault) {
+  return ulong(checked_index(page, p.pages, fault) * p.heads.kv_heads + kv_head) * ulong(2 * LANES * p.heads.size);
+}
+
+inline half saturated(float x) { return half(lesser(greater(x, -65504.0f), 65504.0f)); }
+
+kernel void write_cache(constant Paging& p [[buffer(0)]], device half* cache [[buffer(1)]], device const float* keys [[buffer(2)]],
+                        device const float* values [[buffer(3)]], device const int* sequences [[buffer(4)]],
+                        device const int* positions [[buffer(5)]], device const int* table [[buffer(6)]],
+                        device int* fault [[buffer(7)]], POSITION) {
+  int e = element_of(group, member), size = p.heads.size, d = e % size, token = e / size / p.heads.kv_heads;
+  if (token >= p.tokens) return;
+  int position = checked_index(positions[token], p.table_width * LANES, fault), slot = position % LANES;
+  cache += start_of_head(p, pages_of(p, table, sequences[token], fault)[position / LANES], e / size % p.heads.kv_heads, fault);
+  cache[d * LANES + slot] = saturated(keys[e]);
+  cache[(LANES + slot) * size + d] = saturated(values[e]);
+}
+
+kernel void attend_paged(constant Paging& p [[buffer(0)]], device const float* queries [[buffer(1)]], device const half* cache [[buffer(2)]],
+                         device const int* sequences [[buffer(3)]], device const int* positions [[buffer(4)]],
+                         device const int* table [[buffer(5)]], device float* out [[buffer(6)]], device int* fault [[buffer(7)]],
+                         POSITION) {
+  threadgroup float4 shared[ATTENTION_THREADS];
+  constant Heads& h = p.heads;
+  Queries own = queries_of(h, group);
+  int row = int(group.x) * h.heads * h.size, lane = int(member) % LANES;
+  int end = checked_index(positions[group.x], p.table_width * LANES, fault) + 1, first = p.window > 0 ? max(end - p.window, 0) : 0;
+  device const int* pages = pages_of(p, table, sequences[group.x], fault);
+
+  Mixture m;
+  mixture_clear(m);
+  for (int run = first / LANES * LANES + int(member) - lane; run < end; run += ATTENTION_THREADS) {
+    device const half* head = cache + start_of_head(p, pages[run / LANES], own.kv_head, fault);
+    float4 scores = float4(-INFINITY);
+    if (run + lane >= first && run + lane < end) scores = score_key(h, own, queries + row, head + lane, LANES);
+    mixture_add(m, scores, head + LANES * h.size, h.size, max(first - run, 0), min(end - run, int(LANES)), h.size, shared, group, member);
+  }
+  mixture_store(m, h.size, own, out + row, shared, group, member);
+}

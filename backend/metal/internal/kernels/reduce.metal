@@ -1,0 +1,72 @@
+// Ops along an axis of a value [outer][size][inner]. A SIMD-group takes one line.
+struct Lines { int count, size, inner, kind; };
+
+inline int start_of_line(constant Lines& p, int line) { return line / p.inner * p.size * p.inner + line % p.inner; }
+
+kernel void reduce_lines(constant Lines& p [[buffer(0)]], device const float* x [[buffer(1)]], device uint* out [[buffer(2)]],
+                         POSITION) {
+  int line = element_of(group, member) / LANES, lane = int(member) % LANES;
+  if (line >= p.count) return;
+  x += start_of_line(p, line);
+  float sum = 0.0f, direction = p.kind == REDUCE_MIN ? -1.0f : 1.0f;
+  Best best = Best{0u, 0};
+  for (int i = lane; i < p.size; i += LANES) {
+    sum += x[i * p.inner];
+    best = better(best, Best{order_of(direction * x[i * p.inner]), i});
+  }
+  sum = simd_sum(sum);
+  best = simd_best(best);
+  float extreme = p.size > 0 ? x[best.index * p.inner] : -direction * INFINITY;
+  float result = p.kind == REDUCE_SUM ? sum : p.kind == REDUCE_MEAN ? sum / float(p.size) : extreme;
+  if (lane == 0) out[line] = p.kind == REDUCE_ARGMAX ? uint(best.index) : as_type<uint>(result);
+}
+
+kernel void sum_lines(constant Lines& p [[buffer(0)]], device const float* x [[buffer(1)]], device float* out [[buffer(2)]],
+                      POSITION) {
+  int line = element_of(group, member) / LANES, lane = int(member) % LANES;
+  if (line >= p.count) return;
+  float before = 0.0f;
+  for (int first = 0; first < p.size; first += LANES) {
+    bool inside = first + lane < p.size;
+    int i = start_of_line(p, line) + (first + lane) * p.inner;
+    float sum = before + simd_prefix_inclusive_sum(inside ? x[i] : 0.0f);
+    if (inside) out[i] = sum;
+    before = simd_shuffle(sum, ushort(LANES - 1));
+  }
+}
+
+// Ops along the last axis.
+
+// Each pass finds the best of the elements that rank after the last one found.
+kernel void keep_greatest(constant Rows& p [[buffer(0)]], device const float* x [[buffer(1)]], device float* values [[buffer(2)]],
+                          device int* indices [[buffer(3)]], POSITION) {
+  threadgroup int parts[2 * PARTS];
+  x += int(group.x) * p.size;
+  Best last = Best{0xffffffffu, -1};
+  for (int rank = 0; rank < p.keep; rank++) {
+    Best best = Best{0u, 0};
+    for (int i = int(member); i < p.size; i += THREADS) {
+      uint order = order_of(x[i]);
+      if (order < last.order || (order == last.order && i > last.index)) best = better(best, Best{order, i});
+    }
+    last = group_best(best, parts, member);
+    if (member == 0) {
+      values[int(group.x) * p.keep + rank] = x[last.index];
+      indices[int(group.x) * p.keep + rank] = last.index;
+    }
+  }
+}
+
+kernel void softmax_rows(constant Rows& p [[buffer(0)]], device const float* x [[buffer(1)]], device float* out [[buffer(2)]],
+                         POSITION) {
+  threadgroup int ranks[2 * PARTS];
+  threadgroup float parts[PARTS];
+  x += int(group.x) * p.size;
+  out += int(group.x) * p.size;
+  Best best = Best{0u, 0};
+  for (int i = int(member); i < p.size; i += THREADS) best = better(best, Best{order_of(x[i]), i});
+  float greatest = x[group_best(best, ranks, member).index], sum = 0.0f;
+  for (int i = int(member); i < p.size; i += THREADS) sum += exp(x[i] - greatest);
+  sum = group_sum(sum, parts, member);
+  for (int i = int(member); i < p.size; i += THREADS) out[i] = exp(x[i] - greatest) / sum;
+}

@@ -1,0 +1,84 @@
+package lower
+
+import (
+	"slices"
+
+	"github.com/heddle/heddle/internal/op"
+)
+
+const attentionThreads, headsAtOnce, headSlice = 128, 4, 256
+
+func rotate(n *op.Node, o op.RoPE) Dispatch {
+	type params struct {
+		count, heads, size, pairs, halves int32
+		scale                             float32
+	}
+	x := n.In[0]
+	return dispatch("rotate_heads", operandsOf(n), func(counts []int) (params, Grid) {
+		count := x.Elements(counts)
+		return params{int32(count), int32(x.Shape[1]), int32(x.Shape[2]), int32(n.In[2].Shape[0]), flag(o.Halves), o.Scale}, threadEach(count)
+	})
+}
+
+type heads struct {
+	heads, kvHeads, size int32
+	scale                float32
+}
+
+// headsOf takes the last two axes of queries, and of keys or a cache.
+func headsOf(q, k *op.Value, scale float32) heads {
+	return heads{int32(q.Shape[len(q.Shape)-2]), int32(k.Shape[len(k.Shape)-2]), int32(q.Shape.RowLength()), scale}
+}
+
+func (h heads) grid(q *op.Value, counts []int) Grid {
+	return Grid{q.Rows(counts) / int(h.heads), int(h.kvHeads) * covering(int(h.heads/h.kvHeads), headsAtOnce), covering(int(h.size), headSlice)}
+}
+
+func attend(n *op.Node, o op.Attention) Dispatch {
+	type params struct {
+		heads                                   heads
+		tokens, keys, causal, sequences, masked int32
+		maskStrides                             [4]int32
+	}
+	q, k, extra := n.In[0], n.In[1], n.In[len(n.In)-1]
+	p := params{heads: headsOf(q, k, o.Scale), causal: flag(o.Causal), sequences: -1, masked: flag(o.Masked)}
+	if o.Masked {
+		strides := axesOf(stridesIn(len(p.maskStrides), extra.Shape))
+		copy(p.maskStrides[:], strides[:])
+	}
+	tokenAxis := len(q.Shape) - 3
+	return dispatch("attend", slices.Concat(n.In[:3], []*op.Value{extra, n.Out[0], Fault}), func(counts []int) (params, Grid) {
+		p.tokens, p.keys = int32(q.Size(tokenAxis, counts)), int32(k.Size(tokenAxis, counts))
+		if o.Ragged {
+			p.sequences = int32(extra.Elements(counts))
+		}
+		return p, p.heads.grid(q, counts)
+	}).withThreads(attentionThreads)
+}
+
+type pagingParams struct {
+	heads                                        heads
+	tokens, sequences, tableWidth, pages, window int32
+}
+
+// paging takes the page table from a node's last operand.
+func paging(n *op.Node, tokens, cache *op.Value, o op.PagedAttention, counts []int) pagingParams {
+	table := n.In[len(n.In)-1]
+	return pagingParams{
+		headsOf(tokens, cache, o.Scale), int32(tokens.Size(0, counts)), int32(table.Size(0, counts)),
+		int32(table.Shape[1]), int32(cache.Shape[0]), int32(o.Window),
+	}
+}
+
+func writeCache(n *op.Node) Dispatch {
+	return dispatch("write_cache", append(slices.Clone(n.In), Fault), func(counts []int) (pagingParams, Grid) {
+		return paging(n, n.In[1], n.In[0], op.PagedAttention{}, counts), threadEach(n.In[1].Elements(counts))
+	})
+}
+
+func attendPaged(n *op.Node, o op.PagedAttention) Dispatch {
+	return dispatch("attend_paged", operandsOf(n, Fault), func(counts []int) (pagingParams, Grid) {
+		p := paging(n, n.In[0], n.In[1], o, counts)
+		return p, p.heads.grid(n.In[0], counts)
+	}).withThreads(attentionThreads)
+}

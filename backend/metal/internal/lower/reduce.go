@@ -1,0 +1,34 @@
+package lower
+
+import "github.com/heddle/heddle/internal/op"
+
+// alongAxis gives a SIMD-group to each line along an axis.
+func alongAxis(kernel string, n *op.Node, axis int, kind op.Reduction) Dispatch {
+	type params struct{ count, size, inner, kind int32 }
+	return dispatch(kernel, operandsOf(n), func(counts []int) (params, Grid) {
+		outer, size, inner := around(n.In[0], axis, counts)
+		return params{int32(outer * inner), int32(size), int32(inner), int32(kind)}, threadEach(outer * inner * lanes)
+	})
+}
+
+// alongRows gives a threadgroup to each row.
+func alongRows(kernel string, n *op.Node, keep int) Dispatch {
+	type params struct{ size, keep int32 }
+	return dispatch(kernel, operandsOf(n), func(counts []int) (params, Grid) {
+		return params{int32(n.In[0].Shape.RowLength()), int32(keep)}, Grid{n.In[0].Rows(counts), 1, 1}
+	})
+}
+
+// normalize standardizes runs of size elements, in which a channel has area elements.
+// A norm with no shift is an RMSNorm.
+func normalize(n *op.Node, size, area int, epsilon float32) Dispatch {
+	type params struct {
+		size, area, channels, centred int32
+		epsilon                       float32
+	}
+	x, scale, shift := n.In[0], n.In[1], n.In[len(n.In)-1]
+	p := params{int32(size), int32(area), int32(scale.Shape[0]), flag(len(n.In) == 3), epsilon}
+	return dispatch("normalize_runs", []*op.Value{x, scale, shift, n.Out[0]}, func(counts []int) (params, Grid) {
+		return p, Grid{x.Elements(counts) / size, 1, 1}
+	})
+}

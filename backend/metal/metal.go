@@ -1,0 +1,28 @@
+package metal
+
+import (
+	"cmp"
+	"log/slog"
+
+	"github.com/heddle/heddle/backend"
+)
+
+// Options configures a device. Nil options are the zero value.
+type Options struct {
+	// Logger, if set, is warned when the kernels that use simdgroup_matrix fail
+	// their check and give way to portable ones.
+	Logger *slog.Logger
+}
+
+// Count returns 1 on Apple silicon, and anywhere else an error.
+func Count() (int, error) {
+	if unavailable != nil {
+		return 0, unavailable
+	}
+	return 1, nil
+}
+
+// Open opens the system's GPU. Anywhere but on Apple silicon it returns an error.
+func Open(opts *Options) (backend.Device, error) {
+	return open(cmp.Or(cmp.Or(opts, &Options{}).Logger, slog.New(slog.DiscardHandler)))
+}

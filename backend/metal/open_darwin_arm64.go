@@ -1,0 +1,8 @@
+package metal
+
+import "github.com/heddle/heddle/backend/metal/internal/device"
+
+var (
+	open        = device.OpenChecked
+	unavailable error
+)
