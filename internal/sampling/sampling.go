@@ -41,9 +41,6 @@ func New(vocabulary int) *Sampler {
 	return &Sampler{candidates: make([]candidate, vocabulary), values: make([]float32, vocabulary)}
 }
 
-// ScratchBytes returns the memory that New allocates.
-func ScratchBytes(vocabulary int) int { return 12*vocabulary + 8*buckets }
-
 // Sample draws an index from logits, which it does not change. It allocates nothing.
 func (s *Sampler) Sample(logits []float32, settings Settings) int32 {
 	best, greatest := Greatest(logits)
