@@ -23,5 +23,6 @@ func ExampleList() {
 	}
 	// Output:
 	// cuda
+	// metal
 	// cpu
 }
