@@ -61,6 +61,10 @@ type Info struct {
 	// Host is set if the device computes with the host's processors. Compile then
 	// takes, for an input or an output, any device's buffer whose Bytes is not nil.
 	Host bool
+
+	// Remote is set if the device is in another process, such as an MPI rank. It
+	// then shares no memory with this one, even if Host is set.
+	Remote bool
 }
 
 // A Plan is what a program needs of a device.

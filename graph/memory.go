@@ -75,7 +75,9 @@ func (p *Program) arrange(main backend.Device, kind backend.MemoryKind) error {
 	var passed []*op.Value
 	for _, s := range p.segments {
 		if _, ok := infos[s.Device]; !ok {
-			infos[s.Device] = s.Device.Info()
+			info := s.Device.Info()
+			info.Host = info.Host && !info.Remote
+			infos[s.Device] = info
 		}
 		for _, v := range s.Program.States {
 			if p.places[v] == nil {

@@ -63,6 +63,9 @@ func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Opti
 	if f.context != 0 {
 		options.Context = f.context
 	}
+	if f.mpi {
+		return f.withRanks(ctx, con, options, use)
+	}
 	// The devices come first, so that a mistake in naming one costs no download.
 	err := f.open(&options)
 	for _, device := range options.Devices {
@@ -72,14 +75,18 @@ func (f *modelFlags) withFile(ctx context.Context, con console, options llm.Opti
 		return err
 	}
 	f.devices = options.Devices
-	fsys, name, err := locateModel(ctx, con, f.model)
-	if err != nil {
-		return err
-	}
-	file, err := gguf.OpenFS(fsys, name)
+	file, err := f.openFile(ctx, con)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
 	return use(file, &options)
+}
+
+func (f *modelFlags) openFile(ctx context.Context, con console) (*gguf.File, error) {
+	fsys, name, err := locateModel(ctx, con, f.model)
+	if err != nil {
+		return nil, err
+	}
+	return gguf.OpenFS(fsys, name)
 }

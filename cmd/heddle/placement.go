@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/auto"
@@ -20,6 +21,9 @@ type placement struct {
 	threads   int
 	gpuLayers int // or -1
 	split     llm.Split
+
+	mpi        bool
+	mpiTimeout time.Duration
 }
 
 func (p *placement) define(flags *flag.FlagSet) {
@@ -52,6 +56,8 @@ func (p *placement) define(flags *flag.FlagSet) {
 		return nil
 	})
 	flags.IntVar(&p.split.Stages, "pipeline-stages", 0, "with --split-mode tensor, make a pipeline of this `number` of groups")
+	flags.BoolVar(&p.mpi, "mpi", false, "spread the model over the ranks that mpirun or srun started, one device each")
+	flags.DurationVar(&p.mpiTimeout, "mpi-timeout", time.Minute, "fail the job if a rank is silent for this `long`")
 }
 
 // open sets the devices and the split. The caller closes the devices, even after an error.

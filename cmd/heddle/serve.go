@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/heddle/heddle/llm"
@@ -41,13 +42,23 @@ var serveCommand = command{
 		var options llm.Options
 		defineSizes(flags, &options)
 		return func(ctx context.Context, con console, _ []string) error {
-			// Listening comes first, so that a port in use costs no loading.
-			listener, err := net.Listen("tcp", net.JoinHostPort(cmp.Or(*host, "127.0.0.1"), strconv.Itoa(*port)))
-			if err != nil {
-				return err
+			listen := sync.OnceValues(func() (net.Listener, error) {
+				return net.Listen("tcp", net.JoinHostPort(cmp.Or(*host, "127.0.0.1"), strconv.Itoa(*port)))
+			})
+			// Listening comes first, so that a port in use costs no loading, unless
+			// this may be an MPI rank that serves nothing.
+			if !model.mpi {
+				listener, err := listen()
+				if err != nil {
+					return err
+				}
+				defer listener.Close()
 			}
-			defer listener.Close()
 			return model.with(ctx, con, options, func(m *llm.Model) error {
+				listener, err := listen()
+				if err != nil {
+					return err
+				}
 				name := cmp.Or(*alias, strings.TrimSuffix(filepath.Base(model.model), ".gguf"))
 				key := cmp.Or(*key, os.Getenv("HEDDLE_API_KEY"))
 				if key == "" && !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
