@@ -33,6 +33,7 @@ type kind struct {
 // kinds is in order of preference.
 var kinds = []kind{
 	{"cuda", countCUDA, openCUDA},
+	{"hip", countHIP, openHIP},
 	{"metal", countMetal, openMetal},
 	{"cpu", func() (int, error) { return 1, nil }, openCPU},
 }
@@ -47,7 +48,7 @@ func openCPU(which unit, o Options) (backend.Device, error) {
 // Open opens the device with the given name; opts may be nil.
 //
 // The name "auto", or an empty one, is the first GPU that opens, or else the CPU.
-// Any other, such as "cpu", "cuda" or "cuda:1", gives that device or an error that
+// Any other, such as "cpu", "cuda" or "hip:1", gives that device or an error that
 // says why it cannot be had. An NVIDIA card is also named by its UUID, "GPU-…" or
 // "MIG-…", and "cuda:0/2of7" is the second of seven equal shares of one.
 func Open(name string, opts *Options) (backend.Device, error) {
@@ -61,7 +62,7 @@ func Open(name string, opts *Options) (backend.Device, error) {
 			return k.open(which, o)
 		}
 	}
-	return nil, fmt.Errorf("unknown device %q: the names are auto, cpu, cuda, cuda:N, GPU-UUID and MIG-UUID, and a card's may end in a share such as /2of7", name)
+	return nil, fmt.Errorf("unknown device %q: the names are auto, cpu, cuda, cuda:N, hip, hip:N, GPU-UUID and MIG-UUID, and a card's may end in a share such as /2of7", name)
 }
 
 func openBest(o Options) (backend.Device, error) {

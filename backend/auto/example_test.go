@@ -23,6 +23,7 @@ func ExampleList() {
 	}
 	// Output:
 	// cuda
+	// hip
 	// metal
 	// cpu
 }

@@ -54,6 +54,17 @@ func Python(t testing.TB) string {
 	return path
 }
 
+// ROCm returns the folder that HEDDLE_TEST_ROCM names, which has AMD's runtime and
+// compiler library under lib. They need no card.
+func ROCm(t testing.TB) string {
+	t.Helper()
+	path, ok := find("HEDDLE_TEST_ROCM", "")
+	if !ok {
+		Missing(t, "HEDDLE_TEST_ROCM does not name an installation of ROCm")
+	}
+	return path
+}
+
 // Missing ends a test that lacks something which CI must have.
 func Missing(t testing.TB, format string, args ...any) {
 	t.Helper()

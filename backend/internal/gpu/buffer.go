@@ -21,6 +21,10 @@ const (
 	chunkBytes = 16
 )
 
+// fineGrained is an AMD card's own memory in the form that others may use while a
+// kernel runs. Its ordinary memory is coherent only from one kernel to the next.
+const fineGrained = backend.Managed + 1
+
 func roundUp(n, multiple int64) int64 { return (n + multiple - 1) / multiple * multiple }
 
 type buffer struct {
@@ -34,6 +38,12 @@ type buffer struct {
 
 // Alloc implements [backend.Device].
 func (d *Device) Alloc(size int64, kind backend.MemoryKind) (backend.Buffer, error) {
+	if kind >= fineGrained {
+		return nil, d.named(fmt.Errorf("unknown kind of memory %d", kind))
+	}
+	if kind == backend.Coherent && d.config.Coherence == backend.InDevice {
+		kind = fineGrained
+	}
 	var b *buffer
 	err := d.do(func() (err error) {
 		b, err = d.allocZeros(size, kind)
@@ -78,8 +88,8 @@ func (d *Device) alloc(size int64, kind backend.MemoryKind) (b *buffer, err erro
 		if driver.Is(err, driver.OutOfMemory) {
 			err = &backend.MemoryError{Device: "the pinned host memory of " + d.config.Name, Needed: size}
 		}
-	default:
-		return nil, fmt.Errorf("unknown kind of memory %d", kind)
+	case fineGrained:
+		b.host, b.address, err = d.context.AllocFineGrained(padded)
 	}
 	if driver.Is(err, driver.OutOfMemory) || err != nil && kind == backend.Local && size > d.memory {
 		free, _ := d.free()

@@ -86,7 +86,7 @@ func Open(config Config) (*Device, error) {
 	card := config.Card
 	d := &Device{
 		config:      config,
-		target:      launch.Target{Arch: config.Arch, Wave: card.Wave, Multiprocessors: card.Multiprocessors, SharedBytes: card.SharedBytes},
+		target:      launch.Target{Arch: config.Arch, Wave: card.Wave, Wavefront: card.Wavefront, Multiprocessors: card.Multiprocessors, SharedBytes: card.SharedBytes},
 		thread:      startThread(),
 		movers:      make(chan struct{}, maxMovers),
 		staging:     make(chan *buffer, stagingBuffers),

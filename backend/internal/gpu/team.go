@@ -109,6 +109,8 @@ func (t *team) compile(members []backend.Member) error {
 		mail.oneCard = 1
 	} else if !allReach(devices) {
 		kind = backend.Coherent
+	} else if devices[0].config.Driver.HIP {
+		kind = fineGrained
 	}
 	for i, m := range t.members {
 		err := devices[i].do(func() (err error) {

@@ -10,11 +10,11 @@ import (
 
 // A BLAS is the vendor's matrix library, bound to a context.
 type BLAS struct {
-	Create       function `cuda:"cublasCreate_v2"`
-	Destroy      function `cuda:"cublasDestroy_v2"`
-	SetStream    function `cuda:"cublasSetStream_v2"`
+	Create       function `cuda:"cublasCreate_v2" hip:"hipblasCreate"`
+	Destroy      function `cuda:"cublasDestroy_v2" hip:"hipblasDestroy"`
+	SetStream    function `cuda:"cublasSetStream_v2" hip:"hipblasSetStream"`
 	SetWorkspace function `cuda:"cublasSetWorkspace_v2"`
-	Multiply     function `cuda:"cublasSgemmStridedBatched"`
+	Multiply     function `cuda:"cublasSgemmStridedBatched" hip:"hipblasSgemmStridedBatched"`
 
 	handle    uintptr
 	stream    *Stream
@@ -28,13 +28,15 @@ const workspaceBytes = 32 << 20
 // OpenBLAS loads a BLAS library whose work goes to s.
 func (s *Stream) OpenBLAS(name string) (_ *BLAS, err error) {
 	b := &BLAS{stream: s}
-	if err := loadTable(b, name); err != nil {
+	if err := loadTableAs(s.driver.vendor(), b, name); err != nil {
 		return nil, err
 	}
 	if err := b.call(&b.Create, uintptr(unsafe.Pointer(&b.handle))); err != nil {
 		return nil, err
 	}
-	if b.workspace, err = s.Alloc(workspaceBytes); err == nil {
+	if s.driver.HIP {
+		err = b.call(&b.SetStream, b.handle, s.handle) // the handle has a workspace of its own
+	} else if b.workspace, err = s.Alloc(workspaceBytes); err == nil {
 		// Setting the stream resets the workspace, so it comes first.
 		err = cmp.Or(b.call(&b.SetStream, b.handle, s.handle), b.call(&b.SetWorkspace, b.handle, uintptr(b.workspace), workspaceBytes))
 	}
@@ -56,12 +58,15 @@ func (b *BLAS) Close() {
 // Product queues a product. The library's matrices are column-major, and so it
 // is asked for the transpose: C' = B' × A'.
 func (b *BLAS) Product(p *launch.Product) error {
-	transposeB, rowB := 0, p.N
+	plain, transposeB, rowB := 0, 0, p.N
 	if p.TransposeB {
 		transposeB, rowB = 1, p.K
 	}
+	if b.stream.driver.HIP {
+		plain = hipBLASPlain
+	}
 	alpha, beta := float32(1), float32(0)
-	return b.call(&b.Multiply, b.handle, uintptr(transposeB), 0, uintptr(p.N), uintptr(p.M), uintptr(p.K),
+	return b.call(&b.Multiply, b.handle, uintptr(plain+transposeB), uintptr(plain), uintptr(p.N), uintptr(p.M), uintptr(p.K),
 		uintptr(unsafe.Pointer(&alpha)),
 		uintptr(p.B), uintptr(rowB), uintptr(p.StrideB),
 		uintptr(p.A), uintptr(p.K), uintptr(p.StrideA),

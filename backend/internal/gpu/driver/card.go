@@ -13,11 +13,14 @@ type Card struct {
 	UUID            string // "GPU-…", or "MIG-…" for an instance
 	Arch            int    // the compute capability, as 10 × major + minor
 	Wave            int
+	Wavefront       int // on an AMD card, the lanes of the hardware; else 0
 	Multiprocessors int
 	ResidentThreads int  // on one multiprocessor
 	SharedBytes     int  // the most that a block may ask for
 	Unified         bool // the card and the host share their memory, or reach each other's at full speed
 	PageFaults      bool // managed pages move on demand, even while kernels run
+
+	AMD AMDCard // zero for NVIDIA's
 
 	handle uintptr
 }
@@ -44,6 +47,9 @@ func (d *Driver) Cards() (int, error) {
 
 // Card describes the card with the given index.
 func (d *Driver) Card(index int) (Card, error) {
+	if d.HIP {
+		return d.hipCard(index)
+	}
 	var handle int32
 	if err := d.call(&d.DeviceGet, uintptr(unsafe.Pointer(&handle)), uintptr(index)); err != nil {
 		return Card{}, err

@@ -28,6 +28,10 @@ type Context struct {
 // locked to its goroutine. That context is shared with any other user of the
 // card in the process.
 func (d *Driver) Bind(card Card) (*Context, error) {
+	if d.HIP {
+		// A card's number stands for its context.
+		return &Context{driver: d, card: card, primary: card.handle}, d.call(&d.ContextSet, card.handle)
+	}
 	var flags, active int32
 	if err := d.call(&d.ContextState, card.handle, uintptr(unsafe.Pointer(&flags)), uintptr(unsafe.Pointer(&active))); err != nil {
 		return nil, err
@@ -65,6 +69,9 @@ func (c *Context) reserveStack(bytes uintptr) error {
 
 // Release undoes Bind.
 func (c *Context) Release() {
+	if c.driver.HIP {
+		return
+	}
 	c.driver.ContextSet.call(0)
 	if c.unconfine != nil {
 		c.unconfine()
@@ -119,8 +126,12 @@ func (p Pinned) Pointer() launch.Pointer {
 // AllocPinned returns pinned memory of arbitrary content.
 func (c *Context) AllocPinned(size int64) (Pinned, error) {
 	const portable, mapped = 1, 2
+	flags := uintptr(portable | mapped)
+	if c.driver.HIP {
+		flags |= hipHostCoherent
+	}
 	var first *byte
-	if err := c.call(&c.driver.AllocHost, uintptr(unsafe.Pointer(&first)), uintptr(size), portable|mapped); err != nil {
+	if err := c.call(&c.driver.AllocHost, uintptr(unsafe.Pointer(&first)), uintptr(size), flags); err != nil {
 		return nil, err
 	}
 	return unsafe.Slice(first, size), nil

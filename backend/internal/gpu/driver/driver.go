@@ -15,66 +15,71 @@ import (
 // the function's symbol.
 type Driver struct {
 	Init        function `cuda:"cuInit"`
-	GetVersion  function `cuda:"cuDriverGetVersion"`
-	ErrorString function `cuda:"cuGetErrorString"`
+	GetVersion  function `cuda:"cuDriverGetVersion" hip:"hipRuntimeGetVersion"`
+	ErrorString function `cuda:"cuGetErrorString" hip:"hipDrvGetErrorString"`
 
-	DeviceCount     function `cuda:"cuDeviceGetCount"`
+	DeviceCount     function `cuda:"cuDeviceGetCount" hip:"hipGetDeviceCount"`
 	DeviceGet       function `cuda:"cuDeviceGet"`
 	DeviceName      function `cuda:"cuDeviceGetName"`
 	DeviceUUID      function `cuda:"cuDeviceGetUuid_v2"`
-	DeviceAttribute function `cuda:"cuDeviceGetAttribute"`
+	DeviceAttribute function `cuda:"cuDeviceGetAttribute" hip:"hipDeviceGetAttribute"`
 	ContextRetain   function `cuda:"cuDevicePrimaryCtxRetain"`
 	ContextRelease  function `cuda:"cuDevicePrimaryCtxRelease_v2"`
 	ContextState    function `cuda:"cuDevicePrimaryCtxGetState"`
 	GetLimit        function `cuda:"cuCtxGetLimit"`
 	SetLimit        function `cuda:"cuCtxSetLimit"`
-	ContextSet      function `cuda:"cuCtxSetCurrent"`
+	ContextSet      function `cuda:"cuCtxSetCurrent" hip:"hipSetDevice"`
 
-	MemoryInfo function `cuda:"cuMemGetInfo_v2"`
-	Alloc      function `cuda:"cuMemAlloc_v2"`
-	Free       function `cuda:"cuMemFree_v2"`
-	AllocHost  function `cuda:"cuMemHostAlloc"`
-	FreeHost   function `cuda:"cuMemFreeHost"`
-	Upload     function `cuda:"cuMemcpyHtoDAsync_v2"`
-	Download   function `cuda:"cuMemcpyDtoHAsync_v2"`
-	Fill       function `cuda:"cuMemsetD8Async"`
+	MemoryInfo function `cuda:"cuMemGetInfo_v2" hip:"hipMemGetInfo"`
+	Alloc      function `cuda:"cuMemAlloc_v2" hip:"hipMalloc"`
+	Free       function `cuda:"cuMemFree_v2" hip:"hipFree"`
+	AllocHost  function `cuda:"cuMemHostAlloc" hip:"hipHostMalloc"`
+	FreeHost   function `cuda:"cuMemFreeHost" hip:"hipHostFree"`
+	Upload     function `cuda:"cuMemcpyHtoDAsync_v2" hip:"hipMemcpyHtoDAsync"`
+	Download   function `cuda:"cuMemcpyDtoHAsync_v2" hip:"hipMemcpyDtoHAsync"`
+	Fill       function `cuda:"cuMemsetD8Async" hip:"hipMemsetD8Async"`
 
-	ManagedAlloc    function `cuda:"cuMemAllocManaged"`
-	ManagedPrefetch function `cuda:"cuMemPrefetchAsync"`
-	ManagedAdvise   function `cuda:"cuMemAdvise"`
-	PeerPossible    function `cuda:"cuDeviceCanAccessPeer"`
-	PeerEnable      function `cuda:"cuCtxEnablePeerAccess"`
+	ManagedAlloc    function `cuda:"cuMemAllocManaged" hip:"hipMallocManaged"`
+	ManagedPrefetch function `cuda:"cuMemPrefetchAsync" hip:"hipMemPrefetchAsync"`
+	ManagedAdvise   function `cuda:"cuMemAdvise" hip:"hipMemAdvise"`
+	PeerPossible    function `cuda:"cuDeviceCanAccessPeer" hip:"hipDeviceCanAccessPeer"`
+	PeerEnable      function `cuda:"cuCtxEnablePeerAccess" hip:"hipDeviceEnablePeerAccess"`
 
-	StreamCreate  function `cuda:"cuStreamCreate"`
-	StreamDestroy function `cuda:"cuStreamDestroy_v2"`
-	StreamWait    function `cuda:"cuStreamSynchronize"`
-	EventCreate   function `cuda:"cuEventCreate"`
-	EventDestroy  function `cuda:"cuEventDestroy_v2"`
-	EventRecord   function `cuda:"cuEventRecord"`
-	EventQuery    function `cuda:"cuEventQuery"`
-	EventWait     function `cuda:"cuEventSynchronize"`
+	StreamCreate  function `cuda:"cuStreamCreate" hip:"hipStreamCreateWithFlags"`
+	StreamDestroy function `cuda:"cuStreamDestroy_v2" hip:"hipStreamDestroy"`
+	StreamWait    function `cuda:"cuStreamSynchronize" hip:"hipStreamSynchronize"`
+	EventCreate   function `cuda:"cuEventCreate" hip:"hipEventCreateWithFlags"`
+	EventDestroy  function `cuda:"cuEventDestroy_v2" hip:"hipEventDestroy"`
+	EventRecord   function `cuda:"cuEventRecord" hip:"hipEventRecord"`
+	EventQuery    function `cuda:"cuEventQuery" hip:"hipEventQuery"`
+	EventWait     function `cuda:"cuEventSynchronize" hip:"hipEventSynchronize"`
 
-	ModuleLoad         function `cuda:"cuModuleLoadData"`
-	ModuleUnload       function `cuda:"cuModuleUnload"`
-	KernelGet          function `cuda:"cuModuleGetFunction"`
-	KernelAttribute    function `cuda:"cuFuncGetAttribute"`
+	ModuleLoad         function `cuda:"cuModuleLoadData" hip:"hipModuleLoadData"`
+	ModuleUnload       function `cuda:"cuModuleUnload" hip:"hipModuleUnload"`
+	KernelGet          function `cuda:"cuModuleGetFunction" hip:"hipModuleGetFunction"`
+	KernelAttribute    function `cuda:"cuFuncGetAttribute" hip:"hipFuncGetAttribute"`
 	KernelSetAttribute function `cuda:"cuFuncSetAttribute"`
-	Occupancy          function `cuda:"cuOccupancyMaxActiveBlocksPerMultiprocessor"`
-	Launch             function `cuda:"cuLaunchKernelEx"`
+	Occupancy          function `cuda:"cuOccupancyMaxActiveBlocksPerMultiprocessor" hip:"hipModuleOccupancyMaxActiveBlocksPerMultiprocessor"`
+	Launch             function `cuda:"cuLaunchKernelEx" hip:"hipModuleLaunchKernel"`
 
-	CaptureBegin     function `cuda:"cuStreamBeginCapture_v2"`
-	CaptureEnd       function `cuda:"cuStreamEndCapture"`
-	CaptureDestroy   function `cuda:"cuGraphDestroy"`
-	GraphInstantiate function `cuda:"cuGraphInstantiateWithFlags"`
-	GraphUpload      function `cuda:"cuGraphUpload"`
-	GraphLaunch      function `cuda:"cuGraphLaunch"`
-	GraphDestroy     function `cuda:"cuGraphExecDestroy"`
+	CaptureBegin     function `cuda:"cuStreamBeginCapture_v2" hip:"hipStreamBeginCapture"`
+	CaptureEnd       function `cuda:"cuStreamEndCapture" hip:"hipStreamEndCapture"`
+	CaptureDestroy   function `cuda:"cuGraphDestroy" hip:"hipGraphDestroy"`
+	GraphInstantiate function `cuda:"cuGraphInstantiateWithFlags" hip:"hipGraphInstantiateWithFlags"`
+	GraphUpload      function `cuda:"cuGraphUpload" hip:"hipGraphUpload"`
+	GraphLaunch      function `cuda:"cuGraphLaunch" hip:"hipGraphLaunch"`
+	GraphDestroy     function `cuda:"cuGraphExecDestroy" hip:"hipGraphExecDestroy"`
 
+	Properties     function `hip:"hipGetDevicePropertiesR0600"`
+	AllocWithFlags function `hip:"hipExtMallocWithFlags"`
+
+	HIP     bool // it is AMD's, and the fields have their hip symbols
 	Version Version
+	Build   int // of HIP, which tells releases of one Version apart
 	library uintptr
 }
 
-// A Version is a version of CUDA, as 1000 × major + 10 × minor.
+// A Version is a version of CUDA or HIP, as 1000 × major + 10 × minor.
 type Version int
 
 func (v Version) String() string { return fmt.Sprintf("%d.%d", v/1000, v%1000/10) }
@@ -118,9 +123,11 @@ type function struct {
 }
 
 // bind fills in the tagged fields of a table, and returns an error for the first that is missing.
-func bind(table any, library uintptr) (missing error) {
+func bind(table any, library uintptr) error { return bindAs("cuda", table, library) }
+
+func bindAs(vendor string, table any, library uintptr) (missing error) {
 	for field, value := range reflect.ValueOf(table).Elem().Fields() {
-		if name, ok := field.Tag.Lookup("cuda"); ok {
+		if name, ok := field.Tag.Lookup(vendor); ok {
 			address, err := findSymbol(library, name)
 			if err != nil && missing == nil {
 				missing = fmt.Errorf("it lacks %s", name)
@@ -132,12 +139,14 @@ func bind(table any, library uintptr) (missing error) {
 }
 
 // loadTable fills in a table from a library of its own.
-func loadTable(table any, name string) error {
+func loadTable(table any, name string) error { return loadTableAs("cuda", table, name) }
+
+func loadTableAs(vendor string, table any, name string) error {
 	library, err := OpenLibrary(name)
 	if err != nil {
 		return err
 	}
-	if err := bind(table, library); err != nil {
+	if err := bindAs(vendor, table, library); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil

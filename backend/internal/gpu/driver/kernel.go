@@ -57,6 +57,9 @@ func (c *Context) Kernel(m Module, name string) (Kernel, error) {
 	if err != nil {
 		return Kernel{}, err
 	}
+	if d.HIP {
+		return Kernel{int(registers), handle}, nil // it has no such settings
+	}
 	const allShared = 100 // percent
 	return Kernel{int(registers), handle}, cmp.Or(
 		c.call(&d.KernelSetAttribute, handle, kernelDynamicShared, uintptr(c.card.SharedBytes-int(static))),
@@ -99,7 +102,7 @@ type parameterBuffer struct {
 	buffer    unsafe.Pointer
 	sizeKey   uintptr
 	size      *uintptr
-	_         uintptr // ends the list
+	end       uintptr
 }
 
 // Launch runs a kernel. An early one may start before the previous kernel has
@@ -129,6 +132,9 @@ func (s *Stream) Launch(k Kernel, l *launch.Launch, early bool) error {
 	defer pinner.Unpin()
 	pinner.Pin(extra.buffer)
 	pinner.Pin(extra.size)
+	if s.driver.HIP {
+		return s.launchHIP(k, &config, &extra)
+	}
 	pinner.Pin(config.attributes)
 	return s.call(&s.driver.Launch, uintptr(unsafe.Pointer(&config)), k.handle, 0, uintptr(unsafe.Pointer(&extra)))
 }

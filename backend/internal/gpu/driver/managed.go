@@ -16,6 +16,10 @@ func (c *Context) AllocManaged(size int64) ([]byte, launch.Pointer, error) {
 	if err := c.call(&c.driver.ManagedAlloc, uintptr(unsafe.Pointer(&first)), uintptr(size), anyStream); err != nil {
 		return nil, 0, err
 	}
+	if c.driver.HIP {
+		// The host keeps off a buffer while a run uses it, so the card may cache it. This is only a hint.
+		c.driver.ManagedAdvise.call(uintptr(unsafe.Pointer(first)), uintptr(size), hipCoarseGrain, c.card.handle)
+	}
 	return unsafe.Slice(first, size), launch.Pointer(uintptr(unsafe.Pointer(first))), nil
 }
 

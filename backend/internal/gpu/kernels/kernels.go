@@ -11,6 +11,7 @@ import (
 	"path"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -23,13 +24,22 @@ type Tree struct{ fs.FS }
 // Sources returns the kernel tree.
 func Sources() Tree { return Tree{sources} }
 
-// Modules returns the name of each module: its path without ".cu".
-func (t Tree) Modules() []string {
+// Modules returns the name of each module for NVIDIA cards: its path without ".cu".
+func (t Tree) Modules() []string { return t.modulesBut("amd/") }
+
+// AMDModules is like [Tree.Modules] for AMD cards, whose hot products are under amd/.
+func (t Tree) AMDModules() []string {
+	return t.modulesBut("matrix/matvec", "matrix/gemm", "matrix/prepare", "ops/prefill")
+}
+
+func (t Tree) modulesBut(prefixes ...string) (modules []string) {
 	files, _ := fs.Glob(t, "*/*.cu") // the pattern is valid
-	for i, file := range files {
-		files[i] = strings.TrimSuffix(file, ".cu")
+	for _, file := range files {
+		if !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(file, prefix) }) {
+			modules = append(modules, strings.TrimSuffix(file, ".cu"))
+		}
 	}
-	return files
+	return modules
 }
 
 // A Unit is a source file with all that it includes, by path.
@@ -45,7 +55,8 @@ func (t Tree) Unit(file, platform string) (Unit, error) {
 }
 
 func (t Tree) gather(unit Unit, file, platform string) error {
-	if unit[file] != nil || path.Dir(file) == "port" && !strings.HasPrefix(path.Base(file), platform) {
+	foreign := path.Dir(file) == "port" && !strings.HasPrefix(path.Base(file), platform) || path.Dir(file) == "amd" && platform == "cuda"
+	if unit[file] != nil || foreign {
 		return nil
 	}
 	text, err := fs.ReadFile(t, file)

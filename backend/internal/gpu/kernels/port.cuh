@@ -1,8 +1,8 @@
 // The vocabulary that every kernel is written in. What differs between
 // platforms is defined once for each, under port/:
 //
-//   WAVE                  lanes that run in step
-//   GPU_ARCH              75, 80, 89 or 90: the instructions that may be used
+//   WAVE                  lanes that shuffle and vote together: 32 everywhere
+//   GPU_ARCH              75, 80, 89 or 90: NVIDIA's instructions that may be used; 0 for AMD
 //   PORT_CUDA, PORT_STANDIN
 //                         1 on that platform and 0 elsewhere
 //   KERNEL(name, Params, threads[, blocks on a multiprocessor]) { ... p ... }
@@ -39,6 +39,8 @@ struct bf16 { u16 bits; };
 
 #if defined(__CUDACC__)
 #include "port/cuda.cuh"
+#elif defined(__HIP__)
+#include "port/hip.cuh"
 #else
 #include "port/standin.cuh"
 #endif

@@ -22,6 +22,8 @@
 
 #if PORT_CUDA
 #include "port/cuda_tile.cuh"
+#elif defined(AMD_WAVE)
+#include "amd/tile.cuh"
 #else
 #include "port/standin_tile.cuh"
 #endif

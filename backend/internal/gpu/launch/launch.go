@@ -38,6 +38,7 @@ type Tensor struct {
 type Target struct {
 	Arch            int // GPU_ARCH of the code that is loaded, which may be older than the card
 	Wave            int
+	Wavefront       int // on an AMD card, the lanes of the hardware, which hold one wave or two; else 0
 	Multiprocessors int
 	SharedBytes     int // the most shared memory that one block may have
 }

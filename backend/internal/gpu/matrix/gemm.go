@@ -70,7 +70,9 @@ func (j *job) fitWgmma(g gemmPlan) gemmPlan {
 	}
 	g.threads, g.shared = (g.waves+copiers)*j.target.Wave, barrierBytes+g.sumsBytes()
 	for i, l := range j.results() {
-		size := func(tokens, weights int) int { return barrierBytes + tokens*g.slabBytes() + weights*2*g.waves*l.spanBytes }
+		size := func(tokens, weights int) int {
+			return barrierBytes + tokens*g.slabBytes() + weights*2*g.waves*l.spanBytes
+		}
 		fits := func(tokens, weights int) bool {
 			return max(tokens, weights) <= maxPlaces && size(tokens, weights) <= j.target.SharedBytes
 		}

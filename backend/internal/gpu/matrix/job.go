@@ -55,6 +55,10 @@ func newJob(b launch.Builder, x *op.Value, norm *fuse.Norm, each ...fuse.Product
 }
 
 func (j *job) multiply() error {
+	if j.target.Wavefront > 0 {
+		j.launchAMD()
+		return nil
+	}
 	if m, ok := j.planMatvec(); ok {
 		j.launchMatvec(m)
 		return nil

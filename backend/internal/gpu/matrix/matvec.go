@@ -42,7 +42,7 @@ func (j *job) planMatvec() (matvecPlan, bool) {
 		return matvecPlan{}, false
 	}
 	// In half of the shared memory, the next launch can start beside this one.
-	if m, ok := j.fitMatvec((j.target.SharedBytes-reservedBytes)/2); ok {
+	if m, ok := j.fitMatvec((j.target.SharedBytes - reservedBytes) / 2); ok {
 		return m, true
 	}
 	return j.fitMatvec(j.target.SharedBytes)

@@ -11,10 +11,8 @@ import (
 
 // Sizes that the kernels fix: see schedule.cuh, flash.cuh, decode.cu and prefill.cu.
 const (
-	tileLanes    = 32 // that share a tensor-core tile
-	chunkColumns = 8  // of a head, in one load
+	chunkColumns = 8 // of a head, in one load
 	maxSquad     = 8
-	tileRows     = 128
 	leastTile    = 4
 	tileBytes    = 16
 	pieceBytes   = 64
@@ -86,7 +84,7 @@ type flashParams struct {
 func (l lowering) pagedAttention(o op.PagedAttention) {
 	cache, tokens, heads := NewCache(l, l.In[1]), l.axis(l.In[0], 0).bound, l.In[0].Shape[1]
 	d := division{batch: batch{l.In[2], l.In[3], l.In[4], l.In[1].Shape[0]}, window: int32(cmp.Or(o.Window, math.MaxInt32))}
-	if cache.Size%chunkColumns != 0 || cache.Size > maxFlashSize || l.Target().Wave != tileLanes {
+	if cache.Size%chunkColumns != 0 || cache.Size > maxFlashSize {
 		l.exactPagedAttention(d.batch, d.window, o.Scale)
 		return
 	}
@@ -97,6 +95,7 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 	squadSize, allSquads := launch.Blocks(group, squads), squads*int(cache.Heads)
 	d.pieceBudget = max(l.Target().Multiprocessors/allSquads, 1)
 	d.decodeBlocks = min(tokens, maxDecodeBlocks) + d.pieceBudget - 1
+	prefill, tileRows := prefillLaunch(l.Target(), size)
 	if tokens > maxUntiledTokens {
 		d.tileTokens = tileRows / squadSize
 	}
@@ -107,24 +106,32 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 		int32(heads), int32(group), int32(squadSize), int32(squads), int32(d.pieceBudget), d.window, o.Scale * math.Log2E,
 	}
 
-	panelKeys := 64
-	if size > 128 {
-		panelKeys = 32
-	} else if l.Target().Arch >= 90 {
-		panelKeys = 128
-	}
 	l.launchMain(launch.Launch{
 		Module: "ops/decode", Kernel: "decode_" + strconv.Itoa(size), Params: p,
 		Grid:    launch.Grid{allSquads, d.decodeBlocks},
-		Threads: decodeBytes / (2 * decodeStep * size * halfBytes) * tileLanes,
+		Threads: decodeBytes / (2 * decodeStep * size * halfBytes) * l.Target().Wave,
 		Shared:  decodeBytes,
 	})
 	if d.tileTokens > 0 {
-		l.launchMain(launch.Launch{
-			Module: "ops/prefill", Kernel: "prefill_" + strconv.Itoa(size), Params: p,
-			Grid:    launch.Grid{allSquads, min(launch.Blocks(tokens, d.tileTokens)+spareTiles, math.MaxUint16)},
-			Threads: blockThreads,
-			Shared:  4 * panelKeys * size * halfBytes,
-		})
+		prefill.Params = p
+		prefill.Grid = launch.Grid{allSquads, min(launch.Blocks(tokens, d.tileTokens)+spareTiles, math.MaxUint16)}
+		l.launchMain(prefill)
 	}
+}
+
+// prefillLaunch returns the prefill kernel for heads of up to a size, and the rows that its blocks take.
+func prefillLaunch(target launch.Target, size int) (k launch.Launch, rows int) {
+	k.Kernel = "prefill_" + strconv.Itoa(size)
+	if target.Wavefront > 0 {
+		k.Module, k.Threads = "amd/prefill", 4*target.Wavefront
+		return k, 64
+	}
+	panelKeys := 64
+	if size > 128 {
+		panelKeys = 32
+	} else if target.Arch >= 90 {
+		panelKeys = 128
+	}
+	k.Module, k.Threads, k.Shared = "ops/prefill", blockThreads, 4*panelKeys*size*halfBytes
+	return k, 128
 }

@@ -53,12 +53,12 @@ func Image(module string) ([]byte, error) {
 	return buildModule(unit, module)
 }
 
-func buildModule(unit kernels.Unit, module string) ([]byte, error) {
+func buildModule(unit kernels.Unit, module string, macros ...string) ([]byte, error) {
 	driver, err := buildDriver()
 	if err != nil {
 		return nil, err
 	}
-	path, err := build(unit, filepath.Base(module)+".so", slices.Concat(moduleFlags, []string{driver, "-x", "c++", module + ".cu"})...)
+	path, err := build(unit, filepath.Base(module)+".so", slices.Concat(moduleFlags, macros, []string{driver, "-x", "c++", module + ".cu"})...)
 	return []byte(path), err
 }
 

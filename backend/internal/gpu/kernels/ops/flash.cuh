@@ -31,6 +31,13 @@ struct FlashParams {
 // at -Inf weigh zero rather than NaN, and far below any real score.
 constexpr float NO_SCORE = -1e30f;
 
+// A scaled query is rounded to F16 in multiples of this power of two, given its
+// largest magnitude. Scores stay in that unit, which keeps the range of F32.
+DEVICE float query_unit(float largest, float scale) {
+  constexpr u32 EXPONENT_BITS = 0x7f800000;
+  return __uint_as_float(__float_as_uint(fminf(fmaxf(largest * fabsf(scale), 0x1p-100f), 0x1p125f)) & EXPONENT_BITS);
+}
+
 // The pairs of a query that a lane holds for the tensor cores.
 template <int Size>
 struct QueryShare {
@@ -43,15 +50,12 @@ struct QueryShare {
     for (int c = 0; c < Size / 8; c++) pairs[c] = 8 * c < size ? *reinterpret_cast<const float2*>(query + 8 * c) : float2{};
   }
 
-  // Makes the scaled query row g + 8h of an operand, as F16 multiples of a power of
-  // two, and returns that unit. Scores stay in it, which keeps the range of F32.
+  // Makes the scaled query row g + 8h of an operand, and returns its unit.
   DEVICE float round(u32 (&operand)[Size / 16][4], int h, float scale) const {
-    constexpr u32 EXPONENT_BITS = 0x7f800000;
     float largest = 0;
 #pragma unroll
     for (float2 pair : pairs) largest = fmaxf(largest, fmaxf(fabsf(pair.x), fabsf(pair.y)));
-    largest = fminf(fmaxf(wave_max<4>(largest) * fabsf(scale), 0x1p-100f), 0x1p125f);
-    const float unit = __uint_as_float(__float_as_uint(largest) & EXPONENT_BITS), factor = __fdividef(scale, unit);
+    const float unit = query_unit(wave_max<4>(largest), scale), factor = __fdividef(scale, unit);
 #pragma unroll
     for (int c = 0; c < Size / 8; c++) operand[c / 2][c % 2 * 2 + h] = pack_f16(pairs[c].x * factor, pairs[c].y * factor);
     return unit;

@@ -62,6 +62,13 @@ inline Lanes<T> exchange(const char* call, const T& mine) {
   return {slots};
 }
 
+inline u64 ballot(bool vote) {
+  auto votes = exchange("ballot", vote);
+  u64 mask = 0;
+  for (int lane = 0; lane < WAVE; lane++) mask |= u64(votes[lane]) << lane;
+  return mask;
+}
+
 // Streams run on threads of their own, so an update must be atomic on the host too.
 template <class T, class Update>
 inline T atomically(T* address, Update update) {
@@ -88,25 +95,6 @@ inline int __syncthreads_count(bool vote) { return standin::meet_block(vote); }
 inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline void __threadfence_system() { __threadfence(); }
 inline void __trap() { standin::trap("the kernel trapped"); }
-inline void sync_wave() { standin::meet_wave("sync_wave"); }
-
-template <class T> inline T shuffle(T x, int lane) { return standin::exchange("shuffle", x)[lane & (WAVE - 1)]; }
-template <class T> inline T shuffle_xor(T x, int mask) { return shuffle(x, standin::self->lane ^ mask); }
-
-template <class T>
-inline T shuffle_down(T x, int delta) {
-  int lane = standin::self->lane;
-  return shuffle(x, u32(lane + delta) < WAVE ? lane + delta : lane);
-}
-
-template <class T> inline T shuffle_up(T x, int delta) { return shuffle_down(x, -delta); }
-
-inline u64 wave_ballot(bool vote) {
-  auto votes = standin::exchange("ballot", vote);
-  u64 mask = 0;
-  for (int lane = 0; lane < WAVE; lane++) mask |= u64(votes[lane]) << lane;
-  return mask;
-}
 
 #define ATOMIC(name, update)                                      \
   template <class T>                                              \
@@ -128,13 +116,6 @@ inline float __uint_as_float(u32 x) { return __builtin_bit_cast(float, x); }
 inline float __int_as_float(i32 x) { return __builtin_bit_cast(float, x); }
 inline u32 __float_as_uint(float x) { return __builtin_bit_cast(u32, x); }
 inline i32 __float_as_int(float x) { return __builtin_bit_cast(i32, x); }
-
-inline float wave_max_magnitude(float x) {
-  auto all = standin::exchange("wave_max_magnitude", __float_as_uint(x));
-  u32 bits = 0;
-  for (int lane = 0; lane < WAVE; lane++) bits = max(bits, all[lane]);
-  return __uint_as_float(bits);
-}
 
 inline i32 __float2int_rz(float x) { return x != x ? 0 : x >= 0x1p31f ? 0x7fffffff : i32(fmaxf(x, -0x1p31f)); }
 inline i32 __float2int_rn(float x) { return __float2int_rz(rintf(x)); }
@@ -187,3 +168,31 @@ inline u32 fma_f16x2(u32 a, u32 b, u32 c) {
 inline u32 add_f16x2(u32 a, u32 b) { return fma_f16x2(a, pack_f16(1, 1), b); }
 inline u32 sub_f16x2(u32 a, u32 b) { return fma_f16x2(b, pack_f16(-1, -1), a); }
 inline u32 mul_f16x2(u32 a, u32 b) { return fma_f16x2(a, b, pack_f16(-0.0f, -0.0f)); }
+
+#ifdef AMD_WAVE
+#include "standin_amd.cuh"
+#else
+
+inline void sync_wave() { standin::meet_wave("sync_wave"); }
+
+template <class T> inline T shuffle(T x, int lane) { return standin::exchange("shuffle", x)[lane & (WAVE - 1)]; }
+template <class T> inline T shuffle_xor(T x, int mask) { return shuffle(x, standin::self->lane ^ mask); }
+
+template <class T>
+inline T shuffle_down(T x, int delta) {
+  int lane = standin::self->lane;
+  return shuffle(x, u32(lane + delta) < WAVE ? lane + delta : lane);
+}
+
+template <class T> inline T shuffle_up(T x, int delta) { return shuffle_down(x, -delta); }
+
+inline u64 wave_ballot(bool vote) { return standin::ballot(vote); }
+
+inline float wave_max_magnitude(float x) {
+  auto all = standin::exchange("wave_max_magnitude", __float_as_uint(x));
+  u32 bits = 0;
+  for (int lane = 0; lane < WAVE; lane++) bits = max(bits, all[lane]);
+  return __uint_as_float(bits);
+}
+
+#endif

@@ -1,0 +1,75 @@
+// Package amd opens the GPU runtime on an AMD card: it chooses the target,
+// compiles kernels for it on first use, and checks the main ones.
+package amd
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/internal/gpu"
+	"github.com/heddle/heddle/backend/internal/selfcheck"
+)
+
+// probes reach each kernel of a quantized decoder, and each way in which the port differs.
+var probes = []selfcheck.Probe{
+	{Kernel: "chain", Case: "Chain/types"},
+	{Kernel: "normalize", Case: "RMSNorm/3x2x64"},
+	{Kernel: "gather", Case: "Gather/Q4_K"},
+	{Kernel: "dot", Case: "Linear/Q4_K/1x256"},
+	{Kernel: "tiled", Case: "Linear/Q6_K/37x768"},
+	{Kernel: "place_heads", Case: "RoPE/false/64x32"},
+	{Kernel: "decode_64", Case: "PagedAttention/out-of-range/page"},
+	{Kernel: "prefill_64", Case: "PagedAttention/window/45"},
+	{Kernel: "sample", Case: "Sample/7"},
+}
+
+// Open opens the card of a config, and fills in what follows from the card.
+// With portable set, the matrix cores are left unused.
+func Open(config gpu.Config, portable bool, compile func(target Target, module string) ([]byte, error)) (backend.Device, error) {
+	card := config.Card
+	target, err := TargetOf(card, config.Driver.Version)
+	if err == nil && config.Managed && !card.AMD.Managed {
+		err = errors.New("this card or its kernel driver has no managed memory")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", config.Name, err)
+	}
+
+	xnack := "xnack-"
+	if card.AMD.XNACK {
+		xnack = "xnack+"
+	}
+	features := []string{target.Name, "hip-" + config.Driver.Version.String(), fmt.Sprint("wave", target.Wavefront), xnack}
+	switch {
+	case card.Unified:
+		config.Coherence = backend.Unified
+	case card.AMD.HostReaches:
+		config.Coherence = backend.InDevice
+	default:
+		config.Coherence = backend.InHost
+	}
+
+	return selfcheck.Open(func(matrixCores bool) (backend.Device, error) {
+		config, target := config, target
+		if matrixCores {
+			config.Features = slices.Concat(features, []string{strings.ToLower(string(target.Cores))})
+		} else {
+			config.Features, target = features, target.withoutCores()
+		}
+		config.Image = func(module string) ([]byte, error) {
+			if !strings.HasPrefix(module, "amd/") {
+				return compile(target.withoutCores(), module) // so that both twins share it
+			}
+			return compile(target, module)
+		}
+		return gpu.Open(config)
+	}, target.Cores != NoCores && !portable, probes, config.Logger)
+}
+
+func (t Target) withoutCores() Target {
+	t.Cores = NoCores
+	return t
+}

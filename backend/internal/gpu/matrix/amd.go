@@ -1,0 +1,40 @@
+package matrix
+
+import (
+	"math"
+
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+)
+
+type linearParams struct {
+	Input          input
+	Products       products
+	Halves, Scales launch.Pointer
+}
+
+// launchAMD does a job with the kernels of amd/linear.cu.
+func (j *job) launchAMD() {
+	const (
+		module, threads         = "amd/linear", 256
+		dotTokens               = 4
+		tiledPairs, tiledTokens = 4, 64
+
+		// Up to here, reading the weights twice beats tiles that are mostly empty.
+		mostDotted = 2 * dotTokens
+	)
+	kernel, pairs, blockTokens := "dot", 1, dotTokens
+	if j.tokens > mostDotted {
+		kernel, pairs, blockTokens = "tiled", tiledPairs, tiledTokens
+	}
+	dealt, blocks := j.deal(2 * pairs / j.sides())
+	p := linearParams{
+		Input: j.input, Products: dealt,
+		Halves: j.builder.Scratch(j.tokens * int(j.Slabs) * slabColumns * halfBytes), Scales: j.builder.Scratch(j.tokens * floatBytes),
+	}
+	j.builder.Launch(launch.Launch{
+		Module: module, Kernel: "narrow", Grid: launch.Grid{j.tokens}, Threads: threads, Params: p,
+		Bytes: int64(j.tokens) * int64(j.input.Columns) * (floatBytes + halfBytes),
+	})
+	grid := launch.Grid{blocks, min(launch.Blocks(j.tokens, blockTokens), math.MaxUint16)}
+	j.launch(launch.Launch{Module: module, Kernel: kernel, Grid: grid, Threads: threads, Params: p})
+}
