@@ -16,7 +16,7 @@ import (
 // probes reach each kernel of a quantized decoder, and each way in which the port differs.
 var probes = []selfcheck.Probe{
 	{Kernel: "chain", Case: "Chain/types"},
-	{Kernel: "normalize", Case: "RMSNorm/3x2x64"},
+	{Kernel: "normalize", Case: "RMSNorm/70x129"},
 	{Kernel: "gather", Case: "Gather/Q4_K"},
 	{Kernel: "dot", Case: "Linear/Q4_K/1x256"},
 	{Kernel: "tiled", Case: "Linear/Q6_K/37x768"},
@@ -25,6 +25,8 @@ var probes = []selfcheck.Probe{
 	{Kernel: "prefill_64", Case: "PagedAttention/window/45"},
 	{Kernel: "sample", Case: "Sample/7"},
 }
+
+var coreModules = []string{"amd/linear", "amd/prefill"}
 
 // Open opens the card of a config, and fills in what follows from the card.
 // With portable set, the matrix cores are left unused.
@@ -60,7 +62,7 @@ func Open(config gpu.Config, portable bool, compile func(target Target, module s
 			config.Features, target = features, target.withoutCores()
 		}
 		config.Image = func(module string) ([]byte, error) {
-			if !strings.HasPrefix(module, "amd/") {
+			if !slices.Contains(coreModules, module) {
 				return compile(target.withoutCores(), module) // so that both twins share it
 			}
 			return compile(target, module)

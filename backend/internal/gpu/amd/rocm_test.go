@@ -60,7 +60,7 @@ func TestTheRealCompilerTakesEveryKernel(t *testing.T) {
 				t.Fatal(err)
 			}
 			for j, module := range kernels.Sources().AMDModules() {
-				hot := strings.HasPrefix(module, "amd/") || module == "ops/decode"
+				hot := strings.HasPrefix(module, "amd/")
 				if !hot && !*full && j%len(names) != i {
 					continue
 				}

@@ -17,6 +17,7 @@ import (
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/internal/testenv"
 	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/tensor"
 )
 
 func check(t *testing.T, err error) {
@@ -167,7 +168,8 @@ func network(t *testing.T, main backend.Device, split graph.Split) []float32 {
 		return data
 	}
 	g := graph.New()
-	y := graph.Const(g, wave(rows*width, 1), rows, width)
+	x := g.Input(tensor.F32, rows, width)
+	y := x
 	for layer := range 4 {
 		y = y.Linear(graph.Const(g, wave(width*width, float64(2+layer)), width, width)).Tanh()
 	}
@@ -177,6 +179,7 @@ func network(t *testing.T, main backend.Device, split graph.Split) []float32 {
 	r, err := p.NewRunner()
 	check(t, err)
 	defer r.Close()
+	check(t, graph.Set(r, x, wave(rows*width, 1)))
 	check(t, r.Run(t.Context()))
 	out, err := graph.Get[float32](r, y, nil)
 	check(t, err)

@@ -106,17 +106,23 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 		int32(heads), int32(group), int32(squadSize), int32(squads), int32(d.pieceBudget), d.window, o.Scale * math.Log2E,
 	}
 
-	l.launchMain(launch.Launch{
-		Module: "ops/decode", Kernel: "decode_" + strconv.Itoa(size), Params: p,
-		Grid:    launch.Grid{allSquads, d.decodeBlocks},
-		Threads: decodeBytes / (2 * decodeStep * size * halfBytes) * l.Target().Wave,
-		Shared:  decodeBytes,
-	})
+	decode := decodeLaunch(l.Target(), size)
+	decode.Params, decode.Grid = p, launch.Grid{allSquads, d.decodeBlocks}
+	l.launchMain(decode)
 	if d.tileTokens > 0 {
 		prefill.Params = p
 		prefill.Grid = launch.Grid{allSquads, min(launch.Blocks(tokens, d.tileTokens)+spareTiles, math.MaxUint16)}
 		l.launchMain(prefill)
 	}
+}
+
+// decodeLaunch returns the decode kernel for heads of up to a size.
+func decodeLaunch(target launch.Target, size int) launch.Launch {
+	kernel, waves := "decode_"+strconv.Itoa(size), decodeBytes/(2*decodeStep*size*halfBytes)
+	if target.Wavefront > 0 {
+		return launch.Launch{Module: "amd/decode", Kernel: kernel, Threads: min(waves*target.Wave, blockThreads)}
+	}
+	return launch.Launch{Module: "ops/decode", Kernel: kernel, Threads: waves * target.Wave, Shared: decodeBytes}
 }
 
 // prefillLaunch returns the prefill kernel for heads of up to a size, and the rows that its blocks take.

@@ -42,10 +42,7 @@ struct Core {
     for (int k = 0; k < SIDE; k += 8) {
       const uint4 y = *reinterpret_cast<const uint4*>(b + column() * PitchB + k);
 #pragma unroll
-      for (int i = 0; i < OWN; i++) {
-        const uint4 x = *reinterpret_cast<const uint4*>(a + row(i) * PitchA + k);
-        sums[i] = dot_f16(x.w, y.w, dot_f16(x.z, y.z, dot_f16(x.y, y.y, dot_f16(x.x, y.x, sums[i]))));
-      }
+      for (int i = 0; i < OWN; i++) sums[i] = dot_f16(*reinterpret_cast<const uint4*>(a + row(i) * PitchA + k), y, sums[i]);
     }
 #endif
   }

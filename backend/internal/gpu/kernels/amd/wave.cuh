@@ -60,3 +60,5 @@ DEVICE float wave_max_magnitude(float x) {
 DEVICE float dot_f16(u32 a, u32 b, float sum) {
   return __builtin_amdgcn_fdot2(__builtin_bit_cast(Halves<2>, a), __builtin_bit_cast(Halves<2>, b), sum, false);
 }
+
+DEVICE float dot_f16(uint4 a, uint4 b, float sum) { return dot_f16(a.w, b.w, dot_f16(a.z, b.z, dot_f16(a.y, b.y, dot_f16(a.x, b.x, sum)))); }

@@ -11,58 +11,12 @@
 //
 // Queries and sums take Size / 4 registers each. The waves' results are merged
 // through shared memory, and a split token's pieces by whichever finishes last.
-#include "ops/flash.cuh"
+#include "ops/merge.cuh"
 
 // The panels of a block fill 64 KB, and its threads half of the registers, which
 // leaves the rest of a multiprocessor to the neighbouring kernel.
 template <int Size>
 constexpr int WAVES = 1024 / Size;
-
-// A head's result over some keys.
-template <int Size>
-struct __align__(16) Record {
-  struct __align__(Size < 128 ? 8 : 16) Columns { float x[Size / WAVE]; };
-  struct __align__(8) Weights { float greatest, total; };
-
-  Columns sums[WAVE];
-  Weights weights;
-};
-
-// A lane's share of the merger of records.
-template <int Size>
-struct Mixture {
-  using Columns = typename Record<Size>::Columns;
-  using Weights = typename Record<Size>::Weights;
-
-  Columns sums = {};
-  Weights weights = {NO_SCORE, 0};
-
-  // Adds record(i) for each i below both count and Batch, on a whole wave.
-  template <int Batch, class Locate>
-  DEVICE void add(int count, float unit, Locate record) {
-    const int mine = lane_index() % Batch;
-    const Weights own = mine < count ? record(mine).weights : Weights{NO_SCORE, 0};
-    Columns others[Batch];
-#pragma unroll
-    for (int i = 0; i < Batch; i++) others[i] = i < count ? record(i).sums[lane_index()] : Columns{};
-
-    const float greatest = fmaxf(weights.greatest, wave_max<Batch>(own.greatest));
-    const float fade = fast_exp2((weights.greatest - greatest) * unit), own_share = fast_exp2((own.greatest - greatest) * unit);
-    weights = {greatest, weights.total * fade + wave_sum<Batch>(own.total * own_share)};
-    scale(fade);
-#pragma unroll
-    for (int i = 0; i < Batch; i++) {
-      const float share = shuffle(own_share, i);
-#pragma unroll
-      for (int c = 0; c < Size / WAVE; c++) sums.x[c] += others[i].x[c] * share;
-    }
-  }
-
-  DEVICE void scale(float factor) {
-#pragma unroll
-    for (float& x : sums.x) x *= factor;
-  }
-};
 
 template <int Size>
 struct Decoder {
@@ -160,25 +114,11 @@ struct Decoder {
 
   // Merges one head's records on one wave.
   DEVICE void finish(int head) const {
-    constexpr int BATCH = 16;  // pieces whose records are in flight at once
     const float head_unit = shuffle(unit, 4 * head);
     Mixture<Size> m;
     m.template add<WAVES<Size>>(ceil_div(span.end - origin, DECODE_STEP), head_unit,
                                 [&](int wave) -> auto& { return dynamic_shared<Room>()[wave].records[head]; });
-    if (piece.parts > 1) {
-      const int first = (squad.first_head + head) * p.piece_budget + piece.first_partial;
-      Record<Size>* partials = reinterpret_cast<Record<Size>*>(p.partials) + first;
-      partials[piece.part].sums[lane_index()] = m.sums;
-      if (lane_index() == 0) partials[piece.part].weights = m.weights;
-      if (!wave_arrives_last(p.arrivals + first, piece.parts)) return;
-      m = {};
-#pragma unroll 1
-      for (int part = 0; part < piece.parts; part += BATCH)
-        m.template add<BATCH>(piece.parts - part, head_unit, [&](int i) -> auto& { return partials[part + i]; });
-    }
-    m.scale(__fdividef(1, m.weights.total));
-    if (lane_index() * (Size / WAVE) < p.cache.size)
-      reinterpret_cast<decltype(m.sums)*>(p.out + p.row(piece.token, squad.first_head + head))[lane_index()] = m.sums;
+    finish_piece(p, piece, squad.first_head + head, head_unit, m);
   }
 
   // Lane i has the piece's page i.

@@ -1,0 +1,69 @@
+// Merging a token's attention over parts of its keys.
+#pragma once
+#include "ops/flash.cuh"
+
+// A head's result over some keys.
+template <int Size>
+struct __align__(16) Record {
+  struct __align__(Size < 128 ? 8 : 16) Columns { float x[Size / WAVE]; };
+  struct __align__(8) Weights { float greatest, total; };
+
+  Columns sums[WAVE];
+  Weights weights;
+};
+
+// A lane's share of the merger of records.
+template <int Size>
+struct Mixture {
+  using Columns = typename Record<Size>::Columns;
+  using Weights = typename Record<Size>::Weights;
+
+  Columns sums = {};
+  Weights weights = {NO_SCORE, 0};
+
+  // Adds record(i) for each i below both count and Batch, on a whole wave.
+  template <int Batch, class Locate>
+  DEVICE void add(int count, float unit, Locate record) {
+    const int mine = lane_index() % Batch;
+    const Weights own = mine < count ? record(mine).weights : Weights{NO_SCORE, 0};
+    Columns others[Batch];
+#pragma unroll
+    for (int i = 0; i < Batch; i++) others[i] = i < count ? record(i).sums[lane_index()] : Columns{};
+
+    const float greatest = fmaxf(weights.greatest, wave_max<Batch>(own.greatest));
+    const float fade = fast_exp2((weights.greatest - greatest) * unit), own_share = fast_exp2((own.greatest - greatest) * unit);
+    weights = {greatest, weights.total * fade + wave_sum<Batch>(own.total * own_share)};
+    scale(fade);
+#pragma unroll
+    for (int i = 0; i < Batch; i++) {
+      const float share = shuffle(own_share, i);
+#pragma unroll
+      for (int c = 0; c < Size / WAVE; c++) sums.x[c] += others[i].x[c] * share;
+    }
+  }
+
+  DEVICE void scale(float factor) {
+#pragma unroll
+    for (float& x : sums.x) x *= factor;
+  }
+};
+
+// Takes one head's result for a piece, on one wave. The last of a token's pieces
+// to get here merges them all and writes the output.
+template <int Size>
+DEVICE void finish_piece(const FlashParams& p, const Piece& piece, int head, float unit, Mixture<Size> m) {
+  constexpr int BATCH = 16;  // pieces whose records are in flight at once
+  if (piece.parts > 1) {
+    const int first = head * p.piece_budget + piece.first_partial;
+    Record<Size>* partials = reinterpret_cast<Record<Size>*>(p.partials) + first;
+    partials[piece.part].sums[lane_index()] = m.sums;
+    if (lane_index() == 0) partials[piece.part].weights = m.weights;
+    if (!wave_arrives_last(p.arrivals + first, piece.parts)) return;
+    m = {};
+#pragma unroll 1
+    for (int part = 0; part < piece.parts; part += BATCH)
+      m.template add<BATCH>(piece.parts - part, unit, [&](int i) -> auto& { return partials[part + i]; });
+  }
+  m.scale(__fdividef(1, m.weights.total));
+  if (lane_index() * (Size / WAVE) < p.cache.size) reinterpret_cast<decltype(m.sums)*>(p.out + p.row(piece.token, head))[lane_index()] = m.sums;
+}
