@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// defaultModel gets many plain facts right that its 135M sibling makes up.
+	// defaultModel gets plain facts right more often than its 135M sibling.
 	defaultModel = "HuggingFaceTB/SmolLM2-360M-Instruct"
 	// defaultSystem replaces that model's own, under which it refuses some simple questions.
 	defaultSystem = "You are a helpful assistant."
