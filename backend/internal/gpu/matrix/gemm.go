@@ -7,11 +7,16 @@ import (
 )
 
 const (
-	// A patch has a power of two of tokens in this range, with a module for each.
-	leastPatchTokens, mostPatchTokens = 32, 128
+	// The most tokens in a band, for each of the two kernels.
+	narrowTokens, wideTokens = 32, 128
+	groupTokens              = 8
 
 	gemmWaves = 8
 	sumsPitch = 2*tileRows + 4
+
+	// Rings for narrow patches: more than half of Hopper's shared memory, so that each
+	// multiprocessor gets one block, and no more, so that other loads do not queue behind them.
+	narrowBytes = 144 << 10
 
 	// As in gemm_wgmma.cuh.
 	hopper                  = 90
@@ -21,12 +26,13 @@ const (
 type depths struct{ Tokens, Weights int32 }
 
 type gemmParams struct {
-	Lines, Scales           launch.Pointer
-	Tokens                  launch.Count
-	Products                products
-	Parts, Arrivals         launch.Pointer
-	RowBlocks, Waves, Grain int32
-	Depths                  [3]depths
+	Lines, Scales        launch.Pointer
+	Tokens               launch.Count
+	Products             products
+	Parts                launch.Pointer
+	Blocks, BandPatches  int32
+	Widest, Waves, Grain int32
+	Depths               [3]depths
 }
 
 // A gemmPlan is the shape of a block.
@@ -41,10 +47,7 @@ func (g gemmPlan) sumsBytes() int { return g.waves * g.tokens * sumsPitch * floa
 
 // planGemm returns the largest block that the job can use and the card can hold.
 func (j *job) planGemm() (gemmPlan, error) {
-	g := gemmPlan{tokens: leastPatchTokens, waves: gemmWaves}
-	for g.tokens < min(j.tokens, mostPatchTokens) {
-		g.tokens *= 2
-	}
+	g := gemmPlan{tokens: min(roundUp(j.tokens, groupTokens), wideTokens), waves: gemmWaves}
 	if j.target.Arch >= hopper {
 		return j.fitWgmma(g), nil
 	}
@@ -53,8 +56,8 @@ func (j *job) planGemm() (gemmPlan, error) {
 			return fitted, nil
 		}
 		// Shrink the patch's longer side.
-		if g.tokens > max(g.waves*2*tileRows/2, leastPatchTokens) {
-			g.tokens /= 2
+		if g.tokens > max(g.waves*2*tileRows/2, narrowTokens) {
+			g.tokens = roundUp(g.tokens/2, groupTokens)
 		} else {
 			g.waves /= 2
 		}
@@ -64,9 +67,9 @@ func (j *job) planGemm() (gemmPlan, error) {
 
 // fitWgmma deepens whichever ring holds fewer slabs, for as long as one more place fits.
 func (j *job) fitWgmma(g gemmPlan) gemmPlan {
-	copiers := 2
-	if g.tokens > 64 {
-		copiers = 4
+	copiers, budget := 2, narrowBytes
+	if g.tokens > narrowTokens {
+		copiers, budget = 4, j.target.SharedBytes
 	}
 	g.threads, g.shared = (g.waves+copiers)*j.target.Wave, barrierBytes+g.sumsBytes()
 	for i, l := range j.results() {
@@ -74,7 +77,7 @@ func (j *job) fitWgmma(g gemmPlan) gemmPlan {
 			return barrierBytes + tokens*g.slabBytes() + weights*2*g.waves*l.spanBytes
 		}
 		fits := func(tokens, weights int) bool {
-			return max(tokens, weights) <= maxPlaces && size(tokens, weights) <= j.target.SharedBytes
+			return max(tokens, weights) <= maxPlaces && size(tokens, weights) <= budget
 		}
 		tokens, weights := 3, 2
 		for {
@@ -106,28 +109,41 @@ func (j *job) launchGemm() error {
 	if err != nil {
 		return err
 	}
-	p := gemmParams{Tokens: j.input.Tokens, Waves: int32(g.waves), Depths: g.depths}
+	p := gemmParams{Tokens: j.input.Tokens, Widest: int32(g.tokens), Waves: int32(g.waves), Depths: g.depths}
 	p.Lines, p.Scales = j.prepare(g)
 	for _, l := range j.layouts {
 		p.Grain = max(p.Grain, int32(l.spanSlabs))
 	}
-	var rowBlocks int
-	p.Products, rowBlocks = j.deal(2 * g.waves / j.sides())
-	p.RowBlocks = int32(rowBlocks)
+	var bandPatches int
+	p.Products, bandPatches = j.deal(2 * g.waves / j.sides())
+	patches, grains := bandPatches*launch.Blocks(j.tokens, g.tokens), int(j.Slabs/p.Grain)
+	blocks := min(j.target.Multiprocessors, patches*grains)
+	p.Blocks, p.BandPatches = int32(blocks), int32(bandPatches)
 
-	// No block takes less than a span.
-	blocks := min(j.target.Multiprocessors, rowBlocks*launch.Blocks(j.tokens, g.tokens)*int(j.Slabs/p.Grain))
-	p.Parts = j.builder.Scratch(blocks * 2 * g.waves * g.tokens * 2 * tileRows * floatBytes)
-	p.Arrivals = j.builder.Counters(blocks * g.waves)
-	kernel := fmt.Sprint("gemm", g.tokens)
-	j.launch(launch.Launch{Module: "matrix/" + kernel, Kernel: kernel, Grid: launch.Grid{blocks}, Threads: g.threads, Shared: g.shared, Params: p})
+	// With one band the patches are known. If their last round keeps three blocks in four
+	// busy, splitting them gains less than another launch costs.
+	lastRound := (patches-1)%blocks + 1
+	if grains > 1 && (patches > bandPatches || 4*lastRound < 3*blocks) {
+		p.Parts = j.builder.Scratch(blocks * 2 * g.waves * g.tokens * 2 * tileRows * floatBytes)
+	}
+
+	l := launch.Launch{Module: "matrix/gemm", Kernel: "gemm", Grid: launch.Grid{blocks}, Threads: g.threads, Shared: g.shared, Params: p}
+	if g.tokens <= narrowTokens {
+		l.Kernel = "gemm_narrow"
+	}
+	j.launch(l)
+	if p.Parts != 0 {
+		j.builder.Launch(launch.Launch{
+			Module: l.Module, Kernel: "join", Grid: launch.Grid{min(patches, blocks), g.tokens / groupTokens}, Threads: g.waves * j.target.Wave, Params: p,
+		})
+	}
 	return nil
 }
 
 type prepareParams struct {
-	In                 input
-	Lines, Scales      launch.Pointer
-	Slabs, PatchTokens int32
+	In            input
+	Lines, Scales launch.Pointer
+	Slabs, Widest int32
 }
 
 // prepare rounds the tokens to F16.

@@ -36,7 +36,7 @@ type job struct {
 }
 
 // maxDepth is the most places in a ring that threads fill themselves.
-const maxDepth = 5
+const maxDepth = 4
 
 func newJob(b launch.Builder, x *op.Value, norm *fuse.Norm, each ...fuse.Product) *job {
 	columns := x.Shape.RowLength()

@@ -117,7 +117,7 @@ func TestProductsKeepTheWeightsRange(t *testing.T) {
 	d := open(t, 4)
 	for _, typ := range quant.Types() {
 		t.Run(typ.String(), func(t *testing.T) {
-			checkProducts(t, d, newWeight(typ, 37, raggedColumns(typ), rowSizes(typ)...), 1, 3, 6)
+			checkProducts(t, d, newWeight(typ, 37, raggedColumns(typ), rowSizes(typ)...), 1, 3, 7, 10)
 		})
 	}
 }
@@ -149,9 +149,9 @@ func TestEveryWayOfSharingTheWork(t *testing.T) {
 		counts                         []int
 	}{
 		{"whole patches", 1, 300, 256, []int{2, 9, 130}},
-		{"even runs", 6, 200, 2048, []int{1, 4, 5, 40}},
-		{"runs that straddle patches", 5, 3 * 256, 6144, []int{5}},
-		{"whole patches and then runs", 2, 3 * 256, 1024, []int{1, 7}},
+		{"even runs", 6, 200, 2048, []int{1, 4, 8, 40}},
+		{"runs that straddle patches", 5, 3 * 256, 6144, []int{9}},
+		{"whole patches and then runs", 2, 3 * 256, 1024, []int{1, 9}},
 		{"tokens that overflow shared memory", 3, 16, 1 << 15, []int{1, 4}},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -8,8 +8,14 @@ import (
 )
 
 const (
-	matvecTokens = 4
+	matvecTokens = 8
 	matvecWaves  = 8
+
+	// A wave with this many spans has a long job.
+	longRun = 5
+
+	// A wave's ring has about this much. Deeper ones make other loads queue behind them.
+	ringBytes = 6800
 
 	// Each block reserves this much shared memory besides its own.
 	reservedBytes = 1024
@@ -41,21 +47,32 @@ func (j *job) planMatvec() (matvecPlan, bool) {
 	if j.tokens > matvecTokens || j.input.Columns%4 != 0 {
 		return matvecPlan{}, false
 	}
-	// In half of the shared memory, the next launch can start beside this one.
-	if m, ok := j.fitMatvec((j.target.SharedBytes - reservedBytes) / 2); ok {
+	// In half of the shared memory, two blocks fit a multiprocessor. A long job takes
+	// both places, since 16 waves keep up with memory and 8 barely do. A short one
+	// leaves the second to the next launch, which then fills its rings early.
+	half, spans := (j.target.SharedBytes-reservedBytes)/2, 0
+	for _, l := range j.layouts {
+		spans += l.tiles * l.tileSpans()
+	}
+	if spans >= longRun*matvecWaves*j.target.Multiprocessors {
+		if m, ok := j.fitMatvec(2*j.target.Multiprocessors, half); ok {
+			return m, true
+		}
+	}
+	if m, ok := j.fitMatvec(j.target.Multiprocessors, half); ok {
 		return m, true
 	}
-	return j.fitMatvec(j.target.SharedBytes)
+	return j.fitMatvec(j.target.Multiprocessors, j.target.SharedBytes)
 }
 
-// matvecTiles returns the tiles of a block: as few as give each multiprocessor
-// the same number of blocks, while a thread still has two results at most.
-func (j *job) matvecTiles(room int) int {
+// matvecTiles returns the tiles of a block: as few as fill the places in whole
+// rounds, while a thread still has two results at most.
+func (j *job) matvecTiles(places, room int) int {
 	most, all := matvecWaves*j.target.Wave/(room*tileRows/2), 0
 	for _, l := range j.results() {
 		all += l.tiles
 	}
-	slots := roundUp(launch.Blocks(all, most), j.target.Multiprocessors)
+	slots := roundUp(launch.Blocks(all, most), places)
 	tiles := launch.Blocks(all, slots)
 	for ; tiles < most; tiles++ {
 		if _, blocks := j.deal(tiles); blocks <= max(slots, len(j.results())) {
@@ -66,16 +83,22 @@ func (j *job) matvecTiles(room int) int {
 }
 
 // fitMatvec lays out shared memory, where the rings get what the rest leaves.
-func (j *job) fitMatvec(budget int) (m matvecPlan, ok bool) {
+func (j *job) fitMatvec(places, budget int) (m matvecPlan, ok bool) {
 	// Two tokens' halves then lie in different banks.
 	const tokenPadding = 64
 
 	tokenBits := bits.Len(uint(j.tokens - 1))
 	room, slabs := 1<<tokenBits, int(j.Slabs)
-	tiles, tokenBytes := j.matvecTiles(room), slabs*slabColumns*halfBytes+tokenPadding
+	tiles, tokenBytes := j.matvecTiles(places, room), slabs*slabColumns*halfBytes+tokenPadding
 	p := &m.params
 	p.In, p.BlockTiles, p.TokenBits, p.TokenBytes = j.input, int32(tiles), int32(tokenBits), int32(tokenBytes)
 	p.Products, m.blocks = j.deal(tiles)
+
+	// Each block rounds all the tokens. With several, doing so in round after round
+	// of blocks costs more than gemm's extra launches.
+	if j.tokens > 2 && m.blocks > places {
+		return m, false
+	}
 
 	parts := []struct {
 		at    *int32
@@ -92,7 +115,7 @@ func (j *job) fitMatvec(budget int) (m matvecPlan, ok bool) {
 	}
 	for i, l := range j.results() {
 		spans := launch.Blocks(j.sides()*tiles*l.tileSpans(), matvecWaves)
-		depth := min(budget/matvecWaves/l.spanBytes, spans, maxDepth)
+		depth := min(budget/matvecWaves/l.spanBytes, spans, launch.Blocks(ringBytes, l.spanBytes), maxDepth)
 		if depth < min(spans, 2) {
 			return m, false
 		}

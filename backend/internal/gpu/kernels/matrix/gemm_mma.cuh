@@ -1,10 +1,10 @@
-// gemm.cuh with the instructions of tile.cuh. All waves copy the tokens, and each
+// gemm.cu with the instructions of tile.cuh. All waves copy the tokens, and each
 // its own weights, a slab at a time. The two rings have one length.
 #pragma once
 #include "matrix/patch.cuh"
 #include "matrix/slab.cuh"
 
-template <int N> constexpr int GEMM_THREADS = 256;
+constexpr int GEMM_THREADS = 256, NARROW_BOUND = GEMM_THREADS;
 
 // A slab on its own in shared memory: its codes, its scales and the shared ones.
 template <class F>
@@ -27,74 +27,92 @@ struct Staged {
     }
   }
 
-  static DEVICE void load(Slab<F>& slab, const u8* place, float2 gain) { slab.load(place, place + F::CODES, place + SHARED_AT, gain); }
+  static DEVICE void unpack(u32 (&a)[STEPS][4], const u8* place, float2 factors) {
+    Slab<F> slab;
+    slab.load(place, place + F::CODES, place + SHARED_AT, invert_powers(factors));
+    slab.unpack(a);
+  }
 };
 
-template <int N, class F>
-DEVICE void multiply(const GemmParams& p, const Patch<N>& patch, Segment segment, const float2 (&factors)[2], float (&sums)[2][N / 8][4]) {
-  constexpr int TOKEN_BYTES = 2 * N * LINE_BYTES, WEIGHT_BYTES = 2 * Staged<F>::BYTES;
-  const int depth = p.depths[patch.product].tokens;
-  u8 *tokens = dynamic_shared<u8>(), *weights = tokens + depth * (TOKEN_BYTES + wave_index() * WEIGHT_BYTES);
-  const u8* tiles[2];
+// Two groups at a time make four sums that do not wait for each other. Where the
+// second lies past the band it repeats the first, and its sums are never stored.
+template <int Groups>
+DEVICE void multiply_slab(float (&sums)[2][Groups][4], const u32 (&a)[2][STEPS][4], const u8* lines, int width) {
 #pragma unroll
-  for (int i = 0; i < 2; i++) tiles[i] = patch.side(p, i).weight.spans + F::span_at(patch.read_tile(p, i) * p.products.slabs);
+  for (int first = 0; first < Groups; first += 2) {
+    if (8 * first >= width) break;
+#pragma unroll
+    for (int step = 0; step < STEPS; step += 2) {
+      const u8* pieces = lines + step / LINE_STEPS * width * LINE_BYTES + piece_at(lane_index() % 8, step % LINE_STEPS * 2 + lane_index() / 8);
+      u32 b[2][4];
+#pragma unroll
+      for (int j = 0; j < 2; j++) load_tiles(b[j], pieces + min(8 * (first + j), width - 8) * LINE_BYTES);
+#pragma unroll
+      for (int n = 0; n < 8; n++) {
+        const int i = n % 2, j = n / 2 % 2, k = n / 4;
+        mma_f16(sums[i][first + j], a[i][step + k], {b[j][2 * k], b[j][2 * k + 1]});
+      }
+    }
+  }
+}
 
-  // The lines of tokens past the last stay as they are: each token's sums are its own.
-  const auto fetch = [&](int place, int slab) {
+template <int Groups>
+DEVICE void multiply_segment(const GemmParams& p, Widths widths, const Patch& patch, Segment segment, const float2 (&factors)[2], float (&sums)[2][Groups][4]) {
+  const Type type = patch.side(p, 0).weight.type;
+  const int depth = p.depths[patch.product].tokens;
+  const u8* tiles[2];
+  int staged_bytes;
+  with_format(type, [&]<class F>(F) {
+    staged_bytes = Staged<F>::BYTES;
+#pragma unroll
+    for (int i = 0; i < 2; i++) tiles[i] = patch.side(p, i).weight.spans + F::span_at(patch.read_tile(p, i) * p.products.slabs);
+  });
+  const auto lines = [&](int place) { return dynamic_shared<u8>() + place * widths.slab_bytes(); };
+  const auto staged = [&](int place, int i) { return lines(depth) + ((wave_index() * depth + place) * 2 + i) * staged_bytes; };
+  const auto fetch = [&]<class F>(F, int place, int slab) {
     if (slab < segment.end) {
-#pragma unroll
-      for (int i = 0; i < 2; i++) Staged<F>::fetch(weights + place * WEIGHT_BYTES + i * Staged<F>::BYTES, tiles[i], slab);
-      const u8* lines = patch.lines(p, slab);
+      const u8* from = p.lines + widths.lines_at(p.products.slabs, patch.band, slab);
 #pragma unroll 1
-      for (int at = 16 * threadIdx.x; at < patch.tokens * LINE_BYTES; at += 16 * blockDim.x)
+      for (u32 at = 16 * threadIdx.x; at < widths.width * LINE_BYTES; at += 16 * blockDim.x)
 #pragma unroll
-        for (int line = 0; line < TOKEN_BYTES; line += TOKEN_BYTES / 2) copy_async(tokens + place * TOKEN_BYTES + at + line, lines + at + line);
+        for (int line = 0; line < 2; line++) copy_async(lines(place) + at + line * widths.width * LINE_BYTES, from + at + line * widths.width * LINE_BYTES);
+#pragma unroll
+      for (int i = 0; i < 2; i++) Staged<F>::fetch(staged(place, i), tiles[i], slab);
     }
     commit_copies();
   };
-#pragma unroll 1
-  for (int i = 0; i < depth - 1; i++) fetch(i, segment.first + i);
 
+#pragma unroll 1
+  for (int i = 0; i < depth - 1; i++) with_format(type, [&](auto format) { fetch(format, i, segment.first + i); });
 #pragma unroll 1
   for (int slab = segment.first, place = 0, vacant = depth - 1; slab < segment.end; slab++) {
     await_copies_but(depth - 2);
     __syncthreads();
-    fetch(vacant, slab + depth - 1);
-    Slab<F> slabs[2];
+    u32 a[2][STEPS][4];
+    with_format(type, [&]<class F>(F format) {
+      fetch(format, vacant, slab + depth - 1);
 #pragma unroll
-    for (int i = 0; i < 2; i++) Staged<F>::load(slabs[i], weights + place * WEIGHT_BYTES + i * Staged<F>::BYTES, invert_powers(factors[i]));
-#pragma unroll
-    for (int step = 0; step < STEPS; step += 2) {
-      u32 a[2][2][4];
-#pragma unroll
-      for (int i = 0; i < 4; i++) slabs[i % 2].unpack(a[i % 2][i / 2], step + i / 2);
-      const u8* pieces = tokens + place * TOKEN_BYTES + step / LINE_STEPS * N * LINE_BYTES + piece_at(lane_index() % 8, step % LINE_STEPS * 2 + lane_index() / 8);
-#pragma unroll
-      for (int group = 0; group < N / 8; group++) {
-        u32 b[4];
-        load_tiles(b, pieces + group * 8 * LINE_BYTES);
-#pragma unroll
-        for (int i = 0; i < 4; i++) mma_f16(sums[i % 2][group], a[i % 2][i / 2], {b[i / 2 * 2], b[i / 2 * 2 + 1]});
-      }
-    }
+      for (int i = 0; i < 2; i++) Staged<F>::unpack(a[i], staged(place, i), factors[i]);
+    });
+    multiply_slab(sums, a, lines(place), widths.width);
     vacant = place, place = place + 1 == depth ? 0 : place + 1;
   }
 }
 
-template <int N>
-DEVICE void gemm(const GemmParams& p) {
+template <int Groups>
+DEVICE void multiply_patches(const GemmParams& p) {
   release_next();
   await_inputs();
-  const int tokens = p.tokens.get();
-  const Schedule schedule = p.schedule<N>(tokens);
+  const Widths widths(p.tokens.get(), p.widest);
+  const Schedule schedule = p.schedule(widths);
   Segment segment;
   for (int number = 0; schedule.segment(number, segment); number++) {
-    const Patch<N> patch(p, segment.patch, tokens, wave_index());
+    const Patch patch(p, widths, segment.patch, wave_index());
     const float2 factors[2] = {patch.factors(p, 0), patch.factors(p, 1)};
-    float sums[2][N / 8][4] = {};
-    with_format(patch.side(p, 0).weight.type, [&]<class F>(F) { multiply<N, F>(p, patch, segment, factors, sums); });
+    float sums[2][Groups][4] = {};
+    multiply_segment(p, widths, patch, segment, factors, sums);
     __syncthreads();
-    Sums<N>(dynamic_shared<u8>()).finish(p, schedule, segment, patch, sums, factors);
+    finish_patch(p, patch, segment, dynamic_shared<u8>(), sums, factors);
     __syncthreads();
   }
 }

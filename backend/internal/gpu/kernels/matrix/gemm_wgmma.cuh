@@ -1,6 +1,6 @@
-// gemm.cuh on Hopper. Eight waves multiply, in two groups of four. One more wave has
-// the copy engine bring the weights, a span of all 16 tiles at a time, and another
-// the tokens, a slab at a time. The weights do not wait for the kernel ahead.
+// gemm.cu on Hopper. Eight waves multiply, in two teams of four. One more wave has the
+// copy engine bring the weights, a span of all 16 tiles at a time, and another the
+// tokens, a slab at a time. The weights do not wait for the kernel ahead.
 //
 // Shared memory has the rings' barriers, the ring of tokens and the ring of weights.
 #pragma once
@@ -10,13 +10,18 @@
 
 constexpr int MULTIPLIERS = 8, WEIGHT_COPIER = MULTIPLIERS, TOKEN_COPIER = MULTIPLIERS + 1;
 
-// Wide patches need more than an equal share of the registers. The copiers give
-// theirs up, which only a whole group of four waves can do.
-template <int N> constexpr bool LENDS_REGISTERS = N > 64;
-template <int N> constexpr int GEMM_THREADS = (MULTIPLIERS + (LENDS_REGISTERS<N> ? 4 : 2)) * WAVE;
-constexpr int COPIER_REGISTERS = 40, MULTIPLIER_REGISTERS = 232;
+// Wide patches need more than an equal share of the registers. The copiers give theirs
+// up, which only a whole team can do, so two waves are there for nothing else.
+constexpr int GEMM_THREADS = (MULTIPLIERS + 4) * WAVE, COPIER_REGISTERS = 40, MULTIPLIER_REGISTERS = 232;
+
+// This bound leaves registers for the small kernels on either side of a narrow one.
+constexpr int NARROW_BOUND = 512;
 
 constexpr int MAX_PLACES = 16, BARRIER_BYTES = 1024;
+
+// Where waves meet. The sums go over the rings, so they wait for both teams to leave
+// those, and the copiers wait for them in turn. Each team has a TURN.
+enum Meeting { RINGS_FREE = 1, SUMS_WRITTEN, TURN };
 
 // One thread's view of a ring. Each place has a barrier that a copy fills, and one
 // that the multipliers empty.
@@ -39,146 +44,194 @@ struct Ring {
     await_barrier(barrier, parities >> place & 1);
     parities ^= 1 << place;
   }
-};
 
-template <int N>
-struct Places {
-  static constexpr int TOKEN_BYTES = 2 * N * LINE_BYTES;
-
-  static DEVICE u8* tokens(int place) { return dynamic_shared<u8>() + BARRIER_BYTES + place * TOKEN_BYTES; }
-  static DEVICE u8* span(Depths depths, int place, int tile, int span_bytes) {
-    return tokens(depths.tokens) + (place * 2 * MULTIPLIERS + tile) * span_bytes;
+  DEVICE void release() {
+    sync_wave();
+    arrive_if(lane_index() == 0, empty());
+    advance();
   }
 };
 
-// The sums lie over the rings, so the copiers wait until they have been written.
-DEVICE void end_segment() { meet_waves<1, MULTIPLIERS + 2>(); }
+DEVICE u8* token_place(Widths widths, int place) { return dynamic_shared<u8>() + BARRIER_BYTES + place * widths.slab_bytes(); }
+
+DEVICE u8* weight_place(Widths widths, Depths depths, int place, int tile, int span_bytes) {
+  return token_place(widths, depths.tokens) + (place * 2 * MULTIPLIERS + tile) * span_bytes;
+}
+
+DEVICE u64 step_of(u64 lines, u32 width, int step) { return lines + (step / LINE_STEPS * width * LINE_BYTES + step % LINE_STEPS * 32) / 16; }
 
 // A lane copies for one tile.
-template <int N>
-DEVICE void copy_weights(const GemmParams& p, const Schedule& schedule, int tokens) {
-  Ring ring(Ring::WEIGHTS, true);
+DEVICE void copy_weights(const GemmParams& p, Widths widths) {
+  const Schedule schedule = p.schedule(widths);
   const int tile = lane_index() % (2 * MULTIPLIERS);
+  Ring ring(Ring::WEIGHTS, true);
   Segment segment;
   for (int number = 0; schedule.segment(number, segment); number++) {
-    const Patch<N> patch(p, segment.patch, tokens, tile / 2);
+    const Patch patch(p, widths, segment.patch, tile / 2);
     const Weight& weight = patch.side(p, tile % 2).weight;
+    const u8* span;
     int bytes, slabs;
-    with_format(weight.type, [&]<class F>(F) { bytes = F::SPAN_BYTES, slabs = F::SPAN_SLABS; });
-    const u8* span = weight.spans + u64((patch.read_tile(p, tile % 2) * p.products.slabs + segment.first) >> slabs / 2) * bytes;
+    with_format(weight.type, [&]<class F>(F) {
+      span = weight.spans + F::span_at(patch.read_tile(p, tile % 2) * p.products.slabs + segment.first);
+      bytes = F::SPAN_BYTES, slabs = F::SPAN_SLABS;
+    });
     ring.start(p.depths[patch.product].weights);
-    if (number > 0) end_segment();
+    if (number > 0) {
+      if (lane_index() == tile) prefetch_l2(span, min(ring.depth, (segment.end - segment.first) / slabs) * bytes);
+      meet_waves(SUMS_WRITTEN, MULTIPLIERS + 2);
+    }
     for (int slab = segment.first; slab < segment.end; slab += slabs, span += bytes, ring.advance()) {
       ring.await(ring.empty());
       if (lane_index() == 0) expect_bytes(ring.full(), 2 * MULTIPLIERS * bytes);
       sync_wave();
-      if (lane_index() == tile) copy_bulk(Places<N>::span(p.depths[patch.product], ring.place, tile, bytes), span, bytes, ring.full());
+      if (lane_index() == tile) copy_bulk(weight_place(widths, p.depths[patch.product], ring.place, tile, bytes), span, bytes, ring.full());
     }
   }
 }
 
-// The lines of tokens past the last stay as they are: each token's sums are its own.
-template <int N>
-DEVICE void copy_tokens(const GemmParams& p, const Schedule& schedule, int tokens) {
+DEVICE void copy_tokens(const GemmParams& p, Widths widths) {
+  const Schedule schedule = p.schedule(widths);
   Ring ring(Ring::TOKENS, true);
-  await_inputs();
   Segment segment;
   for (int number = 0; schedule.segment(number, segment); number++) {
-    const Patch<N> patch(p, segment.patch, tokens, 0);
-    const int bytes = patch.tokens * LINE_BYTES;
+    const Patch patch(p, widths, segment.patch, 0);
     ring.start(p.depths[patch.product].tokens);
-    if (number > 0) end_segment();
+    if (number > 0) meet_waves(SUMS_WRITTEN, MULTIPLIERS + 2);
+    await_inputs();
     for (int slab = segment.first; slab < segment.end; slab++, ring.advance()) {
       ring.await(ring.empty());
       if (lane_index() == 0) {
-        expect_bytes(ring.full(), 2 * bytes);
-#pragma unroll
-        for (int line = 0; line < 2 * N * LINE_BYTES; line += N * LINE_BYTES)
-          copy_bulk(Places<N>::tokens(ring.place) + line, patch.lines(p, slab) + line, bytes, ring.full());
+        expect_bytes(ring.full(), widths.slab_bytes());
+        copy_bulk(token_place(widths, ring.place), p.lines + widths.lines_at(p.products.slabs, patch.band, slab), widths.slab_bytes(), ring.full());
       }
       sync_wave();
     }
   }
+  await_inputs();
 }
 
-// A wave's two tiles take turns of a line each, so that one is unpacked while the
-// other's instructions run. The assembler allows that only if nothing branches
-// between the turns, and nothing is under way from one slab to the next. The other
-// group of waves fills that gap.
-template <int N, class F>
-DEVICE void multiply(Depths depths, Segment segment, Ring& tokens, Ring& weights, const float2 (&factors)[2], float (&sums)[2][N / 8][4]) {
-  // Wider codes would not fit the registers, so each turn loads only its own line.
-  constexpr bool EARLY = F::QUANTIZED;
-  const bool leader = lane_index() == 0;
-  pin(sums);
-#pragma unroll 1
-  for (int slab = segment.first; slab < segment.end; slab++) {
-    const u32 half = u32(slab) % F::SPAN_SLABS;
-    if (half == 0) weights.await(weights.full());
+// Finds the instruction for the band's width, between Least and Most groups.
+template <int Least, int Most, int Groups>
+DEVICE void multiply_at_width(float (&sums)[2][Groups][4], const u32 (&a)[2][STEPS][4], u64 lines, u32 width, int team) {
+  constexpr int MIDDLE = (Least + Most) / 2;
+  if constexpr (Least < Most) {
+    if (width > 8 * MIDDLE) multiply_at_width<MIDDLE + 1, Most>(sums, a, lines, width, team);
+    else multiply_at_width<Least, MIDDLE>(sums, a, lines, width, team);
+  } else {
+    meet_waves(TURN + team, MULTIPLIERS);
+    begin_wgmmas();
+#pragma unroll
+    for (int n = 0; n < 2 * STEPS; n++) wgmma<Most>(sums[n % 2], a[n % 2][n / 2], step_of(lines, 8 * Most, n / 2));
+    commit_wgmmas();
+    pass_waves(TURN + 1 - team, MULTIPLIERS);
+    await_wgmmas<0>();
+  }
+}
+
+// A multiplying wave. The assembler lets instructions overlap only if none is under way
+// at a branch, so each slab ends with all of them done.
+template <int Groups>
+struct Multiplier {
+  static constexpr bool WIDE = Groups > NARROW_GROUPS;
+
+  const Widths widths;
+  const int wave;
+  Ring tokens{Ring::TOKENS, false}, weights{Ring::WEIGHTS, false};
+
+  // The teams take turns at the tensor cores: one unpacks while the other multiplies.
+  template <class F, class Load>
+  DEVICE void multiply_wide(float (&sums)[2][Groups][4], Load load) {
+    u32 a[2][STEPS][4];
+#pragma unroll
+    for (int i = 0; i < 2; i++) load(i).unpack(a[i]);
+    pin(a);
     tokens.await(tokens.full());
-    const u64 lines = describe_lines(Places<N>::tokens(tokens.place));
-    Slab<F> slabs[2];
-    u32 a[2][LINE_STEPS][4];
+    multiply_at_width<1, Groups>(sums, a, describe_lines(token_place(widths, tokens.place)), widths.width, wave / 4);
+  }
+
+  // Here the tensor cores have time to spare and registers are scarce, so the two tiles
+  // take turns of a line. Groups past the band read whatever follows it, and are never stored.
+  template <class F, class Load>
+  DEVICE void multiply_narrow(float (&sums)[2][Groups][4], Load load) {
+    tokens.await(tokens.full());
+    const u64 lines = describe_lines(token_place(widths, tokens.place));
 #pragma unroll
     for (int turn = 0; turn < 4; turn++) {
-      const int i = turn % 2, line = turn / 2;
-      const u8* span = Places<N>::span(depths, weights.place, 2 * wave_index() + i, F::SPAN_BYTES);
-      const auto load = [&] { slabs[i].load(span + F::codes_in_span(half), span + F::own_in_span(half), span + F::SHARED_IN_SPAN, invert_powers(factors[i])); };
-      if (EARLY && line == 0) load();
-      if (line > 0) await_wgmmas<1>();
-      if (!EARLY) load();
+      const int i = turn / 2, first = turn % 2 * LINE_STEPS;
+      if (turn > 1) await_wgmmas<1>();
+      const Slab<F> slab = load(i);
+      u32 a[LINE_STEPS][4];
 #pragma unroll
-      for (int step = 0; step < LINE_STEPS; step++) slabs[i].unpack(a[i][step], line * LINE_STEPS + step);
-      pin(a[i]);
+      for (int step = 0; step < LINE_STEPS; step++) slab.unpack(a[step], first + step);
+      pin(a);
       begin_wgmmas();
 #pragma unroll
-      for (int step = 0; step < LINE_STEPS; step++) wgmma(sums[i], a[i][step], lines + (line * N * LINE_BYTES + step * 32) / 16);
+      for (int step = 0; step < LINE_STEPS; step++) wgmma<Groups>(sums[i], a[step], step_of(lines, widths.width, first + step));
       commit_wgmmas();
     }
-    sync_wave();
-    arrive_if(leader && half == F::SPAN_SLABS - 1, weights.empty());
-    if (half == F::SPAN_SLABS - 1) weights.advance();
     await_wgmmas<0>();
-    arrive_if(leader, tokens.empty());
-    tokens.advance();
   }
-  pin(sums);
-}
 
-template <int N>
-DEVICE void multiply_patches(const GemmParams& p, const Schedule& schedule, int count) {
-  Ring tokens(Ring::TOKENS, false), weights(Ring::WEIGHTS, false);
-  Segment segment;
-  for (int number = 0; schedule.segment(number, segment); number++) {
-    const Patch<N> patch(p, segment.patch, count, wave_index());
-    const float2 factors[2] = {patch.factors(p, 0), patch.factors(p, 1)};
-    const Depths depths = p.depths[patch.product];
-    tokens.start(depths.tokens), weights.start(depths.weights);
-    if (number > 0) order_for_copy_engine(), end_segment();
-    float sums[2][N / 8][4] = {};
-    with_format(patch.side(p, 0).weight.type, [&]<class F>(F) { multiply<N, F>(depths, segment, tokens, weights, factors, sums); });
-    await_inputs();
-    meet_waves<2, MULTIPLIERS>();
-    Sums<N>(Places<N>::tokens(0)).finish(p, schedule, segment, patch, sums, factors);
+  template <class F>
+  DEVICE void multiply(Segment segment, Depths depths, const float2 (&factors)[2], float (&sums)[2][Groups][4]) {
+#pragma unroll 1
+    for (int slab = segment.first; slab < segment.end; slab++) {
+      const u32 half = u32(slab) % F::SPAN_SLABS;
+      if (half == 0) weights.await(weights.full());
+      const auto load = [&](int i) {
+        const u8* span = weight_place(widths, depths, weights.place, 2 * wave + i, F::SPAN_BYTES);
+        Slab<F> mine;
+        mine.load(span + F::codes_in_span(half), span + F::own_in_span(half), span + F::SHARED_IN_SPAN, invert_powers(factors[i]));
+        return mine;
+      };
+      pin(sums);
+      if constexpr (WIDE) multiply_wide<F>(sums, load);
+      else multiply_narrow<F>(sums, load);
+      pin(sums);
+      tokens.release();
+      if (half == F::SPAN_SLABS - 1) weights.release();
+    }
   }
-}
 
-template <int N>
-DEVICE void gemm(const GemmParams& p) {
+  DEVICE void run(const GemmParams& p) {
+    const Schedule schedule = p.schedule(widths);
+    if (WIDE && wave >= 4) pass_waves(TURN, MULTIPLIERS);
+    Segment segment;
+    for (int number = 0; schedule.segment(number, segment); number++) {
+      const Patch patch(p, widths, segment.patch, wave);
+      const float2 factors[2] = {patch.factors(p, 0), patch.factors(p, 1)};
+      const Depths depths = p.depths[patch.product];
+      tokens.start(depths.tokens), weights.start(depths.weights);
+      if (number > 0) order_for_copy_engine(), meet_waves(SUMS_WRITTEN, MULTIPLIERS + 2);
+      float sums[2][Groups][4] = {};
+      with_format(patch.side(p, 0).weight.type, [&]<class F>(F) { multiply<F>(segment, depths, factors, sums); });
+      await_inputs();
+      meet_waves(RINGS_FREE, MULTIPLIERS);
+      finish_patch(p, patch, segment, token_place(widths, 0), sums, factors);
+    }
+    if (WIDE && wave < 4) meet_waves(TURN, MULTIPLIERS);
+  }
+};
+
+template <int Groups>
+DEVICE void multiply_patches(const GemmParams& p) {
+  constexpr bool LENDS_REGISTERS = Multiplier<Groups>::WIDE;
   release_next();
-  const int tokens = p.tokens.get();
+  const u32 tokens = p.tokens.get();
   if (threadIdx.x < 4 * MAX_PLACES) {
     init_barrier(shared_address(dynamic_shared<u64>() + threadIdx.x), threadIdx.x % 2 ? MULTIPLIERS : 1);
     order_for_copy_engine();
   }
   __syncthreads();
 
-  if (wave_index() < MULTIPLIERS) {
-    if constexpr (LENDS_REGISTERS<N>) take_registers<MULTIPLIER_REGISTERS>();
-    multiply_patches<N>(p, p.schedule<N>(tokens), tokens);
+  // The shuffle tells the compiler that no branch on it diverges.
+  const int wave = shuffle(wave_index(), 0);
+  if (wave < MULTIPLIERS) {
+    if constexpr (LENDS_REGISTERS) take_registers<MULTIPLIER_REGISTERS>();
+    Multiplier<Groups>{Widths(tokens, p.widest), wave}.run(p);
   } else {
-    if constexpr (LENDS_REGISTERS<N>) yield_registers<COPIER_REGISTERS>();
-    if (wave_index() == WEIGHT_COPIER) copy_weights<N>(p, p.schedule<N>(tokens), tokens);
-    if (wave_index() == TOKEN_COPIER) copy_tokens<N>(p, p.schedule<N>(tokens), tokens);
+    if constexpr (LENDS_REGISTERS) yield_registers<COPIER_REGISTERS>();
+    if (wave == WEIGHT_COPIER) copy_weights(p, Widths(tokens, p.widest));
+    if (wave == TOKEN_COPIER) copy_tokens(p, Widths(tokens, p.widest));
   }
 }

@@ -35,15 +35,16 @@ DEVICE void copy_bulk(void* shared, const void* global, u32 bytes, u32 barrier) 
 // Orders this thread's uses of shared memory before the copy engine's. A barrier must follow.
 DEVICE void order_for_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// Like __syncthreads, for some of a block's waves. Each set of them has a number from 1 on.
-template <int Number, int Waves>
-DEVICE void meet_waves() { asm volatile("bar.sync %0, %1;" ::"n"(Number), "n"(Waves * WAVE) : "memory"); }
+// Like __syncthreads, for some of a block's waves, at a meeting with a number from 1 to 15.
+// A wave that passes counts as having come, and does not wait.
+DEVICE void meet_waves(int meeting, int waves) { asm volatile("bar.sync %0, %1;" ::"r"(meeting), "r"(waves * WAVE) : "memory"); }
+DEVICE void pass_waves(int meeting, int waves) { asm volatile("bar.arrive %0, %1;" ::"r"(meeting), "r"(waves * WAVE) : "memory"); }
 
-// Change the registers of each thread in a group of four waves.
+// Change the registers of each thread in a team of four neighbouring waves.
 template <int Count> DEVICE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Count)); }
 template <int Count> DEVICE void yield_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Count)); }
 
-// Four neighbouring waves issue a wgmma together, and it runs while they go on. A and
+// A team issues a wgmma together, and it runs while they go on. A and
 // C lie in each wave's registers as in tile.cuh. B stays in shared memory, as the lines
 // of lines.cuh from a multiple of 1,024 bytes on. Adding n/16 moves it n bytes on.
 DEVICE u64 describe_lines(const void* lines) {
@@ -65,25 +66,61 @@ DEVICE void pin(T (&all)[N]) {
   for (int i = 0; i < N; i++) pin(all[i]);
 }
 
-#define SUMS_4(i) "+f"(c[i][0]), "+f"(c[i][1]), "+f"(c[i][2]), "+f"(c[i][3])
-#define SUMS_16(i) SUMS_4(i), SUMS_4(i + 1), SUMS_4(i + 2), SUMS_4(i + 3)
-#define FIRST_16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
-#define FIRST_32 FIRST_16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define FIRST_48 FIRST_32 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
-#define FIRST_64 FIRST_48 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define WGMMA(tokens, sums, operands, ...)                                                                \
-  DEVICE void wgmma(float (&c)[tokens / 8][4], const u32 (&a)[4], u64 b) {                                \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n" #tokens "k16.f32.f16.f16 {" sums "}, " operands ", 1, 1, 1, 0;" \
-                 : __VA_ARGS__ : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));                     \
-  }
-WGMMA(32, FIRST_16, "{%16,%17,%18,%19}, %20", SUMS_16(0))
-WGMMA(64, FIRST_32, "{%32,%33,%34,%35}, %36", SUMS_16(0), SUMS_16(4))
-WGMMA(96, FIRST_48, "{%48,%49,%50,%51}, %52", SUMS_16(0), SUMS_16(4), SUMS_16(8))
-WGMMA(128, FIRST_64, "{%64,%65,%66,%67}, %68", SUMS_16(0), SUMS_16(4), SUMS_16(8), SUMS_16(12))
-#undef WGMMA
-#undef FIRST_64
-#undef FIRST_48
-#undef FIRST_32
-#undef FIRST_16
-#undef SUMS_16
-#undef SUMS_4
+// Adds to the sums of the first Width groups of eight tokens. PTX wants every register
+// spelt out, so the lists for each width are built from those of the one before.
+template <int Width, int Groups>
+DEVICE void wgmma(float (&c)[Groups][4], const u32 (&a)[4], u64 b) {
+#define SUMS(i) "+f"(c[i][0]), "+f"(c[i][1]), "+f"(c[i][2]), "+f"(c[i][3])
+#define WGMMA(width, tokens, operands)                                                                    \
+  if constexpr (Width == width)                                                                           \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #tokens "k16.f32.f16.f16 {" NAMES_##width "}, " operands ", 1, 1, 1, 0;" \
+                 : SUMS_##width : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
+#define SUMS_1 SUMS(0)
+#define SUMS_2 SUMS_1, SUMS(1)
+#define SUMS_3 SUMS_2, SUMS(2)
+#define SUMS_4 SUMS_3, SUMS(3)
+#define SUMS_5 SUMS_4, SUMS(4)
+#define SUMS_6 SUMS_5, SUMS(5)
+#define SUMS_7 SUMS_6, SUMS(6)
+#define SUMS_8 SUMS_7, SUMS(7)
+#define SUMS_9 SUMS_8, SUMS(8)
+#define SUMS_10 SUMS_9, SUMS(9)
+#define SUMS_11 SUMS_10, SUMS(10)
+#define SUMS_12 SUMS_11, SUMS(11)
+#define SUMS_13 SUMS_12, SUMS(12)
+#define SUMS_14 SUMS_13, SUMS(13)
+#define SUMS_15 SUMS_14, SUMS(14)
+#define SUMS_16 SUMS_15, SUMS(15)
+#define NAMES_1 "%0,%1,%2,%3"
+#define NAMES_2 NAMES_1 ",%4,%5,%6,%7"
+#define NAMES_3 NAMES_2 ",%8,%9,%10,%11"
+#define NAMES_4 NAMES_3 ",%12,%13,%14,%15"
+#define NAMES_5 NAMES_4 ",%16,%17,%18,%19"
+#define NAMES_6 NAMES_5 ",%20,%21,%22,%23"
+#define NAMES_7 NAMES_6 ",%24,%25,%26,%27"
+#define NAMES_8 NAMES_7 ",%28,%29,%30,%31"
+#define NAMES_9 NAMES_8 ",%32,%33,%34,%35"
+#define NAMES_10 NAMES_9 ",%36,%37,%38,%39"
+#define NAMES_11 NAMES_10 ",%40,%41,%42,%43"
+#define NAMES_12 NAMES_11 ",%44,%45,%46,%47"
+#define NAMES_13 NAMES_12 ",%48,%49,%50,%51"
+#define NAMES_14 NAMES_13 ",%52,%53,%54,%55"
+#define NAMES_15 NAMES_14 ",%56,%57,%58,%59"
+#define NAMES_16 NAMES_15 ",%60,%61,%62,%63"
+  WGMMA(1, 8, "{%4,%5,%6,%7}, %8");
+  WGMMA(2, 16, "{%8,%9,%10,%11}, %12");
+  WGMMA(3, 24, "{%12,%13,%14,%15}, %16");
+  WGMMA(4, 32, "{%16,%17,%18,%19}, %20");
+  WGMMA(5, 40, "{%20,%21,%22,%23}, %24");
+  WGMMA(6, 48, "{%24,%25,%26,%27}, %28");
+  WGMMA(7, 56, "{%28,%29,%30,%31}, %32");
+  WGMMA(8, 64, "{%32,%33,%34,%35}, %36");
+  WGMMA(9, 72, "{%36,%37,%38,%39}, %40");
+  WGMMA(10, 80, "{%40,%41,%42,%43}, %44");
+  WGMMA(11, 88, "{%44,%45,%46,%47}, %48");
+  WGMMA(12, 96, "{%48,%49,%50,%51}, %52");
+  WGMMA(13, 104, "{%52,%53,%54,%55}, %56");
+  WGMMA(14, 112, "{%56,%57,%58,%59}, %60");
+  WGMMA(15, 120, "{%60,%61,%62,%63}, %64");
+  WGMMA(16, 128, "{%64,%65,%66,%67}, %68");
+}

@@ -1,4 +1,4 @@
-// Products of up to four tokens, where the time goes to reading the weights.
+// Products of up to eight tokens, where the time goes to reading the weights.
 // One launch does a norm, up to three products, and what follows them.
 //
 // A block takes a run of tiles, which is one run of spans in memory, and each of
@@ -13,7 +13,7 @@
 #include "matrix/slab.cuh"
 #include "ops/cache.cuh"
 
-constexpr int MAX_TOKENS = 4;
+constexpr int MAX_TOKENS = 8;
 
 // Two blocks fit the registers of a multiprocessor, so that launches overlap.
 constexpr int MAX_THREADS = 256;
@@ -134,7 +134,7 @@ template <class F>
 DEVICE void multiply(const MatvecParams& p, const Share& share, Stream& stream, int tokens) {
   const int g = lane_index() / 4, t = lane_index() % 4, depth = p.depths[share.product];
   const uint4* halves = shared_at<uint4>(p.halves_at + g * p.token_bytes) + t;
-  const float2* powers = shared_at<float2>(p.powers_at) + t % (MAX_TOKENS / 2);
+  const float2* powers = shared_at<float2>(p.powers_at) + t;
   u8 *place = stream.ring, *ring_end = stream.ring + depth * F::SPAN_BYTES;
   uint4 x[F::SPAN_SLABS][STEPS / 2] = {};  // only the lanes of real tokens load these
 
@@ -256,8 +256,9 @@ KERNEL(matvec, MatvecParams, MAX_THREADS, 2) {
   if (tokens == 0) return await_copies<0>();
   const int rows = p.products.each[0].weight.rows;
   if (result.wanted && p.products.residual) result.operand = result.read(p.products.residual + i64(result.token) * rows, rows);
-  if (p.in.norm) stage_tokens<4, true>(p, tokens);
-  else stage_tokens<14, false>(p, tokens);
+  if (!p.in.norm) stage_tokens<16, false>(p, tokens);
+  else if (p.token_bits == 0) stage_tokens<4, true>(p, tokens);
+  else stage_tokens<8, true>(p, tokens);
   __syncthreads();
 
   float squares = 0;

@@ -1,11 +1,11 @@
-// A block's patch of the result in gemm.cuh, and the way its sums take to memory.
+// A block's patch of the result in gemm.cu, and the way its sums take to memory.
 #pragma once
 #include "matrix/lines.cuh"
 #include "matrix/product.cuh"
 #include "matrix/schedule.cuh"
 
-// Floats from one token's sums to the next. The padding spreads them over the banks.
-constexpr int SUMS_PITCH = 2 * TILE_ROWS + 4;
+// The most groups of eight tokens in a patch, for each of the two kernels.
+constexpr int NARROW_GROUPS = 4, WIDE_GROUPS = 16;
 
 // The lengths of a block's two rings in shared memory.
 struct Depths { i32 tokens, weights; };
@@ -14,29 +14,30 @@ struct GemmParams {
   const u8* lines;      // from prepare.cu
   const float* scales;  // likewise
   Count tokens;
-  Products products;  // first_block counts blocks of rows
-  float4* parts;      // for split patches: [blocks][2][waves][N / 8][2][WAVE]
-  u32* arrivals;      // [blocks][waves]
-  i32 row_blocks;
-  i32 waves;  // that multiply
-  i32 grain;  // slabs in the longest span: work is split only at multiples of it
+  Products products;  // first_block counts patches within a band
+  float4* parts;      // [blocks][2][waves][widest / 8][2][WAVE], or null if no patch may be split
+  i32 blocks, band_patches;
+  i32 widest;  // tokens in a band
+  i32 waves;   // that multiply
+  i32 grain;   // slabs in the longest span: work is split only at multiples of it
   Depths depths[3];
 
-  template <int N>
-  DEVICE Schedule schedule(int count) const { return Schedule(row_blocks * ceil_div(count, N), products.slabs, grain); }
+  DEVICE Schedule schedule(Widths widths) const { return Schedule(blocks, band_patches * widths.bands, products.slabs, grain, parts); }
+
+  // A lane's first sums of a block's first or second split patch.
+  DEVICE float4* part(int block, bool second) const { return parts + ((2 * block + second) * waves + wave_index()) * (widest / 4 * WAVE) + lane_index(); }
 };
 
 // A wave's share of a patch.
-template <int N>
 struct Patch {
-  int product, first_token, tokens;
+  int product, band, first_token, tokens;
   int tiles[2];  // may lie past the weight's end
 
-  DEVICE Patch(const GemmParams& p, u32 index, int all_tokens, int wave) {
-    const u32 token_blocks = ceil_div(all_tokens, N), row_block = index / token_blocks;
-    product = p.products.index_of(row_block);
-    first_token = index % token_blocks * N, tokens = min(N, all_tokens - first_token);
-    const int pair = (row_block - p.products.each[product].first_block) * p.waves + wave;
+  DEVICE Patch(const GemmParams& p, Widths widths, u32 index, int wave) {
+    const u32 along = index / widths.bands;
+    product = p.products.index_of(along);
+    band = index % widths.bands, first_token = band * widths.width, tokens = min(widths.width, widths.tokens - first_token);
+    const int pair = (along - p.products.each[product].first_block) * p.waves + wave;
     tiles[0] = p.products.gated ? pair : 2 * pair, tiles[1] = tiles[0] + !p.products.gated;
   }
 
@@ -48,107 +49,100 @@ struct Patch {
   DEVICE float2 factors(const GemmParams& p, int i) const {
     return reinterpret_cast<const float2*>(side(p, i).weight.factors)[read_tile(p, i) * (TILE_ROWS / 2) + lane_index() / 4];
   }
-
-  DEVICE const u8* lines(const GemmParams& p, int slab) const { return p.lines + lines_at(N, p.products.slabs, first_token / N, slab); }
 };
 
-// A wave's sums in shared memory. Read back, a lane has four rows of each tile, for
-// one token of each group of eight.
-template <int N>
-struct Sums {
-  static constexpr int GROUPS = N / 8, BATCH = 4;  // groups whose loads overlap
+// On their way out, a lane has four rows of each tile, for one token of each group.
+DEVICE int turned_token() { return lane_index() / 8 + lane_index() / 4 % 2 * 4; }
+DEVICE int turned_row() { return lane_index() % 4 * 4; }
 
-  float* const base;
-  const int token = lane_index() / 8 + lane_index() / 4 % 2 * 4, row = lane_index() % 4 * 4;
+// What follows the product. The two common cases, on rows that are multiples of four,
+// have code of their own: the general one does not fit the instruction cache when unrolled.
+enum class Ending { ANY, LINEAR, GATED_SILU };
 
-  DEVICE explicit Sums(u8* shared) : base(reinterpret_cast<float*>(shared) + wave_index() * N * SUMS_PITCH) {}
+struct Operands {
+  float scale;
+  float4 residuals[2];
+};
 
-  DEVICE void finish(const GemmParams& p, const Schedule& schedule, Segment segment, const Patch<N>& patch,
-                     const float (&sums)[2][GROUPS][4], const float2 (&factors)[2]) const {
-    take(sums, factors);
-    if (!schedule.split(segment) || gather_parts(p, schedule, segment.patch, patch.tokens)) write(p, patch);
-  }
+// Turns a lane's sums into results.
+template <Ending E>
+struct Outlet {
+  const GemmParams& p;
+  const Patch& patch;
+  const int rows, starts[2];
+  const bool gated = E == Ending::ANY ? p.products.gated : E == Ending::GATED_SILU;
+  const Func activation = E == Ending::ANY ? p.products.activation : E == Ending::GATED_SILU ? Func::SiLU : Func::Identity;
+  float4 biases[2] = {};
 
- private:
-  DEVICE float4& at(int group, int i) const { return *reinterpret_cast<float4*>(base + (8 * group + token) * SUMS_PITCH + i * TILE_ROWS + row); }
-
-  DEVICE void take(const float (&sums)[2][GROUPS][4], const float2 (&factors)[2]) const {
-    float* mine = base + lane_index() % 4 * 2 * SUMS_PITCH + lane_index() / 4 * 2;
+  DEVICE Outlet(const GemmParams& p, const Patch& patch)
+      : p(p), patch(patch), rows(patch.side(p, 0).weight.rows & (E == Ending::ANY ? ~0 : ~3)),
+        starts{patch.tiles[0] * TILE_ROWS + turned_row(), patch.tiles[1] * TILE_ROWS + turned_row()} {
 #pragma unroll
     for (int i = 0; i < 2; i++)
-#pragma unroll
-      for (int j = 0; j < 2 * GROUPS; j++)
-        *reinterpret_cast<float2*>(mine + (j / 2 * 8 + j % 2) * SUMS_PITCH + i * TILE_ROWS) =
-            make_float2(sums[i][j / 2][j % 2] * factors[i].x, sums[i][j / 2][2 + j % 2] * factors[i].y);
-    sync_wave();
+      if (patch.side(p, i).bias) biases[i] = load_four(patch.side(p, i).bias, starts[i], rows);
   }
 
-  // Posts the wave's part of a split patch. The last wave to do so adds up all the
-  // parts, in the order of the blocks, and gets true.
-  DEVICE bool gather_parts(const GemmParams& p, const Schedule& schedule, int patch, int tokens) const {
-    const int first = schedule.first_block(patch), last = schedule.last_block(patch), waves = p.waves;
-    const bool straddled = schedule.straddled(patch);
-    const auto part = [&](int block) {
-      return p.parts + ((2 * block + (block == first && straddled)) * waves + wave_index()) * (2 * GROUPS * WAVE) + lane_index();
-    };
-    float4* mine = part(blockIdx.x);
+  DEVICE Operands read(int token) const {
+    const i64 index = patch.first_token + token;
+    Operands operands = {p.scales[index], {}};
+    if (!gated && p.products.residual)
+#pragma unroll
+      for (int i = 0; i < 2; i++) operands.residuals[i] = load_four(p.products.residual + index * rows, starts[i], rows);
+    return operands;
+  }
+
+  DEVICE void write(int token, float4 first, float4 second, const Operands& operands) const {
+    float* out = patch.side(p, 0).out + i64(patch.first_token + token) * rows;
+    first = activate(activation, first * operands.scale + biases[0]);
+    second = second * operands.scale + biases[1];
+    store_four(out, starts[0], rows, gated ? first * second : first + operands.residuals[0]);
+    if (!gated) store_four(out, starts[1], rows, activate(activation, second) + operands.residuals[1]);
+  }
+
+  // Writes all of the patch's tokens, with the loads of Batch groups under way at once.
+  template <int Batch, class Sums>
+  DEVICE void write_all(Sums sums) const {
+#pragma unroll 1
+    for (int first = turned_token(); first < patch.tokens; first += 8 * Batch) {
+      Operands operands[Batch];
+#pragma unroll
+      for (int j = 0; j < Batch; j++) operands[j] = read(min(first + 8 * j, patch.tokens - 1));
+#pragma unroll
+      for (int j = 0; j < Batch; j++)
+        if (const int token = first + 8 * j; token < patch.tokens) write(token, sums(token, 0), sums(token, 1), operands[j]);
+    }
+  }
+};
+
+// Floats from one token's sums to the next. The padding spreads them over the banks.
+constexpr int SUMS_PITCH = 2 * TILE_ROWS + 4;
+
+// Passes a wave's sums through shared memory, which turns them the way that Outlet wants.
+// Then it writes the results, or the block's part of them if the patch is split.
+template <int Groups>
+DEVICE void finish_patch(const GemmParams& p, const Patch& patch, Segment segment, u8* shared, const float (&sums)[2][Groups][4], const float2 (&factors)[2]) {
+  float* turned = reinterpret_cast<float*>(shared) + wave_index() * p.widest * SUMS_PITCH;
+#pragma unroll
+  for (int group = 0; group < Groups; group++)
+    if (8 * group < patch.tokens)
+#pragma unroll
+      for (int j = 0; j < 4; j++) {
+        const int i = j / 2, token = 8 * group + lane_index() % 4 * 2 + j % 2;
+        *reinterpret_cast<float2*>(turned + token * SUMS_PITCH + i * TILE_ROWS + lane_index() / 4 * 2) =
+            make_float2(sums[i][group][j % 2] * factors[i].x, sums[i][group][2 + j % 2] * factors[i].y);
+      }
+  sync_wave();
+  const auto at = [&](int token, int i) { return *reinterpret_cast<float4*>(turned + token * SUMS_PITCH + i * TILE_ROWS + turned_row()); };
+
+  if (segment.end - segment.first < p.products.slabs) {
+    float4* part = p.part(blockIdx.x, segment.second);
 #pragma unroll 4
-    for (int group = 0; 8 * group + token < tokens; group++) mine[2 * group * WAVE] = at(group, 0), mine[(2 * group + 1) * WAVE] = at(group, 1);
-    __threadfence();
-    sync_wave();
-    u32 arrived = 0;
-    if (lane_index() == 0) arrived = atomicInc(p.arrivals + (patch - schedule.whole) * waves + wave_index(), last - first);
-    if (shuffle(arrived, 0) < u32(last - first)) return false;
-    __threadfence();
-
-#pragma unroll 1
-    for (int start = 0; 8 * start < tokens; start += BATCH) {
-      float4 totals[2 * BATCH] = {};
-#pragma unroll 2
-      for (int block = first; block <= last; block++)
-#pragma unroll
-        for (int j = 0; j < 2 * BATCH; j++) {
-          float4 v = {};
-          if (block == int(blockIdx.x)) v = at(start + j / 2, j % 2);
-          if (block != int(blockIdx.x) && 8 * (start + j / 2) + token < tokens) v = load_fresh(part(block) + (2 * start + j) * WAVE);
-          totals[j] = totals[j] + v;
-        }
-#pragma unroll
-      for (int j = 0; j < 2 * BATCH; j++) at(start + j / 2, j % 2) = totals[j];
-    }
-    return true;
+    for (int token = turned_token(); token < patch.tokens; token += 8, part += 2 * WAVE) part[0] = at(token, 0), part[WAVE] = at(token, 1);
+    return;
   }
-
-  DEVICE void write(const GemmParams& p, const Patch<N>& patch) const {
-    const Product& product = p.products.each[patch.product];
-    const int rows = product.weight.rows, columns[2] = {patch.tiles[0] * TILE_ROWS + row, patch.tiles[1] * TILE_ROWS + row};
-    float4 biases[2] = {};
-#pragma unroll
-    for (int i = 0; i < 2; i++)
-      if (patch.side(p, i).bias) biases[i] = load_four(patch.side(p, i).bias, columns[i], rows);
-
-#pragma unroll 1
-    for (int start = 0; 8 * start < patch.tokens; start += BATCH) {
-      float scales[BATCH] = {};
-      float4 residuals[BATCH][2] = {};
-#pragma unroll
-      for (int j = 0; j < BATCH; j++) {
-        const i64 index = patch.first_token + 8 * (start + j) + token;
-        if (8 * (start + j) + token >= patch.tokens) continue;
-        scales[j] = p.scales[index];
-        if (p.products.residual)
-#pragma unroll
-          for (int i = 0; i < 2; i++) residuals[j][i] = load_four(p.products.residual + index * rows, columns[i], rows);
-      }
-#pragma unroll
-      for (int j = 0; j < BATCH; j++) {
-        if (8 * (start + j) + token >= patch.tokens) continue;
-        float* out = product.out + i64(patch.first_token + 8 * (start + j) + token) * rows;
-        const float4 first = activate(p.products.activation, at(start + j, 0) * scales[j] + biases[0]);
-        const float4 second = at(start + j, 1) * scales[j] + biases[1];
-        store_four(out, columns[0], rows, p.products.gated ? first * second : first + residuals[j][0]);
-        if (!p.products.gated) store_four(out, columns[1], rows, activate(p.products.activation, second) + residuals[j][1]);
-      }
-    }
-  }
-};
+  constexpr int BATCH = Groups / 2;
+  const bool fours = patch.side(p, 0).weight.rows % 4 == 0;
+  if (fours && !p.products.gated && p.products.activation == Func::Identity) Outlet<Ending::LINEAR>(p, patch).write_all<BATCH>(at);
+  else if (fours && p.products.gated && p.products.activation == Func::SiLU) Outlet<Ending::GATED_SILU>(p, patch).write_all<4>(at);
+  else Outlet<Ending::ANY>(p, patch).write_all<1>(at);
+}

@@ -11,7 +11,7 @@ struct PrepareParams {
   Input in;
   u8* lines;
   float* scales;  // [tokens]: what a product of the lines must be multiplied by
-  i32 slabs, patch_tokens;
+  i32 slabs, widest;
 };
 
 // A block does one token. The norm's division and the power of two that brings the
@@ -20,11 +20,11 @@ KERNEL(prepare, PrepareParams, MAX_THREADS) {
   __shared__ float wave_peaks[WAVE], wave_squares[WAVE];
   release_next();
   const int lane = lane_index(), waves = blockDim.x / WAVE, stride = 4 * blockDim.x, padded = p.slabs * SLAB_COLUMNS;
-  const bool wanted = blockIdx.x < p.in.tokens.get();
+  const Widths widths(p.in.tokens.get(), p.widest);
   if (p.in.norm)
     for (int at = threadIdx.x * 8; at < p.in.columns; at += blockDim.x * 8) prefetch_l2(p.in.norm + at);
   await_inputs();
-  if (!wanted) return;
+  if (blockIdx.x >= widths.tokens) return;
 
   const float* x = p.in.data + i64(blockIdx.x) * p.in.columns;
   float peak = 0, squares = 0;
@@ -50,11 +50,11 @@ KERNEL(prepare, PrepareParams, MAX_THREADS) {
   const float power = power_for(wave_max_magnitude(lane < waves ? wave_peaks[lane] : 0));
 
   // Lane 8t+s has the four columns that lane t multiplies in step s.
-  const int n = p.patch_tokens, t = lane / 8, step = lane % 8;
+  const int n = widths.width, t = lane / 8, step = lane % 8;
   const int piece = step / LINE_STEPS * n * LINE_BYTES + piece_at(blockIdx.x % n, step % LINE_STEPS * 2) + 4 * t;
   const auto write = [&](float4 v, int at) {
     v = v * invert_power(power);
-    u8* lines = p.lines + lines_at(n, p.slabs, blockIdx.x / n, at / SLAB_COLUMNS);
+    u8* lines = p.lines + widths.lines_at(p.slabs, blockIdx.x / n, at / SLAB_COLUMNS);
     store_as(lines + piece, 0, pack_f16(v.x, v.y));
     store_as(lines + (piece ^ 16), 0, pack_f16(v.z, v.w));
   };

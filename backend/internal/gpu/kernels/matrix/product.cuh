@@ -56,13 +56,13 @@ DEVICE float4 activate(Func f, float4 v) {
 // at is a multiple of 4.
 DEVICE float4 load_four(const float* row, int at, int length) {
   if (at >= length) return {};
-  if (length % 4 == 0) return *reinterpret_cast<const float4*>(row + at);
+  if ((length & 3) == 0) return *reinterpret_cast<const float4*>(row + at);
   return make_float4(row[at], at + 1 < length ? row[at + 1] : 0, at + 2 < length ? row[at + 2] : 0, at + 3 < length ? row[at + 3] : 0);
 }
 
 DEVICE void store_four(float* row, int at, int length, float4 v) {
   if (at >= length) return;
-  if (length % 4 == 0) return void(*reinterpret_cast<float4*>(row + at) = v);
+  if ((length & 3) == 0) return void(*reinterpret_cast<float4*>(row + at) = v);
   row[at] = v.x;
   if (at + 1 < length) row[at + 1] = v.y;
   if (at + 2 < length) row[at + 2] = v.z;

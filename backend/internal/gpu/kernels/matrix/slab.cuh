@@ -4,7 +4,7 @@
 #include "tile.cuh"
 
 // The most places in a ring of copies: maxDepth in Go.
-constexpr int MAX_DEPTH = 5;
+constexpr int MAX_DEPTH = 4;
 
 // Waits until at most the given number of groups of copies are pending.
 template <int Most = MAX_DEPTH - 1>
@@ -43,6 +43,11 @@ struct Slab {
       else if constexpr (F::TYPE == Type::F16) a[i] = pair;
       else a[i] = pack_f16(__uint_as_float(pair << 16) * gains[i % 2], __uint_as_float(pair & 0xffff0000) * gains[i % 2]);
     }
+  }
+
+  DEVICE void unpack(u32 (&a)[STEPS][4]) const {
+#pragma unroll
+    for (int step = 0; step < STEPS; step++) unpack(a[step], step);
   }
 
  private:
