@@ -16,8 +16,8 @@ type Options struct {
 
 // Count returns 1 on Apple silicon, and anywhere else an error.
 func Count() (int, error) {
-	if unavailable != nil {
-		return 0, unavailable
+	if errUnavailable != nil {
+		return 0, errUnavailable
 	}
 	return 1, nil
 }

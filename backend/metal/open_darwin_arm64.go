@@ -3,6 +3,6 @@ package metal
 import "github.com/heddle/heddle/backend/metal/internal/device"
 
 var (
-	open        = device.OpenChecked
-	unavailable error
+	open           = device.OpenChecked
+	errUnavailable error
 )

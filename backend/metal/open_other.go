@@ -9,6 +9,6 @@ import (
 	"github.com/heddle/heddle/backend"
 )
 
-var unavailable = errors.New("metal needs macOS on Apple silicon")
+var errUnavailable = errors.New("metal needs macOS on Apple silicon")
 
-func open(*slog.Logger) (backend.Device, error) { return nil, unavailable }
+func open(*slog.Logger) (backend.Device, error) { return nil, errUnavailable }

@@ -4,6 +4,9 @@ A case's name says which of the test's builders it is for, and its arguments are
 the integers that both sides use.
 """
 
+# ruff: noqa: B023
+# Each function is called before its loop moves on.
+
 import base64
 import json
 import math

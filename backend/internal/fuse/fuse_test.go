@@ -52,7 +52,9 @@ func TestDecoderLayerIsFiveKernels(t *testing.T) {
 	linear := func(x *op.Value) *op.Value { return p.do(op.Linear{}, x, weight(8, 8)) }
 	h := p.do(op.RMSNorm{}, x, weight(8))
 	heads := func() *op.Value { return p.do(op.Reshape{Shape: []int{3, 2, 4}}, p.do(op.Add, linear(h), weight(8))) }
-	turned := func() *op.Value { return p.do(op.RoPE{}, p.do(op.RMSNorm{}, heads(), weight(4)), batch[1], frequencies) }
+	turned := func() *op.Value {
+		return p.do(op.RoPE{}, p.do(op.RMSNorm{}, heads(), weight(4)), batch[1], frequencies)
+	}
 	cache = p.do(op.CacheWrite{}, append([]*op.Value{cache, turned(), heads()}, batch...)...)
 	mixed := p.do(op.PagedAttention{}, append([]*op.Value{turned(), cache}, batch...)...)
 	x = p.do(op.Add, x, linear(p.do(op.Reshape{Shape: []int{3, 8}}, mixed)))
