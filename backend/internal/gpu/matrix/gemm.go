@@ -55,8 +55,8 @@ func (j *job) planGemm() (gemmPlan, error) {
 		if fitted, ok := j.fitMma(g); ok {
 			return fitted, nil
 		}
-		// Shrink the patch's longer side.
-		if g.tokens > max(g.waves*2*tileRows/2, narrowTokens) {
+		// A patch keeps about twice as many rows as tokens.
+		if g.tokens > max(g.waves*tileRows, narrowTokens) {
 			g.tokens = roundUp(g.tokens/2, groupTokens)
 		} else {
 			g.waves /= 2
@@ -65,7 +65,8 @@ func (j *job) planGemm() (gemmPlan, error) {
 	return g, fmt.Errorf("%d bytes of shared memory are too few for a matrix product", j.target.SharedBytes)
 }
 
-// fitWgmma deepens whichever ring holds fewer slabs, for as long as one more place fits.
+// fitWgmma deepens the rings for as long as one more place fits. The weights come from
+// further away, so theirs gets about twice the slabs.
 func (j *job) fitWgmma(g gemmPlan) gemmPlan {
 	copiers, budget := 2, narrowBytes
 	if g.tokens > narrowTokens {

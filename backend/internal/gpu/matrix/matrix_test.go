@@ -84,8 +84,9 @@ func checkProducts(t *testing.T, d backend.Device, w weight, counts ...int) {
 		if !slices.Equal(got, run(tokens)) {
 			t.Errorf("%d tokens: two runs differ", count)
 		}
-		for i, y := range got {
-			var want, squares float64
+		// Of a large result, an odd stride samples every lane and wave.
+		for i, stride := 0, len(got)/(1<<16)|1; i < len(got); i += stride {
+			y, want, squares := got[i], 0.0, 0.0
 			for k, x := range tokens[i/rows*columns:][:columns] {
 				term := float64(x) * float64(w.values[i%rows*columns+k])
 				want, squares = want+term, squares+term*term
@@ -158,4 +159,23 @@ func TestEveryWayOfSharingTheWork(t *testing.T) {
 			checkProducts(t, open(t, c.multiprocessors), newWeight(tensor.Q4_K, c.rows, c.columns, 1), c.counts...)
 		})
 	}
+}
+
+func TestEveryWidthOfBand(t *testing.T) {
+	var counts []int
+	for count := 9; count <= 137; count += 8 {
+		counts = append(counts, count)
+	}
+	checkProducts(t, open(t, 2), newWeight(tensor.Q6_K, 20, 256, 1), counts...)
+}
+
+// A real card needs far more patches than the stand-in before runs straddle them.
+func TestSharingOnARealCard(t *testing.T) {
+	if _, err := cuda.Count(); err != nil {
+		t.Skip(err)
+	}
+	const patchRows = 256
+	d := open(t, 0)
+	patches := d.Info().Processors * 9 / 16
+	checkProducts(t, d, newWeight(tensor.Q4_0, patches*patchRows, 4096, 1), 1, 8, 9, 100, 130, 330)
 }
