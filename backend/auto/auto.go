@@ -62,7 +62,7 @@ func Open(name string, opts *Options) (backend.Device, error) {
 			return k.open(which, o)
 		}
 	}
-	return nil, fmt.Errorf("unknown device %q: the names are auto, cpu, cuda, cuda:N, hip, hip:N, GPU-UUID and MIG-UUID, and a card's may end in a share such as /2of7", name)
+	return nil, fmt.Errorf("unknown device %q: the names are auto, cpu, cuda, cuda:N, hip, hip:N, metal, GPU-UUID and MIG-UUID, and a card's may end in a share such as /2of7", name)
 }
 
 func openBest(o Options) (backend.Device, error) {

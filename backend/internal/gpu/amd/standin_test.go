@@ -37,8 +37,8 @@ func open(t *testing.T, card *standin.Card, model standin.AMD, cores string) bac
 	return d
 }
 
-// Each wavefront size gets a sixth of the quick cases, and the other instructions only
-// the checks that come with opening. With -full each gets every case.
+// Each wavefront size gets attention and a sixth of the other quick cases, and the other
+// instructions only the checks that come with opening. With -full each gets every case.
 func TestWavefronts(t *testing.T) {
 	portable := standin.MI250X
 	portable.Portable = true
@@ -53,7 +53,9 @@ func TestWavefronts(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			d := open(t, standin.NewCard(t, standin.Options{}), c.model, c.cores)
 			if c.main || *full {
-				sampled := func(name string) bool { return *full || crc32.ChecksumIEEE([]byte(name))%6 == 0 }
+				sampled := func(name string) bool {
+					return *full || strings.HasPrefix(name, "PagedAttention/short") || crc32.ChecksumIEEE([]byte(name))%6 == 0
+				}
 				check(t, backendtest.TestDevice(t.Context(), d, &backendtest.Options{Quick: !*full, Match: sampled}))
 			}
 			if c.main {

@@ -38,7 +38,8 @@ struct Core {
 #elif AMD_CORES == CORES_WMMA12
     sums = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(read<8, PitchA>(a), read<8, PitchB>(b), sums);
 #else
-#pragma unroll
+    // Unrolled, this has the loads of many products in flight at once, and spills.
+#pragma unroll 1
     for (int k = 0; k < SIDE; k += 8) {
       const uint4 y = *reinterpret_cast<const uint4*>(b + column() * PitchB + k);
 #pragma unroll

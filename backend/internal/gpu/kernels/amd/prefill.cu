@@ -63,7 +63,7 @@ struct Prefiller {
   DEVICE void stage(Cache::Side side, int first, Store store) const {
     const i32 entry = span.entry(p, first);
     __syncthreads();
-#pragma unroll
+#pragma unroll 2
     for (int start = 0; start < PAGE_TOKENS * Size / 8; start += THREADS) {
       const int key = (start + threadIdx.x) / (Size / 8), column = threadIdx.x % (Size / 8) * 8;
       const f16* from = p.cache.row(side, p.paging.slot(entry, key), span.kv_head) + column;
