@@ -16,14 +16,14 @@ import (
 // probes reach each kernel of a quantized decoder, and each way in which the port differs.
 var probes = []selfcheck.Probe{
 	{Kernel: "chain", Case: "Chain/types"},
-	{Kernel: "normalize", Case: "RMSNorm/70x129"},
-	{Kernel: "gather", Case: "Gather/Q4_K"},
-	{Kernel: "dot", Case: "Linear/Q4_K/1x256"},
-	{Kernel: "tiled", Case: "Linear/Q6_K/37x768"},
-	{Kernel: "place_heads", Case: "RoPE/false/64x32"},
+	{Kernel: "normalize", Case: "Startup/norm"},
+	{Kernel: "gather", Case: "Startup/embedding"},
+	{Kernel: "dot", Case: "Startup/matrix-vector/Q4_K"},
+	{Kernel: "tiled", Case: "Startup/matrix-matrix/Q6_K"},
+	{Kernel: "place_heads", Case: "Startup/rope"},
 	{Kernel: "decode_64", Case: "PagedAttention/out-of-range/page"},
-	{Kernel: "prefill_64", Case: "PagedAttention/window/45"},
-	{Kernel: "sample", Case: "Sample/7"},
+	{Kernel: "prefill_64", Case: "Startup/attention"},
+	{Kernel: "sample", Case: "Startup/sample"},
 }
 
 var coreModules = []string{"amd/linear", "amd/prefill"}
