@@ -16,7 +16,7 @@ def render(source: str, variables: dict) -> str | None:
     environment.filters["tojson"] = tojson
     try:
         return environment.from_string(source).render(variables)
-    except Exception:
+    except Exception:  # noqa: BLE001 (any failure is a result to compare)
         return None
 
 
