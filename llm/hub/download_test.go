@@ -120,6 +120,7 @@ func TestKilledProcess(t *testing.T) {
 		t.Fatal(Fetch(t.Context(), repository, &Options{Endpoint: endpoint}))
 	}
 	m := newPayloadMock(t)
+	m.mu.Lock() // the race detector cannot see that the other process comes later
 	m.serve = func(w http.ResponseWriter, r *http.Request, n int) bool {
 		if n == 0 {
 			sendStart(w, 3000)
@@ -127,6 +128,7 @@ func TestKilledProcess(t *testing.T) {
 		}
 		return n == 0
 	}
+	m.mu.Unlock()
 	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestKilledProcess$")
 	child.Env = append(os.Environ(), "HEDDLE_TEST_HUB="+m.URL, "HEDDLE_CACHE="+m.opts.Cache)
 	if err := child.Start(); err != nil {
