@@ -11,8 +11,6 @@ import (
 	"time"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/mpi/internal/link"
 )
@@ -35,6 +33,7 @@ type operation struct {
 	pins     runtime.Pinner
 	requests []uintptr // MPICH uses the low half of each
 	results  *results
+	alarm    *alarm
 }
 
 type results struct {
@@ -78,7 +77,7 @@ func (c *connection) begin(requests int) *operation {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.idle) == 0 {
-		c.idle = append(c.idle, &operation{results: new(results)})
+		c.idle = append(c.idle, &operation{results: new(results), alarm: newAlarm()})
 	}
 	o := c.idle[len(c.idle)-1]
 	c.idle = c.idle[:len(c.idle)-1]
@@ -168,9 +167,7 @@ func (c *connection) poll(o *operation, function uintptr, args ...uintptr) error
 		}
 		runtime.Gosched()
 		if waited := time.Since(start); waited > spinFor {
-			// time.Sleep would round up to a millisecond.
-			nap := unix.NsecToTimespec(int64(min(waited/napShare, longestNap)))
-			_ = unix.Nanosleep(&nap, nil) // a signal only shortens it
+			o.alarm.sleep(min(waited/napShare, longestNap))
 		}
 	}
 }
