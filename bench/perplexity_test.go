@@ -45,13 +45,14 @@ func TestStoriesHasItsKnownPerplexity(t *testing.T) {
 }
 
 func TestSplittingKeepsThePerplexity(t *testing.T) {
-	paths := []string{testenv.Data(t, "models/stories260K.gguf"), testenv.Data(t, "models/stories260K-Q4_K_M.gguf")}
+	models := map[string]int{testenv.Data(t, "models/stories260K.gguf"): 2, testenv.Data(t, "models/stories260K-Q4_K_M.gguf"): 2}
 	if *oracle {
-		paths = append(paths, filepath.Join(t.TempDir(), "real.gguf"))
-		check(t, convert.File(t.Context(), testenv.Model(t, realModel), paths[2], &convert.Options{Type: "q8_0"}))
+		path := filepath.Join(t.TempDir(), "real.gguf")
+		check(t, convert.File(t.Context(), testenv.Model(t, realModel), path, &convert.Options{Type: "q8_0"}))
+		models[path] = 20 // sums in another order round activations differently, which takes thousands of tokens to average out
 	}
-	for _, path := range paths {
-		want := perplexity(t, path, 2, llm.Options{Context: 512})
+	for path, chunks := range models {
+		want := perplexity(t, path, chunks, llm.Options{Context: 512})
 		for list, split := range map[string]llm.Split{
 			"cpu,cpu":         {Shares: []float64{3, 1}},
 			"cpu,cpu,cpu":     {Tensor: true},
@@ -62,7 +63,7 @@ func TestSplittingKeepsThePerplexity(t *testing.T) {
 				for _, d := range devices {
 					closeLater(t, d)
 				}
-				expectNear(t, perplexity(t, path, 2, llm.Options{Context: 512, Devices: devices, Split: split}), want, 0.002)
+				expectNear(t, perplexity(t, path, chunks, llm.Options{Context: 512, Devices: devices, Split: split}), want, 0.002)
 			})
 		}
 	}
