@@ -129,10 +129,10 @@ func TestPerplexity(t *testing.T) {
 	}
 }
 
-// maxLogitError allows for activations that are rounded to 8 bits. On llama-1b that
-// puts the CPU's own logits up to 0.11 from those of F32 arithmetic, and a card's
-// may be as far off in another direction. A wrong weight gives more than 1.
-const maxLogitError = 0.25
+// maxLogitError allows for the CPU's activations, which are rounded to 8 bits. On
+// llama-1b that puts its logits about 0.07 from those of F32 arithmetic. A wrong
+// weight gives more than 1.
+const maxLogitError = 0.1
 
 // maxRoundingError is for the card against F32 arithmetic on the same weights. Its
 // products round their operands to 11 bits, and so are at least 8 times as near.

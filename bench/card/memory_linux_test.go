@@ -110,11 +110,12 @@ func TestOutOfMemory(t *testing.T) {
 	ballast, err := device.Alloc(device.Info().FreeMemory-left, backend.Local)
 	c.must(err)
 	defer ballast.Close()
+	free := device.Info().FreeMemory
 	_, allocErr := device.Alloc(2*left, backend.Local)
 	_, loadErr := llm.Load(t.Context(), c.synthetic("llama-8b:q4_k_m"), &llm.Options{Devices: []backend.Device{device}})
 	for _, err := range []error{allocErr, loadErr} {
-		if lack, ok := errors.AsType[*backend.MemoryError](err); !ok || lack.Needed < 2*left || lack.Free > left || lack.Free < left/2 {
-			t.Errorf("with 1 GB free: %v", err)
+		if lack, ok := errors.AsType[*backend.MemoryError](err); !ok || lack.Needed < 2*left || lack.Free != free {
+			t.Errorf("with %d bytes free: %v", free, err)
 		}
 	}
 	c.must(generate(c.load(c.synthetic("llama-tiny:q4_k_m"), device, chunkTokens)))

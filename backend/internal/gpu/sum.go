@@ -17,7 +17,9 @@ const (
 	sumBlocks     = 64
 	sumThreads    = 256
 	sumTile       = 4 * sumThreads
-	mailboxHeader = maxMembers*sumBlocks*wordBytes + alignment
+	letterQuads   = 2048
+	letterBytes   = 2 * maxMembers * 4 * letterQuads * 8
+	mailboxHeader = letterBytes + maxMembers*sumBlocks*wordBytes + alignment
 )
 
 // sumParams is SumParams there.

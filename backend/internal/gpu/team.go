@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -254,6 +255,8 @@ func (m *member) finished(wait bool) bool {
 }
 
 func (m *member) Wait() error {
+	// The goroutine that starts another member may be waiting for this processor.
+	runtime.Gosched()
 	err := m.run.Wait()
 	if err == nil && m.team.left.Load() {
 		return m.run.device.named(errDisbanded)
