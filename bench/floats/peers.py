@@ -8,6 +8,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -30,12 +31,12 @@ class Network:
         self.nodes: list[NodeProto] = []
         self.weights: list[TensorProto] = []
 
-    def apply(self, op: str, *operands: str, **attributes: object) -> str:
+    def apply(self, op: str, *operands: str, **attributes: Any) -> str:
         name = f"value{len(self.nodes)}"
         self.nodes.append(helper.make_node(op, operands, [name], **attributes))
         return name
 
-    def fused(self, op: str, *operands: str, **attributes: object) -> str:
+    def fused(self, op: str, *operands: str, **attributes: Any) -> str:
         """One of ONNX Runtime's own operators, as its optimizer for transformers would choose."""
         return self.apply(op, *operands, domain="com.microsoft", **attributes)
 
