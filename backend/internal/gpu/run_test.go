@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -132,6 +133,9 @@ func TestABucketThatCannotBeCapturedUsesALargerOne(t *testing.T) {
 }
 
 func TestRunAllocatesNothing(t *testing.T) {
+	if build, ok := debug.ReadBuildInfo(); ok && slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("the race detector empties the pool from which native calls take their arguments")
+	}
 	bothWaits(t, func(t *testing.T) {
 		l := openLookup(t, standin.Open(t))
 		err := l.check(5, 2, 0)
