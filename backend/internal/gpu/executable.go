@@ -3,7 +3,6 @@ package gpu
 import (
 	"cmp"
 	"context"
-	"fmt"
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/internal/gpu/driver"
@@ -75,15 +74,11 @@ func (e *executable) ready(ctx context.Context, counts []int) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	dims := e.layout.program.Dims
-	if len(counts) != len(dims) {
-		return fmt.Errorf("the program has %d dimensions, but the run gives %d counts", len(dims), len(counts))
+	if err := op.CheckCounts(e.layout.program.Dims, counts); err != nil {
+		return err
 	}
 	highest := byte(0)
 	for i, count := range counts {
-		if count < 0 || count > dims[i].Max {
-			return fmt.Errorf("a count of %d is not between 0 and its maximum of %d", count, dims[i].Max)
-		}
 		e.bucket[i] = level(count)
 		highest = max(highest, e.bucket[i])
 	}

@@ -67,9 +67,10 @@ func (e *executable) Close() error {
 
 // run does the steps, and fills in timings unless that is nil.
 func (e *executable) run(ctx context.Context, counts []int, timings []backend.Timing) (err error) {
-	if err := cmp.Or(e.usable(ctx), e.setCounts(counts)); err != nil {
+	if err := cmp.Or(e.usable(ctx), op.CheckCounts(e.dims, counts)); err != nil {
 		return err
 	}
+	copy(e.counts, counts)
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if v := recover(); v != nil {
@@ -105,17 +106,4 @@ func (e *executable) usable(ctx context.Context) error {
 		return errExecutableClosed
 	}
 	return ctx.Err()
-}
-
-func (e *executable) setCounts(counts []int) error {
-	if len(counts) != len(e.dims) {
-		return fmt.Errorf("%s: got %d counts for %d dimensions", name, len(counts), len(e.dims))
-	}
-	for _, dim := range e.dims {
-		if count := counts[dim.Index]; count < 0 || count > dim.Max {
-			return fmt.Errorf("%s: the count %d of dimension %d is not in [0, %d]", name, count, dim.Index, dim.Max)
-		}
-	}
-	copy(e.counts, counts)
-	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/mpi/internal/team"
+	"github.com/heddle/heddle/internal/op"
 )
 
 // A teamer makes teams of one job's devices. Their sums pass between the ranks
@@ -92,7 +92,7 @@ type gated struct {
 }
 
 func (e *gated) Start(ctx context.Context, counts []int, after ...backend.Event) error {
-	if err := e.pass(cmp.Or(awaitAll(after), ctx.Err(), e.usable(), checkCounts(e.dims, counts))); err != nil {
+	if err := e.pass(cmp.Or(awaitAll(after), ctx.Err(), e.usable(), op.CheckCounts(e.dims, counts))); err != nil {
 		return err
 	}
 	// Past the gate every member must start. Rank 0's can still stop the team at a sum.
@@ -105,13 +105,6 @@ func (e *gated) Start(ctx context.Context, counts []int, after ...backend.Event)
 func (e *gated) usable() error {
 	if other, ok := e.Executable.(*executable); ok {
 		return other.device.usable()
-	}
-	return nil
-}
-
-func checkCounts(dims []*backend.Dim, counts []int) error {
-	if len(counts) != len(dims) || slices.ContainsFunc(dims, func(d *backend.Dim) bool { return counts[d.Index] < 0 || counts[d.Index] > d.Max }) {
-		return fmt.Errorf("the counts %v do not suit the program", slices.Clone(counts))
 	}
 	return nil
 }
