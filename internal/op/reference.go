@@ -82,6 +82,18 @@ func Around(shape tensor.Shape, axis int) (outer, size, inner int) {
 	return shape[:axis].Elements(), shape[axis], shape[axis+1:].Elements()
 }
 
+// BroadcastStrides returns the strides of a row-major shape as the last of rank
+// axes, with 0 wherever it repeats.
+func BroadcastStrides(shape tensor.Shape, rank int) []int {
+	strides := make([]int, rank)
+	for axis, size := range shape {
+		if size > 1 {
+			strides[rank-len(shape)+axis] = shape[axis+1:].Elements()
+		}
+	}
+	return strides
+}
+
 func dot(a, b []float64) (sum float64) {
 	for i, x := range a {
 		sum += x * b[i]

@@ -107,7 +107,7 @@ func (b builder) packPages(pages []float32, l pageLayout, axis int) {
 
 // masker returns the function that adds a broadcast mask to a query's scores.
 func (b builder) masker(mask *op.Value, tokens int) func(scores []float32, token, head, firstKey int) {
-	data, strides := b.floats(mask), broadcastStrides(mask.Shape, 4)
+	data, strides := b.floats(mask), op.BroadcastStrides(mask.Shape, 4)
 	return func(scores []float32, token, head, firstKey int) {
 		row := data[token/tokens*strides[0]+head*strides[1]+token%tokens*strides[2]:]
 		if strides[3] == 0 {

@@ -3,6 +3,7 @@ package ops
 import (
 	"github.com/heddle/heddle/backend/cpu/internal/step"
 	"github.com/heddle/heddle/backend/cpu/internal/vec"
+	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/internal/view"
 )
 
@@ -69,8 +70,8 @@ func (b builder) matMul() {
 	x, y, out := b.floats(left), b.floats(right), b.floats(result)
 	rowAxis, depth, columns := len(result.Shape)-2, left.Shape.RowLength(), result.Shape.RowLength()
 	batch := result.Shape[:rowAxis]
-	leftStrides := broadcastStrides(left.Shape[:len(left.Shape)-2], len(batch))
-	rightStrides := broadcastStrides(right.Shape[:len(right.Shape)-2], len(batch))
+	leftStrides := op.BroadcastStrides(left.Shape[:len(left.Shape)-2], len(batch))
+	rightStrides := op.BroadcastStrides(right.Shape[:len(right.Shape)-2], len(batch))
 
 	across, packedSize := step.Ceil(columns, productColumns), depth*vec.RoundUp(columns, b.k.PanelWidth)
 	packed := b.scratch(right.Shape.Elements() / (depth * columns) * packedSize)

@@ -87,7 +87,7 @@ func (b builder) transpose(o op.Transpose) {
 		b.copy(b.Out[0], b.In[0])
 		return
 	}
-	to, rowAxis, turning := broadcastStrides(sizes, len(sizes)), last-1, from[last] != 1
+	to, rowAxis, turning := op.BroadcastStrides(sizes, len(sizes)), last-1, from[last] != 1
 	if turning {
 		rowAxis = slices.Index(from[1:], 1) + 1
 	}

@@ -3,7 +3,6 @@ package ops
 import (
 	"github.com/heddle/heddle/backend/cpu/internal/vec"
 	"github.com/heddle/heddle/internal/op"
-	"github.com/heddle/heddle/tensor"
 )
 
 // A strided is memory seen as an array with the given sizes. Its last stride is
@@ -46,18 +45,6 @@ func (s *strided) view(k *vec.Kernels, buffer []float32, first int) []float32 {
 		}
 	}
 	return buffer
-}
-
-// broadcastStrides returns shape's strides as the last of rank axes, with 0 along
-// those that it lacks or has only one of.
-func broadcastStrides(shape tensor.Shape, rank int) []int {
-	strides := make([]int, rank)
-	for axis, size := range shape {
-		if size > 1 {
-			strides[rank-len(shape)+axis] = shape[axis+1:].Elements()
-		}
-	}
-	return strides
 }
 
 // offsetOf returns where the i'th element of an array with these strides lies.

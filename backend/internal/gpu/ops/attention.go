@@ -41,7 +41,7 @@ func (l lowering) attention(o op.Attention) {
 	}
 	if o.Masked {
 		p.Mask = l.in(3)
-		for i, stride := range broadcastStrides(l.In[3].Shape, len(p.MaskStrides)) {
+		for i, stride := range op.BroadcastStrides(l.In[3].Shape, len(p.MaskStrides)) {
 			p.MaskStrides[i] = uint32(stride)
 		}
 	}

@@ -4,7 +4,6 @@ import (
 	"math/bits"
 
 	"github.com/heddle/heddle/internal/op"
-	"github.com/heddle/heddle/tensor"
 )
 
 // A divisor divides any n below 2³¹ as (n + n×Multiplier>>32) >> Shift.
@@ -36,16 +35,4 @@ func newWalk(sizes []int, strides ...[]int) walk {
 		}
 	}
 	return w
-}
-
-// broadcastStrides returns the strides of a row-major shape as the last of rank
-// axes, with 0 wherever it repeats.
-func broadcastStrides(shape tensor.Shape, rank int) []int {
-	strides := make([]int, rank)
-	for axis, size := range shape {
-		if size > 1 {
-			strides[rank-len(shape)+axis] = shape[axis+1:].Elements()
-		}
-	}
-	return strides
 }

@@ -29,11 +29,11 @@ func (l lowering) copyAll(v *op.Value) {
 
 func (l lowering) transpose(o op.Transpose) {
 	x, y := l.In[0], l.Out[0]
-	strides, permuted := broadcastStrides(x.Shape, len(x.Shape)), make([]int, len(x.Shape))
+	strides, permuted := op.BroadcastStrides(x.Shape, len(x.Shape)), make([]int, len(x.Shape))
 	for i, axis := range o.Order {
 		permuted[i] = strides[axis]
 	}
-	l.copy(l.in(0), l.out(0), l.elements(y), newWalk(y.Shape, permuted, broadcastStrides(y.Shape, len(y.Shape))))
+	l.copy(l.in(0), l.out(0), l.elements(y), newWalk(y.Shape, permuted, op.BroadcastStrides(y.Shape, len(y.Shape))))
 }
 
 // A band is the part of a value from some index on along an axis: its first

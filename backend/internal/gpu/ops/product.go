@@ -3,6 +3,7 @@ package ops
 import (
 	"github.com/heddle/heddle/backend/internal/fuse"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/internal/op"
 )
 
 // productTile is the side of the square of results that a block computes.
@@ -23,7 +24,7 @@ func (l lowering) matMul() {
 	a, b, y := l.In[0], l.In[1], l.Out[0]
 	rank := len(y.Shape)
 	matrices, m, n, depth := l.axes(y, 0, rank-2), l.axis(y, rank-2), y.Shape[rank-1], a.Shape.RowLength()
-	batch := newWalk(y.Shape[:rank-2], broadcastStrides(a.Shape, rank), broadcastStrides(b.Shape, rank))
+	batch := newWalk(y.Shape[:rank-2], op.BroadcastStrides(a.Shape, rank), op.BroadcastStrides(b.Shape, rank))
 	k := looping(l, "matmul", "matmul", productTiles(matrices.bound, m.bound, n), blockThreads,
 		matMulParams{l.in(0), l.in(1), l.out(0), matrices.Count, m.Count, uint32(n), uint32(depth), batch})
 	k.Operations = 2 * int64(l.elements(y).bound) * int64(depth)

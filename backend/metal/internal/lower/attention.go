@@ -43,7 +43,7 @@ func attend(n *op.Node, o op.Attention) Dispatch {
 	q, k, extra := n.In[0], n.In[1], n.In[len(n.In)-1]
 	p := params{heads: headsOf(q, k, o.Scale), causal: flag(o.Causal), sequences: -1, masked: flag(o.Masked)}
 	if o.Masked {
-		strides := axesOf(stridesIn(len(p.maskStrides), extra.Shape))
+		strides := axesOf(op.BroadcastStrides(extra.Shape, len(p.maskStrides)))
 		copy(p.maskStrides[:], strides[:])
 	}
 	tokenAxis := len(q.Shape) - 3

@@ -157,15 +157,3 @@ func axesOf(values []int) (a axes) {
 	}
 	return a
 }
-
-// stridesIn returns the strides of a row-major shape as it broadcasts to the given rank.
-func stridesIn(rank int, shape []int) []int {
-	strides := make([]int, rank)
-	for axis, stride := len(shape)-1, 1; axis >= 0; axis-- {
-		if shape[axis] > 1 {
-			strides[rank-len(shape)+axis] = stride
-		}
-		stride *= shape[axis]
-	}
-	return strides
-}

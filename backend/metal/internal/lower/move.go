@@ -48,7 +48,7 @@ type window struct {
 	strides []int
 }
 
-func whole(v *op.Value) window { return window{v, 0, stridesIn(len(v.Shape), v.Shape)} }
+func whole(v *op.Value) window { return window{v, 0, op.BroadcastStrides(v.Shape, len(v.Shape))} }
 
 func (w window) from(axis, start int) window {
 	w.start = start * w.strides[axis]

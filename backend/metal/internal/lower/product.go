@@ -83,7 +83,7 @@ func matMul(n *op.Node) Dispatch {
 	rank := len(out.Shape) - 2
 	p := params{
 		n: int32(out.Shape.RowLength()), k: int32(left.Shape.RowLength()), rank: int32(rank), sizes: axesOf(out.Shape[:rank]),
-		left: axesOf(stridesIn(rank+2, left.Shape)[:rank]), right: axesOf(stridesIn(rank+2, right.Shape)[:rank]),
+		left: axesOf(op.BroadcastStrides(left.Shape, rank+2)[:rank]), right: axesOf(op.BroadcastStrides(right.Shape, rank+2)[:rank]),
 	}
 	return dispatch("multiply_matrices", operandsOf(n), func(counts []int) (params, Grid) {
 		rows := out.Size(rank, counts)
