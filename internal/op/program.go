@@ -96,6 +96,15 @@ func (v *Value) Elements(counts []int) int {
 // Rows returns the product of all axes but the last, in a run with the given counts.
 func (v *Value) Rows(counts []int) int { return v.Elements(counts) / v.Shape.RowLength() }
 
+// Around is the function [Around] for a run with the given counts.
+func (v *Value) Around(axis int, counts []int) (outer, size, inner int) {
+	outer, _, inner = Around(v.Shape, axis)
+	if axis > 0 {
+		outer = v.Size(0, counts) * v.Shape[1:axis].Elements()
+	}
+	return outer, v.Size(axis, counts), inner
+}
+
 // ShapeAt returns the shape in a run with the given counts.
 func (v *Value) ShapeAt(counts []int) tensor.Shape {
 	shape := slices.Clone(v.Shape)

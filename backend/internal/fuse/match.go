@@ -69,9 +69,6 @@ type Match struct {
 // Take adds nodes to the group.
 func (m *Match) Take(nodes ...*op.Node) { m.taken = append(m.taken, nodes...) }
 
-// Consumers returns the nodes that read v.
-func (m *Match) Consumers(v *op.Value) []*op.Node { return m.consumers[v] }
-
 // Private reports whether only the group needs v.
 func (m *Match) Private(v *op.Value) bool {
 	return !slices.Contains(m.outputs, v) && !slices.ContainsFunc(m.consumers[v], m.outside)

@@ -24,19 +24,10 @@ func (b builder) picks(axis int) *picks {
 // begin checks the indices before anything is written.
 func (p *picks) begin(counts []int) {
 	p.indices = p.all[:p.value.Elements(counts)]
-	p.outer, p.size, _ = around(p.operand, p.axis, counts)
+	p.outer, p.size, _ = p.operand.Around(p.axis, counts)
 	for i := 0; i < len(p.indices) && p.outer > 0; i++ {
 		step.Index(p.indices[i], p.size)
 	}
-}
-
-// around is [op.Around] for a run with the given counts.
-func around(v *op.Value, axis int, counts []int) (outer, size, inner int) {
-	outer, _, inner = op.Around(v.Shape, axis)
-	if axis > 0 {
-		outer = v.Size(0, counts) * v.Shape[1:axis].Elements()
-	}
-	return outer, v.Size(axis, counts), inner
 }
 
 func (b builder) gather(o op.Gather) {

@@ -28,7 +28,7 @@ func (b builder) eachBundle(axis int, do func(worker int, l lines)) {
 	_, size, inner := op.Around(b.In[0].Shape, axis)
 	parts := step.Ceil(inner, lineWidth)
 	units := func(counts []int) (outer int) {
-		outer, size, _ = around(b.In[0], axis, counts)
+		outer, size, _ = b.In[0].Around(axis, counts)
 		return outer * parts
 	}
 	b.eachRow(units, size*min(inner, lineWidth), func(worker, unit int) {

@@ -83,20 +83,11 @@ func fill(v *op.Value, value float32) Dispatch {
 	})
 }
 
-// around is op.Around in a run with the given counts.
-func around(v *op.Value, axis int, counts []int) (outer, size, inner int) {
-	outer, _, inner = op.Around(v.Shape, axis)
-	if axis > 0 {
-		outer = outer / v.Shape[0] * v.Size(0, counts)
-	}
-	return outer, v.Size(axis, counts), inner
-}
-
 // index moves entries out of a table or into it.
 func index(kernel string, table *op.Value, axis int, picks, entries *op.Value) Dispatch {
 	type params struct{ outer, size, inner, picks int32 }
 	return dispatch(kernel, []*op.Value{table, picks, entries, Fault}, func(counts []int) (params, Grid) {
-		outer, size, inner := around(table, axis, counts)
+		outer, size, inner := table.Around(axis, counts)
 		threads := outer * inner
 		if kernel == "gather_entries" {
 			threads *= picks.Elements(counts)

@@ -6,7 +6,7 @@ import "github.com/heddle/heddle/internal/op"
 func alongAxis(kernel string, n *op.Node, axis int, kind op.Reduction) Dispatch {
 	type params struct{ count, size, inner, kind int32 }
 	return dispatch(kernel, operandsOf(n), func(counts []int) (params, Grid) {
-		outer, size, inner := around(n.In[0], axis, counts)
+		outer, size, inner := n.In[0].Around(axis, counts)
 		return params{int32(outer * inner), int32(size), int32(inner), int32(kind)}, threadEach(outer * inner * lanes)
 	})
 }
