@@ -71,9 +71,12 @@ func (t Target) Flags() []string {
 	return []string{"-std=c++20", output, "-gencode=arch=" + strings.Replace(t.Name, "sm", "compute", 1) + ",code=" + t.Name}
 }
 
-// Source returns what a module is built from today, and its hash.
-func (t Target) Source(module string) (unit kernels.Unit, hash string, err error) {
-	unit, err = kernels.Sources().Unit(module+".cu", "cuda")
+// Source returns what a module is built from today, and its hash. The types are
+// as in [kernels.Unit.KeepTypes].
+func (t Target) Source(module, types string) (unit kernels.Unit, hash string, err error) {
+	if unit, err = kernels.Sources().Unit(module+".cu", "cuda"); err == nil {
+		err = unit.KeepTypes(types)
+	}
 	return unit, unit.Hash(append(t.Flags(), Compiler)...), err
 }
 

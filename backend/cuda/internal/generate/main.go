@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -23,10 +24,16 @@ import (
 	"github.com/heddle/heddle/backend/internal/gpu/kernels"
 )
 
+var (
+	out     = flag.String("o", "", "the `folder` to fill")
+	only    = flag.String("targets", "", "a `list` such as sm_90a,compute_75 (default all)")
+	pattern = flag.String("modules", "", "update only the modules that match this `regexp`")
+	types   = flag.String("types", "", "the weight types to compile in, a `list` such as q4_k,q6_k (default all)")
+	verbose = flag.Bool("v", false, "print each kernel's registers and spills")
+)
+
 func main() {
 	log.SetFlags(0)
-	out := flag.String("o", "", "the `folder` to fill")
-	only := flag.String("targets", "", "a `list` such as sm_90a,compute_75 (default all)")
 	flag.Parse()
 	if *out == "" || flag.NArg() > 0 {
 		flag.Usage()
@@ -56,6 +63,10 @@ func chooseTargets(list string) (targets []code.Target, err error) {
 }
 
 func generate(out string, targets []code.Target) error {
+	wanted, err := regexp.Compile(*pattern)
+	if err != nil {
+		return err
+	}
 	modules := kernels.Sources().Modules()
 	failures := make([]error, len(targets)*len(modules))
 	processors := make(chan struct{}, runtime.GOMAXPROCS(0))
@@ -65,6 +76,9 @@ func generate(out string, targets []code.Target) error {
 			return err
 		}
 		for j, module := range modules {
+			if !wanted.MatchString(module) {
+				continue
+			}
 			processors <- struct{}{}
 			builds.Go(func() {
 				failures[i*len(modules)+j] = update(out, target, module)
@@ -89,7 +103,7 @@ func removeOrphans(out string, target code.Target, modules []string) error {
 
 // update makes one file current.
 func update(out string, target code.Target, module string) error {
-	unit, hash, err := target.Source(module)
+	unit, hash, err := target.Source(module, *types)
 	if err != nil {
 		return err
 	}
@@ -132,6 +146,9 @@ func compile(unit kernels.Unit, target code.Target, module string) ([]byte, erro
 	// conda-forge's nvcc does not know where its own headers are.
 	headers := filepath.Join(filepath.Dir(nvcc), "..", "targets", "x86_64-linux", "include")
 	command := exec.Command(nvcc, append(target.Flags(), "-I.", "-I"+headers, "-o", "image", module+".cu")...)
+	if *verbose {
+		command.Args = append(command.Args, "--resource-usage")
+	}
 	command.Dir = workshop
 	start := time.Now()
 	messages, err := command.CombinedOutput()

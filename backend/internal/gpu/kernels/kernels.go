@@ -13,6 +13,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/heddle/heddle/tensor"
 )
 
 //go:embed *.cuh */*.cu */*.cuh
@@ -74,6 +76,27 @@ func (t Tree) gather(unit Unit, file, platform string) error {
 			return err
 		}
 	}
+	return nil
+}
+
+// formatsFile lists the packed formats.
+const formatsFile = "matrix/layout.cuh"
+
+// KeepTypes makes the unit quicker to compile by leaving out the weight types that are
+// not in a list such as "q4_k,q6_k". A kernel traps on those. An empty list keeps all.
+func (u Unit) KeepTypes(list string) error {
+	if list == "" || u[formatsFile] == nil {
+		return nil
+	}
+	var mask uint64
+	for name := range strings.SplitSeq(list, ",") {
+		t, err := tensor.ParseType(name)
+		if err != nil {
+			return err
+		}
+		mask |= 1 << t
+	}
+	u[formatsFile] = fmt.Appendf(nil, "#define BUILT_TYPES %#xull\n#line 1\n%s", mask, u[formatsFile])
 	return nil
 }
 

@@ -54,10 +54,12 @@ type weight struct {
 	Spans, Factors launch.Pointer
 	Type           tensor.Type
 	Rows           int32
+
+	SpanBytes, SpanSlabs int32
 }
 
 func (l layout) at(data launch.Pointer) weight {
-	return weight{data, data.Add(l.factorsAt()), l.typ, int32(l.rows)}
+	return weight{data, data.Add(l.factorsAt()), l.typ, int32(l.rows), int32(l.spanBytes), int32(l.spanSlabs)}
 }
 
 const packThreads = 256

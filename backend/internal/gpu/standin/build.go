@@ -54,6 +54,9 @@ func Image(module string) ([]byte, error) {
 }
 
 func buildModule(unit kernels.Unit, module string, macros ...string) ([]byte, error) {
+	if err := unit.KeepTypes(os.Getenv("STANDIN_TYPES")); err != nil {
+		return nil, fmt.Errorf("STANDIN_TYPES: %w", err)
+	}
 	driver, err := buildDriver()
 	if err != nil {
 		return nil, err

@@ -37,6 +37,7 @@ struct Weight {
   float* factors;
   Type type;
   i32 rows;
+  i32 span_bytes, span_slabs;  // as in the type's Format
 };
 
 template <class T> DEVICE T load_as(const u8* bytes, int index = 0) { return reinterpret_cast<const T*>(bytes)[index]; }
@@ -223,19 +224,30 @@ struct Format {
   static constexpr u32 SHARED_IN_SPAN = SPAN_BYTES - S::SHARED;
 };
 
+// A bit for each type that is compiled in. Experiments narrow it: kernels.Unit.KeepTypes in Go.
+#ifndef BUILT_TYPES
+#define BUILT_TYPES ~0ull
+#endif
+
+template <Type... Ts, class Work, class F>
+DEVICE void if_built(Work& work, F format) {
+  if constexpr (((BUILT_TYPES >> i32(Ts) & 1) || ...)) work(format);
+  else __trap();
+}
+
 // Calls work with the format of a type.
 template <class Work>
 DEVICE void with_format(Type type, Work work) {
   switch (type) {
-    case Type::Q4_K: return work(Format<Type::Q4_K, 4, NestedAffine>());
-    case Type::Q5_K: return work(Format<Type::Q5_K, 5, NestedAffine>());
-    case Type::Q6_K: return work(Format<Type::Q6_K, 6, NestedSymmetric<32>>());
-    case Type::Q4_0: return work(Format<Type::Q4_0, 4, Symmetric<8>>());
-    case Type::Q5_0: return work(Format<Type::Q5_0, 5, Symmetric<16>>());
-    case Type::Q8_0: return work(Format<Type::Q8_0, 8, Symmetric<128>>());
-    case Type::Q4_1: return work(Format<Type::Q4_1, 4, Affine>());
-    case Type::Q5_1: return work(Format<Type::Q5_1, 5, Affine>());
-    case Type::F16: return work(Format<Type::F16, 16, Unscaled>());
-    default: return work(Format<Type::BF16, 16, Unscaled>());
+    case Type::Q4_K: return if_built<Type::Q4_K>(work, Format<Type::Q4_K, 4, NestedAffine>());
+    case Type::Q5_K: return if_built<Type::Q5_K>(work, Format<Type::Q5_K, 5, NestedAffine>());
+    case Type::Q6_K: return if_built<Type::Q6_K>(work, Format<Type::Q6_K, 6, NestedSymmetric<32>>());
+    case Type::Q4_0: return if_built<Type::Q4_0>(work, Format<Type::Q4_0, 4, Symmetric<8>>());
+    case Type::Q5_0: return if_built<Type::Q5_0>(work, Format<Type::Q5_0, 5, Symmetric<16>>());
+    case Type::Q8_0: return if_built<Type::Q8_0>(work, Format<Type::Q8_0, 8, Symmetric<128>>());
+    case Type::Q4_1: return if_built<Type::Q4_1>(work, Format<Type::Q4_1, 4, Affine>());
+    case Type::Q5_1: return if_built<Type::Q5_1>(work, Format<Type::Q5_1, 5, Affine>());
+    case Type::F16: return if_built<Type::F16>(work, Format<Type::F16, 16, Unscaled>());
+    default: return if_built<Type::BF16>(work, Format<Type::BF16, 16, Unscaled>());
   }
 }

@@ -53,6 +53,8 @@ DEVICE bool count_arrival(u32* counter, u32 expected) {
   return last;
 }
 
+#define __trap __builtin_trap
+
 DEVICE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 
 // HIP's own picks bytes in software.
