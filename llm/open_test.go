@@ -63,7 +63,7 @@ func TestAFileThatWouldRunWronglyIsRefusedByName(t *testing.T) {
 		`"longrope", which is not supported`:                     set("llama.rope.scaling.type", "longrope"),
 		"attention.causal":                                       set("llama.attention.causal", false),
 		"llama.context_length":                                   set("llama.context_length", "long"),
-		`"blk.1.ffn_up.weight" has the type IQ2_XS`:              put("blk.1.ffn_up.weight", tensor.IQ2_XS, feedForward, width),
+		`"blk.1.ffn_up.weight" has the type Q8_K`:                put("blk.1.ffn_up.weight", tensor.Q8_K, feedForward, width),
 		`"blk.0.attn_k.weight" has the shape [64 256]`:           put("blk.0.attn_k.weight", tensor.F32, 64, width),
 		`"blk.0.attn_q_norm.weight" is no part of a llama`:       put("blk.0.attn_q_norm.weight", tensor.F32, headSize),
 		`"rope_freqs.weight" has the shape [3]`:                  put("rope_freqs.weight", tensor.F32, 3),

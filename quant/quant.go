@@ -15,7 +15,7 @@ import (
 
 var floatTypes = []tensor.Type{tensor.F32, tensor.F16, tensor.BF16}
 
-// Types returns the types that Quantize and Dequantize handle.
+// Types returns the types that Dequantize reads, and that weights may have.
 func Types() []tensor.Type {
 	types := slices.Clone(floatTypes)
 	for _, f := range block.Formats {
@@ -27,6 +27,12 @@ func Types() []tensor.Type {
 // Supported reports whether t is among Types.
 func Supported(t tensor.Type) bool {
 	return slices.Contains(floatTypes, t) || block.Of(t) != nil
+}
+
+// Writable reports whether Quantize can produce t. The other Types are only read.
+func Writable(t tensor.Type) bool {
+	f := block.Of(t)
+	return slices.Contains(floatTypes, t) || f != nil && f.Writable()
 }
 
 // Dequantize decodes src, which holds exactly len(dst) elements of type t.
@@ -51,13 +57,17 @@ func Dequantize(t tensor.Type, dst []float32, src []byte) error {
 	return nil
 }
 
-// Quantize encodes src as type t into dst, which must have exactly the right size.
+// Quantize encodes src into dst, which must have exactly the right size, as a
+// type that is [Writable].
 //
 // The float types round to nearest, with ties to even. A block format fails on
 // a value that is not finite, or that is too large for its F16 scales.
 func Quantize(t tensor.Type, dst []byte, src []float32) error {
 	if err := check(t, len(src), len(dst)); err != nil {
 		return err
+	}
+	if !Writable(t) {
+		return fmt.Errorf("type %v can be read but not written", t)
 	}
 	switch t {
 	case tensor.F32:
@@ -132,11 +142,11 @@ func decode(f *block.Format, p *block.Planes, dst []float32, src []byte) error {
 		d, dMin := p.D[b].Float32(), p.DMin[b].Float32()
 		for g := b * groups; g < (b+1)*groups; g++ {
 			// Every product is exact, so fused multiply-adds change nothing.
-			step, offset := d*float32(p.Scales[g]), dMin*float32(p.Mins[g])
+			step, offset := d*f.Scale(p.Scales[g]), dMin*float32(p.Mins[g])
 			codes := p.Codes[g*f.Group:][:f.Group]
 			out := dst[g*f.Group:][:len(codes)]
 			for i, code := range codes {
-				out[i] = step*float32(int(code)-f.Zero) - offset
+				out[i] = step*float32(f.Level(code)) - offset
 			}
 		}
 	}

@@ -11,6 +11,8 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
+var writableTypes = slices.DeleteFunc(quant.Types(), func(t tensor.Type) bool { return !quant.Writable(t) })
+
 func gaussian(n int, deviation float64) []float32 {
 	random := rand.New(rand.NewPCG(1, 2))
 	x := make([]float32, n)
@@ -59,7 +61,7 @@ func TestRoundTrip(t *testing.T) {
 		tensor.Q4_K: 0.072, tensor.Q5_K: 0.037, tensor.Q6_K: 0.018,
 	}
 	x := gaussian(256*67, 0.05)
-	for _, typ := range quant.Types() {
+	for _, typ := range writableTypes {
 		if got := relativeError(dequantize(t, typ, quantize(t, typ, x)), x); !(got <= limits[typ]) {
 			t.Errorf("%v: relative error %.5f, want at most %v", typ, got, limits[typ])
 		}
@@ -67,7 +69,7 @@ func TestRoundTrip(t *testing.T) {
 }
 
 func TestConstantBlocks(t *testing.T) {
-	for _, typ := range quant.Types() {
+	for _, typ := range writableTypes {
 		for _, value := range []float32{0, 1e-42, 1e-30, 1, -1, 3000, -3000} {
 			x := slices.Repeat([]float32{value}, 256)
 			for _, got := range dequantize(t, typ, quantize(t, typ, x)) {
@@ -86,7 +88,7 @@ func TestErrors(t *testing.T) {
 		elements, bytes int
 		want            string
 	}{
-		{tensor.IQ1_S, 256, 50, "IQ1_S is not supported"},
+		{tensor.Q8_K, 256, 292, "Q8_K is not supported"},
 		{tensor.I32, 1, 4, "I32 is not supported"},
 		{999, 0, 0, "Type(999) is not supported"},
 		{tensor.Q4_K, 32, 144, "block of 256"},
@@ -102,8 +104,15 @@ func TestErrors(t *testing.T) {
 	}
 }
 
+func TestReadOnlyTypeIsNotWritten(t *testing.T) {
+	err := quant.Quantize(tensor.IQ1_S, room(tensor.IQ1_S, 256), make([]float32, 256))
+	if err == nil || !strings.Contains(err.Error(), "IQ1_S can be read but not written") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestBlocksRefuseWhatTheyCannotHold(t *testing.T) {
-	for _, typ := range quant.Types() {
+	for _, typ := range writableTypes {
 		if typ.BlockSize() == 1 {
 			continue
 		}
@@ -119,7 +128,7 @@ func TestBlocksRefuseWhatTheyCannotHold(t *testing.T) {
 
 func BenchmarkQuantize(b *testing.B) {
 	x := gaussian(1<<16, 0.05)
-	for _, typ := range quant.Types() {
+	for _, typ := range writableTypes {
 		b.Run(typ.String(), func(b *testing.B) {
 			for b.Loop() {
 				quantize(b, typ, x)

@@ -54,7 +54,7 @@ func TestBitEqualToGGUFPackage(t *testing.T) {
 			}
 		}
 		searched := typ.BlockSize() == 256
-		if !searched && !bytes.Equal(quantize(t, typ, values), read(typ.String()+".encoded")) {
+		if quant.Writable(typ) && !searched && !bytes.Equal(quantize(t, typ, values), read(typ.String()+".encoded")) {
 			t.Errorf("%v: Quantize gives other bytes", typ)
 		}
 	}

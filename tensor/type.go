@@ -21,8 +21,8 @@ const (
 	BF16 Type = 30
 )
 
-// The block formats. Each has a size, so any GGUF file can be listed; package
-// quant says which of them can be computed on.
+// The block formats. Each has a size, so any GGUF file can be listed; weights
+// may have any of them but Q8_1 and Q8_K, which ggml uses only for activations.
 const (
 	Q4_0    Type = 2
 	Q4_1    Type = 3

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
+	"github.com/heddle/heddle/internal/block"
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/quant"
 	"github.com/heddle/heddle/tensor"
@@ -124,10 +125,21 @@ func (b *builder) source(t tensor.Type, next func(i int) float64, shape ...int) 
 		values[i] = float32(next(i))
 	}
 	data := make([]byte, must(t.Size(shape)))
-	if err := quant.Quantize(t, data, values); err != nil {
+	if !quant.Writable(t) {
+		b.imitate(block.Of(t), data, values)
+	} else if err := quant.Quantize(t, data, values); err != nil {
 		panic(err)
 	}
 	return must(tensor.FromBytes(t, data, shape...))
+}
+
+// imitate fills data with random blocks of the same magnitude as values.
+func (b *builder) imitate(f *block.Format, data []byte, values []float32) {
+	var squares float64
+	for _, v := range values {
+		squares += float64(v) * float64(v)
+	}
+	f.Random(data, math.Sqrt(squares/float64(len(values))), b.Rand)
 }
 
 // use makes a weight for one operand.

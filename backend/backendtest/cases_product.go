@@ -57,8 +57,12 @@ func (s *suite) linears(t tensor.Type) {
 			b.linear(b.varying(counts[0], columns), t, outputs)
 		})
 	}
-	sized(false, 1, t.BlockSize(), 3, 1)
 	sized(false, 37, columnsFor(t, 3), 70, 1, 0, 2, 7, 19)
+	if !quant.Writable(t) { // these share all but their unpacking with the other types
+		sized(true, 150, 1024, 130, 1, 4, 9, 33)
+		return
+	}
+	sized(false, 1, t.BlockSize(), 3, 1)
 	sized(true, 150, 512, append([]int{300}, switchingCounts...)...)
 	sized(true, 1100, max(columnsFor(t, 9), 1056), 12, 1)
 	sized(true, 48, 14336, 66, 1, 8)

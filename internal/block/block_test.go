@@ -22,6 +22,9 @@ func TestUnpackLosesNothing(t *testing.T) {
 		if n := testing.AllocsPerRun(1, func() { f.Unpack(planes, row) }); n != 0 {
 			t.Errorf("%v: Unpack allocates %v times", f.Type, n)
 		}
+		if !f.Writable() {
+			continue
+		}
 		if top := int(slices.Max(planes.Codes)); top != 1<<f.Bits-1 {
 			t.Errorf("%v: the largest code is %d", f.Type, top)
 		}
@@ -29,6 +32,19 @@ func TestUnpackLosesNothing(t *testing.T) {
 		f.Pack(packed, planes)
 		if !bytes.Equal(packed, row) {
 			t.Errorf("%v: Pack does not undo Unpack", f.Type)
+		}
+	}
+}
+
+func TestEntriesGiveTheCodes(t *testing.T) {
+	for _, f := range Formats {
+		planes := f.NewPlanes(rowLength)
+		f.Unpack(planes, randomRow(f))
+		for i := 0; i < rowLength && f.Grid != nil; i++ {
+			width := f.Grid.Width
+			if want := f.Grid.Vectors[width*int(planes.Entries[i/width])+i%width]; planes.Codes[i]>>1 != want {
+				t.Fatalf("%v: code %d is %d, but its vector has %d", f.Type, i, planes.Codes[i], want)
+			}
 		}
 	}
 }

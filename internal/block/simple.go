@@ -35,7 +35,7 @@ func packQ8(dst []byte, src *Planes) {
 //	4 bytes   if codes have five bits: bit i is the fifth bit of code i
 //	16 bytes  byte i has code i in its low half and code i+16 in its high half
 func simple(t tensor.Type, bits int, hasMin bool) *Format {
-	f := &Format{Type: t, Bits: bits, Group: 32, HasMin: hasMin}
+	f := &Format{Type: t, Bits: bits, Group: 32, Unit: 1, HasMin: hasMin}
 	if !hasMin {
 		f.Zero = 1 << (bits - 1)
 	}

@@ -12,7 +12,7 @@ import (
 //	32 bytes   if codes have five bits: bit g of byte i is the fifth bit of code i of group g
 //	128 bytes  32 for each pair of groups, with the first group in the low halves
 func affineK(t tensor.Type, bits int) *Format {
-	f := &Format{Type: t, Bits: bits, Group: 32, ScaleBits: 6, HasMin: true}
+	f := &Format{Type: t, Bits: bits, Group: 32, ScaleBits: 6, Unit: 1, HasMin: true}
 	size := t.BlockBytes()
 	const sixesAt, fifthAt = 4, 16
 	nibblesAt := size - 128

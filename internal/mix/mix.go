@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/heddle/heddle/internal/block"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -67,6 +68,27 @@ func Parse(name string) (Mix, error) {
 		}
 	}
 	return Mix{}, fmt.Errorf("unknown type %q; the types are %s", name, strings.Join(Names(), ", "))
+}
+
+// unnamedFileType is the general.file_type of a mix that llama-quantize does not make.
+const unnamedFileType = 1024
+
+// ParseReadable is like Parse, but also takes the name of a type that is only read,
+// for files that nothing has to quantize. All but the output matrix then have that type.
+func ParseReadable(name string) (Mix, error) {
+	m, err := Parse(name)
+	if err == nil {
+		return m, nil
+	}
+	var others []string
+	for _, f := range block.Formats {
+		if own := strings.ToLower(f.Type.String()); strings.EqualFold(name, own) {
+			return Mix{Name: own, FileType: unnamedFileType, Main: f.Type}, nil
+		} else if !f.Writable() {
+			others = append(others, own)
+		}
+	}
+	return m, fmt.Errorf("%w, %s", err, strings.Join(others, ", "))
 }
 
 // A Model is what the choice depends on, besides the tensor itself.

@@ -1,6 +1,7 @@
 package synthetic
 
 import (
+	"bytes"
 	"encoding/binary"
 	"math"
 	"math/bits"
@@ -47,10 +48,14 @@ func (c patternCache) get(t tensor.Type, deviation float64) *pattern {
 		size := patternLength / t.BlockSize() * t.BlockBytes()
 		p := &pattern{t, make([]uint64, size/8), make([]uint64, size/8)}
 		random := rand.New(rand.NewPCG(uint64(t), math.Float64bits(deviation)))
-		if f := block.Of(t); f != nil {
-			p.fillBlocks(f, deviation, random)
-		} else {
+		switch f := block.Of(t); {
+		case f == nil:
 			p.fillFloats(deviation, random)
+		case f.Writable():
+			p.fillBlocks(f, deviation, random)
+		default:
+			f.Random(view.Bytes(p.fixed), deviation, random)
+			copy(view.Bytes(p.free), bytes.Repeat(f.FreeBits(), size/f.Bytes()))
 		}
 		c[key] = p
 	}
@@ -72,6 +77,7 @@ func (p *pattern) fillFloats(deviation float64, random *rand.Rand) {
 	}
 }
 
+// fillBlocks keeps scales alike and minimums near them, as a quantizer does.
 func (p *pattern) fillBlocks(f *block.Format, deviation float64, random *rand.Rand) {
 	planes, levels := f.NewPlanes(patternLength), 1<<f.Bits
 	step := deviation * math.Sqrt(12) / float64(levels) // of uniform codes

@@ -47,7 +47,7 @@ func Image(name string) (*io.SectionReader, error) {
 
 // Image returns the file of a model with this shape, in a mix such as "q8_0".
 func (s Shape) Image(mixName string) (*io.SectionReader, error) {
-	m, err := mix.Parse(mixName)
+	m, err := mix.ParseReadable(mixName)
 	if err != nil {
 		return nil, err
 	}

@@ -37,7 +37,7 @@ func TestUnknownNames(t *testing.T) {
 }
 
 func TestValuesHaveTheirDeviation(t *testing.T) {
-	const n, deviation = 1 << 17, 0.02
+	const n, deviation = 1 << 19, 0.02
 	for _, typ := range quant.Types() {
 		source, _ := tensor.NewSource(typ, tensor.Shape{n}, noise{patternCache{}.get(typ, deviation), 1}, 0)
 		data, err := tensor.Read(source)

@@ -105,7 +105,7 @@ func TestFailuresLoseNothing(t *testing.T) {
 	}{
 		{"q8_0", matrix(math.NaN()), `tensor "w.weight": Q8_0 cannot hold NaN`},
 		{"f16", matrix(1e5), "F16 cannot hold 100000"},
-		{"f16", must(tensor.FromBytes(tensor.IQ4_NL, make([]byte, 36), 2, 32)), `"w.weight" has type IQ4_NL`},
+		{"f16", must(tensor.FromBytes(tensor.Q8_1, make([]byte, 72), 2, 32)), `"w.weight" has type Q8_1`},
 		{"q3", matrix(0), "q4_k_m"},
 	} {
 		save(t, source, new(gguf.Metadata), gguf.Tensor{Name: "w.weight", Source: c.weight})

@@ -47,6 +47,9 @@ type assembly struct {
 
 // New returns the kernels for weights whose rows have the given length.
 func New(f *block.Format, length int, level isa.Level) matrix.Kernels {
+	if !f.Writable() {
+		return nil
+	}
 	l := packed.New(f, level)
 	p := portable{Layout: l, blocks: length / f.Size()}
 	p.panelBytes, p.groupBytes = p.blocks*l.BlockBytes(), p.blocks*l.GroupBytes()
