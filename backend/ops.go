@@ -3,8 +3,8 @@ package backend
 import "github.com/heddle/heddle/internal/op"
 
 // What a program is made of. Computed values are F32 or I32, in row-major order,
-// and no fixed axis is empty. Only the weight of a [Linear] and the table of a
-// [Gather] keep the type that they have in their file.
+// and no fixed axis is empty. Only the matrices of [Linear] and [Experts] and the table
+// of a [Gather] keep the type that they have in their file.
 type (
 	// A Program is the work of one device: its Nodes in order, its Dims, and the
 	// Inputs, Outputs, Weights and States that live in buffers.
@@ -38,6 +38,7 @@ type (
 	Store     = op.Store     // Rows
 
 	Linear    = op.Linear
+	Experts   = op.Experts // Gating, Biased
 	MatMul    = op.MatMul
 	RMSNorm   = op.RMSNorm   // Epsilon
 	LayerNorm = op.LayerNorm // Epsilon
@@ -51,7 +52,9 @@ type (
 	RoPE           = op.RoPE      // Halves, Scale
 	Attention      = op.Attention // Scale, Causal, Ragged, Masked
 	CacheWrite     = op.CacheWrite
-	PagedAttention = op.PagedAttention // Scale, Window
+	PagedAttention = op.PagedAttention // Scale, Window, Softcap, Sinks
+	ShortConv      = op.ShortConv      // SiLU
+	GatedDelta     = op.GatedDelta     // Epsilon
 	Sample         = op.Sample
 )
 
@@ -88,6 +91,16 @@ const (
 	Softplus  = op.Softplus
 	ToF32     = op.ToF32
 	ToI32     = op.ToI32
+)
+
+// Gating joins the results of the gate and up weights of [Experts].
+type Gating = op.Gating
+
+// The gatings.
+const (
+	GateSiLU     = op.GateSiLU
+	GateGELUTanh = op.GateGELUTanh
+	GateClamped  = op.GateClamped
 )
 
 // Reduction is the kind of a [Reduce].

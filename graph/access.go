@@ -110,13 +110,14 @@ func (r *Runner) Tensor(x Value) (*tensor.Tensor, error) {
 	return tensor.FromBytes(s.value.Type, data, shape...)
 }
 
-// Reset sets every state to zeros. A cache needs no reset: start again at position 0.
+// Reset sets every state of [NewState] to zeros. A cache or a recurrent state needs no
+// reset: start again at position 0, or from the slot -1.
 func (r *Runner) Reset() error {
 	if err := r.idle(); err != nil {
 		return err
 	}
 	for _, b := range r.program.buffers {
-		if v := b.value; v.State != nil && !op.IsCache(v) {
+		if v := b.value; v.State != nil && !op.IsOpaque(v) {
 			if _, err := r.buffers[b.index].WriteAt(make([]byte, v.Bytes()), 0); err != nil {
 				return err
 			}
@@ -148,8 +149,8 @@ func (r *Runner) find(x Value, t tensor.Type) (slot, error) {
 	}
 	b := r.program.places[cmp.Or(x.v.State, r.program.outputs[x.v], x.v)]
 	switch {
-	case op.IsCache(x.v):
-		return slot{}, errors.New("only its device can read or write a cache")
+	case op.IsOpaque(x.v):
+		return slot{}, errors.New("only its device can read or write a cache or a recurrent state")
 	case b == nil:
 		return slot{}, fmt.Errorf("%v is not kept: give it to Compile as an output, or set Options.KeepAll", x)
 	case b.value.Type != t:

@@ -80,13 +80,24 @@ type PagedOptions struct {
 	Scale float32
 
 	// Window is the number of positions that a token sees, its own included.
-	// Zero means all of them.
+	// Zero means all of them. The pages of earlier positions are never looked up.
 	Window int
+
+	// Softcap, unless it is zero, turns each scaled score s into Softcap·tanh(s/Softcap).
+	Softcap float32
+
+	// Sinks [heads] are one more score for each query of a head, whose value is zeros.
+	Sinks Value
 }
 
 // PagedAttention is causal attention of the queries x [tokens, heads, size] over
 // a cache: each token sees its sequence up to its own position.
 func (x Value) PagedAttention(cache Value, batch Batch, options *PagedOptions) Value {
 	o := cmp.Or(options, &PagedOptions{})
-	return x.apply(op.PagedAttention{Scale: x.scoreScale(o.Scale), Window: o.Window}, cache, batch.Sequences, batch.Positions, batch.Pages)
+	attention := op.PagedAttention{Scale: x.scoreScale(o.Scale), Window: o.Window, Softcap: o.Softcap, Sinks: o.Sinks != Value{}}
+	operands := []Value{cache, batch.Sequences, batch.Positions, batch.Pages}
+	if attention.Sinks {
+		operands = append(operands, o.Sinks)
+	}
+	return x.apply(attention, operands...)
 }

@@ -41,8 +41,8 @@ func (g *Graph) Func(f Func, operands ...Value) Value {
 	switch {
 	case f.Run == nil:
 		err = errors.New("there is no Run function")
-	case slices.ContainsFunc(in, op.IsCache):
-		err = errors.New("only its device can read a cache")
+	case slices.ContainsFunc(in, op.IsOpaque):
+		err = errors.New("only its device can read a cache or a recurrent state")
 	}
 	if err != nil {
 		return g.fail(fmt.Errorf("%v: %w", n, err))

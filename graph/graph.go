@@ -108,8 +108,8 @@ func (g *Graph) Input(t tensor.Type, shape ...int) Value {
 // Weight declares a constant, which Compile reads. Programs on one device share
 // the weights whose sources are equal.
 //
-// As the matrix of [Value.Linear], or an embedding for [Value.Gather], a weight
-// stays in its own type, however small. Anywhere else it becomes F32.
+// As a matrix of [Value.Linear] or [Value.Experts], or an embedding for [Value.Gather],
+// a weight stays in its own type, however small. Anywhere else it becomes F32.
 func (g *Graph) Weight(src tensor.Source) Value {
 	value := reflect.ValueOf(src)
 	if src == nil || value.IsZero() && (value.Kind() == reflect.Pointer || value.Kind() == reflect.Struct) {

@@ -40,7 +40,7 @@ func NewCache(pages, kvHeads, size int) *State {
 // used. Writes happen in every run, whether or not an output needs them.
 func (g *Graph) State(s *State) Value {
 	if s == nil || *s == (State{}) {
-		return g.fail(errors.New("State: use NewState or NewCache"))
+		return g.fail(errors.New("State: use NewState, NewCache or NewRecurrence"))
 	}
 	if s.err != nil {
 		return g.fail(fmt.Errorf("State: %w", s.err))

@@ -40,7 +40,10 @@ type paging struct {
 
 // paging scatters the sequences over the pages. The table has -1 wherever a
 // sequence has not yet reached.
-func (b *builder) paging(runs schedule) paging {
+func (b *builder) paging(runs schedule) paging { return b.slidingPaging(runs, 0) }
+
+// slidingPaging is like paging, with -1 also for the pages that a window has left.
+func (b *builder) slidingPaging(runs schedule, window int) paging {
 	var lengths []int
 	var sequences, positions [][]float64
 	var reached [][]int
@@ -65,7 +68,9 @@ func (b *builder) paging(runs schedule) paging {
 		b.input(tensor.I32, func(run int, a op.Array) { copy(a.Data, positions[run]) }, tokens),
 		b.input(tensor.I32, func(run int, a op.Array) {
 			for i := range a.Data {
-				if a.Data[i] = -1; i%width*op.PageSize < reached[run][i/width] {
+				sequence, start := i/width, i%width*op.PageSize
+				left := window > 0 && run > 0 && sequence < len(reached[run-1]) && start+op.PageSize <= reached[run-1][sequence]+1-window
+				if a.Data[i] = -1; start < reached[run][sequence] && !left {
 					a.Data[i] = float64(order[i])
 				}
 			}
@@ -77,19 +82,27 @@ func (b *builder) paging(runs schedule) paging {
 func (b *builder) attend(p paging, o op.PagedAttention, q, k, v *op.Value) *op.Value {
 	cache := b.state(op.NewCache(p.pages, k.Shape[1], k.Shape[2]))
 	cache = b.do(op.CacheWrite{}, append([]*op.Value{cache, k, v}, p.inputs...)...)
-	return b.do(o, append([]*op.Value{q, cache}, p.inputs...)...)
+	operands := append([]*op.Value{q, cache}, p.inputs...)
+	if o.Sinks {
+		operands = append(operands, b.weight(1, 2, q.Shape[1]))
+	}
+	return b.do(o, operands...)
 }
 
 func (b *builder) attendRandomly(runs schedule, h headShape, window int) paging {
+	return b.attendAs(op.PagedAttention{Scale: h.scale(), Window: window}, runs, h)
+}
+
+func (b *builder) attendAs(o op.PagedAttention, runs schedule, h headShape) paging {
 	b.tolerance, b.typical = halfTolerance, 0
-	p := b.paging(runs)
+	p := b.slidingPaging(runs, o.Window)
 	k, v := b.floats(p.tokens, h.kvHeads, h.size), b.floats(p.tokens, h.kvHeads, h.size)
-	b.attend(p, op.PagedAttention{Scale: h.scale(), Window: window}, b.floats(p.tokens, h.heads, h.size), k, v)
+	b.attend(p, o, b.floats(p.tokens, h.heads, h.size), k, v)
 	return p
 }
 
 func (s *suite) paging() {
-	for _, h := range []headShape{{8, 4, 8}, {3, 3, 21}, {9, 3, 64}, {7, 1, 64}, {2, 2, 80}, {8, 2, 128}, {2, 1, 256}, {20, 1, 32}} {
+	for _, h := range []headShape{{8, 4, 8}, {3, 3, 21}, {9, 3, 64}, {7, 1, 64}, {2, 2, 80}, {8, 2, 128}, {2, 1, 256}, {20, 1, 32}, {2, 2, 96}, {4, 1, 512}} {
 		s.add(label("PagedAttention", "short", h), func(b *builder) { b.attendRandomly(shortSchedule, h, 0) })
 	}
 	for _, h := range []headShape{{8, 2, 64}, {4, 1, 128}, {1, 1, 256}} {
@@ -100,6 +113,18 @@ func (s *suite) paging() {
 		s.add(label("PagedAttention", "window", window), func(b *builder) { b.attendRandomly(shortSchedule, headShape{4, 2, 64}, window) })
 	}
 	s.addIf(true, "PagedAttention/window/200", func(b *builder) { b.attendRandomly(longSchedule, headShape{2, 1, 64}, 200) })
+
+	for _, h := range []headShape{{8, 1, 64}, {3, 3, 21}, {2, 1, 256}} {
+		s.add(label("PagedAttention", "softcap", h), func(b *builder) {
+			b.attendAs(op.PagedAttention{Scale: h.scale(), Softcap: 1.5}, shortSchedule, h)
+		})
+		s.add(label("PagedAttention", "sinks", h), func(b *builder) {
+			b.attendAs(op.PagedAttention{Scale: h.scale(), Window: 40, Sinks: true}, shortSchedule, h)
+		})
+	}
+	s.addIf(true, "PagedAttention/sinks/long", func(b *builder) {
+		b.attendAs(op.PagedAttention{Scale: 0.125, Softcap: 2, Sinks: true}, longSchedule, headShape{8, 2, 64})
+	})
 
 	constant := func(b *builder, p paging, x float64) *op.Value {
 		return b.input(tensor.F32, each(b.among(x)), p.tokens, 1, 16)

@@ -82,7 +82,7 @@ func (t *trial) bind(ctx context.Context, device backend.Device, v *op.Value, st
 	if v.State != nil {
 		t.expected[v] = op.NewArray(v.Type, v.Shape)
 	}
-	if op.IsCache(v) {
+	if op.IsOpaque(v) {
 		infinityAndNaN := []byte{0x00, 0x7c, 0xff, 0x7f}
 		_, err = t.buffers[v].WriteAt(bytes.Repeat(infinityAndNaN, int(storage.Bytes/4)), 0)
 	}
@@ -132,7 +132,7 @@ func (t *trial) run(ctx context.Context, run int, counts []int) error {
 	}
 
 	for i, v := range slices.Concat(p.Outputs, p.States) {
-		if op.IsCache(v) {
+		if op.IsOpaque(v) {
 			continue
 		}
 		got, err := op.ReadArray(must(tensor.NewSource(v.Type, v.ShapeAt(counts), t.buffers[v], 0)))

@@ -103,6 +103,8 @@ func allCases() (s suite) {
 	s.images()
 	s.attention()
 	s.paging()
+	s.experts()
+	s.recurrences()
 	s.layers()
 	s.sampling()
 	s.randomPrograms()

@@ -1,6 +1,8 @@
 package op
 
 import (
+	"math"
+
 	"github.com/x448/float16"
 
 	"github.com/heddle/heddle/tensor"
@@ -22,7 +24,7 @@ const cacheHeads = 3
 // as it likes, and may pad them, as long as the pages divide its buffer evenly.
 // A slot that a token does not see may hold any bits.
 func NewCache(pages, kvHeads, size int) *Value {
-	v := &Value{Type: tensor.F16, Shape: tensor.Shape{pages, PageSize, 2, kvHeads, size}}
+	v := &Value{Type: tensor.F16, Shape: tensor.Shape{pages, PageSize, 2, kvHeads, size}, Opaque: true}
 	v.State = v
 	return v
 }
@@ -94,17 +96,32 @@ func (CacheWrite) eval(in, out []Array) {
 type PagedAttention struct {
 	Scale  float32
 	Window int // if not 0, how many positions a token sees, its own included
+
+	// Softcap, if not 0, turns each scaled score s into Softcap·tanh(s/Softcap).
+	Softcap float32
+
+	// Sinks adds an F32 operand [heads]: one more score for each query of a head,
+	// neither scaled nor capped, whose value is zeros.
+	Sinks bool
 }
 
 func (o PagedAttention) infer(in []*Value) []*Value {
 	kvHeads, size := needPaging(in[0], in[1], in[2:])
 	needHeads(in[0], kvHeads, size)
 	needRange("the window", 0, o.Window)
+	need(0 <= o.Softcap && o.Softcap <= math.MaxFloat32, "the soft cap %v must be finite and not negative", o.Softcap)
+	if o.Sinks {
+		needShape(in[5], tensor.F32, nil, in[0].Shape[1])
+	}
 	return like(in[0])
 }
 
-func (PagedAttention) splits(n *Node) []Split {
-	return []Split{{cutting(n, 1, cacheHeads), 1, n.In[1].Shape[cacheHeads]}}
+func (o PagedAttention) splits(n *Node) []Split {
+	s := Split{cutting(n, 1, cacheHeads), 1, n.In[1].Shape[cacheHeads]}
+	if o.Sinks {
+		s.In[5] = 0
+	}
+	return []Split{s}
 }
 
 func (o PagedAttention) eval(in, out []Array) {
@@ -119,7 +136,14 @@ func (o PagedAttention) eval(in, out []Array) {
 		var mix mixture
 		for p := first; p <= last; p++ {
 			key, value := cache.slot(table, sequence, float64(p), r%heads/(heads/kvHeads))
-			mix.add(float64(o.Scale)*dot(q.row(r), key), value)
+			score := float64(o.Scale) * dot(q.row(r), key)
+			if limit := float64(o.Softcap); limit > 0 {
+				score = limit * math.Tanh(score/limit)
+			}
+			mix.add(score, value)
+		}
+		if o.Sinks {
+			mix.add(in[5].Data[r%heads], nil)
 		}
 		mix.sum(out[0].row(r))
 	}

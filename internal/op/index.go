@@ -57,14 +57,16 @@ func (o Gather) eval(in, out []Array) {
 // KeepsFileType reports whether o takes v, as the given operand, in any float or
 // block type. Every other float weight reaches a backend as F32.
 func KeepsFileType(o Op, operand int, v *Value) bool {
-	if v.Source == nil || len(v.Shape) != 2 || v.Type == tensor.I32 {
+	if v.Source == nil || v.Type == tensor.I32 {
 		return false
 	}
 	switch o := o.(type) {
 	case Linear:
-		return operand == 1
+		return len(v.Shape) == 2 && operand == 1
 	case Gather:
-		return operand == 0 && o.Axis == 0
+		return len(v.Shape) == 2 && operand == 0 && o.Axis == 0
+	case Experts:
+		return len(v.Shape) == 3 && ExpertsGate <= operand && operand <= ExpertsDown
 	}
 	return false
 }

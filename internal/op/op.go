@@ -3,8 +3,8 @@
 // the op's meaning, and every backend is tested against it.
 //
 // Computed values are F32 or I32, in row-major order, and no fixed axis is
-// empty. Only the weight of a [Linear] and the table of a [Gather] keep the type
-// that they have in their file.
+// empty. Only the matrices of [Linear] and [Experts] and the table of a [Gather]
+// keep the type that they have in their file.
 package op
 
 import (
@@ -46,7 +46,12 @@ func Name(o Op) string {
 // An error shows the type and shape of every operand.
 func NewNode(o Op, in ...*Value) (*Node, error) {
 	n := &Node{Op: o, In: in}
-	err := catch(func() { n.Out = o.(primitive).infer(in) })
+	err := catch(func() {
+		for i, v := range in {
+			need(!IsOpaque(v) || i == stateOperand(o), "only its own op can read or write the state %v", v)
+		}
+		n.Out = o.(primitive).infer(in)
+	})
 	for _, v := range n.Out {
 		if err == nil {
 			err = v.Validate()
@@ -56,6 +61,17 @@ func NewNode(o Op, in ...*Value) (*Node, error) {
 		return nil, fmt.Errorf("%v: %w", n, err)
 	}
 	return n, nil
+}
+
+// stateOperand returns the operand of o that is an opaque state, or -1.
+func stateOperand(o Op) int {
+	switch o.(type) {
+	case CacheWrite, ShortConv, GatedDelta:
+		return 0
+	case PagedAttention:
+		return 1
+	}
+	return -1
 }
 
 // A Node applies an op to values.

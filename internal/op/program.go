@@ -53,7 +53,11 @@ type Value struct {
 	Dim    *Dim          // set if the leading axis varies; rows past the count hold nothing
 	Source tensor.Source // set for a weight
 	State  *Value        // set for each version of a state: the first, whose memory all share
+	Opaque bool          // set for the first version of a state that only its device can interpret
 }
+
+// IsOpaque reports whether v is a version of a cache or of a recurrent state.
+func IsOpaque(v *Value) bool { return v.State != nil && v.State.Opaque }
 
 // MaxRank is the most axes that a value may have.
 const MaxRank = 6

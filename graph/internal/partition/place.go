@@ -38,8 +38,8 @@ func Place(p *op.Program, preferred map[*op.Node]backend.Device, fallback []back
 	tied := map[*op.Value][]*op.Node{}
 	for _, n := range p.Nodes {
 		for _, v := range n.In {
-			// Only its device can interpret a cache; other states can be copied.
-			if op.IsCache(v) || v.State != nil && n.Writes(v.State) {
+			// Only its device can interpret an opaque state; others can be copied.
+			if op.IsOpaque(v) || v.State != nil && n.Writes(v.State) {
 				tied[v.State] = append(tied[v.State], n)
 			}
 		}

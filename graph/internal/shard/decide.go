@@ -87,7 +87,7 @@ func (s *sharder) decide(n *op.Node, g *Group) method {
 		axis = op.Summed
 	}
 	for i, v := range n.In {
-		if held, ok := s.spreads[v]; op.IsCache(v) && !ok {
+		if held, ok := s.spreads[v]; op.IsOpaque(v) && !ok {
 			held = spread{g, op.Whole, m.cut}
 			if m.kind == divided {
 				held.axis = m.split.In[i]
@@ -103,7 +103,7 @@ func (s *sharder) decide(n *op.Node, g *Group) method {
 
 func (s *sharder) choose(n *op.Node, g *Group) method {
 	// A user's function runs once, and a state that the host can read has one home.
-	if len(g.Devices) == 1 || !op.IsPrimitive(n.Op) || n.Out[0].State != nil && !op.IsCache(n.Out[0]) {
+	if len(g.Devices) == 1 || !op.IsPrimitive(n.Op) || n.Out[0].State != nil && !op.IsOpaque(n.Out[0]) {
 		return method{kind: once}
 	}
 	if s.term(n, g) >= 0 {
@@ -120,13 +120,13 @@ func (s *sharder) choose(n *op.Node, g *Group) method {
 		return op.Whole
 	}
 	// A cache that is in use cannot be rearranged, so the other operands follow it.
-	lead := slices.IndexFunc(n.In, func(v *op.Value) bool { return op.IsCache(v) && s.spreads[v].group != nil })
+	lead := slices.IndexFunc(n.In, func(v *op.Value) bool { return op.IsOpaque(v) && s.spreads[v].group != nil })
 	if lead < 0 {
 		lead = slices.IndexFunc(n.In, func(v *op.Value) bool { return axisOf(v) != op.Whole })
 	}
 	for _, split := range op.Splits(n) {
 		follows := lead >= 0 && split.In[lead] != op.Whole && split.In[lead] == axisOf(n.In[lead])
-		starts := lead < 0 && split.In[0] == op.Whole && isProduct(n)
+		starts := lead < 0 && split.In[0] == op.Whole && s.startsCut(n)
 		if !follows && !starts {
 			continue
 		}
@@ -141,10 +141,20 @@ func (s *sharder) choose(n *op.Node, g *Group) method {
 	return method{kind: repeated}
 }
 
-func isProduct(n *op.Node) bool {
+// maxRouterRows is the most rows of a weight that counts as a router of experts.
+const maxRouterRows = 1024
+
+// startsCut reports whether n is a product that is worth dividing. Each device
+// computes a router or a single gate sooner than it could collect the parts.
+func (s *sharder) startsCut(n *op.Node) bool {
 	switch n.Op.(type) {
-	case op.Linear, op.Conv:
+	case op.Linear:
+		rows := n.In[1].Shape[0]
+		return rows > 1 && !(s.ranked[n.Out[0]] && rows <= maxRouterRows)
+	case op.Conv:
 		return n.In[1].Source != nil
+	case op.Experts:
+		return true
 	}
 	return false
 }

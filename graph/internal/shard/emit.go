@@ -24,6 +24,7 @@ type Result struct {
 type sharder struct {
 	Result
 	uses    map[*op.Value]int
+	ranked  map[*op.Value]bool // by a TopK
 	spreads map[*op.Value]spread
 	parts   map[*op.Value][]*op.Value // by rank; nil for a device whose part is empty
 	wholes  map[*op.Value][]*op.Value // by rank, once they are needed
@@ -38,7 +39,7 @@ func Rewrite(p *op.Program, groups map[*op.Node]*Group) (Result, error) {
 			Devices: map[*op.Node]backend.Device{}, Teams: map[*op.Node][]*op.Node{},
 			Outputs: map[*op.Value]*op.Value{}, Caches: map[*op.Value]*op.Value{},
 		},
-		uses: map[*op.Value]int{}, spreads: map[*op.Value]spread{},
+		uses: map[*op.Value]int{}, ranked: map[*op.Value]bool{}, spreads: map[*op.Value]spread{},
 		parts: map[*op.Value][]*op.Value{}, wholes: map[*op.Value][]*op.Value{},
 	}
 	for _, v := range p.Outputs {
@@ -48,13 +49,16 @@ func Rewrite(p *op.Program, groups map[*op.Node]*Group) (Result, error) {
 		for _, v := range n.In {
 			s.uses[v]++
 		}
+		if _, ok := n.Op.(op.TopK); ok {
+			s.ranked[n.In[0]] = true
+		}
 	}
 
 	methods := make([]method, len(p.Nodes))
 	for i, n := range p.Nodes {
 		for _, v := range n.In {
-			if held, ok := s.spreads[v]; ok && op.IsCache(v) && held.group != groups[n] {
-				return Result{}, fmt.Errorf("%v is placed apart from the cache's other uses", n)
+			if held, ok := s.spreads[v]; ok && op.IsOpaque(v) && held.group != groups[n] {
+				return Result{}, fmt.Errorf("%v is placed apart from the state's other uses", n)
 			}
 		}
 		methods[i] = s.decide(n, groups[n])
@@ -74,7 +78,7 @@ func Rewrite(p *op.Program, groups map[*op.Node]*Group) (Result, error) {
 	return s.Result, s.err
 }
 
-// addState gives each device its own part, or copy, of a cache.
+// addState gives each device its own part, or copy, of an opaque state.
 func (s *sharder) addState(v *op.Value) {
 	held := s.spreads[v]
 	if held.group == nil || len(held.group.Devices) == 1 {
@@ -84,7 +88,7 @@ func (s *sharder) addState(v *op.Value) {
 	s.parts[v] = make([]*op.Value, len(held.group.Devices))
 	for rank := range s.parts[v] {
 		if shape := held.shape(v, rank); shape.Elements() > 0 {
-			part := &op.Value{Type: v.Type, Shape: shape}
+			part := &op.Value{Type: v.Type, Shape: shape, Opaque: true}
 			part.State = part
 			s.parts[v][rank], s.Caches[part] = part, v
 			s.Program.States = append(s.Program.States, part)

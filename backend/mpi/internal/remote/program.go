@@ -15,7 +15,8 @@ func init() {
 		backend.Gather{}, backend.Scatter{}, backend.Store{}, backend.Linear{}, backend.MatMul{},
 		backend.RMSNorm{}, backend.LayerNorm{}, backend.GroupNorm{}, backend.Conv{}, backend.ConvTranspose{},
 		backend.Pool{}, backend.Interpolate{}, backend.RoPE{}, backend.Attention{}, backend.CacheWrite{},
-		backend.PagedAttention{}, backend.Sample{}, backend.AllReduce{},
+		backend.PagedAttention{}, backend.Experts{}, backend.ShortConv{}, backend.GatedDelta{},
+		backend.Sample{}, backend.AllReduce{},
 	} {
 		gob.Register(op)
 	}
@@ -34,6 +35,7 @@ type wireValue struct {
 	Type               tensor.Type
 	Shape              tensor.Shape
 	Dim, Source, State int
+	Opaque             bool
 }
 
 type wireNode struct {
@@ -81,7 +83,7 @@ func packProgram(p *backend.Program) wireProgram {
 	}
 	for i := 0; i < len(values.things); i++ { // a state may add its first version
 		v := values.things[i]
-		w.Values = append(w.Values, wireValue{v.Type, v.Shape, dims.of(v.Dim), sources.of(v.Source), values.of(v.State)})
+		w.Values = append(w.Values, wireValue{v.Type, v.Shape, dims.of(v.Dim), sources.of(v.Source), values.of(v.State), v.Opaque})
 	}
 	w.Dims = each(dims.things, func(d *backend.Dim) backend.Dim { return *d })
 	return w
@@ -95,7 +97,7 @@ func (w wireProgram) unpack() *backend.Program {
 		if v.Source != 0 && sources[v.Source] == nil {
 			sources[v.Source] = &unread{v.Type, v.Shape}
 		}
-		values[i] = backend.Value{Type: v.Type, Shape: v.Shape, Dim: dim(v.Dim), Source: sources[v.Source], State: value(v.State)}
+		values[i] = backend.Value{Type: v.Type, Shape: v.Shape, Dim: dim(v.Dim), Source: sources[v.Source], State: value(v.State), Opaque: v.Opaque}
 	}
 	return &backend.Program{
 		Dims:   each(w.ProgramDims, dim),

@@ -1,0 +1,86 @@
+package backendtest
+
+import (
+	"github.com/heddle/heddle/internal/derive"
+	"github.com/heddle/heddle/internal/op"
+	"github.com/heddle/heddle/quant"
+	"github.com/heddle/heddle/tensor"
+)
+
+// A mixture is the shape of an Experts node.
+type mixture struct {
+	op.Experts
+	experts, k, width, hidden int
+	gate, up, down            tensor.Type
+}
+
+func uniformMixture(t tensor.Type, experts, k, width, hidden int) mixture {
+	return mixture{op.Experts{}, experts, k, width, hidden, t, t, t}
+}
+
+func (b *builder) mix(m mixture, x, chosen, shares *op.Value) *op.Value {
+	// The errors of two products in a row add up.
+	b.tolerance, b.typical = 2*max(weightTolerance(m.gate), weightTolerance(m.up), weightTolerance(m.down)), 0
+	stack := func(t tensor.Type, rows, columns int) *op.Value {
+		return b.use(derive.Reshape(b.matrix(t, m.experts*rows, columns), tensor.Shape{m.experts, rows, columns}))
+	}
+	in := []*op.Value{x, chosen, shares, stack(m.gate, m.hidden, m.width), stack(m.up, m.hidden, m.width), stack(m.down, m.width, m.hidden)}
+	if m.Biased {
+		// Wide enough to reach the clamps.
+		in = append(in, b.weight(0, 4, m.experts, m.hidden), b.weight(0, 4, m.experts, m.hidden))
+	}
+	return b.do(m.Experts, in...)
+}
+
+// mixRandomly gives each token experts below a limit, which may repeat.
+func (b *builder) mixRandomly(m mixture, limit int, counts ...int) (x, chosen *op.Value) {
+	b.counts(counts...)
+	x = b.varying(counts[0], m.width)
+	chosen = b.below(limit, x.Dim, m.k)
+	b.mix(m, x, chosen, b.input(tensor.F32, each(func() float64 { return 0.1 + b.Float64() }), x.Dim, m.k))
+	return x, chosen
+}
+
+func (s *suite) experts() {
+	for _, t := range quant.Types() {
+		s.add(label("Experts", t), func(b *builder) {
+			size := max(t.BlockSize(), 32)
+			b.mixRandomly(uniformMixture(t, 3, 2, size, size), 3, 21, 1, 0, 3)
+		})
+	}
+	q4K := mixture{op.Experts{}, 8, 3, 512, 256, tensor.Q4_K, tensor.Q4_K, tensor.Q6_K}
+	s.addIf(true, "Experts/counts", func(b *builder) { b.mixRandomly(q4K, 8, append([]int{200}, switchingCounts...)...) })
+	s.addIf(true, "Experts/crowded", func(b *builder) { b.mixRandomly(q4K, 1, 150, 2) })
+	for name, m := range map[string]mixture{
+		"odd":     uniformMixture(tensor.F32, 5, 1, 43, 21),
+		"many":    uniformMixture(tensor.Q8_0, 256, 8, 32, 32),
+		"mixed":   {op.Experts{Gating: op.GateGELUTanh}, 4, 2, 96, 160, tensor.Q4_0, tensor.Q8_0, tensor.F16},
+		"clamped": {op.Experts{Gating: op.GateClamped, Biased: true}, 4, 4, 96, 96, tensor.Q8_0, tensor.Q8_0, tensor.Q8_0},
+		"biased":  {op.Experts{Gating: op.GateClamped, Biased: true}, 4, 2, 40, 24, tensor.F32, tensor.F32, tensor.F32},
+	} {
+		s.add(label("Experts", name), func(b *builder) { b.mixRandomly(m, m.experts, 40, 1, 5) })
+	}
+	small := uniformMixture(tensor.Q8_0, 4, 2, 64, 64)
+	s.add("Experts/range", func(b *builder) {
+		x, _ := b.mixRandomly(small, 4, 40, 1, 5)
+		b.fills[x] = each(func() float64 { return 1e5 * b.NormFloat64() })
+	})
+	s.add("Experts/out-of-range", func(b *builder) {
+		_, chosen := b.mixRandomly(small, 4, 40, 1, 2, 40)
+		right := b.fills[chosen]
+		b.fills[chosen] = func(run int, a op.Array) {
+			if right(run, a); run < 3 {
+				a.Data[len(a.Data)-1] = []float64{4, -1, 1<<31 - 1}[run]
+			}
+		}
+	})
+	for _, m := range []mixture{uniformMixture(tensor.F32, 6, 2, 48, 24), {op.Experts{}, 12, 4, 256, 32, tensor.Q4_K, tensor.Q4_K, tensor.Q8_0}} {
+		s.add(label("Experts", "layer", m.gate), func(b *builder) {
+			b.counts(40, 1, 0, 2, 9)
+			x := b.varying(40, m.width)
+			normed := b.do(op.RMSNorm{Epsilon: 1e-6}, x, b.weight(1, 0.1, m.width))
+			best := b.node(op.TopK{K: m.k}, b.linear(normed, tensor.F32, m.experts)).Out
+			b.apply(op.Add, x, b.mix(m, normed, best[1], b.do(op.Softmax{}, best[0])))
+		})
+	}
+}
