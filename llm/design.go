@@ -48,7 +48,7 @@ func newDesign(file *gguf.File, o *Options) (d design, err error) {
 		log.Warn("the model is too large for the GPU, so some layers run on the CPU", "cpu", spilt, "gpu", d.model.Layers-spilt)
 	}
 	if c != d.wished {
-		log.Warn("defaults reduced to fit the memory", "context", c.Context, "cache", d.plan.Cache, "batch", c.Batch)
+		log.Warn("defaults reduced to fit the memory", "context", c.Context, "parallel", c.Parallel, "cache", d.plan.Cache, "batch", c.Batch)
 	}
 	if c.Context > d.model.Context {
 		log.Warn("the context is longer than the model was trained for", "context", c.Context, "trained", d.model.Context)
@@ -61,7 +61,10 @@ func newDesign(file *gguf.File, o *Options) (d design, err error) {
 func (d *design) fit(o *Options, leastContext int, spill bool) (bool, error) {
 	t, layout := onGPU, d.layout()
 	isHost := func(device backend.Device) bool { return device.Info().Host }
-	if spill || slices.ContainsFunc(layout, func(s network.Stage) bool { return slices.ContainsFunc(s.Devices, isHost) }) {
+	usesHost := func(s network.Stage) bool {
+		return slices.ContainsFunc(s.Devices, isHost) || s.Experts != nil && d.model.Experts > 0
+	}
+	if spill || slices.ContainsFunc(layout, usesHost) {
 		t = onCPU
 	} else if len(layout) > 1 {
 		t = onGPUPipeline
@@ -108,7 +111,7 @@ func (d *design) draw(infos map[backend.Device]backend.Info) (memory map[backend
 	for _, stage := range d.stages {
 		for _, device := range stage.Devices {
 			need, info := needs[device], infos[device]
-			if memory[device] = (Memory{info.Name, stage.Layers, need.Weights, need.State, need.Scratch, info.FreeMemory}); stage.Layers > 0 {
+			if memory[device] = (Memory{info.Name, stage.Layers, need.Weights, need.State, need.Scratch, info.FreeMemory}); stage.Layers > 0 || need.Weights > 0 {
 				d.plan.Memory = append(d.plan.Memory, memory[device])
 			}
 		}

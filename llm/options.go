@@ -58,7 +58,7 @@ const (
 	cachePerSequence = 1024
 
 	// A default is not shrunk below these: a refusal serves the user better.
-	leastContext, leastBatch = 512, 64
+	leastContext, leastBatch, leastParallel = 512, 64, 2
 
 	// A larger batch than this gains too little to be worth any of the context.
 	ampleBatch = 1024
@@ -103,6 +103,7 @@ func (o *Options) config(m *arch.Model, t temperament) (c engine.Config, err err
 	}
 	c.Parallel = cmp.Or(o.Parallel, min(t.parallel, c.Batch))
 	c.Chunk, c.Queue, c.Overlap = t.chunk, max(cmp.Or(o.Queue, defaultQueue), 0), t.overlap
+	c.Window, c.Recurrent = m.Window, m.Recurrent
 	if c.Scored = c.Parallel; o.AllLogits {
 		c.Scored = c.Batch
 	}
@@ -129,6 +130,8 @@ func (o *Options) shrink(c *engine.Config, leastContext int) bool {
 		return false
 	case o.Cache == 0 && c.Pages > least:
 		c.Pages = max(c.Pages/2, least)
+	case c.Recurrent && o.Parallel == 0 && c.Parallel > leastParallel:
+		c.Parallel /= 2
 	case canHalveBatch(ampleBatch):
 		c.Batch /= 2
 	case o.Cache == 0 && o.Context == 0 && c.Context > leastContext:
@@ -139,7 +142,9 @@ func (o *Options) shrink(c *engine.Config, leastContext int) bool {
 	default:
 		return false
 	}
-	c.Scored = min(c.Scored, c.Batch)
+	if c.Scored = c.Parallel; o.AllLogits {
+		c.Scored = c.Batch
+	}
 	return true
 }
 

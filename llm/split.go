@@ -30,6 +30,11 @@ type Split struct {
 	// GPULayers, if not 0, is the number of layers that the GPUs get. The CPU, which
 	// must be among the devices and has no entry in Shares, gets the rest.
 	GPULayers int
+
+	// CPUExperts keeps the routed experts of every layer in host memory and computes
+	// them there, so that a small GPU can run the rest of a large mixture. The CPU must
+	// be among the devices, and has no entry in Shares.
+	CPUExperts bool
 }
 
 // An arrangement is a layout that is still being fitted to memory. Any of its
@@ -60,9 +65,11 @@ func (s Split) arrange(devices []backend.Device, layers int) (a arrangement, err
 		return a, errors.New("the numbers of layers and stages cannot be negative")
 	case s.GPULayers > 0 && !mixed:
 		return a, errors.New("a number of GPU layers needs both a GPU and the CPU among the devices")
+	case s.CPUExperts && hosts == nil:
+		return a, errors.New("keeping experts in host memory needs the CPU among the devices")
 	case s.Stages > 0 && !s.Tensor:
 		return a, errors.New("a number of stages needs a tensor split")
-	case s.GPULayers > 0 || mixed && !s.Tensor && s.Shares == nil:
+	case s.GPULayers > 0 || mixed && (s.CPUExperts || !s.Tensor && s.Shares == nil):
 		reserve := network.Stage{Devices: hosts, Shares: equalShares(hosts), Layers: max(layers-cmp.Or(s.GPULayers, layers), 0)}
 		a.stages, a.reserve, devices, layers = network.Layout{reserve}, true, others, layers-reserve.Layers
 	}
@@ -85,6 +92,9 @@ func (s Split) arrange(devices []backend.Device, layers int) (a arrangement, err
 	layersBefore := func(device int) int { return int(math.Round(float64(layers) * sum(shares[:device]) / sum(shares))) }
 	for first := 0; first < len(devices); first += width {
 		stage := network.Stage{Layers: layersBefore(first+width) - layersBefore(first)}
+		if s.CPUExperts && mixed {
+			stage.Experts = hosts
+		}
 		for i := first; i < first+width; i++ {
 			if shares[i] > 0 {
 				stage.Devices, stage.Shares = append(stage.Devices, devices[i]), append(stage.Shares, shares[i])

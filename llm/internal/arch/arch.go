@@ -44,6 +44,10 @@ type Model struct {
 	FixedContext              bool // it has no position past Context
 	Pooling                   int  // GGUF's pooling_type, or 0
 
+	Window    int  // the positions that a sliding-window layer sees, or 0 if there is none
+	Recurrent bool // some layers keep a state for each sequence
+	Experts   int  // in a layer that has a mixture of them, or 0
+
 	file    *gguf.File
 	family  family
 	epsilon float32
@@ -99,8 +103,10 @@ type Inputs struct {
 	Tokens graph.Value
 	graph.Batch
 
-	Caches         []*graph.State // of a decoder, one for each layer
-	Segments, Ends graph.Value    // of an encoder
+	Memory         *Memory     // of a decoder
+	WindowPages    graph.Value // like Pages, if the model has a Window
+	Slots          graph.Slots // if the model is Recurrent
+	Segments, Ends graph.Value // of an encoder
 
 	// Kept picks the tokens that get a final state, and Scored those of them that
 	// get logits. The zero Value picks all.
@@ -113,12 +119,18 @@ type Outputs struct {
 	Logits graph.Value // [scored, Vocabulary]; a reranker's [scored, 1]; or the zero Value
 }
 
-// Build adds one step of the model to g, and calls enter as it comes to each layer.
+// A Site is a part of a model that can have devices of its own.
+type Site struct {
+	Layer   int
+	Experts bool // the layer's routed experts, rather than the rest of it
+}
+
+// Build adds one step of the model to g, and calls enter as it comes to each site.
 // A tensor that the family neither uses nor marks as used is an error: it belongs
 // to a variant that would run wrongly.
-func (m *Model) Build(g *graph.Graph, in Inputs, enter func(layer int)) (Outputs, error) {
+func (m *Model) Build(g *graph.Graph, in Inputs, enter func(Site)) (Outputs, error) {
 	b := &builder{Model: m, Inputs: in, g: g, enter: enter, used: map[string]bool{}}
-	enter(0)
+	enter(Site{})
 	out := m.family.build(b)
 	if err := cmp.Or(b.err, g.Err()); err != nil {
 		return out, err

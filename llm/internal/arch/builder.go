@@ -13,7 +13,7 @@ type builder struct {
 	*Model
 	Inputs
 	g     *graph.Graph
-	enter func(layer int)
+	enter func(Site)
 	used  map[string]bool
 	err   error
 }
@@ -31,7 +31,7 @@ func (b *builder) stem() layer { return layer{builder: b} }
 func (b *builder) layers() iter.Seq[layer] {
 	return func(yield func(layer) bool) {
 		for i := range b.Layers {
-			if b.enter(i); b.err != nil || !yield(layer{b, i, fmt.Sprintf("blk.%d.", i)}) {
+			if b.enter(Site{Layer: i}); b.err != nil || !yield(layer{b, i, fmt.Sprintf("blk.%d.", i)}) {
 				return
 			}
 		}
@@ -89,7 +89,8 @@ func (l layer) attend(x, q, k, v graph.Value) graph.Value {
 	if l.Encoder {
 		mixed = q.Attention(k, v, &graph.AttentionOptions{Ends: l.Ends})
 	} else {
-		mixed = q.PagedAttention(l.g.State(l.Caches[l.index]).WriteCache(k, v, l.Batch), l.Batch, nil)
+		cache, batch := l.cache(l.KVHeads, l.HeadSize, false)
+		mixed = q.PagedAttention(cache.WriteCache(k, v, batch), batch, nil)
 	}
 	mixed = mixed.Reshape(-1, l.Heads*l.HeadSize)
 	if l.index == l.Layers-1 {

@@ -37,6 +37,9 @@ type Config struct {
 	// encoder has none: it sees a sequence whole, so Batch is at least Context.
 	Pages int
 
+	Window    int  // the positions that sliding-window layers see, or 0 if there are none
+	Recurrent bool // some layers keep a state for each sequence
+
 	// Overlap says that the network computes elsewhere between Start and Wait,
 	// which makes that the time to wake readers.
 	Overlap bool
@@ -44,6 +47,11 @@ type Config struct {
 
 // TableWidth returns the length of a row of [Batch.Pages].
 func (c Config) TableWidth() int { return min(kv.PagesFor(c.Context), c.Pages) }
+
+// Memory returns the sizes of the caches and the recurrent states.
+func (c Config) Memory() kv.Sizes {
+	return kv.SizesFor(c.Pages, c.Parallel, c.Batch, c.Window, c.Recurrent)
+}
 
 // Stats is a snapshot of an engine's load, and its totals so far.
 type Stats struct {
@@ -83,7 +91,7 @@ func New(network Network, c Config) *Engine {
 	e.life, e.end = context.WithCancel(context.Background())
 	e.arrivals.L = &e.mu
 	if c.Pages > 0 {
-		e.pool = kv.NewPool(c.Pages)
+		e.pool = kv.NewPool(c.Memory())
 	}
 	go e.loop()
 	return e

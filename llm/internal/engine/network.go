@@ -26,6 +26,9 @@ type Batch struct {
 	Ends  []int32 // of each sequence, in Tokens
 	Pages []int32 // a row for each sequence; entries past its end are stale
 
+	WindowPages []int32 // like Pages, for the layers with a sliding window
+	From, To    []int32 // of each token: the slots of recurrent state that it continues and writes
+
 	Kept     []int32    // the tokens whose final hidden state is needed
 	Scored   []int32    // the entries of Kept that go on through the output matrix
 	Sampling []Sampling // for each of Scored
@@ -43,6 +46,7 @@ func newBatch(c Config) Batch {
 	return Batch{
 		Tokens: list(c.Batch), Sequences: list(c.Batch), Positions: list(c.Batch), Segments: list(c.Batch),
 		Ends: list(c.Parallel), Pages: list(c.Parallel * c.TableWidth()),
+		WindowPages: list(c.Parallel * c.TableWidth()), From: list(c.Batch), To: list(c.Batch),
 		Kept: list(c.Batch), Scored: list(c.Scored), Sampling: make([]Sampling, 0, c.Scored),
 	}
 }
@@ -50,5 +54,6 @@ func newBatch(c Config) Batch {
 func (b *Batch) reset() {
 	b.Tokens, b.Sequences, b.Positions, b.Segments = b.Tokens[:0], b.Sequences[:0], b.Positions[:0], b.Segments[:0]
 	b.Ends, b.Pages = b.Ends[:0], b.Pages[:0]
+	b.WindowPages, b.From, b.To = b.WindowPages[:0], b.From[:0], b.To[:0]
 	b.Kept, b.Scored, b.Sampling = b.Kept[:0], b.Scored[:0], b.Sampling[:0]
 }

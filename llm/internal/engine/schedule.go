@@ -3,6 +3,8 @@ package engine
 import (
 	"cmp"
 	"slices"
+
+	"github.com/heddle/heddle/llm/internal/kv"
 )
 
 // A share is one job's part of a step.
@@ -94,6 +96,9 @@ func (e *Engine) chunk(j *Job, budget int) int {
 			end = min(end, limit)
 		}
 	}
+	if e.pool != nil {
+		end = j.pages.Stop(j.computed, end)
+	}
 	return end - j.computed
 }
 
@@ -132,11 +137,25 @@ func (e *Engine) add(j *Job, n int) {
 	}
 	b.Ends = append(b.Ends, int32(len(b.Tokens)))
 	if e.pool != nil {
-		row := len(b.Pages)
-		b.Pages = b.Pages[:row+e.config.TableWidth()]
-		copy(b.Pages[row:], j.pages.Table())
+		e.place(j.pages, j.computed, n)
 	}
 	e.shares = append(e.shares, s)
+}
+
+// place tells the batch where a sequence keeps its next n tokens.
+func (e *Engine) place(pages *kv.Sequence, computed, n int) {
+	b := &e.batch
+	withRow := func(rows, table []int32) []int32 {
+		return append(rows, table...)[:len(rows)+e.config.TableWidth()]
+	}
+	from, to := pages.Step(computed + n)
+	b.Pages = withRow(b.Pages, pages.Table())
+	if e.config.Window > 0 {
+		b.WindowPages = withRow(b.WindowPages, pages.WindowTable())
+	}
+	for range n {
+		b.From, b.To, from = append(b.From, from), append(b.To, to), to
+	}
 }
 
 // advance records a step, or that it failed.

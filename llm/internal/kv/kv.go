@@ -1,9 +1,15 @@
-// Package kv decides which page of the key-value cache holds which tokens. It
-// deals in page numbers only: the memory and its layout belong to the device.
+// Package kv decides which page of the key-value cache holds which tokens, and which
+// slot holds which recurrent state. It deals in numbers only: the memory and its
+// layout belong to the device.
 //
 // A full page is named by its tokens and by the page before it, so sequences
 // that begin alike share pages. A named page that nobody uses keeps its
 // contents until the room is needed, and the least recently used goes first.
+//
+// Layers with a sliding window have fewer pages, which a sequence gives up as its
+// window leaves them, and recurrent layers have a slot for each sequence. A window's
+// page, or a checkpoint of the state at a page's end, is cached under that page's
+// name. A sequence resumes at the last page at which all that it needs is cached.
 //
 // Nothing here allocates after [NewPool] and [Pool.NewSequence].
 package kv
@@ -20,11 +26,37 @@ const PageSize = backend.PageSize
 // PagesFor returns the number of pages that hold n tokens.
 func PagesFor(n int) int { return (n + PageSize - 1) / PageSize }
 
-// A Pool hands out the pages of one cache. It is not safe for concurrent use.
+// Sizes are those of a pool.
+type Sizes struct {
+	Pages               int
+	Window, WindowPages int // 0 without sliding windows
+	Slots               int // 0 without recurrent layers
+}
+
+// leastCheckpoints is enough for a few conversations that take turns.
+const leastCheckpoints = 6
+
+// SizesFor returns sizes with which only Pages can run out, while so many sequences
+// advance by a batch of tokens in all.
+func SizesFor(pages, sequences, batch, window int, recurrent bool) Sizes {
+	s := Sizes{Pages: pages, Window: window}
+	if window > 0 {
+		// A window and a sequence's part of the batch may each straddle one more page.
+		s.WindowPages = min(pages, sequences*(PagesFor(window)+2)+PagesFor(batch))
+	}
+	if recurrent {
+		// In a step, each sequence may read a checkpoint and write a slot of its own.
+		s.Slots = sequences + max(sequences, leastCheckpoints)
+	}
+	return s
+}
+
+// A Pool hands out the pages and slots of one model. It is not safe for concurrent use.
 type Pool struct {
-	pages []page
-	idle  page // the head of the ring of unused pages, next to be taken first
-	free  int
+	sizes Sizes
+	stock
+	pages          []page
+	windows, slots annex
 
 	// Named pages are chained from buckets, since a Go map may allocate as
 	// entries come and go.
@@ -34,10 +66,7 @@ type Pool struct {
 }
 
 type page struct {
-	number     int32
-	users      int
-	prev, next *page // in the idle ring, while users is 0
-
+	number  int32
 	name    name
 	serial  uint64 // never repeated, so no name outlives its parent's contents; 0 if unnamed
 	sibling *page  // in the same bucket
@@ -48,13 +77,15 @@ type name struct {
 	tokens [PageSize]int32
 }
 
-// NewPool returns a pool of the pages 0 to n-1.
-func NewPool(n int) *Pool {
-	p := &Pool{pages: make([]page, n), buckets: make([]*page, n), seed: maphash.MakeSeed()}
-	p.idle.prev, p.idle.next = &p.idle, &p.idle
+// NewPool returns a pool whose pages and slots are numbered from 0.
+func NewPool(s Sizes) *Pool {
+	p := &Pool{
+		sizes: s, stock: newStock(s.Pages), pages: make([]page, s.Pages),
+		windows: newAnnex(s.WindowPages, s.Pages), slots: newAnnex(s.Slots, s.Pages),
+		buckets: make([]*page, s.Pages), seed: maphash.MakeSeed(),
+	}
 	for i := range p.pages {
 		p.pages[i].number = int32(i)
-		p.park(&p.pages[i], p.idle.prev)
 	}
 	return p
 }
@@ -62,43 +93,22 @@ func NewPool(n int) *Pool {
 // Used returns the number of pages that some sequence holds.
 func (p *Pool) Used() int { return len(p.pages) - p.free }
 
-// take returns an unused page, forgetting what it held.
-func (p *Pool) take() *page {
-	pg := p.idle.next
-	p.hold(pg)
+// claim holds an unused page, forgetting what it held.
+func (p *Pool) claim() int32 {
+	pg := &p.pages[p.take()]
 	if pg.serial != 0 {
 		link := p.bucket(pg.name)
 		for *link != pg {
 			link = &(*link).sibling
 		}
 		*link, pg.serial = pg.sibling, 0
+		p.windows.detach(pg.number)
+		p.slots.detach(pg.number)
 	}
-	return pg
+	return pg.number
 }
 
-func (p *Pool) hold(pg *page) {
-	if pg.users == 0 {
-		pg.prev.next, pg.next.prev = pg.next, pg.prev
-		p.free--
-	}
-	pg.users++
-}
-
-func (p *Pool) drop(pg *page) {
-	switch pg.users--; {
-	case pg.users > 0:
-	case pg.serial == 0:
-		p.park(pg, &p.idle) // worth nothing, so the next to be taken
-	default:
-		p.park(pg, p.idle.prev)
-	}
-}
-
-func (p *Pool) park(pg, after *page) {
-	pg.prev, pg.next = after, after.next
-	pg.prev.next, pg.next.prev = pg, pg
-	p.free++
-}
+func (p *Pool) release(page int32) { p.drop(page, p.pages[page].serial != 0) }
 
 func (p *Pool) bucket(n name) **page {
 	return &p.buckets[maphash.Comparable(p.seed, n)%uint64(len(p.buckets))]

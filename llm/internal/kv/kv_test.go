@@ -25,7 +25,7 @@ func compute(t *testing.T, p *Pool, tokens []int32) (*Sequence, int) {
 }
 
 func TestAPageIsSharedOnlyAfterTheSamePrefix(t *testing.T) {
-	p := NewPool(8)
+	p := NewPool(Sizes{Pages: 8})
 	compute(t, p, pagesOf(1, 2, 3))
 	if _, reused := compute(t, p, pagesOf(1, 2, 4)); reused != 2*PageSize {
 		t.Errorf("reused %d tokens of a common prefix", reused)
@@ -39,7 +39,7 @@ func TestAPageIsSharedOnlyAfterTheSamePrefix(t *testing.T) {
 }
 
 func TestTwinsMergeIntoOnePage(t *testing.T) {
-	p, tokens := NewPool(4), pagesOf(1, 2)
+	p, tokens := NewPool(Sizes{Pages: 4}), pagesOf(1, 2)
 	a, b := p.NewSequence(64), p.NewSequence(64)
 	a.Begin(tokens, 64)
 	b.Begin(tokens, 64)
@@ -51,7 +51,7 @@ func TestTwinsMergeIntoOnePage(t *testing.T) {
 }
 
 func TestEvictionTakesTheTailFirst(t *testing.T) {
-	p := NewPool(3)
+	p := NewPool(Sizes{Pages: 3})
 	for _, turn := range []struct {
 		tokens []int32
 		reused int
@@ -64,7 +64,7 @@ func TestEvictionTakesTheTailFirst(t *testing.T) {
 }
 
 func TestARefusalChangesNothing(t *testing.T) {
-	p := NewPool(3)
+	p := NewPool(Sizes{Pages: 3})
 	held, _ := compute(t, p, pagesOf(1, 2))
 	s := p.NewSequence(128)
 	if _, ok := s.Begin(pagesOf(1, 2), 128); ok || held.Grow(128) || len(s.Table()) != 0 || p.Used() != 2 {
@@ -73,7 +73,7 @@ func TestARefusalChangesNothing(t *testing.T) {
 }
 
 func TestChurnAllocatesNothing(t *testing.T) {
-	p, tokens := NewPool(16), pagesOf(0, 1, 2)
+	p, tokens := NewPool(Sizes{Pages: 16}), pagesOf(0, 1, 2)
 	s := p.NewSequence(len(tokens))
 	if n := testing.AllocsPerRun(1, func() {
 		for range 10000 {

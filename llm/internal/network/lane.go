@@ -39,6 +39,9 @@ func (l *lane) set(b *engine.Batch, start int) error {
 		l.setPart(l.Segments, b.Segments, tokens, 0),
 		l.setPart(l.Ends, b.Ends, span{0, len(b.Ends)}, 0),
 		l.setPart(l.Pages, b.Pages, span{0, len(b.Pages)}, 0),
+		l.setPart(l.WindowPages, b.WindowPages, span{0, len(b.WindowPages)}, 0),
+		l.setPart(l.Slots.From, b.From, tokens, 0),
+		l.setPart(l.Slots.To, b.To, tokens, 0),
 		l.setPart(l.Kept, b.Kept, l.kept, tokens.start),
 		l.setPart(l.Scored, b.Scored, l.scored, l.kept.start),
 	)

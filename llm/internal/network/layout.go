@@ -5,6 +5,7 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/llm/internal/arch"
 )
 
 // A Layout is a pipeline. Its first stage also holds the embedding, and its last
@@ -16,14 +17,20 @@ type Stage struct {
 	Devices []backend.Device
 	Shares  []float64 // of each tensor
 	Layers  int
+
+	Experts []backend.Device // hold the layers' routed experts, if Devices do not
 }
 
-// devicesOf returns the devices that hold a layer.
-func (l Layout) devicesOf(layer int) []backend.Device {
+// devicesOf returns the devices that hold a part of the model.
+func (l Layout) devicesOf(site arch.Site) []backend.Device {
 	for _, s := range l {
-		if layer -= s.Layers; layer < 0 {
-			return s.Devices
+		if site.Layer -= s.Layers; site.Layer >= 0 {
+			continue
 		}
+		if site.Experts && s.Experts != nil {
+			return s.Experts
+		}
+		return s.Devices
 	}
 	return nil
 }

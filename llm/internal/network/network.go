@@ -40,24 +40,22 @@ const window = 64
 
 // New builds a model's graphs, and reads no weight.
 func New(m *arch.Model, c engine.Config, l Layout) (*Network, error) {
-	var caches []*graph.State
-	for i := 0; i < m.Layers && !m.Encoder; i++ {
-		caches = append(caches, graph.NewCache(c.Pages, m.KVHeads, m.HeadSize))
-	}
+	sizes := c.Memory()
+	memory := &arch.Memory{Pages: sizes.Pages, WindowPages: sizes.WindowPages, Slots: sizes.Slots}
 	// A pipeline cuts a batch into the smallest runs that keep a device busy. An
 	// encoder's texts cannot be cut.
 	tokens := c.Batch
 	if len(l) > 1 && !m.Encoder {
 		tokens = min(tokens, c.Chunk)
 	}
-	general, err := build(m, c, l, caches, tokens, false)
+	general, err := build(m, c, l, memory, tokens, false)
 	if err != nil {
 		return nil, err
 	}
 	general.lanes = make([]lane, (c.Batch+tokens-1)/tokens)
 	n := &Network{layout: l, programs: []*program{general}, width: m.Width}
 	if !m.Encoder {
-		streams, err := build(m, c, l, caches, c.Parallel, true)
+		streams, err := build(m, c, l, memory, c.Parallel, true)
 		if err != nil {
 			return nil, err
 		}

@@ -25,7 +25,7 @@ var none graph.Value
 
 // build returns a program for runs of up to so many tokens. With streamsOnly it is
 // for those in which every token is scored, and spares them the kernels that pick rows.
-func build(m *arch.Model, c engine.Config, l Layout, caches []*graph.State, tokens int, streamsOnly bool) (p *program, err error) {
+func build(m *arch.Model, c engine.Config, l Layout, memory *arch.Memory, tokens int, streamsOnly bool) (p *program, err error) {
 	g := graph.New()
 	p = &program{graph: g, tokens: tokens}
 	list := func(length int) graph.Value { return g.Input(tensor.I32, length) }
@@ -39,9 +39,16 @@ func build(m *arch.Model, c engine.Config, l Layout, caches []*graph.State, toke
 	if m.Encoder {
 		p.Segments, p.Ends = list(all), list(g.Dim(c.Parallel))
 	} else {
-		p.Sequences, p.Pages, p.Caches = list(all), g.Input(tensor.I32, g.Dim(c.Parallel), c.TableWidth()), caches
+		sequences := g.Dim(c.Parallel)
+		p.Sequences, p.Pages, p.Memory = list(all), g.Input(tensor.I32, sequences, c.TableWidth()), memory
+		if m.Window > 0 {
+			p.WindowPages = g.Input(tensor.I32, sequences, c.TableWidth())
+		}
 	}
-	if p.Outputs, err = m.Build(g, p.Inputs, func(layer int) { g.Place(l.devicesOf(layer)...) }); err != nil {
+	if m.Recurrent {
+		p.Slots = graph.Slots{From: list(all), To: list(all)}
+	}
+	if p.Outputs, err = m.Build(g, p.Inputs, func(site arch.Site) { g.Place(l.devicesOf(site)...) }); err != nil {
 		return nil, err
 	}
 	if streamsOnly {
@@ -63,7 +70,7 @@ func (p *program) outputs() (values []graph.Value) {
 	return values
 }
 
-// load gives each lane a runner, and all of them the caches of the one to share.
+// load gives each lane a runner, and all of them the states of the one to share.
 func (p *program) load(ctx context.Context, l Layout, share ...*graph.Runner) error {
 	main, options := l.arguments()
 	compiled, err := p.graph.Compile(ctx, main, options, p.outputs()...)

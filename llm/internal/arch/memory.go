@@ -1,0 +1,39 @@
+package arch
+
+import "github.com/heddle/heddle/graph"
+
+// Memory holds what a decoder remembers of its sequences. Its states are made as
+// the family asks for them, and every graph of the model shares them.
+type Memory struct {
+	// Pages sizes the cache of a layer that sees the whole context, WindowPages that
+	// of a layer with a sliding window, and Slots a recurrent state.
+	Pages, WindowPages, Slots int
+
+	states map[stateName]*graph.State
+}
+
+type stateName struct {
+	layer int
+	role  string
+}
+
+func (l layer) state(role string, describe func() *graph.State) graph.Value {
+	name := stateName{l.index, role}
+	if l.Memory.states == nil {
+		l.Memory.states = map[stateName]*graph.State{}
+	}
+	if l.Memory.states[name] == nil {
+		l.Memory.states[name] = describe()
+	}
+	return l.g.State(l.Memory.states[name])
+}
+
+// cache returns the newest version of the layer's cache, and the batch's place in
+// it. A windowed one keeps only the last Model.Window positions.
+func (l layer) cache(kvHeads, size int, windowed bool) (graph.Value, graph.Batch) {
+	pages, batch := l.Memory.Pages, l.Batch
+	if windowed {
+		pages, batch.Pages = l.Memory.WindowPages, l.WindowPages
+	}
+	return l.state("cache", func() *graph.State { return graph.NewCache(pages, kvHeads, size) }), batch
+}
