@@ -80,19 +80,24 @@ func weight(t tensor.Type, shape ...int) tensor.Source {
 	return must(tensor.FromBytes(t, data, shape...))
 }
 
-// The classes fill neither whole strands nor whole panels.
-const width, hidden, classes, maxTokens = 256, 768, 621, 140
+// The classes fill neither whole strands nor whole panels, nor an expert whole strands.
+const (
+	width, hidden, classes, maxTokens = 256, 768, 621, 140
+	experts, chosen, expertHidden     = 12, 3, 96
+)
 
-// A network is a gated feed-forward layer with a head, in four types.
+// A network is a gated feed-forward layer, a mixture of experts and a head, in several types.
 type network struct {
 	*graph.Runner
 	x, y graph.Value
 }
 
-var networkWeights = sync.OnceValue(func() [4]tensor.Source {
-	return [...]tensor.Source{
+var networkWeights = sync.OnceValue(func() []tensor.Source {
+	return []tensor.Source{
 		weight(tensor.Q4_K, hidden, width), weight(tensor.F16, hidden, width),
 		weight(tensor.Q6_K, width, hidden), weight(tensor.Q8_0, classes, width),
+		weight(tensor.F32, experts, width), weight(tensor.Q4_K, experts, expertHidden, width),
+		weight(tensor.Q5_0, experts, expertHidden, width), weight(tensor.Q8_0, experts, width, expertHidden),
 	}
 })
 
@@ -101,6 +106,8 @@ func newNetwork(t testing.TB, device backend.Device) network {
 	x := g.Input(tensor.F32, g.Dim(maxTokens), width)
 	n := x.RMSNorm(graph.Const(g, normal(width), width), 1e-5)
 	y := n.Linear(g.Weight(w[0])).SiLU().Mul(n.Linear(g.Weight(w[1]))).Linear(g.Weight(w[2])).Add(x)
+	scores, choices := y.Linear(g.Weight(w[4])).TopK(chosen)
+	y = y.Experts(choices, scores.Softmax(), g.Weight(w[5]), g.Weight(w[6]), g.Weight(w[7]), nil)
 	y = y.Linear(g.Weight(w[3])).Add(graph.Const(g, normal(classes), classes))
 	program := closeLater(t, must(g.Compile(t.Context(), device, nil, y)))
 	return network{closeLater(t, must(program.NewRunner())), x, y}
@@ -190,7 +197,10 @@ func TestProfileNamesTheFusedSteps(t *testing.T) {
 	for _, step := range must(n.Profile(t.Context())) {
 		got = append(got, fmt.Sprint(step.Name, " ", step.Operations/(2*2*width)))
 	}
-	want := []string{"Prepare 0", "Gated Q4_K+F16 1536", "Prepare 0", "Dense Q6_K 768", "Prepare 0", "Dense Q8_0 621"}
+	want := []string{
+		"Prepare 0", "Gated Q4_K+F16 1536", "Prepare 0", "Dense Q6_K 768", "Prepare 0", "Dense F32 12", "TopK 0", "Softmax 0",
+		"Prepare 0", "Experts gated Q4_K+Q5_0 576", "Prepare 0", "Experts down Q8_0 288", "Experts sum 0", "Prepare 0", "Dense Q8_0 621",
+	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}

@@ -22,10 +22,12 @@ const panels backend.Layout = "panels"
 // the least that is worth a loader.
 const batchBytes = 1 << 20
 
-// A transfer turns a source into a buffer, in units that are independent.
+// A transfer turns a source into a buffer, in units that are independent. The
+// source is one or more equal parts, such as the matrices of experts, and the last
+// unit of each may be short.
 type transfer struct {
-	sourceBytes, units int
-	unitIn, unitOut    int
+	parts, partBytes int
+	unitIn, unitOut  int
 
 	// newConverter returns a function for one goroutine's use. It is nil for a copy.
 	newConverter func() func(out, in []byte)
@@ -37,22 +39,25 @@ func (d *Device) newTransfer(t tensor.Type, shape tensor.Shape, layout backend.L
 		return transfer{}, err
 	}
 	if layout == "" {
-		return transfer{sourceBytes: int(size), units: int(size), unitIn: 1, unitOut: 1}, nil
+		return transfer{parts: 1, partBytes: int(size), unitIn: 1, unitOut: 1}, nil
 	}
-	if layout == panels && len(shape) == 2 && size > 0 {
-		if k := linear.Kernels(t, shape[1], d.level); k != nil {
-			g, rows := k.Geometry(), shape[0]
-			return transfer{int(size), step.Ceil(rows, g.PanelRows), int(size) / rows * g.PanelRows, g.PanelBytes, k.Packer}, nil
+	if axis := len(shape) - 2; layout == panels && axis >= 0 && size > 0 {
+		if k := linear.Kernels(t, shape.RowLength(), d.level); k != nil {
+			g, matrices := k.Geometry(), shape[:axis].Elements()
+			matrixBytes := int(size) / matrices
+			return transfer{matrices, matrixBytes, matrixBytes / shape[axis] * g.PanelRows, g.PanelBytes, k.Packer}, nil
 		}
 	}
 	if f := ops.NewFilters(string(layout), t, shape, d.level); f != nil {
-		units, in, out := f.Units()
-		return transfer{int(size), units, in, out, f.Packer}, nil
+		_, in, out := f.Units()
+		return transfer{1, int(size), in, out, f.Packer}, nil
 	}
 	return transfer{}, fmt.Errorf("%s has no layout %q for %v%v", name, layout, t, shape)
 }
 
-func (t transfer) bytes() int64 { return int64(t.units) * int64(t.unitOut) }
+func (t transfer) partUnits() int { return step.Ceil(t.partBytes, t.unitIn) }
+func (t transfer) units() int     { return t.parts * t.partUnits() }
+func (t transfer) bytes() int64   { return int64(t.units()) * int64(t.unitOut) }
 
 // Load implements [backend.Device]. It has goroutines of its own, so that a slow
 // disk never holds up the workers.
@@ -68,13 +73,13 @@ func (d *Device) Load(ctx context.Context, src tensor.Source, layout backend.Lay
 	// Each loader has one stretch. Two that touched a huge page at the same time
 	// would each have the kernel clear one.
 	batch := step.Ceil(batchBytes, t.unitOut)
-	share := max(step.Ceil(t.units, d.pool.Workers()), batch)
+	share := max(step.Ceil(t.units(), d.pool.Workers()), batch)
 	var loaders sync.WaitGroup
-	failures := make([]error, step.Ceil(t.units, share))
+	failures := make([]error, step.Ceil(t.units(), share))
 	for i := range failures {
 		loaders.Go(func() {
 			move := t.mover(b.Bytes(), src)
-			first, end := step.Part(i, t.units, share)
+			first, end := step.Part(i, t.units(), share)
 			for ; first < end && failures[i] == nil && ctx.Err() == nil; first += batch {
 				failures[i] = move(first, min(first+batch, end))
 			}
@@ -92,11 +97,12 @@ func (t transfer) mover(dst []byte, src io.ReaderAt) func(first, end int) error 
 	if t.newConverter == nil {
 		return func(first, end int) error { return readFull(src, dst[first:end], first) }
 	}
-	convert, unit := t.newConverter(), make([]byte, min(t.unitIn, t.sourceBytes))
+	convert, unit := t.newConverter(), make([]byte, min(t.unitIn, t.partBytes))
 	return func(first, end int) error {
 		for i := first; i < end; i++ {
-			in := unit[:min(t.unitIn, t.sourceBytes-i*t.unitIn)]
-			if err := readFull(src, in, i*t.unitIn); err != nil {
+			lo, hi := step.Part(i%t.partUnits(), t.partBytes, t.unitIn)
+			in := unit[:hi-lo]
+			if err := readFull(src, in, i/t.partUnits()*t.partBytes+lo); err != nil {
 				return err
 			}
 			convert(dst[i*t.unitOut:][:t.unitOut], in)

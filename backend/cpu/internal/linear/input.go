@@ -10,12 +10,55 @@ import (
 	"github.com/heddle/heddle/internal/op"
 )
 
-// An input is the tokens that some weights multiply.
+// A band is consecutive rows of an input that multiply the same matrix of a weight.
+// It begins with a group of tokens.
+type band struct{ matrix, token, rows int }
+
+// An input is the tokens that some weights multiply, in rows.
 type input struct {
-	*op.Value
-	length int
-	norm   *fuse.Norm
-	forms  []*form
+	x                         []float32
+	length, maxRows, maxBands int
+	norm                      *fuse.Norm // optional
+	forms                     []*form
+
+	// arrange returns a run's bands, in order, and whether all their rows are the
+	// same token. source returns the token of x in a row, or -1 between two bands.
+	arrange func(counts []int) (bands []band, alike bool)
+	source  func(row int) int
+
+	// The current run.
+	bands []band
+	alike bool
+}
+
+// newInput returns an input that is one band of all v's tokens.
+func newInput(b *step.Builder, v *op.Value, norm *fuse.Norm) *input {
+	length := v.Shape.RowLength()
+	var all [1]band
+	return &input{
+		x: step.Value[float32](b, v), length: length, maxRows: v.Shape.Elements() / length, maxBands: 1, norm: norm,
+		source: func(row int) int { return row },
+		arrange: func(counts []int) ([]band, bool) {
+			all[0].rows = v.Rows(counts)
+			return all[:], false
+		},
+	}
+}
+
+// tokens counts the rows of the run's bands.
+func (in *input) tokens() (n int) {
+	for _, b := range in.bands {
+		n += b.rows
+	}
+	return n
+}
+
+// prepared returns the row of the forms that holds a row's token.
+func (in *input) prepared(row int) int {
+	if in.alike {
+		return 0
+	}
+	return row
 }
 
 // A form is the input as some kernels want it.
@@ -30,17 +73,13 @@ func (f *form) span(first, end int) []byte {
 	return f.groups[first/f.TokenGroup*f.GroupBytes : step.Ceil(end, f.TokenGroup)*f.GroupBytes]
 }
 
-func newInput(v *op.Value, norm *fuse.Norm) *input {
-	return &input{Value: v, length: v.Shape.RowLength(), norm: norm}
-}
-
 // form returns the form that the kernels want, and sees that it gets prepared.
 func (in *input) form(b *step.Builder, kernels matrix.Kernels) *form {
 	g := kernels.Geometry()
 	if i := slices.IndexFunc(in.forms, func(f *form) bool { return f.Input == g.Input }); i >= 0 {
 		return in.forms[i]
 	}
-	groups := step.Ceil(in.Shape.Elements()/in.length, g.TokenGroup)
+	groups := step.Ceil(in.maxRows, g.TokenGroup)
 	f := &form{g, kernels, step.Scratch[byte](b, groups*g.GroupBytes)}
 	in.forms = append(in.forms, f)
 	return f
@@ -49,23 +88,28 @@ func (in *input) form(b *step.Builder, kernels matrix.Kernels) *form {
 // addStep adds the step that prepares every form. An item is a group of tokens,
 // since those share cache lines.
 func (in *input) addStep(b *step.Builder) {
-	x, normalize := step.Value[float32](b, in.Value), in.normalizer(b)
-	var tokens, group int
+	normalize := in.normalizer(b)
+	var rows, group int
 	for _, f := range in.forms {
 		group = max(group, f.TokenGroup)
 	}
 	b.Add(step.Step{
 		Name: "Prepare",
 		Begin: func(counts []int) step.Work {
-			tokens = in.Rows(counts)
-			return step.Work{Items: step.Ceil(tokens, group), Bytes: int64(tokens * in.length * (4 + len(in.forms)))}
+			if in.bands, in.alike = in.arrange(counts); len(in.bands) == 0 {
+				return step.Work{}
+			}
+			last := in.bands[len(in.bands)-1]
+			rows = in.prepared(last.token+last.rows-1) + 1
+			return step.Work{Items: step.Ceil(rows, group), Bytes: int64(min(rows, in.tokens()) * in.length * (4 + len(in.forms)))}
 		},
 		Task: func(worker, item int) {
-			first, end := step.Part(item, tokens, group)
-			for t := first; t < end; t++ {
-				token := normalize(worker, x[t*in.length:][:in.length])
-				for _, f := range in.forms {
-					f.kernels.Prepare(f.span(t, t+1), t%f.TokenGroup, token)
+			for row, end := step.Part(item, rows, group); row < end; row++ {
+				if t := in.source(row); t >= 0 {
+					token := normalize(worker, in.x[t*in.length:][:in.length])
+					for _, f := range in.forms {
+						f.kernels.Prepare(f.span(row, row+1), row%f.TokenGroup, token)
+					}
 				}
 			}
 		},

@@ -1,5 +1,5 @@
 // Package linear makes the steps of the ops that use a weight in panels:
-// products, with what is fused around them, and embeddings.
+// products, with what is fused around them, experts and embeddings.
 //
 // A product takes two steps. The first normalizes each token and puts it in the
 // form that the kernels read; for a few tokens its caller does that alone. The
@@ -40,7 +40,7 @@ func Kernels(t tensor.Type, length int, level isa.Level) matrix.Kernels {
 func Lower(n *op.Node, level isa.Level) func(*step.Builder) {
 	inPanels := func(operand int) bool {
 		w := n.In[operand]
-		return op.KeepsFileType(n.Op, operand, w) && Kernels(w.Type, w.Shape[1], level) != nil
+		return op.KeepsFileType(n.Op, operand, w) && Kernels(w.Type, w.Shape.RowLength(), level) != nil
 	}
 	switch o := n.Op.(type) {
 	case op.Gather:
@@ -53,6 +53,10 @@ func Lower(n *op.Node, level isa.Level) func(*step.Builder) {
 				dense(b, fuse.Dense{Input: n.In[0], Product: fuse.Product{Weight: n.In[1]}, Output: n.Out[0]})
 			}
 		}
+	case op.Experts:
+		if inPanels(op.ExpertsGate) && inPanels(op.ExpertsUp) && inPanels(op.ExpertsDown) {
+			return func(b *step.Builder) { experts(b, n, o) }
+		}
 	case fuse.Dense:
 		return func(b *step.Builder) { dense(b, o) }
 	case fuse.Gated:
@@ -64,7 +68,7 @@ func Lower(n *op.Node, level isa.Level) func(*step.Builder) {
 }
 
 func dense(b *step.Builder, o fuse.Dense) {
-	in := newInput(o.Input, o.Norm)
+	in := newInput(b, o.Input, o.Norm)
 	addProducts(b, "Dense", in, &target{
 		weight:     in.weight(b, o.Product),
 		activation: o.Activation,
@@ -74,7 +78,7 @@ func dense(b *step.Builder, o fuse.Dense) {
 }
 
 func gated(b *step.Builder, o fuse.Gated) {
-	in := newInput(o.Input, o.Norm)
+	in := newInput(b, o.Input, o.Norm)
 	addProducts(b, "Gated", in, &target{
 		weight:     in.weight(b, o.Gate),
 		activation: o.Activation,
@@ -84,7 +88,7 @@ func gated(b *step.Builder, o fuse.Gated) {
 }
 
 func qkv(b *step.Builder, n *op.Node, o fuse.QKV) {
-	in, tokens := newInput(o.Input, o.Norm), o.Input.Shape[0]
+	in, tokens := newInput(b, o.Input, o.Norm), o.Input.Shape[0]
 	q := &target{weight: in.weight(b, o.Q), out: step.Value[float32](b, o.Queries)}
 	k := &target{weight: in.weight(b, o.K), out: step.Scratch[float32](b, tokens*o.K.Weight.Shape[0])}
 	v := &target{weight: in.weight(b, o.V), out: step.Scratch[float32](b, tokens*o.V.Weight.Shape[0])}

@@ -26,7 +26,7 @@ const (
 	strandedItemsPerWorker = 4
 )
 
-// A weight is a matrix in panels, with its bias and its form of the input.
+// A weight is a matrix in panels, or one for each expert, with its bias and its form of the input.
 type weight struct {
 	*op.Value
 	matrix.Geometry
@@ -35,23 +35,29 @@ type weight struct {
 	panels   []byte
 	bias     []float32 // optional
 	input    *form
+	outputs  int // of one matrix
 }
 
 func (in *input) weight(b *step.Builder, p fuse.Product) *weight {
 	k := Kernels(p.Weight.Type, in.length, b.ISA)
 	strander, _ := k.(matrix.Strander)
-	return &weight{p.Weight, k.Geometry(), k, strander, step.Value[byte](b, p.Weight), optional(b, p.Bias), in.form(b, k)}
+	shape := p.Weight.Shape
+	return &weight{p.Weight, k.Geometry(), k, strander, step.Value[byte](b, p.Weight), optional(b, p.Bias), in.form(b, k), shape[len(shape)-2]}
 }
 
+// bytes returns the size of the panels that hold some outputs.
+func (w *weight) bytes(outputs int) int { return step.Ceil(outputs, w.PanelRows) * w.PanelBytes }
+
 // A target is out = activation(weight·x) × factor·x + residual, where all but
-// the weight are optional.
+// the weight are optional. A gate replaces the multiplication by the factor.
 type target struct {
 	weight, factor *weight
 	activation     op.Func
+	gate           func(out, product, factor []float32)
 	residual, out  []float32
 }
 
-func (t *target) width() int { return t.weight.Shape[0] }
+func (t *target) width() int { return t.weight.outputs }
 
 // A stretch is a range of a target's outputs that is cut into tiles. If it has
 // a stride it is the first of several strands, which are that many outputs apart.
@@ -60,11 +66,11 @@ type stretch struct {
 	first, outputs, stride int
 }
 
-// A tile is what one item computes. Its rows are tokens or, with a stride, the
-// strands of the only token.
+// A tile is some outputs of a band. With a stride, its rows are the strands of
+// the band's only token.
 type tile struct {
 	stretch
-	token, rows int
+	band
 }
 
 // place returns the token and the first output of a tile's row.
@@ -86,10 +92,11 @@ type products struct {
 	minWidth, maxTokens int  // of a tile
 	stranded            bool // every weight has a Strander
 
-	// The current run: tiles go through all the targets for some tokens, and then
-	// for the next, so that those tokens stay in the cache.
-	stretches                  []stretch
-	tokens, width, tilesAcross int
+	// The current run: tiles go through all the targets for one band, and then for
+	// the next, so that a band's tokens stay in the cache.
+	bands              []band // of at most maxTokens
+	stretches          []stretch
+	width, tilesAcross int
 }
 
 type workspace struct {
@@ -116,7 +123,8 @@ func addProducts(b *step.Builder, name string, in *input, targets ...*target) {
 	}
 	p.maxTokens = max(p.maxTokens/group, 1) * group
 	p.stretches = make([]stretch, 0, 2*len(targets))
-	rows := max(min(p.maxTokens, in.Shape.Elements()/in.length), matrix.Strands)
+	p.bands = step.Scratch[band](b, in.maxBands+in.maxRows/p.maxTokens)
+	rows := max(min(p.maxTokens, in.maxRows), matrix.Strands)
 	for i := range p.workers {
 		p.workers[i] = workspace{tile: step.Scratch[matrix.TileRow](b, rows), scratch: step.Scratch[byte](b, scratchBytes)}
 		if len(p.weights) > len(targets) {
@@ -135,11 +143,17 @@ func commonMultiple(a, b int) int {
 	return multiple
 }
 
-func (p *products) begin(counts []int) (work step.Work) {
-	p.tokens = p.in.Rows(counts)
-	p.cutStretches()
+func (p *products) begin([]int) (work step.Work) {
+	p.bands = p.bands[:0]
+	for _, whole := range p.in.bands {
+		for done := 0; done < whole.rows; done += p.maxTokens {
+			p.bands = append(p.bands, band{whole.matrix, whole.token + done, min(p.maxTokens, whole.rows-done)})
+		}
+	}
+	tokens := p.in.tokens()
+	p.cutStretches(tokens < 2*len(p.bands))
 	enough := itemsPerWorker
-	if p.tokens >= batchTokens {
+	if tokens >= batchTokens*len(p.bands) {
 		enough = batchItemsPerWorker
 	}
 	for p.width = matrix.TileWidth; ; p.width /= 2 {
@@ -147,29 +161,29 @@ func (p *products) begin(counts []int) (work step.Work) {
 		for _, s := range p.stretches {
 			p.tilesAcross += step.Ceil(s.outputs, p.width)
 		}
-		work.Items = step.Ceil(p.tokens, p.maxTokens) * p.tilesAcross
+		work.Items = len(p.bands) * p.tilesAcross
 		if work.Items >= enough*len(p.workers) || p.width == p.minWidth {
 			break
 		}
 	}
 	for _, w := range p.weights {
-		work.Bytes += int64(len(w.panels) + 4*p.tokens*w.Shape[0])
-		work.Operations += 2 * int64(p.tokens) * int64(w.Shape[0]) * int64(p.in.length)
+		work.Bytes += int64(len(p.in.bands)*w.bytes(w.outputs) + 4*tokens*w.outputs)
+		work.Operations += 2 * int64(tokens) * int64(w.outputs) * int64(p.in.length)
 	}
 	return work
 }
 
-// cutStretches makes strands of a single token's targets, as far as whole panels
-// go, unless that would leave workers without a tile.
-func (p *products) cutStretches() {
+// cutStretches makes strands of the targets for bands that are mostly single
+// tokens, as far as whole panels go, unless that would leave workers without a tile.
+func (p *products) cutStretches(single bool) {
 	panels := 0
 	for _, t := range p.targets {
-		panels += t.width() / p.minWidth
+		panels += len(p.bands) * (t.width() / p.minWidth)
 	}
 	p.stretches = p.stretches[:0]
 	for _, t := range p.targets {
 		stride := 0
-		if p.stranded && p.tokens == 1 && panels/matrix.Strands >= strandedItemsPerWorker*len(p.workers) {
+		if p.stranded && single && panels/matrix.Strands >= strandedItemsPerWorker*len(p.workers) {
 			stride = t.width() / (matrix.Strands * p.minWidth) * p.minWidth
 		}
 		rest := matrix.Strands * stride
@@ -178,19 +192,24 @@ func (p *products) cutStretches() {
 }
 
 func (p *products) task(worker, item int) {
-	token, end := step.Part(item/p.tilesAcross, p.tokens, p.maxTokens)
-	skipped := item % p.tilesAcross * p.width
-	for _, s := range p.stretches {
-		if skipped >= s.outputs {
-			skipped -= step.Ceil(s.outputs, p.width) * p.width
-			continue
+	skipped, stretches := item%p.tilesAcross*p.width, p.stretches
+	for ; skipped >= stretches[0].outputs; stretches = stretches[1:] {
+		skipped -= vec.RoundUp(stretches[0].outputs, p.width)
+	}
+	space, t := &p.workers[worker], tile{stretches[0], p.bands[item/p.tilesAcross]}
+	t.first, t.outputs = t.first+skipped, min(p.width, t.outputs-skipped)
+	switch stride := t.stride; {
+	case stride == 0:
+		p.compute(space, &t)
+	case t.rows == 1:
+		t.rows = matrix.Strands
+		p.compute(space, &t)
+	default: // an expert that several tokens have chosen takes its strands in turn
+		t.stride = 0
+		for range matrix.Strands {
+			p.compute(space, &t)
+			t.first += stride
 		}
-		t := tile{stretch{s.target, s.first + skipped, min(p.width, s.outputs-skipped), s.stride}, token, end - token}
-		if t.stride > 0 {
-			t.rows = matrix.Strands
-		}
-		p.compute(&p.workers[worker], &t)
-		return
 	}
 }
 
@@ -209,6 +228,8 @@ func (p *products) compute(space *workspace, t *tile) {
 		start := token*t.width() + output
 		out, row := t.out[start:][:t.outputs], rows[i][:t.outputs]
 		switch {
+		case t.gate != nil:
+			t.gate(out, row, factors[i][:])
 		case factors != nil:
 			p.vec.Binary(op.Mul, out, row, factors[i][:])
 		case t.residual != nil:
@@ -222,17 +243,16 @@ func (p *products) compute(space *workspace, t *tile) {
 // multiply returns a tile of a weight's product, with the bias added.
 func (p *products) multiply(rows []matrix.TileRow, scratch []byte, w *weight, t *tile) []matrix.TileRow {
 	rows = rows[:t.rows]
-	bytes := func(outputs int) int { return step.Ceil(outputs, w.PanelRows) * w.PanelBytes }
-	panels := w.panels[bytes(t.first):]
+	panels, token := w.panels[t.matrix*w.bytes(w.outputs)+w.bytes(t.first):], p.in.prepared(t.token)
 	if t.stride > 0 {
-		w.strander.MultiplyStrands((*[matrix.Strands]matrix.TileRow)(rows), panels, bytes(t.outputs), bytes(t.stride), w.input.groups)
+		w.strander.MultiplyStrands((*[matrix.Strands]matrix.TileRow)(rows), panels, w.bytes(t.outputs), w.bytes(t.stride), w.input.span(token, token+1))
 	} else {
-		w.kernels.Multiply(rows, panels[:bytes(t.outputs)], w.input.span(t.token, t.token+t.rows), scratch)
+		w.kernels.Multiply(rows, panels[:w.bytes(t.outputs)], w.input.span(token, token+t.rows), scratch)
 	}
 	for i := 0; w.bias != nil && i < len(rows); i++ {
 		_, output := t.place(i)
 		row := rows[i][:t.outputs]
-		p.vec.Binary(op.Add, row, row, w.bias[output:])
+		p.vec.Binary(op.Add, row, row, w.bias[t.matrix*w.outputs+output:])
 	}
 	return rows
 }

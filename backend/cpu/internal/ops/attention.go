@@ -18,6 +18,9 @@ func (b builder) pagedAttention(o op.PagedAttention) {
 	}
 	f := b.flash(cacheLayout(cache, b.k), o.Scale, reach)
 	f.paging, f.memory, f.format = p, step.Value[byte](b.Builder, cache), vec.F16
+	if f.softcap = o.Softcap; o.Sinks {
+		f.sinks = b.floats(b.In[5])
+	}
 	b.Add(step.Step{Name: b.name, Task: f.task, Begin: func(counts []int) step.Work {
 		p.begin(counts)
 		sights := f.sights[:q.Size(0, counts)]

@@ -1,8 +1,10 @@
 package ops
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/heddle/heddle/backend/cpu/internal/isa"
@@ -16,7 +18,8 @@ type context struct {
 	*rig
 	length, heads, size   int
 	cache, table, queries *op.Value
-	values                *op.Value
+	values, sinks         *op.Value // sinks are optional
+	softcap               float32
 }
 
 func newContext(t testing.TB, length, heads, kvHeads, size int) *context {
@@ -60,17 +63,41 @@ func (c *context) attend(window int, tokens ...int) {
 	}
 	sequences, positions := c.places(tokens)
 	c.Nodes = c.Nodes[:1]
-	c.apply(op.PagedAttention{Scale: float32(1 / math.Sqrt(float64(c.size))), Window: window},
-		c.input(tensor.F32, queries, []int{len(tokens), c.heads, c.size}), c.cache, sequences, positions, c.table)
+	operands := []*op.Value{c.input(tensor.F32, queries, []int{len(tokens), c.heads, c.size}), c.cache, sequences, positions, c.visible(window, tokens)}
+	if c.sinks != nil {
+		operands = append(operands, c.sinks)
+	}
+	c.apply(op.PagedAttention{Scale: float32(1 / math.Sqrt(float64(c.size))), Window: window, Softcap: c.softcap, Sinks: c.sinks != nil}, operands...)
+}
+
+// visible returns the table without the pages that none of the tokens sees.
+func (c *context) visible(window int, tokens []int) *op.Value {
+	pages := c.table.Shape[1]
+	table := slices.Repeat([]int{-1}, 2*pages)
+	for _, token := range tokens {
+		last := token % c.length
+		for position := max(last+1-cmp.Or(window, c.length), 0); position <= last; position++ {
+			entry := token/c.length*pages + position/op.PageSize
+			table[entry] = int(c.arrays[c.table].Data[entry])
+		}
+	}
+	return c.ints(table, 2, pages)
 }
 
 func TestPagedAttention(t *testing.T) {
-	for _, s := range []struct{ heads, kvHeads, size, window int }{
-		{8, 2, 64, 0}, {3, 1, 80, 0}, {2, 2, 7, 0}, {30, 1, 16, 0}, {4, 2, 32, 1}, {2, 2, 33, 10}, {4, 1, 16, 300},
+	for _, s := range []struct {
+		heads, kvHeads, size, window int
+		capped                       bool // and has sinks
+	}{
+		{8, 2, 64, 0, false}, {3, 1, 80, 0, true}, {2, 2, 7, 0, false}, {30, 1, 16, 0, false}, {4, 2, 32, 1, true},
+		{2, 2, 33, 10, false}, {4, 1, 16, 300, true}, {2, 1, 512, 40, false},
 	} {
 		t.Run(fmt.Sprint(s), func(t *testing.T) {
 			const length = 530
 			c := newContext(t, length, s.heads, s.kvHeads, s.size)
+			if s.capped {
+				c.softcap, c.sinks = 1.5, c.normal(s.heads)
+			}
 			batch := append(count(240, 275), count(length-20, length+9)...)
 			batch = append(batch, 2*length-1, 77, 76)
 			c.attend(s.window, batch...)

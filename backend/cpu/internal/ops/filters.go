@@ -29,8 +29,15 @@ const filterLayout = "filters groups=%d winograd=%d"
 // FilterLayout returns the weight that holds a node's filters, if there is one, and
 // the layout to load it in.
 func FilterLayout(n *op.Node) (weight *op.Value, layout string) {
-	if o, ok := n.Op.(fuse.ConvBlock); ok && o.Filters.Source != nil {
-		return o.Filters, fmt.Sprintf(filterLayout, o.Groups, chooseWinograd(o))
+	switch o := n.Op.(type) {
+	case fuse.ConvBlock:
+		if o.Filters.Source != nil {
+			return o.Filters, fmt.Sprintf(filterLayout, o.Groups, chooseWinograd(o))
+		}
+	case op.ShortConv:
+		if w := n.In[2]; w.Source != nil {
+			return w, fmt.Sprintf(filterLayout, w.Shape[0], 0)
+		}
 	}
 	return nil, ""
 }
@@ -39,6 +46,9 @@ func FilterLayout(n *op.Node) (weight *op.Value, layout string) {
 func NewFilters(layout string, t tensor.Type, shape tensor.Shape, level isa.Level) *Filters {
 	var groups int
 	var w vec.Winograd
+	if len(shape) == 2 {
+		shape = shortFilters(shape)
+	}
 	if _, err := fmt.Sscanf(layout, filterLayout, &groups, &w); err != nil || t != tensor.F32 || len(shape) != 4 || shape.Elements() == 0 {
 		return nil
 	}
@@ -48,11 +58,14 @@ func NewFilters(layout string, t tensor.Type, shape tensor.Shape, level isa.Leve
 	return newFilters(vec.New(level), shape, groups, w)
 }
 
+// shortFilters returns the shape of a short convolution's weight as depthwise filters.
+func shortFilters(weight tensor.Shape) tensor.Shape { return tensor.Shape{weight[0], 1, 1, weight[1]} }
+
 func newFilters(k *vec.Kernels, shape tensor.Shape, groups int, w vec.Winograd) *Filters {
 	return &Filters{k, shape[0], shape[1], shape[2] * shape[3], groups, w}
 }
 
-func (f *Filters) depthwise() bool { return f.inputs == 1 && f.groups == f.outputs && f.groups > 1 }
+func (f *Filters) depthwise() bool { return f.inputs == 1 && f.groups == f.outputs }
 func (f *Filters) depth() int      { return f.taps * f.inputs }
 
 func (f *Filters) unitFilters() int {

@@ -56,8 +56,10 @@ type flash struct {
 
 	queries, out []float32
 	scale        float32
-	group        int // query heads for each KV head
-	stride       int // between the rows of a worker's matrices: see [mixture]
+	softcap      float32   // 0 for none
+	sinks        []float32 // optional
+	group        int       // query heads for each KV head
+	stride       int       // between the rows of a worker's matrices: see [mixture]
 	workers      []flashWorker
 
 	// The run's plan.

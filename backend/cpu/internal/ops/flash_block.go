@@ -177,6 +177,9 @@ func (w *flashWorker) weigh(dst vec.Matrix, strip interval, token int, slots int
 	for h := range w.group {
 		row := w.row(strip, token) + h
 		scores, m := w.scores.Data[row*scoreStride+slots.lo-w.firstSlot:][:slots.len()], mixture(dst.Row(row, w.stride))
+		if w.softcap > 0 {
+			w.k.Softcap(scores, scores, w.softcap)
+		}
 		if w.mask != nil {
 			w.mask(scores, token, w.head*w.group+h, slots.lo)
 		}
@@ -238,16 +241,21 @@ func (w *flashWorker) merge(mixtures vec.Matrix, tokens interval, block int) {
 	}
 }
 
-// finish divides the totals by their weights into the result.
+// finish divides the totals by their weights, and those of any sinks, into the result.
 func (w *flashWorker) finish() {
 	for token := w.tile.lo; token < w.tile.hi; token++ {
 		heads := w.heads(w.out, token)
 		for h := range w.group {
-			if total := w.total(token, h); *total.weight() == 0 {
+			total := w.total(token, h)
+			weight := *total.weight()
+			if weight == 0 {
 				clear(heads.Row(h, w.size))
-			} else {
-				w.k.Scale(heads.Row(h, w.size), total, 1 / *total.weight())
+				continue
 			}
+			if w.sinks != nil {
+				weight += float32(math.Exp(float64(w.sinks[w.head*w.group+h]) - float64(*total.ceiling())))
+			}
+			w.k.Scale(heads.Row(h, w.size), total, 1/weight)
 		}
 	}
 }

@@ -94,6 +94,10 @@ func lowering(o op.Op) func(builder) {
 		return builder.cacheWrite
 	case op.PagedAttention:
 		return with(o, builder.pagedAttention)
+	case op.ShortConv:
+		return with(o, builder.shortConv)
+	case op.GatedDelta:
+		return with(o, builder.gatedDelta)
 	case op.Sample:
 		return builder.sample
 	}

@@ -123,6 +123,9 @@ func fillNEON(dst []float32, x float32)
 func narrowNEON(dst []uint16, x []float32)
 
 //go:noescape
+func gateClampedNEON(dst []float32, gate []float32, up []float32, slope float32, limit float32)
+
+//go:noescape
 func whereNEON(dst []float32, condition []float32, yes []float32, no []float32)
 
 //go:noescape
@@ -136,6 +139,9 @@ func leastNEON(x []float32) float32
 
 //go:noescape
 func squaresNEON(x []float32, centre float32) float32
+
+//go:noescape
+func dotNEON(x []float32, y []float32) float32
 
 //go:noescape
 func expSumNEON(dst []float32, x []float32, greatest float32) float32
@@ -181,6 +187,9 @@ func spread4NEON(dst *float32, src *float32, dstRow int, dstColumn int, srcRow i
 
 //go:noescape
 func gather4NEON(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+
+//go:noescape
+func deltaNEON(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
 
 //go:noescape
 func transposeNEON(dst *float32, src *float32, dstStride int, srcStride int, squares int)

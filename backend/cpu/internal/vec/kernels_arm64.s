@@ -5421,6 +5421,312 @@ done211:
 done212:
 	RET
 
+TEXT ·gateClampedNEON(SB), $0-80
+	MOVD $0x80000000, R17
+	VDUP R17, V0.S4
+	MOVD $0x42b20000, R17
+	VDUP R17, V1.S4
+	MOVD $0xc2b00000, R17
+	VDUP R17, V2.S4
+	MOVD $0x4b40007f, R17
+	VDUP R17, V3.S4
+	MOVD $0x3fb8aa3b, R17
+	VDUP R17, V4.S4
+	MOVD $0xbf317218, R17
+	VDUP R17, V5.S4
+	MOVD $0x3c07d41a, R17
+	VDUP R17, V6.S4
+	MOVD $0x3d2b9d2a, R17
+	VDUP R17, V7.S4
+	MOVD $0x3e2aad35, R17
+	VDUP R17, V8.S4
+	MOVD $0x3efffee3, R17
+	VDUP R17, V9.S4
+	MOVD $0x3f7ffffb, R17
+	VDUP R17, V10.S4
+	MOVD $0x3f800000, R17
+	VDUP R17, V11.S4
+	MOVD dst_base+0(FP), R0
+	MOVD gate_base+24(FP), R1
+	MOVD up_base+48(FP), R2
+	MOVD dst_len+8(FP), R3
+	MOVD ZR, R4
+	MOVD R3, R3
+	SUBS $16, R3
+	BLT rest213
+
+vectors214:
+	FMOVS limit+76(FP), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	ADD R4, R1, R17
+	FMOVQ 0(R17), F13
+	FMOVQ 16(R17), F14
+	FMOVQ 32(R17), F15
+	FMOVQ 48(R17), F16
+	WORD $0x4eadf58d // fmin v13.4s, v12.4s, v13.4s
+	WORD $0x4eaef58e // fmin v14.4s, v12.4s, v14.4s
+	WORD $0x4eaff58f // fmin v15.4s, v12.4s, v15.4s
+	WORD $0x4eb0f590 // fmin v16.4s, v12.4s, v16.4s
+	FMOVS slope+72(FP), F17
+	WORD $0x4e040631 // dup v17.4s, v17.s[0]
+	WORD $0x6e201e31 // eor v17.16b, v17.16b, v0.16b
+	WORD $0x6e31ddb2 // fmul v18.4s, v13.4s, v17.4s
+	WORD $0x6e31ddd3 // fmul v19.4s, v14.4s, v17.4s
+	WORD $0x6e31ddf4 // fmul v20.4s, v15.4s, v17.4s
+	WORD $0x6e31de11 // fmul v17.4s, v16.4s, v17.4s
+	WORD $0x4eb2f432 // fmin v18.4s, v1.4s, v18.4s
+	WORD $0x4eb3f433 // fmin v19.4s, v1.4s, v19.4s
+	WORD $0x4eb4f434 // fmin v20.4s, v1.4s, v20.4s
+	WORD $0x4eb1f431 // fmin v17.4s, v1.4s, v17.4s
+	WORD $0x4e32f452 // fmax v18.4s, v2.4s, v18.4s
+	WORD $0x4e33f453 // fmax v19.4s, v2.4s, v19.4s
+	WORD $0x4e34f454 // fmax v20.4s, v2.4s, v20.4s
+	WORD $0x4e31f451 // fmax v17.4s, v2.4s, v17.4s
+	VMOV V3.B16, V21.B16
+	WORD $0x4e24ce55 // fmla v21.4s, v18.4s, v4.4s
+	VMOV V3.B16, V22.B16
+	WORD $0x4e24ce76 // fmla v22.4s, v19.4s, v4.4s
+	VMOV V3.B16, V23.B16
+	WORD $0x4e24ce97 // fmla v23.4s, v20.4s, v4.4s
+	VMOV V3.B16, V24.B16
+	WORD $0x4e24ce38 // fmla v24.4s, v17.4s, v4.4s
+	WORD $0x4ea3d6b9 // fsub v25.4s, v21.4s, v3.4s
+	WORD $0x4ea3d6da // fsub v26.4s, v22.4s, v3.4s
+	WORD $0x4ea3d6fb // fsub v27.4s, v23.4s, v3.4s
+	WORD $0x4ea3d71c // fsub v28.4s, v24.4s, v3.4s
+	WORD $0x4e25cf32 // fmla v18.4s, v25.4s, v5.4s
+	WORD $0x4e25cf53 // fmla v19.4s, v26.4s, v5.4s
+	WORD $0x4e25cf74 // fmla v20.4s, v27.4s, v5.4s
+	WORD $0x4e25cf91 // fmla v17.4s, v28.4s, v5.4s
+	WORD $0x4f3756b5 // shl v21.4s, v21.4s, #23
+	WORD $0x4f3756d6 // shl v22.4s, v22.4s, #23
+	WORD $0x4f3756f7 // shl v23.4s, v23.4s, #23
+	WORD $0x4f375718 // shl v24.4s, v24.4s, #23
+	VMOV V6.B16, V25.B16
+	VMOV V6.B16, V26.B16
+	VMOV V6.B16, V27.B16
+	VMOV V6.B16, V28.B16
+	VMOV V7.B16, V29.B16
+	WORD $0x4e32cf3d // fmla v29.4s, v25.4s, v18.4s
+	VMOV V7.B16, V25.B16
+	WORD $0x4e33cf59 // fmla v25.4s, v26.4s, v19.4s
+	VMOV V7.B16, V26.B16
+	WORD $0x4e34cf7a // fmla v26.4s, v27.4s, v20.4s
+	VMOV V7.B16, V27.B16
+	WORD $0x4e31cf9b // fmla v27.4s, v28.4s, v17.4s
+	VMOV V8.B16, V28.B16
+	WORD $0x4e32cfbc // fmla v28.4s, v29.4s, v18.4s
+	VMOV V8.B16, V29.B16
+	WORD $0x4e33cf3d // fmla v29.4s, v25.4s, v19.4s
+	VMOV V8.B16, V25.B16
+	WORD $0x4e34cf59 // fmla v25.4s, v26.4s, v20.4s
+	VMOV V8.B16, V26.B16
+	WORD $0x4e31cf7a // fmla v26.4s, v27.4s, v17.4s
+	VMOV V9.B16, V27.B16
+	WORD $0x4e32cf9b // fmla v27.4s, v28.4s, v18.4s
+	VMOV V9.B16, V28.B16
+	WORD $0x4e33cfbc // fmla v28.4s, v29.4s, v19.4s
+	VMOV V9.B16, V29.B16
+	WORD $0x4e34cf3d // fmla v29.4s, v25.4s, v20.4s
+	VMOV V9.B16, V25.B16
+	WORD $0x4e31cf59 // fmla v25.4s, v26.4s, v17.4s
+	VMOV V10.B16, V26.B16
+	WORD $0x4e32cf7a // fmla v26.4s, v27.4s, v18.4s
+	VMOV V10.B16, V27.B16
+	WORD $0x4e33cf9b // fmla v27.4s, v28.4s, v19.4s
+	VMOV V10.B16, V28.B16
+	WORD $0x4e34cfbc // fmla v28.4s, v29.4s, v20.4s
+	VMOV V10.B16, V29.B16
+	WORD $0x4e31cf3d // fmla v29.4s, v25.4s, v17.4s
+	VMOV V11.B16, V25.B16
+	WORD $0x4e32cf59 // fmla v25.4s, v26.4s, v18.4s
+	VMOV V11.B16, V18.B16
+	WORD $0x4e33cf72 // fmla v18.4s, v27.4s, v19.4s
+	VMOV V11.B16, V19.B16
+	WORD $0x4e34cf93 // fmla v19.4s, v28.4s, v20.4s
+	VMOV V11.B16, V20.B16
+	WORD $0x4e31cfb4 // fmla v20.4s, v29.4s, v17.4s
+	WORD $0x6e39deb1 // fmul v17.4s, v21.4s, v25.4s
+	WORD $0x6e32ded2 // fmul v18.4s, v22.4s, v18.4s
+	WORD $0x6e33def3 // fmul v19.4s, v23.4s, v19.4s
+	WORD $0x6e34df14 // fmul v20.4s, v24.4s, v20.4s
+	WORD $0x4e2bd631 // fadd v17.4s, v17.4s, v11.4s
+	WORD $0x4e2bd652 // fadd v18.4s, v18.4s, v11.4s
+	WORD $0x4e2bd673 // fadd v19.4s, v19.4s, v11.4s
+	WORD $0x4e2bd694 // fadd v20.4s, v20.4s, v11.4s
+	WORD $0x6e31fdad // fdiv v13.4s, v13.4s, v17.4s
+	WORD $0x6e32fdce // fdiv v14.4s, v14.4s, v18.4s
+	WORD $0x6e33fdef // fdiv v15.4s, v15.4s, v19.4s
+	WORD $0x6e34fe10 // fdiv v16.4s, v16.4s, v20.4s
+	ADD R4, R2, R17
+	FMOVQ 0(R17), F17
+	FMOVQ 16(R17), F18
+	FMOVQ 32(R17), F19
+	FMOVQ 48(R17), F20
+	WORD $0x4eb1f591 // fmin v17.4s, v12.4s, v17.4s
+	WORD $0x4eb2f592 // fmin v18.4s, v12.4s, v18.4s
+	WORD $0x4eb3f593 // fmin v19.4s, v12.4s, v19.4s
+	WORD $0x4eb4f594 // fmin v20.4s, v12.4s, v20.4s
+	WORD $0x6e201d8c // eor v12.16b, v12.16b, v0.16b
+	WORD $0x4e31f591 // fmax v17.4s, v12.4s, v17.4s
+	WORD $0x4e32f592 // fmax v18.4s, v12.4s, v18.4s
+	WORD $0x4e33f593 // fmax v19.4s, v12.4s, v19.4s
+	WORD $0x4e34f58c // fmax v12.4s, v12.4s, v20.4s
+	VMOV V13.B16, V20.B16
+	WORD $0x4e31cdb4 // fmla v20.4s, v13.4s, v17.4s
+	VMOV V14.B16, V13.B16
+	WORD $0x4e32cdcd // fmla v13.4s, v14.4s, v18.4s
+	VMOV V15.B16, V14.B16
+	WORD $0x4e33cdee // fmla v14.4s, v15.4s, v19.4s
+	VMOV V16.B16, V15.B16
+	WORD $0x4e2cce0f // fmla v15.4s, v16.4s, v12.4s
+	ADD R4, R0, R17
+	FMOVQ F20, 0(R17)
+	FMOVQ F13, 16(R17)
+	FMOVQ F14, 32(R17)
+	FMOVQ F15, 48(R17)
+	ADD $64, R4, R4
+	SUBS $16, R3
+	BGE vectors214
+
+rest213:
+	ADD $16, R3, R3
+	SUBS $4, R3
+	BLT rest215
+
+vectors216:
+	FMOVS limit+76(FP), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	ADD R4, R1, R17
+	FMOVQ 0(R17), F13
+	WORD $0x4eadf58d // fmin v13.4s, v12.4s, v13.4s
+	FMOVS slope+72(FP), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x6e201dce // eor v14.16b, v14.16b, v0.16b
+	WORD $0x6e2eddae // fmul v14.4s, v13.4s, v14.4s
+	WORD $0x4eaef42e // fmin v14.4s, v1.4s, v14.4s
+	WORD $0x4e2ef44e // fmax v14.4s, v2.4s, v14.4s
+	VMOV V3.B16, V15.B16
+	WORD $0x4e24cdcf // fmla v15.4s, v14.4s, v4.4s
+	WORD $0x4ea3d5f0 // fsub v16.4s, v15.4s, v3.4s
+	WORD $0x4e25ce0e // fmla v14.4s, v16.4s, v5.4s
+	WORD $0x4f3755ef // shl v15.4s, v15.4s, #23
+	VMOV V6.B16, V16.B16
+	VMOV V7.B16, V17.B16
+	WORD $0x4e2ece11 // fmla v17.4s, v16.4s, v14.4s
+	VMOV V8.B16, V16.B16
+	WORD $0x4e2ece30 // fmla v16.4s, v17.4s, v14.4s
+	VMOV V9.B16, V17.B16
+	WORD $0x4e2ece11 // fmla v17.4s, v16.4s, v14.4s
+	VMOV V10.B16, V16.B16
+	WORD $0x4e2ece30 // fmla v16.4s, v17.4s, v14.4s
+	VMOV V11.B16, V17.B16
+	WORD $0x4e2ece11 // fmla v17.4s, v16.4s, v14.4s
+	WORD $0x6e31ddee // fmul v14.4s, v15.4s, v17.4s
+	WORD $0x4e2bd5ce // fadd v14.4s, v14.4s, v11.4s
+	WORD $0x6e2efdad // fdiv v13.4s, v13.4s, v14.4s
+	ADD R4, R2, R17
+	FMOVQ 0(R17), F14
+	WORD $0x4eaef58e // fmin v14.4s, v12.4s, v14.4s
+	WORD $0x6e201d8c // eor v12.16b, v12.16b, v0.16b
+	WORD $0x4e2ef58c // fmax v12.4s, v12.4s, v14.4s
+	VMOV V13.B16, V14.B16
+	WORD $0x4e2ccdae // fmla v14.4s, v13.4s, v12.4s
+	ADD R4, R0, R17
+	FMOVQ F14, 0(R17)
+	ADD $16, R4, R4
+	SUBS $4, R3
+	BGE vectors216
+
+rest215:
+	ADD $4, R3, R3
+	TBZ $1, R3, done217
+	MOVD $-1, R17
+	FMOVD R17, F12
+	FMOVS limit+76(FP), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	ADD R4, R1, R17
+	FMOVD 0(R17), F13
+	WORD $0x4eadf58d // fmin v13.4s, v12.4s, v13.4s
+	FMOVS slope+72(FP), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x6e201dce // eor v14.16b, v14.16b, v0.16b
+	WORD $0x6e2eddae // fmul v14.4s, v13.4s, v14.4s
+	WORD $0x4eaef42e // fmin v14.4s, v1.4s, v14.4s
+	WORD $0x4e2ef44e // fmax v14.4s, v2.4s, v14.4s
+	VMOV V3.B16, V15.B16
+	WORD $0x4e24cdcf // fmla v15.4s, v14.4s, v4.4s
+	WORD $0x4ea3d5f0 // fsub v16.4s, v15.4s, v3.4s
+	WORD $0x4e25ce0e // fmla v14.4s, v16.4s, v5.4s
+	WORD $0x4f3755ef // shl v15.4s, v15.4s, #23
+	VMOV V6.B16, V16.B16
+	VMOV V7.B16, V17.B16
+	WORD $0x4e2ece11 // fmla v17.4s, v16.4s, v14.4s
+	VMOV V8.B16, V16.B16
+	WORD $0x4e2ece30 // fmla v16.4s, v17.4s, v14.4s
+	VMOV V9.B16, V17.B16
+	WORD $0x4e2ece11 // fmla v17.4s, v16.4s, v14.4s
+	VMOV V10.B16, V16.B16
+	WORD $0x4e2ece30 // fmla v16.4s, v17.4s, v14.4s
+	VMOV V11.B16, V17.B16
+	WORD $0x4e2ece11 // fmla v17.4s, v16.4s, v14.4s
+	WORD $0x6e31ddee // fmul v14.4s, v15.4s, v17.4s
+	WORD $0x4e2bd5ce // fadd v14.4s, v14.4s, v11.4s
+	WORD $0x6e2efdad // fdiv v13.4s, v13.4s, v14.4s
+	ADD R4, R2, R17
+	FMOVD 0(R17), F14
+	WORD $0x4eaef58e // fmin v14.4s, v12.4s, v14.4s
+	WORD $0x6e201d8c // eor v12.16b, v12.16b, v0.16b
+	WORD $0x4e2ef58c // fmax v12.4s, v12.4s, v14.4s
+	VMOV V13.B16, V14.B16
+	WORD $0x4e2ccdae // fmla v14.4s, v13.4s, v12.4s
+	ADD R4, R0, R17
+	FMOVD F14, 0(R17)
+	ADD $8, R4, R4
+
+done217:
+	TBZ $0, R3, done218
+	MOVD $4294967295, R17
+	FMOVD R17, F12
+	FMOVS limit+76(FP), F12
+	WORD $0x4e04058c // dup v12.4s, v12.s[0]
+	ADD R4, R1, R17
+	FMOVS 0(R17), F13
+	WORD $0x4eadf58d // fmin v13.4s, v12.4s, v13.4s
+	FMOVS slope+72(FP), F14
+	WORD $0x4e0405ce // dup v14.4s, v14.s[0]
+	WORD $0x6e201dce // eor v14.16b, v14.16b, v0.16b
+	WORD $0x6e2eddae // fmul v14.4s, v13.4s, v14.4s
+	WORD $0x4eaef421 // fmin v1.4s, v1.4s, v14.4s
+	WORD $0x4e21f441 // fmax v1.4s, v2.4s, v1.4s
+	VMOV V3.B16, V2.B16
+	WORD $0x4e24cc22 // fmla v2.4s, v1.4s, v4.4s
+	WORD $0x4ea3d443 // fsub v3.4s, v2.4s, v3.4s
+	WORD $0x4e25cc61 // fmla v1.4s, v3.4s, v5.4s
+	WORD $0x4f375442 // shl v2.4s, v2.4s, #23
+	WORD $0x4e21ccc7 // fmla v7.4s, v6.4s, v1.4s
+	WORD $0x4e21cce8 // fmla v8.4s, v7.4s, v1.4s
+	WORD $0x4e21cd09 // fmla v9.4s, v8.4s, v1.4s
+	WORD $0x4e21cd2a // fmla v10.4s, v9.4s, v1.4s
+	VMOV V11.B16, V3.B16
+	WORD $0x4e21cd43 // fmla v3.4s, v10.4s, v1.4s
+	WORD $0x6e23dc41 // fmul v1.4s, v2.4s, v3.4s
+	WORD $0x4e2bd421 // fadd v1.4s, v1.4s, v11.4s
+	WORD $0x6e21fda1 // fdiv v1.4s, v13.4s, v1.4s
+	ADD R4, R2, R17
+	FMOVS 0(R17), F2
+	WORD $0x4ea2f582 // fmin v2.4s, v12.4s, v2.4s
+	WORD $0x6e201d80 // eor v0.16b, v12.16b, v0.16b
+	WORD $0x4e22f400 // fmax v0.4s, v0.4s, v2.4s
+	VMOV V1.B16, V2.B16
+	WORD $0x4e20cc22 // fmla v2.4s, v1.4s, v0.4s
+	ADD R4, R0, R17
+	FMOVS F2, 0(R17)
+	ADD $4, R4, R4
+
+done218:
+	RET
+
 TEXT ·whereNEON(SB), $0-96
 	MOVD $0x0, R17
 	VDUP R17, V0.S4
@@ -5432,9 +5738,9 @@ TEXT ·whereNEON(SB), $0-96
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest213
+	BLT rest219
 
-vectors214:
+vectors220:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F1
 	FMOVQ 16(R17), F2
@@ -5465,14 +5771,14 @@ vectors214:
 	FMOVQ F4, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors214
+	BGE vectors220
 
-rest213:
+rest219:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest215
+	BLT rest221
 
-vectors216:
+vectors222:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F1
 	WORD $0x6ea18c01 // cmeq v1.4s, v0.4s, v1.4s
@@ -5485,11 +5791,11 @@ vectors216:
 	FMOVQ F1, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors216
+	BGE vectors222
 
-rest215:
+rest221:
 	ADD $4, R4, R4
-	TBZ $1, R4, done217
+	TBZ $1, R4, done223
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R5, R1, R17
@@ -5504,8 +5810,8 @@ rest215:
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done217:
-	TBZ $0, R4, done218
+done223:
+	TBZ $0, R4, done224
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R5, R1, R17
@@ -5520,7 +5826,7 @@ done217:
 	FMOVS F0, 0(R17)
 	ADD $4, R5, R5
 
-done218:
+done224:
 	RET
 
 TEXT ·sumNEON(SB), $0-28
@@ -5535,9 +5841,9 @@ TEXT ·sumNEON(SB), $0-28
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest219
+	BLT rest225
 
-vectors220:
+vectors226:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -5553,25 +5859,25 @@ vectors220:
 	VMOV V8.B16, V4.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors220
+	BGE vectors226
 
-rest219:
+rest225:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest221
+	BLT rest227
 
-vectors222:
+vectors228:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	WORD $0x4e25d425 // fadd v5.4s, v1.4s, v5.4s
 	VMOV V5.B16, V1.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors222
+	BGE vectors228
 
-rest221:
+rest227:
 	ADD $4, R1, R1
-	TBZ $1, R1, done223
+	TBZ $1, R1, done229
 	MOVD $-1, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -5581,8 +5887,8 @@ rest221:
 	VMOV V5.B16, V1.B16
 	ADD $8, R2, R2
 
-done223:
-	TBZ $0, R1, done224
+done229:
+	TBZ $0, R1, done230
 	MOVD $4294967295, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -5592,7 +5898,7 @@ done223:
 	VMOV V0.B16, V1.B16
 	ADD $4, R2, R2
 
-done224:
+done230:
 	WORD $0x4e23d420 // fadd v0.4s, v1.4s, v3.4s
 	WORD $0x4e24d441 // fadd v1.4s, v2.4s, v4.4s
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
@@ -5615,9 +5921,9 @@ TEXT ·greatestNEON(SB), $0-28
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest225
+	BLT rest231
 
-vectors226:
+vectors232:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -5633,25 +5939,25 @@ vectors226:
 	VMOV V8.B16, V4.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors226
+	BGE vectors232
 
-rest225:
+rest231:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest227
+	BLT rest233
 
-vectors228:
+vectors234:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	WORD $0x4e25f425 // fmax v5.4s, v1.4s, v5.4s
 	VMOV V5.B16, V1.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors228
+	BGE vectors234
 
-rest227:
+rest233:
 	ADD $4, R1, R1
-	TBZ $1, R1, done229
+	TBZ $1, R1, done235
 	MOVD $-1, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -5661,8 +5967,8 @@ rest227:
 	VMOV V5.B16, V1.B16
 	ADD $8, R2, R2
 
-done229:
-	TBZ $0, R1, done230
+done235:
+	TBZ $0, R1, done236
 	MOVD $4294967295, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -5672,7 +5978,7 @@ done229:
 	VMOV V0.B16, V1.B16
 	ADD $4, R2, R2
 
-done230:
+done236:
 	WORD $0x4e23f420 // fmax v0.4s, v1.4s, v3.4s
 	WORD $0x4e24f441 // fmax v1.4s, v2.4s, v4.4s
 	WORD $0x4e21f400 // fmax v0.4s, v0.4s, v1.4s
@@ -5695,9 +6001,9 @@ TEXT ·leastNEON(SB), $0-28
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest231
+	BLT rest237
 
-vectors232:
+vectors238:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -5713,25 +6019,25 @@ vectors232:
 	VMOV V8.B16, V4.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors232
+	BGE vectors238
 
-rest231:
+rest237:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest233
+	BLT rest239
 
-vectors234:
+vectors240:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F5
 	WORD $0x4ea5f425 // fmin v5.4s, v1.4s, v5.4s
 	VMOV V5.B16, V1.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors234
+	BGE vectors240
 
-rest233:
+rest239:
 	ADD $4, R1, R1
-	TBZ $1, R1, done235
+	TBZ $1, R1, done241
 	MOVD $-1, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -5741,8 +6047,8 @@ rest233:
 	VMOV V5.B16, V1.B16
 	ADD $8, R2, R2
 
-done235:
-	TBZ $0, R1, done236
+done241:
+	TBZ $0, R1, done242
 	MOVD $4294967295, R17
 	FMOVD R17, F5
 	ADD R2, R0, R17
@@ -5752,7 +6058,7 @@ done235:
 	VMOV V0.B16, V1.B16
 	ADD $4, R2, R2
 
-done236:
+done242:
 	WORD $0x4ea3f420 // fmin v0.4s, v1.4s, v3.4s
 	WORD $0x4ea4f441 // fmin v1.4s, v2.4s, v4.4s
 	WORD $0x4ea1f400 // fmin v0.4s, v0.4s, v1.4s
@@ -5777,9 +6083,9 @@ TEXT ·squaresNEON(SB), $0-36
 	MOVD ZR, R2
 	MOVD R1, R1
 	SUBS $16, R1
-	BLT rest237
+	BLT rest243
 
-vectors238:
+vectors244:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F6
 	FMOVQ 16(R17), F7
@@ -5803,14 +6109,14 @@ vectors238:
 	VMOV V9.B16, V5.B16
 	ADD $64, R2, R2
 	SUBS $16, R1
-	BGE vectors238
+	BGE vectors244
 
-rest237:
+rest243:
 	ADD $16, R1, R1
 	SUBS $4, R1
-	BLT rest239
+	BLT rest245
 
-vectors240:
+vectors246:
 	ADD R2, R0, R17
 	FMOVQ 0(R17), F6
 	WORD $0x4ea1d4c6 // fsub v6.4s, v6.4s, v1.4s
@@ -5819,11 +6125,11 @@ vectors240:
 	VMOV V6.B16, V2.B16
 	ADD $16, R2, R2
 	SUBS $4, R1
-	BGE vectors240
+	BGE vectors246
 
-rest239:
+rest245:
 	ADD $4, R1, R1
-	TBZ $1, R1, done241
+	TBZ $1, R1, done247
 	MOVD $-1, R17
 	FMOVD R17, F6
 	ADD R2, R0, R17
@@ -5835,8 +6141,8 @@ rest239:
 	VMOV V6.B16, V2.B16
 	ADD $8, R2, R2
 
-done241:
-	TBZ $0, R1, done242
+done247:
+	TBZ $0, R1, done248
 	MOVD $4294967295, R17
 	FMOVD R17, F6
 	ADD R2, R0, R17
@@ -5848,7 +6154,7 @@ done241:
 	VMOV V0.B16, V2.B16
 	ADD $4, R2, R2
 
-done242:
+done248:
 	WORD $0x4e24d440 // fadd v0.4s, v2.4s, v4.4s
 	WORD $0x4e25d461 // fadd v1.4s, v3.4s, v5.4s
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
@@ -5857,6 +6163,105 @@ done242:
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	FMOVS F0, ret+32(FP)
+	RET
+
+TEXT ·dotNEON(SB), $0-52
+	MOVD $0x0, R17
+	VDUP R17, V0.S4
+	MOVD x_base+0(FP), R0
+	MOVD y_base+24(FP), R1
+	MOVD x_len+8(FP), R2
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	MOVD ZR, R3
+	MOVD R2, R2
+	SUBS $16, R2
+	BLT rest249
+
+vectors250:
+	ADD R3, R0, R17
+	FMOVQ 0(R17), F5
+	FMOVQ 16(R17), F6
+	FMOVQ 32(R17), F7
+	FMOVQ 48(R17), F8
+	ADD R3, R1, R17
+	FMOVQ 0(R17), F9
+	FMOVQ 16(R17), F10
+	FMOVQ 32(R17), F11
+	FMOVQ 48(R17), F12
+	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
+	WORD $0x6e2adcc6 // fmul v6.4s, v6.4s, v10.4s
+	WORD $0x6e2bdce7 // fmul v7.4s, v7.4s, v11.4s
+	WORD $0x6e2cdd08 // fmul v8.4s, v8.4s, v12.4s
+	WORD $0x4e25d425 // fadd v5.4s, v1.4s, v5.4s
+	WORD $0x4e26d446 // fadd v6.4s, v2.4s, v6.4s
+	WORD $0x4e27d467 // fadd v7.4s, v3.4s, v7.4s
+	WORD $0x4e28d488 // fadd v8.4s, v4.4s, v8.4s
+	VMOV V5.B16, V1.B16
+	VMOV V6.B16, V2.B16
+	VMOV V7.B16, V3.B16
+	VMOV V8.B16, V4.B16
+	ADD $64, R3, R3
+	SUBS $16, R2
+	BGE vectors250
+
+rest249:
+	ADD $16, R2, R2
+	SUBS $4, R2
+	BLT rest251
+
+vectors252:
+	ADD R3, R0, R17
+	FMOVQ 0(R17), F5
+	ADD R3, R1, R17
+	FMOVQ 0(R17), F6
+	WORD $0x6e26dca5 // fmul v5.4s, v5.4s, v6.4s
+	WORD $0x4e25d425 // fadd v5.4s, v1.4s, v5.4s
+	VMOV V5.B16, V1.B16
+	ADD $16, R3, R3
+	SUBS $4, R2
+	BGE vectors252
+
+rest251:
+	ADD $4, R2, R2
+	TBZ $1, R2, done253
+	MOVD $-1, R17
+	FMOVD R17, F5
+	ADD R3, R0, R17
+	FMOVD 0(R17), F6
+	ADD R3, R1, R17
+	FMOVD 0(R17), F7
+	WORD $0x6e27dcc6 // fmul v6.4s, v6.4s, v7.4s
+	WORD $0x6e601cc5 // bsl v5.16b, v6.16b, v0.16b
+	WORD $0x4e25d425 // fadd v5.4s, v1.4s, v5.4s
+	VMOV V5.B16, V1.B16
+	ADD $8, R3, R3
+
+done253:
+	TBZ $0, R2, done254
+	MOVD $4294967295, R17
+	FMOVD R17, F5
+	ADD R3, R0, R17
+	FMOVS 0(R17), F6
+	ADD R3, R1, R17
+	FMOVS 0(R17), F7
+	WORD $0x6e27dcc6 // fmul v6.4s, v6.4s, v7.4s
+	WORD $0x6e601cc5 // bsl v5.16b, v6.16b, v0.16b
+	WORD $0x4e25d420 // fadd v0.4s, v1.4s, v5.4s
+	VMOV V0.B16, V1.B16
+	ADD $4, R3, R3
+
+done254:
+	WORD $0x4e23d420 // fadd v0.4s, v1.4s, v3.4s
+	WORD $0x4e24d441 // fadd v1.4s, v2.4s, v4.4s
+	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
+	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
+	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
+	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
+	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
+	FMOVS F0, ret+48(FP)
 	RET
 
 TEXT ·expSumNEON(SB), $0-60
@@ -5891,9 +6296,9 @@ TEXT ·expSumNEON(SB), $0-60
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest243
+	BLT rest255
 
-vectors244:
+vectors256:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F13
 	FMOVQ 16(R17), F14
@@ -5987,14 +6392,14 @@ vectors244:
 	VMOV V13.B16, V12.B16
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors244
+	BGE vectors256
 
-rest243:
+rest255:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest245
+	BLT rest257
 
-vectors246:
+vectors258:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F13
 	WORD $0x4eabd5ad // fsub v13.4s, v13.4s, v11.4s
@@ -6022,11 +6427,11 @@ vectors246:
 	VMOV V13.B16, V12.B16
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors246
+	BGE vectors258
 
-rest245:
+rest257:
 	ADD $4, R2, R2
-	TBZ $1, R2, done247
+	TBZ $1, R2, done259
 	MOVD $-1, R17
 	FMOVD R17, F13
 	ADD R3, R1, R17
@@ -6057,8 +6462,8 @@ rest245:
 	VMOV V13.B16, V12.B16
 	ADD $8, R3, R3
 
-done247:
-	TBZ $0, R2, done248
+done259:
+	TBZ $0, R2, done260
 	MOVD $4294967295, R17
 	FMOVD R17, F13
 	ADD R3, R1, R17
@@ -6083,7 +6488,7 @@ done247:
 	VMOV V0.B16, V12.B16
 	ADD $4, R3, R3
 
-done248:
+done260:
 	WORD $0x6e0c4180 // ext v0.16b, v12.16b, v12.16b, #8
 	WORD $0x4e20d580 // fadd v0.4s, v12.4s, v0.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -6104,9 +6509,9 @@ TEXT ·affineNEON(SB), $0-60
 	MOVD ZR, R3
 	MOVD R2, R2
 	SUBS $16, R2
-	BLT rest249
+	BLT rest261
 
-vectors250:
+vectors262:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F3
 	FMOVQ 16(R17), F4
@@ -6131,14 +6536,14 @@ vectors250:
 	FMOVQ F5, 48(R17)
 	ADD $64, R3, R3
 	SUBS $16, R2
-	BGE vectors250
+	BGE vectors262
 
-rest249:
+rest261:
 	ADD $16, R2, R2
 	SUBS $4, R2
-	BLT rest251
+	BLT rest263
 
-vectors252:
+vectors264:
 	ADD R3, R1, R17
 	FMOVQ 0(R17), F3
 	WORD $0x4ea0d463 // fsub v3.4s, v3.4s, v0.4s
@@ -6148,11 +6553,11 @@ vectors252:
 	FMOVQ F4, 0(R17)
 	ADD $16, R3, R3
 	SUBS $4, R2
-	BGE vectors252
+	BGE vectors264
 
-rest251:
+rest263:
 	ADD $4, R2, R2
-	TBZ $1, R2, done253
+	TBZ $1, R2, done265
 	MOVD $-1, R17
 	FMOVD R17, F3
 	ADD R3, R1, R17
@@ -6164,8 +6569,8 @@ rest251:
 	FMOVD F4, 0(R17)
 	ADD $8, R3, R3
 
-done253:
-	TBZ $0, R2, done254
+done265:
+	TBZ $0, R2, done266
 	MOVD $4294967295, R17
 	FMOVD R17, F3
 	ADD R3, R1, R17
@@ -6176,7 +6581,7 @@ done253:
 	FMOVS F2, 0(R17)
 	ADD $4, R3, R3
 
-done254:
+done266:
 	RET
 
 TEXT ·weighNEON(SB), $0-76
@@ -6189,9 +6594,9 @@ TEXT ·weighNEON(SB), $0-76
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest255
+	BLT rest267
 
-vectors256:
+vectors268:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F1
 	FMOVQ 16(R17), F2
@@ -6217,14 +6622,14 @@ vectors256:
 	FMOVQ F4, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors256
+	BGE vectors268
 
-rest255:
+rest267:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest257
+	BLT rest269
 
-vectors258:
+vectors270:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F1
 	WORD $0x6e20dc21 // fmul v1.4s, v1.4s, v0.4s
@@ -6235,11 +6640,11 @@ vectors258:
 	FMOVQ F1, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors258
+	BGE vectors270
 
-rest257:
+rest269:
 	ADD $4, R3, R3
-	TBZ $1, R3, done259
+	TBZ $1, R3, done271
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -6252,8 +6657,8 @@ rest257:
 	FMOVD F1, 0(R17)
 	ADD $8, R4, R4
 
-done259:
-	TBZ $0, R3, done260
+done271:
+	TBZ $0, R3, done272
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -6266,7 +6671,7 @@ done259:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done260:
+done272:
 	RET
 
 TEXT ·mulAddNEON(SB), $0-96
@@ -6278,9 +6683,9 @@ TEXT ·mulAddNEON(SB), $0-96
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest261
+	BLT rest273
 
-vectors262:
+vectors274:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F0
 	FMOVQ 16(R17), F1
@@ -6307,14 +6712,14 @@ vectors262:
 	FMOVQ F11, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors262
+	BGE vectors274
 
-rest261:
+rest273:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest263
+	BLT rest275
 
-vectors264:
+vectors276:
 	ADD R5, R1, R17
 	FMOVQ 0(R17), F0
 	ADD R5, R2, R17
@@ -6326,11 +6731,11 @@ vectors264:
 	FMOVQ F2, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors264
+	BGE vectors276
 
-rest263:
+rest275:
 	ADD $4, R4, R4
-	TBZ $1, R4, done265
+	TBZ $1, R4, done277
 	MOVD $-1, R17
 	FMOVD R17, F0
 	ADD R5, R1, R17
@@ -6344,8 +6749,8 @@ rest263:
 	FMOVD F2, 0(R17)
 	ADD $8, R5, R5
 
-done265:
-	TBZ $0, R4, done266
+done277:
+	TBZ $0, R4, done278
 	MOVD $4294967295, R17
 	FMOVD R17, F0
 	ADD R5, R1, R17
@@ -6359,7 +6764,7 @@ done265:
 	FMOVS F2, 0(R17)
 	ADD $4, R5, R5
 
-done266:
+done278:
 	RET
 
 TEXT ·mixNEON(SB), $0-80
@@ -6374,9 +6779,9 @@ TEXT ·mixNEON(SB), $0-80
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $16, R3
-	BLT rest267
+	BLT rest279
 
-vectors268:
+vectors280:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	FMOVQ 16(R17), F3
@@ -6402,14 +6807,14 @@ vectors268:
 	FMOVQ F5, 48(R17)
 	ADD $64, R4, R4
 	SUBS $16, R3
-	BGE vectors268
+	BGE vectors280
 
-rest267:
+rest279:
 	ADD $16, R3, R3
 	SUBS $4, R3
-	BLT rest269
+	BLT rest281
 
-vectors270:
+vectors282:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F2
 	WORD $0x6e20dc42 // fmul v2.4s, v2.4s, v0.4s
@@ -6420,11 +6825,11 @@ vectors270:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors270
+	BGE vectors282
 
-rest269:
+rest281:
 	ADD $4, R3, R3
-	TBZ $1, R3, done271
+	TBZ $1, R3, done283
 	MOVD $-1, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -6437,8 +6842,8 @@ rest269:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done271:
-	TBZ $0, R3, done272
+done283:
+	TBZ $0, R3, done284
 	MOVD $4294967295, R17
 	FMOVD R17, F2
 	ADD R4, R1, R17
@@ -6451,7 +6856,7 @@ done271:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done272:
+done284:
 	RET
 
 TEXT ·rotatePairsNEON(SB), $0-72
@@ -6464,9 +6869,9 @@ TEXT ·rotatePairsNEON(SB), $0-72
 	MOVD ZR, R4
 	MOVD R3, R3
 	SUBS $4, R3
-	BLT rest273
+	BLT rest285
 
-vectors274:
+vectors286:
 	ADD R4, R1, R17
 	FMOVQ 0(R17), F1
 	ADD R4, R2, R17
@@ -6481,11 +6886,11 @@ vectors274:
 	FMOVQ F2, 0(R17)
 	ADD $16, R4, R4
 	SUBS $4, R3
-	BGE vectors274
+	BGE vectors286
 
-rest273:
+rest285:
 	ADD $4, R3, R3
-	TBZ $1, R3, done275
+	TBZ $1, R3, done287
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -6502,8 +6907,8 @@ rest273:
 	FMOVD F2, 0(R17)
 	ADD $8, R4, R4
 
-done275:
-	TBZ $0, R3, done276
+done287:
+	TBZ $0, R3, done288
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R4, R1, R17
@@ -6520,7 +6925,7 @@ done275:
 	FMOVS F0, 0(R17)
 	ADD $4, R4, R4
 
-done276:
+done288:
 	RET
 
 TEXT ·rotateHalvesNEON(SB), $0-72
@@ -6542,9 +6947,9 @@ TEXT ·rotateHalvesNEON(SB), $0-72
 	MOVD ZR, R1
 	MOVD R0, R0
 	SUBS $4, R0
-	BLT rest277
+	BLT rest289
 
-vectors278:
+vectors290:
 	ADD R1, R4, R17
 	FMOVQ 0(R17), F1
 	ADD R1, R5, R17
@@ -6564,11 +6969,11 @@ vectors278:
 	FMOVQ F1, 0(R17)
 	ADD $16, R1, R1
 	SUBS $4, R0
-	BGE vectors278
+	BGE vectors290
 
-rest277:
+rest289:
 	ADD $4, R0, R0
-	TBZ $1, R0, done279
+	TBZ $1, R0, done291
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R1, R4, R17
@@ -6590,8 +6995,8 @@ rest277:
 	FMOVD F1, 0(R17)
 	ADD $8, R1, R1
 
-done279:
-	TBZ $0, R0, done280
+done291:
+	TBZ $0, R0, done292
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R1, R4, R17
@@ -6613,7 +7018,7 @@ done279:
 	FMOVS F0, 0(R17)
 	ADD $4, R1, R1
 
-done280:
+done292:
 	RET
 
 TEXT ·windowWeightedNEON(SB), $0-88
@@ -6625,14 +7030,14 @@ TEXT ·windowWeightedNEON(SB), $0-88
 	LSL $2, R2
 	MOVD pixels+24(FP), R3
 
-pixel281:
+pixel293:
 	MOVD channels+32(FP), R4
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest282
+	BLT rest294
 
-vectors283:
+vectors295:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -6641,12 +7046,12 @@ vectors283:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row284:
+row296:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap285:
+tap297:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -6673,13 +7078,13 @@ tap285:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap285
+	BNE tap297
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row284
+	BNE row296
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	FMOVQ F2, 16(R17)
@@ -6687,25 +7092,25 @@ tap285:
 	FMOVQ F4, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors283
+	BGE vectors295
 
-rest282:
+rest294:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest286
+	BLT rest298
 
-vectors287:
+vectors299:
 	VMOV V0.B16, V1.B16
 	MOVD R1, R6
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row288:
+row300:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap289:
+tap301:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F2
 	ADD R5, R10, R17
@@ -6717,22 +7122,22 @@ tap289:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap289
+	BNE tap301
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row288
+	BNE row300
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors287
+	BGE vectors299
 
-rest286:
+rest298:
 	ADD $4, R4, R4
-	TBZ $1, R4, done290
+	TBZ $1, R4, done302
 	MOVD $-1, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -6740,12 +7145,12 @@ rest286:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row291:
+row303:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap292:
+tap304:
 	ADD R5, R9, R17
 	FMOVD 0(R17), F2
 	ADD R5, R10, R17
@@ -6757,19 +7162,19 @@ tap292:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap292
+	BNE tap304
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row291
+	BNE row303
 	ADD R5, R0, R17
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done290:
-	TBZ $0, R4, done293
+done302:
+	TBZ $0, R4, done305
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -6777,12 +7182,12 @@ done290:
 	MOVD weights+16(FP), R6
 	MOVD rows+40(FP), R7
 
-row294:
+row306:
 	MOVD R4, R8
 	MOVD R6, R9
 	MOVD columns+48(FP), R10
 
-tap295:
+tap307:
 	ADD R5, R8, R17
 	FMOVS 0(R17), F2
 	ADD R5, R9, R17
@@ -6794,23 +7199,23 @@ tap295:
 	ADD R11, R8
 	ADD R2, R9
 	SUBS $1, R10
-	BNE tap295
+	BNE tap307
 	MOVD rowStep+64(FP), R8
 	ADD R8, R4
 	MOVD weightRowStep+80(FP), R8
 	ADD R8, R6
 	SUBS $1, R7
-	BNE row294
+	BNE row306
 	ADD R5, R0, R17
 	FMOVS F1, 0(R17)
 	ADD $4, R5, R5
 
-done293:
+done305:
 	MOVD pixelStep+56(FP), R4
 	ADD R4, R1
 	ADD R2, R0
 	SUBS $1, R3
-	BNE pixel281
+	BNE pixel293
 	RET
 
 TEXT ·windowSumNEON(SB), $0-88
@@ -6822,14 +7227,14 @@ TEXT ·windowSumNEON(SB), $0-88
 	LSL $2, R2
 	MOVD pixels+24(FP), R3
 
-pixel296:
+pixel308:
 	MOVD channels+32(FP), R4
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest297
+	BLT rest309
 
-vectors298:
+vectors310:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -6838,12 +7243,12 @@ vectors298:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row299:
+row311:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap300:
+tap312:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -6861,13 +7266,13 @@ tap300:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap300
+	BNE tap312
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row299
+	BNE row311
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	FMOVQ F2, 16(R17)
@@ -6875,25 +7280,25 @@ tap300:
 	FMOVQ F4, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors298
+	BGE vectors310
 
-rest297:
+rest309:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest301
+	BLT rest313
 
-vectors302:
+vectors314:
 	VMOV V0.B16, V1.B16
 	MOVD R1, R6
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row303:
+row315:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap304:
+tap316:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F2
 	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
@@ -6902,22 +7307,22 @@ tap304:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap304
+	BNE tap316
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row303
+	BNE row315
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors302
+	BGE vectors314
 
-rest301:
+rest313:
 	ADD $4, R4, R4
-	TBZ $1, R4, done305
+	TBZ $1, R4, done317
 	MOVD $-1, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -6925,12 +7330,12 @@ rest301:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row306:
+row318:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap307:
+tap319:
 	ADD R5, R9, R17
 	FMOVD 0(R17), F2
 	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
@@ -6939,19 +7344,19 @@ tap307:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap307
+	BNE tap319
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row306
+	BNE row318
 	ADD R5, R0, R17
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done305:
-	TBZ $0, R4, done308
+done317:
+	TBZ $0, R4, done320
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -6959,12 +7364,12 @@ done305:
 	MOVD weights+16(FP), R6
 	MOVD rows+40(FP), R7
 
-row309:
+row321:
 	MOVD R4, R8
 	MOVD R6, R9
 	MOVD columns+48(FP), R10
 
-tap310:
+tap322:
 	ADD R5, R8, R17
 	FMOVS 0(R17), F2
 	WORD $0x4e22d422 // fadd v2.4s, v1.4s, v2.4s
@@ -6973,23 +7378,23 @@ tap310:
 	ADD R11, R8
 	ADD R2, R9
 	SUBS $1, R10
-	BNE tap310
+	BNE tap322
 	MOVD rowStep+64(FP), R8
 	ADD R8, R4
 	MOVD weightRowStep+80(FP), R8
 	ADD R8, R6
 	SUBS $1, R7
-	BNE row309
+	BNE row321
 	ADD R5, R0, R17
 	FMOVS F1, 0(R17)
 	ADD $4, R5, R5
 
-done308:
+done320:
 	MOVD pixelStep+56(FP), R4
 	ADD R4, R1
 	ADD R2, R0
 	SUBS $1, R3
-	BNE pixel296
+	BNE pixel308
 	RET
 
 TEXT ·windowMaxNEON(SB), $0-88
@@ -7001,14 +7406,14 @@ TEXT ·windowMaxNEON(SB), $0-88
 	LSL $2, R2
 	MOVD pixels+24(FP), R3
 
-pixel311:
+pixel323:
 	MOVD channels+32(FP), R4
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $16, R4
-	BLT rest312
+	BLT rest324
 
-vectors313:
+vectors325:
 	VMOV V0.B16, V1.B16
 	VMOV V0.B16, V2.B16
 	VMOV V0.B16, V3.B16
@@ -7017,12 +7422,12 @@ vectors313:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row314:
+row326:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap315:
+tap327:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F5
 	FMOVQ 16(R17), F6
@@ -7040,13 +7445,13 @@ tap315:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap315
+	BNE tap327
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row314
+	BNE row326
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	FMOVQ F2, 16(R17)
@@ -7054,25 +7459,25 @@ tap315:
 	FMOVQ F4, 48(R17)
 	ADD $64, R5, R5
 	SUBS $16, R4
-	BGE vectors313
+	BGE vectors325
 
-rest312:
+rest324:
 	ADD $16, R4, R4
 	SUBS $4, R4
-	BLT rest316
+	BLT rest328
 
-vectors317:
+vectors329:
 	VMOV V0.B16, V1.B16
 	MOVD R1, R6
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row318:
+row330:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap319:
+tap331:
 	ADD R5, R9, R17
 	FMOVQ 0(R17), F2
 	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
@@ -7081,22 +7486,22 @@ tap319:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap319
+	BNE tap331
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row318
+	BNE row330
 	ADD R5, R0, R17
 	FMOVQ F1, 0(R17)
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors317
+	BGE vectors329
 
-rest316:
+rest328:
 	ADD $4, R4, R4
-	TBZ $1, R4, done320
+	TBZ $1, R4, done332
 	MOVD $-1, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -7104,12 +7509,12 @@ rest316:
 	MOVD weights+16(FP), R7
 	MOVD rows+40(FP), R8
 
-row321:
+row333:
 	MOVD R6, R9
 	MOVD R7, R10
 	MOVD columns+48(FP), R11
 
-tap322:
+tap334:
 	ADD R5, R9, R17
 	FMOVD 0(R17), F2
 	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
@@ -7118,19 +7523,19 @@ tap322:
 	ADD R12, R9
 	ADD R2, R10
 	SUBS $1, R11
-	BNE tap322
+	BNE tap334
 	MOVD rowStep+64(FP), R9
 	ADD R9, R6
 	MOVD weightRowStep+80(FP), R9
 	ADD R9, R7
 	SUBS $1, R8
-	BNE row321
+	BNE row333
 	ADD R5, R0, R17
 	FMOVD F1, 0(R17)
 	ADD $8, R5, R5
 
-done320:
-	TBZ $0, R4, done323
+done332:
+	TBZ $0, R4, done335
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	VMOV V0.B16, V1.B16
@@ -7138,12 +7543,12 @@ done320:
 	MOVD weights+16(FP), R6
 	MOVD rows+40(FP), R7
 
-row324:
+row336:
 	MOVD R4, R8
 	MOVD R6, R9
 	MOVD columns+48(FP), R10
 
-tap325:
+tap337:
 	ADD R5, R8, R17
 	FMOVS 0(R17), F2
 	WORD $0x4e22f422 // fmax v2.4s, v1.4s, v2.4s
@@ -7152,23 +7557,23 @@ tap325:
 	ADD R11, R8
 	ADD R2, R9
 	SUBS $1, R10
-	BNE tap325
+	BNE tap337
 	MOVD rowStep+64(FP), R8
 	ADD R8, R4
 	MOVD weightRowStep+80(FP), R8
 	ADD R8, R6
 	SUBS $1, R7
-	BNE row324
+	BNE row336
 	ADD R5, R0, R17
 	FMOVS F1, 0(R17)
 	ADD $4, R5, R5
 
-done323:
+done335:
 	MOVD pixelStep+56(FP), R4
 	ADD R4, R1
 	ADD R2, R0
 	SUBS $1, R3
-	BNE pixel311
+	BNE pixel323
 	RET
 
 TEXT ·finishNEON(SB), $0-108
@@ -7187,14 +7592,14 @@ TEXT ·finishNEON(SB), $0-108
 	WORD $0x4e040400 // dup v0.4s, v0.s[0]
 	MOVD pixels+48(FP), R8
 
-pixel326:
+pixel338:
 	MOVD scale_len+64(FP), R9
 	MOVD ZR, R10
 	MOVD R9, R9
 	SUBS $16, R9
-	BLT rest327
+	BLT rest339
 
-vectors328:
+vectors340:
 	ADD R10, R1, R17
 	FMOVQ 0(R17), F1
 	FMOVQ 16(R17), F2
@@ -7238,14 +7643,14 @@ vectors328:
 	FMOVQ F4, 48(R17)
 	ADD $64, R10, R10
 	SUBS $16, R9
-	BGE vectors328
+	BGE vectors340
 
-rest327:
+rest339:
 	ADD $16, R9, R9
 	SUBS $4, R9
-	BLT rest329
+	BLT rest341
 
-vectors330:
+vectors342:
 	ADD R10, R1, R17
 	FMOVQ 0(R17), F1
 	ADD R10, R3, R17
@@ -7262,11 +7667,11 @@ vectors330:
 	FMOVQ F1, 0(R17)
 	ADD $16, R10, R10
 	SUBS $4, R9
-	BGE vectors330
+	BGE vectors342
 
-rest329:
+rest341:
 	ADD $4, R9, R9
-	TBZ $1, R9, done331
+	TBZ $1, R9, done343
 	MOVD $-1, R17
 	FMOVD R17, F1
 	ADD R10, R1, R17
@@ -7285,8 +7690,8 @@ rest329:
 	FMOVD F1, 0(R17)
 	ADD $8, R10, R10
 
-done331:
-	TBZ $0, R9, done332
+done343:
+	TBZ $0, R9, done344
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	ADD R10, R1, R17
@@ -7305,12 +7710,12 @@ done331:
 	FMOVS F1, 0(R17)
 	ADD $4, R10, R10
 
-done332:
+done344:
 	ADD R5, R0
 	ADD R6, R1
 	ADD R7, R2
 	SUBS $1, R8
-	BNE pixel326
+	BNE pixel338
 	RET
 
 TEXT ·spread2NEON(SB), $272-60
@@ -7328,9 +7733,9 @@ TEXT ·spread2NEON(SB), $272-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest333
+	BLT rest345
 
-vectors334:
+vectors346:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -7511,11 +7916,11 @@ vectors334:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors334
+	BGE vectors346
 
-rest333:
+rest345:
 	ADD $4, R4, R4
-	TBZ $1, R4, done335
+	TBZ $1, R4, done347
 	MOVD $-1, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R6
@@ -7698,8 +8103,8 @@ rest333:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done335:
-	TBZ $0, R4, done336
+done347:
+	TBZ $0, R4, done348
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R4
@@ -7882,7 +8287,7 @@ done335:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done336:
+done348:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -7905,9 +8310,9 @@ TEXT ·gather2NEON(SB), $272-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest337
+	BLT rest349
 
-vectors338:
+vectors350:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -8032,11 +8437,11 @@ vectors338:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors338
+	BGE vectors350
 
-rest337:
+rest349:
 	ADD $4, R4, R4
-	TBZ $1, R4, done339
+	TBZ $1, R4, done351
 	MOVD $-1, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R6
@@ -8163,8 +8568,8 @@ rest337:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done339:
-	TBZ $0, R4, done340
+done351:
+	TBZ $0, R4, done352
 	MOVD $4294967295, R17
 	FMOVD R17, F1
 	MOVD src+8(FP), R4
@@ -8291,7 +8696,7 @@ done339:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done340:
+done352:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -8330,9 +8735,9 @@ TEXT ·spread4NEON(SB), $592-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest341
+	BLT rest353
 
-vectors342:
+vectors354:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -8853,11 +9258,11 @@ vectors342:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors342
+	BGE vectors354
 
-rest341:
+rest353:
 	ADD $4, R4, R4
-	TBZ $1, R4, done343
+	TBZ $1, R4, done355
 	MOVD $-1, R17
 	FMOVD R17, F9
 	MOVD src+8(FP), R6
@@ -9380,8 +9785,8 @@ rest341:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done343:
-	TBZ $0, R4, done344
+done355:
+	TBZ $0, R4, done356
 	MOVD $4294967295, R17
 	FMOVD R17, F9
 	MOVD src+8(FP), R4
@@ -9904,7 +10309,7 @@ done343:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done344:
+done356:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
@@ -9939,9 +10344,9 @@ TEXT ·gather4NEON(SB), $592-60
 	MOVD ZR, R5
 	MOVD R4, R4
 	SUBS $4, R4
-	BLT rest345
+	BLT rest357
 
-vectors346:
+vectors358:
 	MOVD src+8(FP), R6
 	MOVD R6, R7
 	ADD R5, R7, R17
@@ -10314,11 +10719,11 @@ vectors346:
 	ADD R0, R6
 	ADD $16, R5, R5
 	SUBS $4, R4
-	BGE vectors346
+	BGE vectors358
 
-rest345:
+rest357:
 	ADD $4, R4, R4
-	TBZ $1, R4, done347
+	TBZ $1, R4, done359
 	MOVD $-1, R17
 	FMOVD R17, F7
 	MOVD src+8(FP), R6
@@ -10693,8 +11098,8 @@ rest345:
 	ADD R0, R6
 	ADD $8, R5, R5
 
-done347:
-	TBZ $0, R4, done348
+done359:
+	TBZ $0, R4, done360
 	MOVD $4294967295, R17
 	FMOVD R17, F7
 	MOVD src+8(FP), R4
@@ -11069,12 +11474,290 @@ done347:
 	ADD R0, R2
 	ADD $4, R5, R5
 
-done348:
+done360:
 	WORD $0x6e004001 // ext v1.16b, v0.16b, v0.16b, #8
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	WORD $0x4ea00801 // rev64 v1.4s, v0.4s
 	WORD $0x4e21d400 // fadd v0.4s, v0.4s, v1.4s
 	FMOVS F0, ret+56(FP)
+	RET
+
+TEXT ·deltaNEON(SB), $0-92
+	MOVD $0x0, R17
+	VDUP R17, V0.S4
+	MOVD value_base+8(FP), R0
+	MOVD value_len+16(FP), R1
+	LSL $2, R1
+	MOVD value_len+16(FP), R2
+	MOVD ZR, R3
+	MOVD R2, R2
+	SUBS $16, R2
+	BLT rest361
+
+vectors362:
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	VMOV V0.B16, V3.B16
+	VMOV V0.B16, V4.B16
+	VMOV V0.B16, V5.B16
+	VMOV V0.B16, V6.B16
+	VMOV V0.B16, V7.B16
+	VMOV V0.B16, V8.B16
+	MOVD query_base+32(FP), R4
+	MOVD state+0(FP), R5
+	MOVD key_base+56(FP), R6
+	MOVD key_len+64(FP), R7
+
+row363:
+	VLD1R.P 4(R6), [V9.S4]
+	ADD R3, R5, R17
+	FMOVQ 0(R17), F10
+	FMOVQ 16(R17), F11
+	FMOVQ 32(R17), F12
+	FMOVQ 48(R17), F13
+	WORD $0x4e29cd41 // fmla v1.4s, v10.4s, v9.4s
+	WORD $0x4e29cd62 // fmla v2.4s, v11.4s, v9.4s
+	WORD $0x4e29cd83 // fmla v3.4s, v12.4s, v9.4s
+	WORD $0x4e29cda4 // fmla v4.4s, v13.4s, v9.4s
+	VLD1R.P 4(R4), [V9.S4]
+	WORD $0x4e29cd45 // fmla v5.4s, v10.4s, v9.4s
+	WORD $0x4e29cd66 // fmla v6.4s, v11.4s, v9.4s
+	WORD $0x4e29cd87 // fmla v7.4s, v12.4s, v9.4s
+	WORD $0x4e29cda8 // fmla v8.4s, v13.4s, v9.4s
+	ADD R1, R5
+	SUBS $1, R7
+	BNE row363
+	FMOVS decay+80(FP), F9
+	WORD $0x4e040529 // dup v9.4s, v9.s[0]
+	WORD $0x6e29dc21 // fmul v1.4s, v1.4s, v9.4s
+	WORD $0x6e29dc42 // fmul v2.4s, v2.4s, v9.4s
+	WORD $0x6e29dc63 // fmul v3.4s, v3.4s, v9.4s
+	WORD $0x6e29dc84 // fmul v4.4s, v4.4s, v9.4s
+	ADD R3, R0, R17
+	FMOVQ 0(R17), F10
+	FMOVQ 16(R17), F11
+	FMOVQ 32(R17), F12
+	FMOVQ 48(R17), F13
+	WORD $0x4ea1d541 // fsub v1.4s, v10.4s, v1.4s
+	WORD $0x4ea2d562 // fsub v2.4s, v11.4s, v2.4s
+	WORD $0x4ea3d583 // fsub v3.4s, v12.4s, v3.4s
+	WORD $0x4ea4d5a4 // fsub v4.4s, v13.4s, v4.4s
+	FMOVS rate+84(FP), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x6e2adc21 // fmul v1.4s, v1.4s, v10.4s
+	WORD $0x6e2adc42 // fmul v2.4s, v2.4s, v10.4s
+	WORD $0x6e2adc63 // fmul v3.4s, v3.4s, v10.4s
+	WORD $0x6e2adc84 // fmul v4.4s, v4.4s, v10.4s
+	WORD $0x6e29dca5 // fmul v5.4s, v5.4s, v9.4s
+	WORD $0x6e29dcc6 // fmul v6.4s, v6.4s, v9.4s
+	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
+	WORD $0x6e29dd08 // fmul v8.4s, v8.4s, v9.4s
+	FMOVS overlap+88(FP), F10
+	WORD $0x4e04054a // dup v10.4s, v10.s[0]
+	WORD $0x4e2acc25 // fmla v5.4s, v1.4s, v10.4s
+	WORD $0x4e2acc46 // fmla v6.4s, v2.4s, v10.4s
+	WORD $0x4e2acc67 // fmla v7.4s, v3.4s, v10.4s
+	WORD $0x4e2acc88 // fmla v8.4s, v4.4s, v10.4s
+	ADD R3, R0, R17
+	FMOVQ F5, 0(R17)
+	FMOVQ F6, 16(R17)
+	FMOVQ F7, 32(R17)
+	FMOVQ F8, 48(R17)
+	MOVD state+0(FP), R4
+	MOVD key_base+56(FP), R5
+	MOVD key_len+64(FP), R6
+
+row364:
+	VLD1R.P 4(R5), [V5.S4]
+	ADD R3, R4, R17
+	FMOVQ 0(R17), F6
+	FMOVQ 16(R17), F7
+	FMOVQ 32(R17), F8
+	FMOVQ 48(R17), F10
+	WORD $0x6e29dcc6 // fmul v6.4s, v6.4s, v9.4s
+	WORD $0x6e29dce7 // fmul v7.4s, v7.4s, v9.4s
+	WORD $0x6e29dd08 // fmul v8.4s, v8.4s, v9.4s
+	WORD $0x6e29dd4a // fmul v10.4s, v10.4s, v9.4s
+	WORD $0x4e25cc26 // fmla v6.4s, v1.4s, v5.4s
+	WORD $0x4e25cc47 // fmla v7.4s, v2.4s, v5.4s
+	WORD $0x4e25cc68 // fmla v8.4s, v3.4s, v5.4s
+	WORD $0x4e25cc8a // fmla v10.4s, v4.4s, v5.4s
+	ADD R3, R4, R17
+	FMOVQ F6, 0(R17)
+	FMOVQ F7, 16(R17)
+	FMOVQ F8, 32(R17)
+	FMOVQ F10, 48(R17)
+	ADD R1, R4
+	SUBS $1, R6
+	BNE row364
+	ADD $64, R3, R3
+	SUBS $16, R2
+	BGE vectors362
+
+rest361:
+	ADD $16, R2, R2
+	SUBS $4, R2
+	BLT rest365
+
+vectors366:
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	MOVD query_base+32(FP), R4
+	MOVD state+0(FP), R5
+	MOVD key_base+56(FP), R6
+	MOVD key_len+64(FP), R7
+
+row367:
+	VLD1R.P 4(R6), [V3.S4]
+	ADD R3, R5, R17
+	FMOVQ 0(R17), F4
+	WORD $0x4e23cc81 // fmla v1.4s, v4.4s, v3.4s
+	VLD1R.P 4(R4), [V3.S4]
+	WORD $0x4e23cc82 // fmla v2.4s, v4.4s, v3.4s
+	ADD R1, R5
+	SUBS $1, R7
+	BNE row367
+	FMOVS decay+80(FP), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	ADD R3, R0, R17
+	FMOVQ 0(R17), F4
+	WORD $0x4ea1d481 // fsub v1.4s, v4.4s, v1.4s
+	FMOVS rate+84(FP), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x6e24dc21 // fmul v1.4s, v1.4s, v4.4s
+	WORD $0x6e23dc42 // fmul v2.4s, v2.4s, v3.4s
+	FMOVS overlap+88(FP), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e24cc22 // fmla v2.4s, v1.4s, v4.4s
+	ADD R3, R0, R17
+	FMOVQ F2, 0(R17)
+	MOVD state+0(FP), R4
+	MOVD key_base+56(FP), R5
+	MOVD key_len+64(FP), R6
+
+row368:
+	VLD1R.P 4(R5), [V2.S4]
+	ADD R3, R4, R17
+	FMOVQ 0(R17), F4
+	WORD $0x6e23dc84 // fmul v4.4s, v4.4s, v3.4s
+	WORD $0x4e22cc24 // fmla v4.4s, v1.4s, v2.4s
+	ADD R3, R4, R17
+	FMOVQ F4, 0(R17)
+	ADD R1, R4
+	SUBS $1, R6
+	BNE row368
+	ADD $16, R3, R3
+	SUBS $4, R2
+	BGE vectors366
+
+rest365:
+	ADD $4, R2, R2
+	TBZ $1, R2, done369
+	MOVD $-1, R17
+	FMOVD R17, F1
+	VMOV V0.B16, V1.B16
+	VMOV V0.B16, V2.B16
+	MOVD query_base+32(FP), R4
+	MOVD state+0(FP), R5
+	MOVD key_base+56(FP), R6
+	MOVD key_len+64(FP), R7
+
+row370:
+	VLD1R.P 4(R6), [V3.S4]
+	ADD R3, R5, R17
+	FMOVD 0(R17), F4
+	WORD $0x4e23cc81 // fmla v1.4s, v4.4s, v3.4s
+	VLD1R.P 4(R4), [V3.S4]
+	WORD $0x4e23cc82 // fmla v2.4s, v4.4s, v3.4s
+	ADD R1, R5
+	SUBS $1, R7
+	BNE row370
+	FMOVS decay+80(FP), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	ADD R3, R0, R17
+	FMOVD 0(R17), F4
+	WORD $0x4ea1d481 // fsub v1.4s, v4.4s, v1.4s
+	FMOVS rate+84(FP), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x6e24dc21 // fmul v1.4s, v1.4s, v4.4s
+	WORD $0x6e23dc42 // fmul v2.4s, v2.4s, v3.4s
+	FMOVS overlap+88(FP), F4
+	WORD $0x4e040484 // dup v4.4s, v4.s[0]
+	WORD $0x4e24cc22 // fmla v2.4s, v1.4s, v4.4s
+	ADD R3, R0, R17
+	FMOVD F2, 0(R17)
+	MOVD state+0(FP), R4
+	MOVD key_base+56(FP), R5
+	MOVD key_len+64(FP), R6
+
+row371:
+	VLD1R.P 4(R5), [V2.S4]
+	ADD R3, R4, R17
+	FMOVD 0(R17), F4
+	WORD $0x6e23dc84 // fmul v4.4s, v4.4s, v3.4s
+	WORD $0x4e22cc24 // fmla v4.4s, v1.4s, v2.4s
+	ADD R3, R4, R17
+	FMOVD F4, 0(R17)
+	ADD R1, R4
+	SUBS $1, R6
+	BNE row371
+	ADD $8, R3, R3
+
+done369:
+	TBZ $0, R2, done372
+	MOVD $4294967295, R17
+	FMOVD R17, F1
+	VMOV V0.B16, V1.B16
+	MOVD query_base+32(FP), R2
+	MOVD state+0(FP), R4
+	MOVD key_base+56(FP), R5
+	MOVD key_len+64(FP), R6
+
+row373:
+	VLD1R.P 4(R5), [V2.S4]
+	ADD R3, R4, R17
+	FMOVS 0(R17), F3
+	WORD $0x4e22cc61 // fmla v1.4s, v3.4s, v2.4s
+	VLD1R.P 4(R2), [V2.S4]
+	WORD $0x4e22cc60 // fmla v0.4s, v3.4s, v2.4s
+	ADD R1, R4
+	SUBS $1, R6
+	BNE row373
+	FMOVS decay+80(FP), F2
+	WORD $0x4e040442 // dup v2.4s, v2.s[0]
+	WORD $0x6e22dc21 // fmul v1.4s, v1.4s, v2.4s
+	ADD R3, R0, R17
+	FMOVS 0(R17), F3
+	WORD $0x4ea1d461 // fsub v1.4s, v3.4s, v1.4s
+	FMOVS rate+84(FP), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x6e23dc21 // fmul v1.4s, v1.4s, v3.4s
+	WORD $0x6e22dc00 // fmul v0.4s, v0.4s, v2.4s
+	FMOVS overlap+88(FP), F3
+	WORD $0x4e040463 // dup v3.4s, v3.s[0]
+	WORD $0x4e23cc20 // fmla v0.4s, v1.4s, v3.4s
+	ADD R3, R0, R17
+	FMOVS F0, 0(R17)
+	MOVD state+0(FP), R0
+	MOVD key_base+56(FP), R2
+	MOVD key_len+64(FP), R4
+
+row374:
+	VLD1R.P 4(R2), [V0.S4]
+	ADD R3, R0, R17
+	FMOVS 0(R17), F3
+	WORD $0x6e22dc63 // fmul v3.4s, v3.4s, v2.4s
+	WORD $0x4e20cc23 // fmla v3.4s, v1.4s, v0.4s
+	ADD R3, R0, R17
+	FMOVS F3, 0(R17)
+	ADD R1, R0
+	SUBS $1, R4
+	BNE row374
+	ADD $4, R3, R3
+
+done372:
 	RET
 
 TEXT ·transposeNEON(SB), $0-40
@@ -11087,7 +11770,7 @@ TEXT ·transposeNEON(SB), $0-40
 	MOVD squares+32(FP), R4
 	LSL $1, R4
 
-strip349:
+strip375:
 	MOVD R1, R5
 	FMOVQ (R5), F0
 	ADD R3, R5
@@ -11131,7 +11814,7 @@ strip349:
 	ADD R2, R0
 	ADD $16, R1, R1
 	SUBS $1, R4
-	BNE strip349
+	BNE strip375
 	RET
 
 TEXT ·tileF32Rows1Panels1NEON(SB), $0-89
@@ -11140,7 +11823,7 @@ TEXT ·tileF32Rows1Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel350:
+panel376:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -11158,7 +11841,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run351:
+run377:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -11176,9 +11859,9 @@ run351:
 	MUL R9, R10
 	ADD R10, R8
 	SUBS $4, R9
-	BLT rest352
+	BLT rest378
 
-steps353:
+steps379:
 	FMOVQ.P 16(R7), F4
 	FMOVQ.P 16(R6), F5
 	FMOVQ.P 16(R6), F6
@@ -11221,14 +11904,14 @@ steps353:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps353
+	BGE steps379
 
-rest352:
+rest378:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest354
+	BLT rest380
 
-steps355:
+steps381:
 	FMOVS.P 4(R7), F4
 	FMOVQ.P 16(R6), F5
 	FMOVQ.P 16(R6), F6
@@ -11239,13 +11922,13 @@ steps355:
 	WORD $0x4f8410a2 // fmla v2.4s, v5.4s, v4.s[0]
 	WORD $0x4f8410c3 // fmla v3.4s, v6.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps355
+	BGE steps381
 
-rest354:
+rest380:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run351
+	BNE run377
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -11256,7 +11939,7 @@ rest354:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel350
+	BNE panel376
 	RET
 
 TEXT ·tileF32Rows2Panels1NEON(SB), $0-89
@@ -11265,7 +11948,7 @@ TEXT ·tileF32Rows2Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel356:
+panel382:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -11290,7 +11973,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run357:
+run383:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -11310,9 +11993,9 @@ run357:
 	MUL R10, R11
 	ADD R11, R9
 	SUBS $4, R10
-	BLT rest358
+	BLT rest384
 
-steps359:
+steps385:
 	FMOVQ.P 16(R7), F8
 	FMOVQ.P 16(R8), F9
 	FMOVQ.P 16(R6), F10
@@ -11372,14 +12055,14 @@ steps359:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps359
+	BGE steps385
 
-rest358:
+rest384:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest360
+	BLT rest386
 
-steps361:
+steps387:
 	FMOVS.P 4(R7), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R6), F10
@@ -11395,13 +12078,13 @@ steps361:
 	WORD $0x4f881163 // fmla v3.4s, v11.4s, v8.s[0]
 	WORD $0x4f891167 // fmla v7.4s, v11.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps361
+	BGE steps387
 
-rest360:
+rest386:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run357
+	BNE run383
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -11415,7 +12098,7 @@ rest360:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel356
+	BNE panel382
 	RET
 
 TEXT ·tileF32Rows3Panels1NEON(SB), $0-89
@@ -11424,7 +12107,7 @@ TEXT ·tileF32Rows3Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel362:
+panel388:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -11456,7 +12139,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run363:
+run389:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -11478,9 +12161,9 @@ run363:
 	MUL R11, R12
 	ADD R12, R10
 	SUBS $4, R11
-	BLT rest364
+	BLT rest390
 
-steps365:
+steps391:
 	FMOVQ.P 16(R7), F12
 	FMOVQ.P 16(R8), F13
 	FMOVQ.P 16(R9), F14
@@ -11557,14 +12240,14 @@ steps365:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps365
+	BGE steps391
 
-rest364:
+rest390:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest366
+	BLT rest392
 
-steps367:
+steps393:
 	FMOVS.P 4(R7), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -11585,13 +12268,13 @@ steps367:
 	WORD $0x4f8d1207 // fmla v7.4s, v16.4s, v13.s[0]
 	WORD $0x4f8e120b // fmla v11.4s, v16.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps367
+	BGE steps393
 
-rest366:
+rest392:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run363
+	BNE run389
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -11608,7 +12291,7 @@ rest366:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel362
+	BNE panel388
 	RET
 
 TEXT ·tileF32Rows4Panels1NEON(SB), $0-89
@@ -11617,7 +12300,7 @@ TEXT ·tileF32Rows4Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel368:
+panel394:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -11656,7 +12339,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run369:
+run395:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -11680,9 +12363,9 @@ run369:
 	MUL R12, R13
 	ADD R13, R11
 	SUBS $4, R12
-	BLT rest370
+	BLT rest396
 
-steps371:
+steps397:
 	FMOVQ.P 16(R7), F16
 	FMOVQ.P 16(R8), F17
 	FMOVQ.P 16(R9), F18
@@ -11776,14 +12459,14 @@ steps371:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps371
+	BGE steps397
 
-rest370:
+rest396:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest372
+	BLT rest398
 
-steps373:
+steps399:
 	FMOVS.P 4(R7), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -11809,13 +12492,13 @@ steps373:
 	WORD $0x4f9212ab // fmla v11.4s, v21.4s, v18.s[0]
 	WORD $0x4f9312af // fmla v15.4s, v21.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps373
+	BGE steps399
 
-rest372:
+rest398:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run369
+	BNE run395
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -11835,7 +12518,7 @@ rest372:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel368
+	BNE panel394
 	RET
 
 TEXT ·tileF32Rows5Panels1NEON(SB), $0-89
@@ -11844,7 +12527,7 @@ TEXT ·tileF32Rows5Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel374:
+panel400:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -11890,7 +12573,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run375:
+run401:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -11916,9 +12599,9 @@ run375:
 	MUL R13, R14
 	ADD R14, R12
 	SUBS $4, R13
-	BLT rest376
+	BLT rest402
 
-steps377:
+steps403:
 	FMOVQ.P 16(R7), F20
 	FMOVQ.P 16(R8), F21
 	FMOVQ.P 16(R9), F22
@@ -12029,14 +12712,14 @@ steps377:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps377
+	BGE steps403
 
-rest376:
+rest402:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest378
+	BLT rest404
 
-steps379:
+steps405:
 	FMOVS.P 4(R7), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -12067,13 +12750,13 @@ steps379:
 	WORD $0x4f97134f // fmla v15.4s, v26.4s, v23.s[0]
 	WORD $0x4f981353 // fmla v19.4s, v26.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps379
+	BGE steps405
 
-rest378:
+rest404:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run375
+	BNE run401
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -12096,7 +12779,7 @@ rest378:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel374
+	BNE panel400
 	RET
 
 TEXT ·tileF32Rows6Panels1NEON(SB), $0-89
@@ -12105,7 +12788,7 @@ TEXT ·tileF32Rows6Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel380:
+panel406:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -12158,7 +12841,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run381:
+run407:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -12186,9 +12869,9 @@ run381:
 	MUL R14, R15
 	ADD R15, R13
 	SUBS $4, R14
-	BLT rest382
+	BLT rest408
 
-steps383:
+steps409:
 	FMOVQ.P 16(R7), F24
 	FMOVQ.P 16(R8), F25
 	FMOVQ.P 16(R9), F26
@@ -12316,14 +12999,14 @@ steps383:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps383
+	BGE steps409
 
-rest382:
+rest408:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest384
+	BLT rest410
 
-steps385:
+steps411:
 	FMOVS.P 4(R7), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -12359,13 +13042,13 @@ steps385:
 	WORD $0x4f9c13f3 // fmla v19.4s, v31.4s, v28.s[0]
 	WORD $0x4f9d13f7 // fmla v23.4s, v31.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps385
+	BGE steps411
 
-rest384:
+rest410:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run381
+	BNE run407
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -12391,7 +13074,7 @@ rest384:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel380
+	BNE panel406
 	RET
 
 TEXT ·tileF16Rows1Panels1NEON(SB), $0-89
@@ -12400,7 +13083,7 @@ TEXT ·tileF16Rows1Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel386:
+panel412:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -12418,7 +13101,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run387:
+run413:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -12436,9 +13119,9 @@ run387:
 	MUL R9, R10
 	ADD R10, R8
 	SUBS $4, R9
-	BLT rest388
+	BLT rest414
 
-steps389:
+steps415:
 	FMOVQ.P 16(R7), F4
 	FMOVQ.P 16(R6), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
@@ -12485,14 +13168,14 @@ steps389:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps389
+	BGE steps415
 
-rest388:
+rest414:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest390
+	BLT rest416
 
-steps391:
+steps417:
 	FMOVS.P 4(R7), F4
 	FMOVQ.P 16(R6), F5
 	WORD $0x0e2178a6 // fcvtl v6.4s, v5.4h
@@ -12505,13 +13188,13 @@ steps391:
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps391
+	BGE steps417
 
-rest390:
+rest416:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run387
+	BNE run413
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -12522,7 +13205,7 @@ rest390:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel386
+	BNE panel412
 	RET
 
 TEXT ·tileF16Rows2Panels1NEON(SB), $0-89
@@ -12531,7 +13214,7 @@ TEXT ·tileF16Rows2Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel392:
+panel418:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -12556,7 +13239,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run393:
+run419:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -12576,9 +13259,9 @@ run393:
 	MUL R10, R11
 	ADD R11, R9
 	SUBS $4, R10
-	BLT rest394
+	BLT rest420
 
-steps395:
+steps421:
 	FMOVQ.P 16(R7), F8
 	FMOVQ.P 16(R8), F9
 	FMOVQ.P 16(R6), F10
@@ -12642,14 +13325,14 @@ steps395:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps395
+	BGE steps421
 
-rest394:
+rest420:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest396
+	BLT rest422
 
-steps397:
+steps423:
 	FMOVS.P 4(R7), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R6), F10
@@ -12667,13 +13350,13 @@ steps397:
 	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
 	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps397
+	BGE steps423
 
-rest396:
+rest422:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run393
+	BNE run419
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -12687,7 +13370,7 @@ rest396:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel392
+	BNE panel418
 	RET
 
 TEXT ·tileF16Rows3Panels1NEON(SB), $0-89
@@ -12696,7 +13379,7 @@ TEXT ·tileF16Rows3Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel398:
+panel424:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -12728,7 +13411,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run399:
+run425:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -12750,9 +13433,9 @@ run399:
 	MUL R11, R12
 	ADD R12, R10
 	SUBS $4, R11
-	BLT rest400
+	BLT rest426
 
-steps401:
+steps427:
 	FMOVQ.P 16(R7), F12
 	FMOVQ.P 16(R8), F13
 	FMOVQ.P 16(R9), F14
@@ -12833,14 +13516,14 @@ steps401:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps401
+	BGE steps427
 
-rest400:
+rest426:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest402
+	BLT rest428
 
-steps403:
+steps429:
 	FMOVS.P 4(R7), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -12863,13 +13546,13 @@ steps403:
 	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps403
+	BGE steps429
 
-rest402:
+rest428:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run399
+	BNE run425
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -12886,7 +13569,7 @@ rest402:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel398
+	BNE panel424
 	RET
 
 TEXT ·tileF16Rows4Panels1NEON(SB), $0-89
@@ -12895,7 +13578,7 @@ TEXT ·tileF16Rows4Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel404:
+panel430:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -12934,7 +13617,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run405:
+run431:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -12958,9 +13641,9 @@ run405:
 	MUL R12, R13
 	ADD R13, R11
 	SUBS $4, R12
-	BLT rest406
+	BLT rest432
 
-steps407:
+steps433:
 	FMOVQ.P 16(R7), F16
 	FMOVQ.P 16(R8), F17
 	FMOVQ.P 16(R9), F18
@@ -13058,14 +13741,14 @@ steps407:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps407
+	BGE steps433
 
-rest406:
+rest432:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest408
+	BLT rest434
 
-steps409:
+steps435:
 	FMOVS.P 4(R7), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -13093,13 +13776,13 @@ steps409:
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps409
+	BGE steps435
 
-rest408:
+rest434:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run405
+	BNE run431
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -13119,7 +13802,7 @@ rest408:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel404
+	BNE panel430
 	RET
 
 TEXT ·tileF16Rows5Panels1NEON(SB), $0-89
@@ -13128,7 +13811,7 @@ TEXT ·tileF16Rows5Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel410:
+panel436:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13174,7 +13857,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run411:
+run437:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -13200,9 +13883,9 @@ run411:
 	MUL R13, R14
 	ADD R14, R12
 	SUBS $4, R13
-	BLT rest412
+	BLT rest438
 
-steps413:
+steps439:
 	FMOVQ.P 16(R7), F20
 	FMOVQ.P 16(R8), F21
 	FMOVQ.P 16(R9), F22
@@ -13317,14 +14000,14 @@ steps413:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps413
+	BGE steps439
 
-rest412:
+rest438:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest414
+	BLT rest440
 
-steps415:
+steps441:
 	FMOVS.P 4(R7), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -13357,13 +14040,13 @@ steps415:
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps415
+	BGE steps441
 
-rest414:
+rest440:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run411
+	BNE run437
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -13386,7 +14069,7 @@ rest414:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel410
+	BNE panel436
 	RET
 
 TEXT ·tileF16Rows6Panels1NEON(SB), $0-89
@@ -13395,7 +14078,7 @@ TEXT ·tileF16Rows6Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel416:
+panel442:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13448,7 +14131,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run417:
+run443:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -13476,9 +14159,9 @@ run417:
 	MUL R14, R15
 	ADD R15, R13
 	SUBS $4, R14
-	BLT rest418
+	BLT rest444
 
-steps419:
+steps445:
 	FMOVQ.P 16(R7), F24
 	FMOVQ.P 16(R8), F25
 	FMOVQ.P 16(R9), F26
@@ -13610,14 +14293,14 @@ steps419:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps419
+	BGE steps445
 
-rest418:
+rest444:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest420
+	BLT rest446
 
-steps421:
+steps447:
 	FMOVS.P 4(R7), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -13655,13 +14338,13 @@ steps421:
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps421
+	BGE steps447
 
-rest420:
+rest446:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run417
+	BNE run443
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -13687,7 +14370,7 @@ rest420:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel416
+	BNE panel442
 	RET
 
 TEXT ·tileBF16Rows1Panels1NEON(SB), $0-89
@@ -13696,7 +14379,7 @@ TEXT ·tileBF16Rows1Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel422:
+panel448:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13714,7 +14397,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run423:
+run449:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -13732,9 +14415,9 @@ run423:
 	MUL R9, R10
 	ADD R10, R8
 	SUBS $4, R9
-	BLT rest424
+	BLT rest450
 
-steps425:
+steps451:
 	FMOVQ.P 16(R7), F4
 	FMOVQ.P 16(R6), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
@@ -13781,14 +14464,14 @@ steps425:
 	PRFM (R8), PLDL1KEEP
 	ADD R2, R8
 	SUBS $4, R9
-	BGE steps425
+	BGE steps451
 
-rest424:
+rest450:
 	ADD $4, R9, R9
 	SUBS $1, R9
-	BLT rest426
+	BLT rest452
 
-steps427:
+steps453:
 	FMOVS.P 4(R7), F4
 	FMOVQ.P 16(R6), F5
 	WORD $0x2e6138a6 // shll v6.4s, v5.4h, #16
@@ -13801,13 +14484,13 @@ steps427:
 	WORD $0x4f8410c2 // fmla v2.4s, v6.4s, v4.s[0]
 	WORD $0x4f8410a3 // fmla v3.4s, v5.4s, v4.s[0]
 	SUBS $1, R9
-	BGE steps427
+	BGE steps453
 
-rest426:
+rest452:
 	ADD $1, R9, R9
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run423
+	BNE run449
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -13818,7 +14501,7 @@ rest426:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel422
+	BNE panel448
 	RET
 
 TEXT ·tileBF16Rows2Panels1NEON(SB), $0-89
@@ -13827,7 +14510,7 @@ TEXT ·tileBF16Rows2Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel428:
+panel454:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -13852,7 +14535,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run429:
+run455:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -13872,9 +14555,9 @@ run429:
 	MUL R10, R11
 	ADD R11, R9
 	SUBS $4, R10
-	BLT rest430
+	BLT rest456
 
-steps431:
+steps457:
 	FMOVQ.P 16(R7), F8
 	FMOVQ.P 16(R8), F9
 	FMOVQ.P 16(R6), F10
@@ -13938,14 +14621,14 @@ steps431:
 	PRFM (R9), PLDL1KEEP
 	ADD R2, R9
 	SUBS $4, R10
-	BGE steps431
+	BGE steps457
 
-rest430:
+rest456:
 	ADD $4, R10, R10
 	SUBS $1, R10
-	BLT rest432
+	BLT rest458
 
-steps433:
+steps459:
 	FMOVS.P 4(R7), F8
 	FMOVS.P 4(R8), F9
 	FMOVQ.P 16(R6), F10
@@ -13963,13 +14646,13 @@ steps433:
 	WORD $0x4f881143 // fmla v3.4s, v10.4s, v8.s[0]
 	WORD $0x4f891147 // fmla v7.4s, v10.4s, v9.s[0]
 	SUBS $1, R10
-	BGE steps433
+	BGE steps459
 
-rest432:
+rest458:
 	ADD $1, R10, R10
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run429
+	BNE run455
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -13983,7 +14666,7 @@ rest432:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel428
+	BNE panel454
 	RET
 
 TEXT ·tileBF16Rows3Panels1NEON(SB), $0-89
@@ -13992,7 +14675,7 @@ TEXT ·tileBF16Rows3Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel434:
+panel460:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14024,7 +14707,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run435:
+run461:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -14046,9 +14729,9 @@ run435:
 	MUL R11, R12
 	ADD R12, R10
 	SUBS $4, R11
-	BLT rest436
+	BLT rest462
 
-steps437:
+steps463:
 	FMOVQ.P 16(R7), F12
 	FMOVQ.P 16(R8), F13
 	FMOVQ.P 16(R9), F14
@@ -14129,14 +14812,14 @@ steps437:
 	PRFM (R10), PLDL1KEEP
 	ADD R2, R10
 	SUBS $4, R11
-	BGE steps437
+	BGE steps463
 
-rest436:
+rest462:
 	ADD $4, R11, R11
 	SUBS $1, R11
-	BLT rest438
+	BLT rest464
 
-steps439:
+steps465:
 	FMOVS.P 4(R7), F12
 	FMOVS.P 4(R8), F13
 	FMOVS.P 4(R9), F14
@@ -14159,13 +14842,13 @@ steps439:
 	WORD $0x4f8d11e7 // fmla v7.4s, v15.4s, v13.s[0]
 	WORD $0x4f8e11eb // fmla v11.4s, v15.4s, v14.s[0]
 	SUBS $1, R11
-	BGE steps439
+	BGE steps465
 
-rest438:
+rest464:
 	ADD $1, R11, R11
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run435
+	BNE run461
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -14182,7 +14865,7 @@ rest438:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel434
+	BNE panel460
 	RET
 
 TEXT ·tileBF16Rows4Panels1NEON(SB), $0-89
@@ -14191,7 +14874,7 @@ TEXT ·tileBF16Rows4Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel440:
+panel466:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14230,7 +14913,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run441:
+run467:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -14254,9 +14937,9 @@ run441:
 	MUL R12, R13
 	ADD R13, R11
 	SUBS $4, R12
-	BLT rest442
+	BLT rest468
 
-steps443:
+steps469:
 	FMOVQ.P 16(R7), F16
 	FMOVQ.P 16(R8), F17
 	FMOVQ.P 16(R9), F18
@@ -14354,14 +15037,14 @@ steps443:
 	PRFM (R11), PLDL1KEEP
 	ADD R2, R11
 	SUBS $4, R12
-	BGE steps443
+	BGE steps469
 
-rest442:
+rest468:
 	ADD $4, R12, R12
 	SUBS $1, R12
-	BLT rest444
+	BLT rest470
 
-steps445:
+steps471:
 	FMOVS.P 4(R7), F16
 	FMOVS.P 4(R8), F17
 	FMOVS.P 4(R9), F18
@@ -14389,13 +15072,13 @@ steps445:
 	WORD $0x4f92128b // fmla v11.4s, v20.4s, v18.s[0]
 	WORD $0x4f93128f // fmla v15.4s, v20.4s, v19.s[0]
 	SUBS $1, R12
-	BGE steps445
+	BGE steps471
 
-rest444:
+rest470:
 	ADD $1, R12, R12
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run441
+	BNE run467
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -14415,7 +15098,7 @@ rest444:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel440
+	BNE panel466
 	RET
 
 TEXT ·tileBF16Rows5Panels1NEON(SB), $0-89
@@ -14424,7 +15107,7 @@ TEXT ·tileBF16Rows5Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel446:
+panel472:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14470,7 +15153,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run447:
+run473:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -14496,9 +15179,9 @@ run447:
 	MUL R13, R14
 	ADD R14, R12
 	SUBS $4, R13
-	BLT rest448
+	BLT rest474
 
-steps449:
+steps475:
 	FMOVQ.P 16(R7), F20
 	FMOVQ.P 16(R8), F21
 	FMOVQ.P 16(R9), F22
@@ -14613,14 +15296,14 @@ steps449:
 	PRFM (R12), PLDL1KEEP
 	ADD R2, R12
 	SUBS $4, R13
-	BGE steps449
+	BGE steps475
 
-rest448:
+rest474:
 	ADD $4, R13, R13
 	SUBS $1, R13
-	BLT rest450
+	BLT rest476
 
-steps451:
+steps477:
 	FMOVS.P 4(R7), F20
 	FMOVS.P 4(R8), F21
 	FMOVS.P 4(R9), F22
@@ -14653,13 +15336,13 @@ steps451:
 	WORD $0x4f97132f // fmla v15.4s, v25.4s, v23.s[0]
 	WORD $0x4f981333 // fmla v19.4s, v25.4s, v24.s[0]
 	SUBS $1, R13
-	BGE steps451
+	BGE steps477
 
-rest450:
+rest476:
 	ADD $1, R13, R13
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run447
+	BNE run473
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -14682,7 +15365,7 @@ rest450:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel446
+	BNE panel472
 	RET
 
 TEXT ·tileBF16Rows6Panels1NEON(SB), $0-89
@@ -14691,7 +15374,7 @@ TEXT ·tileBF16Rows6Panels1NEON(SB), $0-89
 	MOVD aheadStep+80(FP), R2
 	MOVD panels+48(FP), R3
 
-panel452:
+panel478:
 	WORD $0x4f00e400 // movi v0.16b, #0
 	WORD $0x4f00e401 // movi v1.16b, #0
 	WORD $0x4f00e402 // movi v2.16b, #0
@@ -14744,7 +15427,7 @@ multiply:
 	MOVD runs+56(FP), R4
 	MOVD runCount+64(FP), R5
 
-run453:
+run479:
 	MOVD a+0(FP), R6
 	MOVD 0(R4), R7
 	LSL $2, R7
@@ -14772,9 +15455,9 @@ run453:
 	MUL R14, R15
 	ADD R15, R13
 	SUBS $4, R14
-	BLT rest454
+	BLT rest480
 
-steps455:
+steps481:
 	FMOVQ.P 16(R7), F24
 	FMOVQ.P 16(R8), F25
 	FMOVQ.P 16(R9), F26
@@ -14906,14 +15589,14 @@ steps455:
 	PRFM (R13), PLDL1KEEP
 	ADD R2, R13
 	SUBS $4, R14
-	BGE steps455
+	BGE steps481
 
-rest454:
+rest480:
 	ADD $4, R14, R14
 	SUBS $1, R14
-	BLT rest456
+	BLT rest482
 
-steps457:
+steps483:
 	FMOVS.P 4(R7), F24
 	FMOVS.P 4(R8), F25
 	FMOVS.P 4(R9), F26
@@ -14951,13 +15634,13 @@ steps457:
 	WORD $0x4f9c13d3 // fmla v19.4s, v30.4s, v28.s[0]
 	WORD $0x4f9d13d7 // fmla v23.4s, v30.4s, v29.s[0]
 	SUBS $1, R14
-	BGE steps457
+	BGE steps483
 
-rest456:
+rest482:
 	ADD $1, R14, R14
 	ADD $32, R4, R4
 	SUBS $1, R5
-	BNE run453
+	BNE run479
 	MOVD R1, R4
 	MOVD cStride+32(FP), R5
 	LSL $2, R5
@@ -14983,5 +15666,5 @@ rest456:
 	ADD R4, R0
 	ADD $64, R1, R1
 	SUBS $1, R3
-	BNE panel452
+	BNE panel478
 	RET

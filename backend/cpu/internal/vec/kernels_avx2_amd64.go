@@ -123,6 +123,9 @@ func fillAVX2(dst []float32, x float32)
 func narrowAVX2(dst []uint16, x []float32)
 
 //go:noescape
+func gateClampedAVX2(dst []float32, gate []float32, up []float32, slope float32, limit float32)
+
+//go:noescape
 func whereAVX2(dst []float32, condition []float32, yes []float32, no []float32)
 
 //go:noescape
@@ -136,6 +139,9 @@ func leastAVX2(x []float32) float32
 
 //go:noescape
 func squaresAVX2(x []float32, centre float32) float32
+
+//go:noescape
+func dotAVX2(x []float32, y []float32) float32
 
 //go:noescape
 func expSumAVX2(dst []float32, x []float32, greatest float32) float32
@@ -181,6 +187,9 @@ func spread4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow i
 
 //go:noescape
 func gather4AVX2(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+
+//go:noescape
+func deltaAVX2(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
 
 //go:noescape
 func copyRowsAVX2(dst *float32, src *float32, dstStride int, srcStride int, rows int, columns int)

@@ -4236,6 +4236,200 @@ DATA lanes8_477fe000<>+16(SB)/8, $0x477fe000477fe000
 DATA lanes8_477fe000<>+24(SB)/8, $0x477fe000477fe000
 GLOBL lanes8_477fe000<>(SB), RODATA|NOPTR, $32
 
+// func gateClampedAVX2(dst []float32, gate []float32, up []float32, slope float32, limit float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·gateClampedAVX2(SB), $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ gate_base+24(FP), CX
+	MOVQ up_base+48(FP), DX
+	MOVQ dst_len+8(FP), BX
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x10, SI
+	JLT  rest174
+
+vectors173:
+	VBROADCASTSS limit+76(FP), Y0
+	VMOVUPS      (CX)(BX*4), Y1
+	VMOVUPS      32(CX)(BX*4), Y2
+	VMINPS       Y1, Y0, Y1
+	VMINPS       Y2, Y0, Y2
+	VBROADCASTSS slope+72(FP), Y3
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y4
+	VXORPS       Y4, Y3, Y3
+	VMULPS       Y3, Y1, Y4
+	VMULPS       Y3, Y2, Y3
+	VBROADCASTSS lanes8_42b20000<>+0(SB), Y5
+	VMINPS       Y4, Y5, Y4
+	VMINPS       Y3, Y5, Y3
+	VBROADCASTSS lanes8_c2b00000<>+0(SB), Y5
+	VMAXPS       Y4, Y5, Y4
+	VMAXPS       Y3, Y5, Y3
+	VBROADCASTSS lanes8_4b40007f<>+0(SB), Y5
+	VBROADCASTSS lanes8_3fb8aa3b<>+0(SB), Y6
+	VMOVAPS      Y5, Y7
+	VFMADD231PS  Y4, Y6, Y7
+	VMOVAPS      Y5, Y8
+	VFMADD231PS  Y3, Y6, Y8
+	VSUBPS       Y5, Y7, Y6
+	VSUBPS       Y5, Y8, Y5
+	VBROADCASTSS lanes8_bf317218<>+0(SB), Y9
+	VMOVAPS      Y4, Y4
+	VFMADD231PS  Y6, Y9, Y4
+	VMOVAPS      Y3, Y3
+	VFMADD231PS  Y5, Y9, Y3
+	VPSLLD       $0x17, Y7, Y5
+	VPSLLD       $0x17, Y8, Y6
+	VBROADCASTSS lanes8_3c07d41a<>+0(SB), Y7
+	VBROADCASTSS lanes8_3c07d41a<>+0(SB), Y8
+	VBROADCASTSS lanes8_3d2b9d2a<>+0(SB), Y9
+	VFMADD213PS  Y9, Y4, Y7
+	VFMADD213PS  Y9, Y3, Y8
+	VBROADCASTSS lanes8_3e2aad35<>+0(SB), Y9
+	VFMADD213PS  Y9, Y4, Y7
+	VFMADD213PS  Y9, Y3, Y8
+	VBROADCASTSS lanes8_3efffee3<>+0(SB), Y9
+	VFMADD213PS  Y9, Y4, Y7
+	VFMADD213PS  Y9, Y3, Y8
+	VBROADCASTSS lanes8_3f7ffffb<>+0(SB), Y9
+	VFMADD213PS  Y9, Y4, Y7
+	VFMADD213PS  Y9, Y3, Y8
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y9
+	VFMADD213PS  Y9, Y4, Y7
+	VFMADD213PS  Y9, Y3, Y8
+	VMULPS       Y7, Y5, Y3
+	VMULPS       Y8, Y6, Y4
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y5
+	VADDPS       Y5, Y3, Y3
+	VADDPS       Y5, Y4, Y4
+	VDIVPS       Y3, Y1, Y1
+	VDIVPS       Y4, Y2, Y2
+	VMOVUPS      (DX)(BX*4), Y3
+	VMOVUPS      32(DX)(BX*4), Y4
+	VMINPS       Y3, Y0, Y3
+	VMINPS       Y4, Y0, Y4
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y5
+	VXORPS       Y5, Y0, Y0
+	VMAXPS       Y3, Y0, Y3
+	VMAXPS       Y4, Y0, Y0
+	VMOVAPS      Y1, Y4
+	VFMADD231PS  Y1, Y3, Y4
+	VMOVAPS      Y2, Y1
+	VFMADD231PS  Y2, Y0, Y1
+	VMOVUPS      Y4, (AX)(BX*4)
+	VMOVUPS      Y1, 32(AX)(BX*4)
+	ADDQ         $0x10, BX
+	SUBQ         $0x10, SI
+	JGE          vectors173
+
+rest174:
+	ADDQ $0x10, SI
+	SUBQ $0x08, SI
+	JLT  rest176
+
+vectors175:
+	VBROADCASTSS limit+76(FP), Y0
+	VMOVUPS      (CX)(BX*4), Y1
+	VMINPS       Y1, Y0, Y1
+	VBROADCASTSS slope+72(FP), Y2
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y3
+	VXORPS       Y3, Y2, Y2
+	VMULPS       Y2, Y1, Y2
+	VBROADCASTSS lanes8_42b20000<>+0(SB), Y3
+	VMINPS       Y2, Y3, Y2
+	VBROADCASTSS lanes8_c2b00000<>+0(SB), Y3
+	VMAXPS       Y2, Y3, Y2
+	VBROADCASTSS lanes8_4b40007f<>+0(SB), Y3
+	VBROADCASTSS lanes8_3fb8aa3b<>+0(SB), Y4
+	VMOVAPS      Y3, Y5
+	VFMADD231PS  Y2, Y4, Y5
+	VSUBPS       Y3, Y5, Y3
+	VBROADCASTSS lanes8_bf317218<>+0(SB), Y4
+	VMOVAPS      Y2, Y2
+	VFMADD231PS  Y3, Y4, Y2
+	VPSLLD       $0x17, Y5, Y3
+	VBROADCASTSS lanes8_3c07d41a<>+0(SB), Y4
+	VBROADCASTSS lanes8_3d2b9d2a<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS lanes8_3e2aad35<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS lanes8_3efffee3<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS lanes8_3f7ffffb<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y5
+	VFMADD213PS  Y5, Y2, Y4
+	VMULPS       Y4, Y3, Y2
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y3
+	VADDPS       Y3, Y2, Y2
+	VDIVPS       Y2, Y1, Y1
+	VMOVUPS      (DX)(BX*4), Y2
+	VMINPS       Y2, Y0, Y2
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y3
+	VXORPS       Y3, Y0, Y0
+	VMAXPS       Y2, Y0, Y0
+	VMOVAPS      Y1, Y2
+	VFMADD231PS  Y1, Y0, Y2
+	VMOVUPS      Y2, (AX)(BX*4)
+	ADDQ         $0x08, BX
+	SUBQ         $0x08, SI
+	JGE          vectors175
+
+rest176:
+	ADDQ         $0x08, SI
+	JZ           done177
+	VMOVQ        SI, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VBROADCASTSS limit+76(FP), Y1
+	VMASKMOVPS   (CX)(BX*4), Y0, Y2
+	VMINPS       Y2, Y1, Y2
+	VBROADCASTSS slope+72(FP), Y3
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y4
+	VXORPS       Y4, Y3, Y3
+	VMULPS       Y3, Y2, Y3
+	VBROADCASTSS lanes8_42b20000<>+0(SB), Y4
+	VMINPS       Y3, Y4, Y3
+	VBROADCASTSS lanes8_c2b00000<>+0(SB), Y4
+	VMAXPS       Y3, Y4, Y3
+	VBROADCASTSS lanes8_4b40007f<>+0(SB), Y4
+	VBROADCASTSS lanes8_3fb8aa3b<>+0(SB), Y5
+	VMOVAPS      Y4, Y6
+	VFMADD231PS  Y3, Y5, Y6
+	VSUBPS       Y4, Y6, Y4
+	VBROADCASTSS lanes8_bf317218<>+0(SB), Y5
+	VMOVAPS      Y3, Y3
+	VFMADD231PS  Y4, Y5, Y3
+	VPSLLD       $0x17, Y6, Y4
+	VBROADCASTSS lanes8_3c07d41a<>+0(SB), Y5
+	VBROADCASTSS lanes8_3d2b9d2a<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS lanes8_3e2aad35<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS lanes8_3efffee3<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS lanes8_3f7ffffb<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y6
+	VFMADD213PS  Y6, Y3, Y5
+	VMULPS       Y5, Y4, Y3
+	VBROADCASTSS lanes8_3f800000<>+0(SB), Y4
+	VADDPS       Y4, Y3, Y3
+	VDIVPS       Y3, Y2, Y2
+	VMASKMOVPS   (DX)(BX*4), Y0, Y3
+	VMINPS       Y3, Y1, Y3
+	VBROADCASTSS lanes8_80000000<>+0(SB), Y4
+	VXORPS       Y4, Y1, Y1
+	VMAXPS       Y3, Y1, Y1
+	VMOVAPS      Y2, Y3
+	VFMADD231PS  Y2, Y1, Y3
+	VMASKMOVPS   Y3, Y0, (AX)(BX*4)
+
+done177:
+	VZEROUPPER
+	RET
+
 // func whereAVX2(dst []float32, condition []float32, yes []float32, no []float32)
 // Requires: AVX, AVX2
 TEXT ·whereAVX2(SB), $0-96
@@ -4247,9 +4441,9 @@ TEXT ·whereAVX2(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x10, DI
-	JLT  rest174
+	JLT  rest179
 
-vectors173:
+vectors178:
 	VMOVUPS   (CX)(SI*4), Y0
 	VMOVUPS   32(CX)(SI*4), Y1
 	VXORPS    Y2, Y2, Y2
@@ -4265,14 +4459,14 @@ vectors173:
 	VMOVUPS   Y1, 32(AX)(SI*4)
 	ADDQ      $0x10, SI
 	SUBQ      $0x10, DI
-	JGE       vectors173
+	JGE       vectors178
 
-rest174:
+rest179:
 	ADDQ $0x10, DI
 	SUBQ $0x08, DI
-	JLT  rest176
+	JLT  rest181
 
-vectors175:
+vectors180:
 	VMOVUPS   (CX)(SI*4), Y0
 	VXORPS    Y1, Y1, Y1
 	VPCMPEQD  Y1, Y0, Y0
@@ -4282,11 +4476,11 @@ vectors175:
 	VMOVUPS   Y0, (AX)(SI*4)
 	ADDQ      $0x08, SI
 	SUBQ      $0x08, DI
-	JGE       vectors175
+	JGE       vectors180
 
-rest176:
+rest181:
 	ADDQ         $0x08, DI
-	JZ           done177
+	JZ           done182
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -4299,7 +4493,7 @@ rest176:
 	VBLENDVPS    Y1, Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (AX)(SI*4)
 
-done177:
+done182:
 	VZEROUPPER
 	RET
 
@@ -4315,9 +4509,9 @@ TEXT ·sumAVX2(SB), $0-28
 	MOVQ   CX, DX
 	XORQ   CX, CX
 	SUBQ   $0x20, DX
-	JLT    rest179
+	JLT    rest184
 
-vectors178:
+vectors183:
 	VMOVUPS (AX)(CX*4), Y4
 	VMOVUPS 32(AX)(CX*4), Y5
 	VMOVUPS 64(AX)(CX*4), Y6
@@ -4332,24 +4526,24 @@ vectors178:
 	VMOVAPS Y3, Y3
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors178
+	JGE     vectors183
 
-rest179:
+rest184:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest181
+	JLT  rest186
 
-vectors180:
+vectors185:
 	VMOVUPS (AX)(CX*4), Y4
 	VADDPS  Y4, Y0, Y0
 	VMOVAPS Y0, Y0
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors180
+	JGE     vectors185
 
-rest181:
+rest186:
 	ADDQ         $0x08, DX
-	JZ           done182
+	JZ           done187
 	VMOVQ        DX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
@@ -4360,7 +4554,7 @@ rest181:
 	VADDPS       Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done182:
+done187:
 	VADDPS     Y2, Y0, Y0
 	VADDPS     Y3, Y1, Y1
 	VADDPS     Y1, Y0, Y0
@@ -4386,9 +4580,9 @@ TEXT ·greatestAVX2(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x20, DX
-	JLT          rest184
+	JLT          rest189
 
-vectors183:
+vectors188:
 	VMOVUPS (AX)(CX*4), Y4
 	VMOVUPS 32(AX)(CX*4), Y5
 	VMOVUPS 64(AX)(CX*4), Y6
@@ -4411,14 +4605,14 @@ vectors183:
 	VMOVAPS Y3, Y3
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors183
+	JGE     vectors188
 
-rest184:
+rest189:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest186
+	JLT  rest191
 
-vectors185:
+vectors190:
 	VMOVUPS (AX)(CX*4), Y4
 	VMAXPS  Y0, Y4, Y0
 	VCMPPS  $0x03, Y4, Y4, Y4
@@ -4426,11 +4620,11 @@ vectors185:
 	VMOVAPS Y0, Y0
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors185
+	JGE     vectors190
 
-rest186:
+rest191:
 	ADDQ         $0x08, DX
-	JZ           done187
+	JZ           done192
 	VMOVQ        DX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
@@ -4443,7 +4637,7 @@ rest186:
 	VORPS        Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done187:
+done192:
 	VMAXPS     Y0, Y2, Y0
 	VCMPPS     $0x03, Y2, Y2, Y2
 	VORPS      Y2, Y0, Y0
@@ -4481,9 +4675,9 @@ TEXT ·leastAVX2(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x20, DX
-	JLT          rest189
+	JLT          rest194
 
-vectors188:
+vectors193:
 	VMOVUPS (AX)(CX*4), Y4
 	VMOVUPS 32(AX)(CX*4), Y5
 	VMOVUPS 64(AX)(CX*4), Y6
@@ -4506,14 +4700,14 @@ vectors188:
 	VMOVAPS Y3, Y3
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors188
+	JGE     vectors193
 
-rest189:
+rest194:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest191
+	JLT  rest196
 
-vectors190:
+vectors195:
 	VMOVUPS (AX)(CX*4), Y4
 	VMINPS  Y0, Y4, Y0
 	VCMPPS  $0x03, Y4, Y4, Y4
@@ -4521,11 +4715,11 @@ vectors190:
 	VMOVAPS Y0, Y0
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors190
+	JGE     vectors195
 
-rest191:
+rest196:
 	ADDQ         $0x08, DX
-	JZ           done192
+	JZ           done197
 	VMOVQ        DX, X4
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
 	VBROADCASTSS X4, Y4
@@ -4538,7 +4732,7 @@ rest191:
 	VORPS        Y4, Y0, Y0
 	VMOVAPS      Y0, Y0
 
-done192:
+done197:
 	VMINPS     Y0, Y2, Y0
 	VCMPPS     $0x03, Y2, Y2, Y2
 	VORPS      Y2, Y0, Y0
@@ -4577,9 +4771,9 @@ TEXT ·squaresAVX2(SB), $0-36
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x20, DX
-	JLT          rest194
+	JLT          rest199
 
-vectors193:
+vectors198:
 	VMOVUPS (AX)(CX*4), Y5
 	VMOVUPS 32(AX)(CX*4), Y6
 	VMOVUPS 64(AX)(CX*4), Y7
@@ -4602,14 +4796,14 @@ vectors193:
 	VMOVAPS Y4, Y4
 	ADDQ    $0x20, CX
 	SUBQ    $0x20, DX
-	JGE     vectors193
+	JGE     vectors198
 
-rest194:
+rest199:
 	ADDQ $0x20, DX
 	SUBQ $0x08, DX
-	JLT  rest196
+	JLT  rest201
 
-vectors195:
+vectors200:
 	VMOVUPS (AX)(CX*4), Y5
 	VSUBPS  Y0, Y5, Y5
 	VMULPS  Y5, Y5, Y5
@@ -4617,11 +4811,11 @@ vectors195:
 	VMOVAPS Y1, Y1
 	ADDQ    $0x08, CX
 	SUBQ    $0x08, DX
-	JGE     vectors195
+	JGE     vectors200
 
-rest196:
+rest201:
 	ADDQ         $0x08, DX
-	JZ           done197
+	JZ           done202
 	VMOVQ        DX, X5
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y6
 	VBROADCASTSS X5, Y5
@@ -4634,7 +4828,7 @@ rest196:
 	VADDPS       Y0, Y1, Y0
 	VMOVAPS      Y0, Y1
 
-done197:
+done202:
 	VADDPS     Y3, Y1, Y0
 	VADDPS     Y4, Y2, Y1
 	VADDPS     Y1, Y0, Y0
@@ -4645,6 +4839,90 @@ done197:
 	VPERMILPS  $0xb1, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VMOVSS     X0, ret+32(FP)
+	VZEROUPPER
+	RET
+
+// func dotAVX2(x []float32, y []float32) float32
+// Requires: AVX, AVX2
+TEXT ·dotAVX2(SB), $0-52
+	MOVQ   x_base+0(FP), AX
+	MOVQ   y_base+24(FP), CX
+	MOVQ   x_len+8(FP), DX
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	MOVQ   DX, BX
+	XORQ   DX, DX
+	SUBQ   $0x20, BX
+	JLT    rest204
+
+vectors203:
+	VMOVUPS (AX)(DX*4), Y4
+	VMOVUPS 32(AX)(DX*4), Y5
+	VMOVUPS 64(AX)(DX*4), Y6
+	VMOVUPS 96(AX)(DX*4), Y7
+	VMOVUPS (CX)(DX*4), Y8
+	VMOVUPS 32(CX)(DX*4), Y9
+	VMOVUPS 64(CX)(DX*4), Y10
+	VMOVUPS 96(CX)(DX*4), Y11
+	VMULPS  Y8, Y4, Y4
+	VMULPS  Y9, Y5, Y5
+	VMULPS  Y10, Y6, Y6
+	VMULPS  Y11, Y7, Y7
+	VADDPS  Y4, Y0, Y0
+	VADDPS  Y5, Y1, Y1
+	VADDPS  Y6, Y2, Y2
+	VADDPS  Y7, Y3, Y3
+	VMOVAPS Y0, Y0
+	VMOVAPS Y1, Y1
+	VMOVAPS Y2, Y2
+	VMOVAPS Y3, Y3
+	ADDQ    $0x20, DX
+	SUBQ    $0x20, BX
+	JGE     vectors203
+
+rest204:
+	ADDQ $0x20, BX
+	SUBQ $0x08, BX
+	JLT  rest206
+
+vectors205:
+	VMOVUPS (AX)(DX*4), Y4
+	VMOVUPS (CX)(DX*4), Y5
+	VMULPS  Y5, Y4, Y4
+	VADDPS  Y4, Y0, Y0
+	VMOVAPS Y0, Y0
+	ADDQ    $0x08, DX
+	SUBQ    $0x08, BX
+	JGE     vectors205
+
+rest206:
+	ADDQ         $0x08, BX
+	JZ           done207
+	VMOVQ        BX, X4
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y5
+	VBROADCASTSS X4, Y4
+	VPCMPGTD     Y5, Y4, Y4
+	VMASKMOVPS   (AX)(DX*4), Y4, Y5
+	VMASKMOVPS   (CX)(DX*4), Y4, Y6
+	VMULPS       Y6, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	VBLENDVPS    Y4, Y5, Y6, Y4
+	VADDPS       Y4, Y0, Y0
+	VMOVAPS      Y0, Y0
+
+done207:
+	VADDPS     Y2, Y0, Y0
+	VADDPS     Y3, Y1, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERM2F128 $0x01, Y0, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0x4e, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VPERMILPS  $0xb1, Y0, Y1
+	VADDPS     Y1, Y0, Y0
+	VMOVSS     X0, ret+48(FP)
 	VZEROUPPER
 	RET
 
@@ -4659,9 +4937,9 @@ TEXT ·expSumAVX2(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x20, BX
-	JLT          rest199
+	JLT          rest209
 
-vectors198:
+vectors208:
 	VMOVUPS      (CX)(DX*4), Y2
 	VMOVUPS      32(CX)(DX*4), Y3
 	VMOVUPS      64(CX)(DX*4), Y4
@@ -4746,14 +5024,14 @@ vectors198:
 	VMOVAPS      Y1, Y1
 	ADDQ         $0x20, DX
 	SUBQ         $0x20, BX
-	JGE          vectors198
+	JGE          vectors208
 
-rest199:
+rest209:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest201
+	JLT  rest211
 
-vectors200:
+vectors210:
 	VMOVUPS      (CX)(DX*4), Y2
 	VSUBPS       Y0, Y2, Y2
 	VBROADCASTSS lanes8_c2b00000<>+0(SB), Y3
@@ -4784,11 +5062,11 @@ vectors200:
 	VMOVAPS      Y1, Y1
 	ADDQ         $0x08, DX
 	SUBQ         $0x08, BX
-	JGE          vectors200
+	JGE          vectors210
 
-rest201:
+rest211:
 	ADDQ         $0x08, BX
-	JZ           done202
+	JZ           done212
 	VMOVQ        BX, X2
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
 	VBROADCASTSS X2, Y2
@@ -4824,7 +5102,7 @@ rest201:
 	VADDPS       Y0, Y1, Y0
 	VMOVAPS      Y0, Y1
 
-done202:
+done212:
 	VPERM2F128 $0x01, Y1, Y1, Y0
 	VADDPS     Y0, Y1, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -4847,9 +5125,9 @@ TEXT ·affineAVX2(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x20, BX
-	JLT          rest204
+	JLT          rest214
 
-vectors203:
+vectors213:
 	VMOVUPS     (CX)(DX*4), Y3
 	VMOVUPS     32(CX)(DX*4), Y4
 	VMOVUPS     64(CX)(DX*4), Y5
@@ -4872,14 +5150,14 @@ vectors203:
 	VMOVUPS     Y5, 96(AX)(DX*4)
 	ADDQ        $0x20, DX
 	SUBQ        $0x20, BX
-	JGE         vectors203
+	JGE         vectors213
 
-rest204:
+rest214:
 	ADDQ $0x20, BX
 	SUBQ $0x08, BX
-	JLT  rest206
+	JLT  rest216
 
-vectors205:
+vectors215:
 	VMOVUPS     (CX)(DX*4), Y3
 	VSUBPS      Y0, Y3, Y3
 	VMOVAPS     Y2, Y4
@@ -4887,11 +5165,11 @@ vectors205:
 	VMOVUPS     Y4, (AX)(DX*4)
 	ADDQ        $0x08, DX
 	SUBQ        $0x08, BX
-	JGE         vectors205
+	JGE         vectors215
 
-rest206:
+rest216:
 	ADDQ         $0x08, BX
-	JZ           done207
+	JZ           done217
 	VMOVQ        BX, X3
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y4
 	VBROADCASTSS X3, Y3
@@ -4902,7 +5180,7 @@ rest206:
 	VFMADD231PS  Y0, Y1, Y2
 	VMASKMOVPS   Y2, Y3, (AX)(DX*4)
 
-done207:
+done217:
 	VZEROUPPER
 	RET
 
@@ -4917,9 +5195,9 @@ TEXT ·weighAVX2(SB), $0-76
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x20, SI
-	JLT          rest209
+	JLT          rest219
 
-vectors208:
+vectors218:
 	VMOVUPS (CX)(BX*4), Y1
 	VMOVUPS 32(CX)(BX*4), Y2
 	VMOVUPS 64(CX)(BX*4), Y3
@@ -4942,14 +5220,14 @@ vectors208:
 	VMOVUPS Y4, 96(AX)(BX*4)
 	ADDQ    $0x20, BX
 	SUBQ    $0x20, SI
-	JGE     vectors208
+	JGE     vectors218
 
-rest209:
+rest219:
 	ADDQ $0x20, SI
 	SUBQ $0x08, SI
-	JLT  rest211
+	JLT  rest221
 
-vectors210:
+vectors220:
 	VMOVUPS (CX)(BX*4), Y1
 	VMULPS  Y0, Y1, Y1
 	VMOVUPS (DX)(BX*4), Y2
@@ -4957,11 +5235,11 @@ vectors210:
 	VMOVUPS Y1, (AX)(BX*4)
 	ADDQ    $0x08, BX
 	SUBQ    $0x08, SI
-	JGE     vectors210
+	JGE     vectors220
 
-rest211:
+rest221:
 	ADDQ         $0x08, SI
-	JZ           done212
+	JZ           done222
 	VMOVQ        SI, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -4972,7 +5250,7 @@ rest211:
 	VMULPS       Y2, Y0, Y0
 	VMASKMOVPS   Y0, Y1, (AX)(BX*4)
 
-done212:
+done222:
 	VZEROUPPER
 	RET
 
@@ -4987,9 +5265,9 @@ TEXT ·mulAddAVX2(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x10, DI
-	JLT  rest214
+	JLT  rest224
 
-vectors213:
+vectors223:
 	VMOVUPS     (CX)(SI*4), Y0
 	VMOVUPS     32(CX)(SI*4), Y1
 	VMOVUPS     (DX)(SI*4), Y2
@@ -5004,14 +5282,14 @@ vectors213:
 	VMOVUPS     Y0, 32(AX)(SI*4)
 	ADDQ        $0x10, SI
 	SUBQ        $0x10, DI
-	JGE         vectors213
+	JGE         vectors223
 
-rest214:
+rest224:
 	ADDQ $0x10, DI
 	SUBQ $0x08, DI
-	JLT  rest216
+	JLT  rest226
 
-vectors215:
+vectors225:
 	VMOVUPS     (CX)(SI*4), Y0
 	VMOVUPS     (DX)(SI*4), Y1
 	VMOVUPS     (BX)(SI*4), Y2
@@ -5020,11 +5298,11 @@ vectors215:
 	VMOVUPS     Y2, (AX)(SI*4)
 	ADDQ        $0x08, SI
 	SUBQ        $0x08, DI
-	JGE         vectors215
+	JGE         vectors225
 
-rest216:
+rest226:
 	ADDQ         $0x08, DI
-	JZ           done217
+	JZ           done227
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5036,7 +5314,7 @@ rest216:
 	VFMADD231PS  Y1, Y2, Y3
 	VMASKMOVPS   Y3, Y0, (AX)(SI*4)
 
-done217:
+done227:
 	VZEROUPPER
 	RET
 
@@ -5052,9 +5330,9 @@ TEXT ·mixAVX2(SB), $0-80
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x20, SI
-	JLT          rest219
+	JLT          rest229
 
-vectors218:
+vectors228:
 	VMOVUPS     (CX)(BX*4), Y2
 	VMOVUPS     32(CX)(BX*4), Y3
 	VMOVUPS     64(CX)(BX*4), Y4
@@ -5081,14 +5359,14 @@ vectors218:
 	VMOVUPS     Y5, 96(AX)(BX*4)
 	ADDQ        $0x20, BX
 	SUBQ        $0x20, SI
-	JGE         vectors218
+	JGE         vectors228
 
-rest219:
+rest229:
 	ADDQ $0x20, SI
 	SUBQ $0x08, SI
-	JLT  rest221
+	JLT  rest231
 
-vectors220:
+vectors230:
 	VMOVUPS     (CX)(BX*4), Y2
 	VMULPS      Y0, Y2, Y2
 	VMOVUPS     (DX)(BX*4), Y3
@@ -5097,11 +5375,11 @@ vectors220:
 	VMOVUPS     Y2, (AX)(BX*4)
 	ADDQ        $0x08, BX
 	SUBQ        $0x08, SI
-	JGE         vectors220
+	JGE         vectors230
 
-rest221:
+rest231:
 	ADDQ         $0x08, SI
-	JZ           done222
+	JZ           done232
 	VMOVQ        SI, X2
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y3
 	VBROADCASTSS X2, Y2
@@ -5113,7 +5391,7 @@ rest221:
 	VFMADD231PS  Y3, Y1, Y0
 	VMASKMOVPS   Y0, Y2, (AX)(BX*4)
 
-done222:
+done232:
 	VZEROUPPER
 	RET
 
@@ -5127,9 +5405,9 @@ TEXT ·rotatePairsAVX2(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x08, SI
-	JLT  rest224
+	JLT  rest234
 
-vectors223:
+vectors233:
 	VMOVUPS     (CX)(BX*4), Y0
 	VMOVUPS     (DX)(BX*4), Y1
 	VPERMILPS   $0xb1, Y0, Y2
@@ -5143,11 +5421,11 @@ vectors223:
 	VMOVUPS     Y1, (AX)(BX*4)
 	ADDQ        $0x08, BX
 	SUBQ        $0x08, SI
-	JGE         vectors223
+	JGE         vectors233
 
-rest224:
+rest234:
 	ADDQ         $0x08, SI
-	JZ           done225
+	JZ           done235
 	VMOVQ        SI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5164,7 +5442,7 @@ rest224:
 	VFMADD231PS  Y1, Y4, Y2
 	VMASKMOVPS   Y2, Y0, (AX)(BX*4)
 
-done225:
+done235:
 	VZEROUPPER
 	RET
 
@@ -5193,9 +5471,9 @@ TEXT ·rotateHalvesAVX2(SB), $0-72
 	MOVQ AX, CX
 	XORQ AX, AX
 	SUBQ $0x08, CX
-	JLT  rest227
+	JLT  rest237
 
-vectors226:
+vectors236:
 	VMOVUPS      (SI)(AX*4), Y0
 	VMOVUPS      (DI)(AX*4), Y1
 	VMOVUPS      (R8)(AX*4), Y2
@@ -5212,11 +5490,11 @@ vectors226:
 	VMOVUPS      Y0, (BX)(AX*4)
 	ADDQ         $0x08, AX
 	SUBQ         $0x08, CX
-	JGE          vectors226
+	JGE          vectors236
 
-rest227:
+rest237:
 	ADDQ         $0x08, CX
-	JZ           done228
+	JZ           done238
 	VMOVQ        CX, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5236,7 +5514,7 @@ rest227:
 	VFMADD231PS  Y2, Y3, Y1
 	VMASKMOVPS   Y1, Y0, (BX)(AX*4)
 
-done228:
+done238:
 	VZEROUPPER
 	RET
 
@@ -5249,14 +5527,14 @@ TEXT ·windowWeightedAVX2(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel229:
+pixel239:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x20, DI
-	JLT  rest231
+	JLT  rest241
 
-vectors230:
+vectors240:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -5265,12 +5543,12 @@ vectors230:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row232:
+row242:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap233:
+tap243:
 	VMOVUPS     (R11)(SI*4), Y4
 	VMOVUPS     32(R11)(SI*4), Y5
 	VMOVUPS     64(R11)(SI*4), Y6
@@ -5294,36 +5572,36 @@ tap233:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap233
+	JNZ         tap243
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row232
+	JNZ         row242
 	VMOVUPS     Y0, (AX)(SI*4)
 	VMOVUPS     Y1, 32(AX)(SI*4)
 	VMOVUPS     Y2, 64(AX)(SI*4)
 	VMOVUPS     Y3, 96(AX)(SI*4)
 	ADDQ        $0x20, SI
 	SUBQ        $0x20, DI
-	JGE         vectors230
+	JGE         vectors240
 
-rest231:
+rest241:
 	ADDQ $0x20, DI
 	SUBQ $0x08, DI
-	JLT  rest235
+	JLT  rest245
 
-vectors234:
+vectors244:
 	VXORPS Y0, Y0, Y0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row236:
+row246:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap237:
+tap247:
 	VMOVUPS     (R11)(SI*4), Y1
 	VMOVUPS     (R12)(SI*4), Y2
 	VMOVAPS     Y0, Y0
@@ -5332,19 +5610,19 @@ tap237:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap237
+	JNZ         tap247
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row236
+	JNZ         row246
 	VMOVUPS     Y0, (AX)(SI*4)
 	ADDQ        $0x08, SI
 	SUBQ        $0x08, DI
-	JGE         vectors234
+	JGE         vectors244
 
-rest235:
+rest245:
 	ADDQ         $0x08, DI
-	JZ           done238
+	JZ           done248
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5354,12 +5632,12 @@ rest235:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row239:
+row249:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap240:
+tap250:
 	VMASKMOVPS  (R10)(SI*4), Y0, Y2
 	VMASKMOVPS  (R11)(SI*4), Y0, Y3
 	VMOVAPS     Y1, Y1
@@ -5368,18 +5646,18 @@ tap240:
 	ADDQ        columnStep+72(FP), R10
 	ADDQ        DX, R11
 	DECQ        R12
-	JNZ         tap240
+	JNZ         tap250
 	ADDQ        rowStep+64(FP), DI
 	ADDQ        weightRowStep+80(FP), R8
 	DECQ        R9
-	JNZ         row239
+	JNZ         row249
 	VMASKMOVPS  Y1, Y0, (AX)(SI*4)
 
-done238:
+done248:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel229
+	JNZ  pixel239
 	VZEROUPPER
 	RET
 
@@ -5392,14 +5670,14 @@ TEXT ·windowSumAVX2(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel241:
+pixel251:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x20, DI
-	JLT  rest243
+	JLT  rest253
 
-vectors242:
+vectors252:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -5408,12 +5686,12 @@ vectors242:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row244:
+row254:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap245:
+tap255:
 	VMOVUPS (R11)(SI*4), Y4
 	VMOVUPS 32(R11)(SI*4), Y5
 	VMOVUPS 64(R11)(SI*4), Y6
@@ -5429,55 +5707,55 @@ tap245:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap245
+	JNZ     tap255
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row244
+	JNZ     row254
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
 	VMOVUPS Y2, 64(AX)(SI*4)
 	VMOVUPS Y3, 96(AX)(SI*4)
 	ADDQ    $0x20, SI
 	SUBQ    $0x20, DI
-	JGE     vectors242
+	JGE     vectors252
 
-rest243:
+rest253:
 	ADDQ $0x20, DI
 	SUBQ $0x08, DI
-	JLT  rest247
+	JLT  rest257
 
-vectors246:
+vectors256:
 	VXORPS Y0, Y0, Y0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row248:
+row258:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap249:
+tap259:
 	VMOVUPS (R11)(SI*4), Y1
 	VADDPS  Y1, Y0, Y0
 	VMOVAPS Y0, Y0
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap249
+	JNZ     tap259
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row248
+	JNZ     row258
 	VMOVUPS Y0, (AX)(SI*4)
 	ADDQ    $0x08, SI
 	SUBQ    $0x08, DI
-	JGE     vectors246
+	JGE     vectors256
 
-rest247:
+rest257:
 	ADDQ         $0x08, DI
-	JZ           done250
+	JZ           done260
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5487,30 +5765,30 @@ rest247:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row251:
+row261:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap252:
+tap262:
 	VMASKMOVPS (R10)(SI*4), Y0, Y2
 	VADDPS     Y2, Y1, Y1
 	VMOVAPS    Y1, Y1
 	ADDQ       columnStep+72(FP), R10
 	ADDQ       DX, R11
 	DECQ       R12
-	JNZ        tap252
+	JNZ        tap262
 	ADDQ       rowStep+64(FP), DI
 	ADDQ       weightRowStep+80(FP), R8
 	DECQ       R9
-	JNZ        row251
+	JNZ        row261
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-done250:
+done260:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel241
+	JNZ  pixel251
 	VZEROUPPER
 	RET
 
@@ -5523,14 +5801,14 @@ TEXT ·windowMaxAVX2(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel253:
+pixel263:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x20, DI
-	JLT  rest255
+	JLT  rest265
 
-vectors254:
+vectors264:
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y1
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y2
@@ -5539,12 +5817,12 @@ vectors254:
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row256:
+row266:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap257:
+tap267:
 	VMOVUPS (R11)(SI*4), Y4
 	VMOVUPS 32(R11)(SI*4), Y5
 	VMOVUPS 64(R11)(SI*4), Y6
@@ -5568,36 +5846,36 @@ tap257:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap257
+	JNZ     tap267
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row256
+	JNZ     row266
 	VMOVUPS Y0, (AX)(SI*4)
 	VMOVUPS Y1, 32(AX)(SI*4)
 	VMOVUPS Y2, 64(AX)(SI*4)
 	VMOVUPS Y3, 96(AX)(SI*4)
 	ADDQ    $0x20, SI
 	SUBQ    $0x20, DI
-	JGE     vectors254
+	JGE     vectors264
 
-rest255:
+rest265:
 	ADDQ $0x20, DI
 	SUBQ $0x08, DI
-	JLT  rest259
+	JLT  rest269
 
-vectors258:
+vectors268:
 	VBROADCASTSS lanes8_ff800000<>+0(SB), Y0
 	MOVQ         CX, R8
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row260:
+row270:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap261:
+tap271:
 	VMOVUPS (R11)(SI*4), Y1
 	VMAXPS  Y0, Y1, Y0
 	VCMPPS  $0x03, Y1, Y1, Y1
@@ -5606,19 +5884,19 @@ tap261:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap261
+	JNZ     tap271
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row260
+	JNZ     row270
 	VMOVUPS Y0, (AX)(SI*4)
 	ADDQ    $0x08, SI
 	SUBQ    $0x08, DI
-	JGE     vectors258
+	JGE     vectors268
 
-rest259:
+rest269:
 	ADDQ         $0x08, DI
-	JZ           done262
+	JZ           done272
 	VMOVQ        DI, X0
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
 	VBROADCASTSS X0, Y0
@@ -5628,12 +5906,12 @@ rest259:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row263:
+row273:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap264:
+tap274:
 	VMASKMOVPS (R10)(SI*4), Y0, Y2
 	VMAXPS     Y1, Y2, Y1
 	VCMPPS     $0x03, Y2, Y2, Y2
@@ -5642,18 +5920,18 @@ tap264:
 	ADDQ       columnStep+72(FP), R10
 	ADDQ       DX, R11
 	DECQ       R12
-	JNZ        tap264
+	JNZ        tap274
 	ADDQ       rowStep+64(FP), DI
 	ADDQ       weightRowStep+80(FP), R8
 	DECQ       R9
-	JNZ        row263
+	JNZ        row273
 	VMASKMOVPS Y1, Y0, (AX)(SI*4)
 
-done262:
+done272:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel253
+	JNZ  pixel263
 	VZEROUPPER
 	RET
 
@@ -5674,14 +5952,14 @@ TEXT ·finishAVX2(SB), $0-108
 	VBROADCASTSS floor+104(FP), Y0
 	MOVQ         pixels+48(FP), R10
 
-pixel265:
+pixel275:
 	MOVQ scale_len+64(FP), R11
 	MOVQ R11, R12
 	XORQ R11, R11
 	SUBQ $0x20, R12
-	JLT  rest267
+	JLT  rest277
 
-vectors266:
+vectors276:
 	VMOVUPS (CX)(R11*4), Y1
 	VMOVUPS 32(CX)(R11*4), Y2
 	VMOVUPS 64(CX)(R11*4), Y3
@@ -5720,14 +5998,14 @@ vectors266:
 	VMOVUPS Y4, 96(AX)(R11*4)
 	ADDQ    $0x20, R11
 	SUBQ    $0x20, R12
-	JGE     vectors266
+	JGE     vectors276
 
-rest267:
+rest277:
 	ADDQ $0x20, R12
 	SUBQ $0x08, R12
-	JLT  rest269
+	JLT  rest279
 
-vectors268:
+vectors278:
 	VMOVUPS (CX)(R11*4), Y1
 	VMOVUPS (BX)(R11*4), Y2
 	VMULPS  Y2, Y1, Y1
@@ -5739,11 +6017,11 @@ vectors268:
 	VMOVUPS Y1, (AX)(R11*4)
 	ADDQ    $0x08, R11
 	SUBQ    $0x08, R12
-	JGE     vectors268
+	JGE     vectors278
 
-rest269:
+rest279:
 	ADDQ         $0x08, R12
-	JZ           done270
+	JZ           done280
 	VMOVQ        R12, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -5758,12 +6036,12 @@ rest269:
 	VMAXPS       Y2, Y0, Y2
 	VMASKMOVPS   Y2, Y1, (AX)(R11*4)
 
-done270:
+done280:
 	ADDQ DI, AX
 	ADDQ R8, CX
 	ADDQ R9, DX
 	DECQ R10
-	JNZ  pixel265
+	JNZ  pixel275
 	VZEROUPPER
 	RET
 
@@ -5785,9 +6063,9 @@ TEXT ·spread2AVX2(SB), $544-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest272
+	JLT    rest282
 
-vectors271:
+vectors281:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Y1
@@ -5936,11 +6214,11 @@ vectors271:
 	ADDQ    AX, R9
 	ADDQ    $0x08, DI
 	SUBQ    $0x08, R8
-	JGE     vectors271
+	JGE     vectors281
 
-rest272:
+rest282:
 	ADDQ         $0x08, R8
-	JZ           done273
+	JZ           done283
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -6092,7 +6370,7 @@ rest272:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done273:
+done283:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -6121,9 +6399,9 @@ TEXT ·gather2AVX2(SB), $544-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest275
+	JLT    rest285
 
-vectors274:
+vectors284:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Y1
@@ -6228,11 +6506,11 @@ vectors274:
 	ADDQ    AX, R9
 	ADDQ    $0x08, DI
 	SUBQ    $0x08, R8
-	JGE     vectors274
+	JGE     vectors284
 
-rest275:
+rest285:
 	ADDQ         $0x08, R8
-	JZ           done276
+	JZ           done286
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -6340,7 +6618,7 @@ rest275:
 	VMOVAPS      Y0, Y0
 	ADDQ         AX, DX
 
-done276:
+done286:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -6369,9 +6647,9 @@ TEXT ·spread4AVX2(SB), $1184-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest278
+	JLT    rest288
 
-vectors277:
+vectors287:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Y1
@@ -6904,11 +7182,11 @@ vectors277:
 	ADDQ         AX, R9
 	ADDQ         $0x08, DI
 	SUBQ         $0x08, R8
-	JGE          vectors277
+	JGE          vectors287
 
-rest278:
+rest288:
 	ADDQ         $0x08, R8
-	JZ           done279
+	JZ           done289
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -7444,7 +7722,7 @@ rest278:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done279:
+done289:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -7521,9 +7799,9 @@ TEXT ·gather4AVX2(SB), $1184-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x08, R8
-	JLT    rest281
+	JLT    rest291
 
-vectors280:
+vectors290:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Y1
@@ -7904,11 +8182,11 @@ vectors280:
 	ADDQ         AX, R9
 	ADDQ         $0x08, DI
 	SUBQ         $0x08, R8
-	JGE          vectors280
+	JGE          vectors290
 
-rest281:
+rest291:
 	ADDQ         $0x08, R8
-	JZ           done282
+	JZ           done292
 	VMOVQ        R8, X1
 	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y2
 	VBROADCASTSS X1, Y1
@@ -8292,7 +8570,7 @@ rest281:
 	VMOVAPS      Y0, Y0
 	ADDQ         AX, DX
 
-done282:
+done292:
 	VPERM2F128 $0x01, Y0, Y0, Y1
 	VADDPS     Y1, Y0, Y0
 	VPERMILPS  $0x4e, Y0, Y1
@@ -8327,6 +8605,219 @@ DATA lanes8_3e7a0000<>+16(SB)/8, $0x3e7a00003e7a0000
 DATA lanes8_3e7a0000<>+24(SB)/8, $0x3e7a00003e7a0000
 GLOBL lanes8_3e7a0000<>(SB), RODATA|NOPTR, $32
 
+// func deltaAVX2(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
+// Requires: AVX, AVX2, FMA3
+TEXT ·deltaAVX2(SB), $0-92
+	MOVQ value_base+8(FP), AX
+	MOVQ value_len+16(FP), CX
+	SHLQ $0x02, CX
+	MOVQ value_len+16(FP), DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x20, BX
+	JLT  rest294
+
+vectors293:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	VXORPS Y2, Y2, Y2
+	VXORPS Y3, Y3, Y3
+	VXORPS Y4, Y4, Y4
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	MOVQ   query_base+32(FP), SI
+	MOVQ   state+0(FP), DI
+	MOVQ   key_base+56(FP), R8
+	MOVQ   key_len+64(FP), R9
+
+row295:
+	VBROADCASTSS (R8), Y8
+	ADDQ         $+4, R8
+	VMOVUPS      (DI)(DX*4), Y9
+	VMOVUPS      32(DI)(DX*4), Y10
+	VMOVUPS      64(DI)(DX*4), Y11
+	VMOVUPS      96(DI)(DX*4), Y12
+	VFMADD231PS  Y9, Y8, Y0
+	VFMADD231PS  Y10, Y8, Y1
+	VFMADD231PS  Y11, Y8, Y2
+	VFMADD231PS  Y12, Y8, Y3
+	VBROADCASTSS (SI), Y8
+	ADDQ         $+4, SI
+	VFMADD231PS  Y9, Y8, Y4
+	VFMADD231PS  Y10, Y8, Y5
+	VFMADD231PS  Y11, Y8, Y6
+	VFMADD231PS  Y12, Y8, Y7
+	ADDQ         CX, DI
+	DECQ         R9
+	JNZ          row295
+	VBROADCASTSS decay+80(FP), Y8
+	VMULPS       Y8, Y0, Y0
+	VMULPS       Y8, Y1, Y1
+	VMULPS       Y8, Y2, Y2
+	VMULPS       Y8, Y3, Y3
+	VMOVUPS      (AX)(DX*4), Y9
+	VMOVUPS      32(AX)(DX*4), Y10
+	VMOVUPS      64(AX)(DX*4), Y11
+	VMOVUPS      96(AX)(DX*4), Y12
+	VSUBPS       Y0, Y9, Y0
+	VSUBPS       Y1, Y10, Y1
+	VSUBPS       Y2, Y11, Y2
+	VSUBPS       Y3, Y12, Y3
+	VBROADCASTSS rate+84(FP), Y9
+	VMULPS       Y9, Y0, Y0
+	VMULPS       Y9, Y1, Y1
+	VMULPS       Y9, Y2, Y2
+	VMULPS       Y9, Y3, Y3
+	VMULPS       Y8, Y4, Y4
+	VMULPS       Y8, Y5, Y5
+	VMULPS       Y8, Y6, Y6
+	VMULPS       Y8, Y7, Y7
+	VBROADCASTSS overlap+88(FP), Y9
+	VFMADD231PS  Y0, Y9, Y4
+	VFMADD231PS  Y1, Y9, Y5
+	VFMADD231PS  Y2, Y9, Y6
+	VFMADD231PS  Y3, Y9, Y7
+	VMOVUPS      Y4, (AX)(DX*4)
+	VMOVUPS      Y5, 32(AX)(DX*4)
+	VMOVUPS      Y6, 64(AX)(DX*4)
+	VMOVUPS      Y7, 96(AX)(DX*4)
+	MOVQ         state+0(FP), SI
+	MOVQ         key_base+56(FP), DI
+	MOVQ         key_len+64(FP), R8
+
+row296:
+	VBROADCASTSS (DI), Y4
+	ADDQ         $+4, DI
+	VMOVUPS      (SI)(DX*4), Y5
+	VMOVUPS      32(SI)(DX*4), Y6
+	VMOVUPS      64(SI)(DX*4), Y7
+	VMOVUPS      96(SI)(DX*4), Y9
+	VMULPS       Y8, Y5, Y5
+	VMULPS       Y8, Y6, Y6
+	VMULPS       Y8, Y7, Y7
+	VMULPS       Y8, Y9, Y9
+	VFMADD231PS  Y0, Y4, Y5
+	VFMADD231PS  Y1, Y4, Y6
+	VFMADD231PS  Y2, Y4, Y7
+	VFMADD231PS  Y3, Y4, Y9
+	VMOVUPS      Y5, (SI)(DX*4)
+	VMOVUPS      Y6, 32(SI)(DX*4)
+	VMOVUPS      Y7, 64(SI)(DX*4)
+	VMOVUPS      Y9, 96(SI)(DX*4)
+	ADDQ         CX, SI
+	DECQ         R8
+	JNZ          row296
+	ADDQ         $0x20, DX
+	SUBQ         $0x20, BX
+	JGE          vectors293
+
+rest294:
+	ADDQ $0x20, BX
+	SUBQ $0x08, BX
+	JLT  rest298
+
+vectors297:
+	VXORPS Y0, Y0, Y0
+	VXORPS Y1, Y1, Y1
+	MOVQ   query_base+32(FP), SI
+	MOVQ   state+0(FP), DI
+	MOVQ   key_base+56(FP), R8
+	MOVQ   key_len+64(FP), R9
+
+row299:
+	VBROADCASTSS (R8), Y2
+	ADDQ         $+4, R8
+	VMOVUPS      (DI)(DX*4), Y3
+	VFMADD231PS  Y3, Y2, Y0
+	VBROADCASTSS (SI), Y2
+	ADDQ         $+4, SI
+	VFMADD231PS  Y3, Y2, Y1
+	ADDQ         CX, DI
+	DECQ         R9
+	JNZ          row299
+	VBROADCASTSS decay+80(FP), Y2
+	VMULPS       Y2, Y0, Y0
+	VMOVUPS      (AX)(DX*4), Y3
+	VSUBPS       Y0, Y3, Y0
+	VBROADCASTSS rate+84(FP), Y3
+	VMULPS       Y3, Y0, Y0
+	VMULPS       Y2, Y1, Y1
+	VBROADCASTSS overlap+88(FP), Y3
+	VFMADD231PS  Y0, Y3, Y1
+	VMOVUPS      Y1, (AX)(DX*4)
+	MOVQ         state+0(FP), SI
+	MOVQ         key_base+56(FP), DI
+	MOVQ         key_len+64(FP), R8
+
+row300:
+	VBROADCASTSS (DI), Y1
+	ADDQ         $+4, DI
+	VMOVUPS      (SI)(DX*4), Y3
+	VMULPS       Y2, Y3, Y3
+	VFMADD231PS  Y0, Y1, Y3
+	VMOVUPS      Y3, (SI)(DX*4)
+	ADDQ         CX, SI
+	DECQ         R8
+	JNZ          row300
+	ADDQ         $0x08, DX
+	SUBQ         $0x08, BX
+	JGE          vectors297
+
+rest298:
+	ADDQ         $0x08, BX
+	JZ           done301
+	VMOVQ        BX, X0
+	VMOVUPS      lanes8_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007<>+0(SB), Y1
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     Y1, Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	MOVQ         query_base+32(FP), BX
+	MOVQ         state+0(FP), SI
+	MOVQ         key_base+56(FP), DI
+	MOVQ         key_len+64(FP), R8
+
+row302:
+	VBROADCASTSS (DI), Y3
+	ADDQ         $+4, DI
+	VMASKMOVPS   (SI)(DX*4), Y0, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VBROADCASTSS (BX), Y3
+	ADDQ         $+4, BX
+	VFMADD231PS  Y4, Y3, Y2
+	ADDQ         CX, SI
+	DECQ         R8
+	JNZ          row302
+	VBROADCASTSS decay+80(FP), Y3
+	VMULPS       Y3, Y1, Y1
+	VMASKMOVPS   (AX)(DX*4), Y0, Y4
+	VSUBPS       Y1, Y4, Y1
+	VBROADCASTSS rate+84(FP), Y4
+	VMULPS       Y4, Y1, Y1
+	VMULPS       Y3, Y2, Y2
+	VBROADCASTSS overlap+88(FP), Y4
+	VFMADD231PS  Y1, Y4, Y2
+	VMASKMOVPS   Y2, Y0, (AX)(DX*4)
+	MOVQ         state+0(FP), AX
+	MOVQ         key_base+56(FP), BX
+	MOVQ         key_len+64(FP), SI
+
+row303:
+	VBROADCASTSS (BX), Y2
+	ADDQ         $+4, BX
+	VMASKMOVPS   (AX)(DX*4), Y0, Y4
+	VMULPS       Y3, Y4, Y4
+	VFMADD231PS  Y1, Y2, Y4
+	VMASKMOVPS   Y4, Y0, (AX)(DX*4)
+	ADDQ         CX, AX
+	DECQ         SI
+	JNZ          row303
+
+done301:
+	VZEROUPPER
+	RET
+
 // func copyRowsAVX2(dst *float32, src *float32, dstStride int, srcStride int, rows int, columns int)
 // Requires: AVX, AVX2
 TEXT ·copyRowsAVX2(SB), $0-48
@@ -8341,7 +8832,7 @@ TEXT ·copyRowsAVX2(SB), $0-48
 	SUBQ $0x08, DI
 	JLT  short
 
-row283:
+row304:
 	XORQ R8, R8
 
 vector:
@@ -8355,7 +8846,7 @@ vector:
 	ADDQ    DX, AX
 	ADDQ    BX, CX
 	DECQ    SI
-	JNZ     row283
+	JNZ     row304
 	VZEROUPPER
 	RET
 
@@ -8367,13 +8858,13 @@ short:
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     Y1, Y0, Y0
 
-row284:
+row305:
 	VMASKMOVPS (CX)(R8*4), Y0, Y1
 	VMASKMOVPS Y1, Y0, (AX)(R8*4)
 	ADDQ       DX, AX
 	ADDQ       BX, CX
 	DECQ       SI
-	JNZ        row284
+	JNZ        row305
 	VZEROUPPER
 	RET
 
@@ -8391,7 +8882,7 @@ TEXT ·transposeAVX2(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square285:
+square306:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -8443,7 +8934,7 @@ square285:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square285
+	JNZ         square306
 	VZEROUPPER
 	RET
 
@@ -8474,7 +8965,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run286:
+run307:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -8489,9 +8980,9 @@ run286:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest288
+	JLT   rest309
 
-steps287:
+steps308:
 	VMOVUPS      (CX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -8523,14 +9014,14 @@ steps287:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps287
+	JGE          steps308
 
-rest288:
+rest309:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest290
+	JLT  rest311
 
-steps289:
+steps310:
 	VMOVUPS      (CX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -8539,13 +9030,13 @@ steps289:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps289
+	JGE          steps310
 
-rest290:
+rest311:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run286
+	JNZ     run307
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -8590,7 +9081,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run291:
+run312:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -8605,9 +9096,9 @@ run291:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest293
+	JLT   rest314
 
-steps292:
+steps313:
 	VMOVUPS      (CX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -8659,14 +9150,14 @@ steps292:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps292
+	JGE          steps313
 
-rest293:
+rest314:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest295
+	JLT  rest316
 
-steps294:
+steps315:
 	VMOVUPS      (CX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -8679,13 +9170,13 @@ steps294:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps294
+	JGE          steps315
 
-rest295:
+rest316:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run291
+	JNZ     run312
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -8742,7 +9233,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run296:
+run317:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R10*4), AX
@@ -8757,9 +9248,9 @@ run296:
 	ADDQ  R10, DX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest298
+	JLT   rest319
 
-steps297:
+steps318:
 	VMOVUPS      (CX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -8851,14 +9342,14 @@ steps297:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R10
-	JGE          steps297
+	JGE          steps318
 
-rest298:
+rest319:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest300
+	JLT  rest321
 
-steps299:
+steps320:
 	VMOVUPS      (CX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -8879,13 +9370,13 @@ steps299:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R10
-	JGE          steps299
+	JGE          steps320
 
-rest300:
+rest321:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run296
+	JNZ     run317
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -8940,7 +9431,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run301:
+run322:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -8955,9 +9446,9 @@ run301:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest303
+	JLT   rest324
 
-steps302:
+steps323:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -9001,14 +9492,14 @@ steps302:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps302
+	JGE          steps323
 
-rest303:
+rest324:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest305
+	JLT  rest326
 
-steps304:
+steps325:
 	VMOVUPS      (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -9020,13 +9511,13 @@ steps304:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps304
+	JGE          steps325
 
-rest305:
+rest326:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run301
+	JNZ     run322
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -9083,7 +9574,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run306:
+run327:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -9098,9 +9589,9 @@ run306:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest308
+	JLT   rest329
 
-steps307:
+steps328:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -9172,14 +9663,14 @@ steps307:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps307
+	JGE          steps328
 
-rest308:
+rest329:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest310
+	JLT  rest331
 
-steps309:
+steps330:
 	VMOVUPS      (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -9197,13 +9688,13 @@ steps309:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps309
+	JGE          steps330
 
-rest310:
+rest331:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run306
+	JNZ     run327
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -9262,7 +9753,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run311:
+run332:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -9277,9 +9768,9 @@ run311:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest313
+	JLT   rest334
 
-steps312:
+steps333:
 	VMOVUPS      (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -9335,14 +9826,14 @@ steps312:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps312
+	JGE          steps333
 
-rest313:
+rest334:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest315
+	JLT  rest336
 
-steps314:
+steps335:
 	VMOVUPS      (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -9357,13 +9848,13 @@ steps314:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps314
+	JGE          steps335
 
-rest315:
+rest336:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run311
+	JNZ     run332
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -9432,7 +9923,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run316:
+run337:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -9447,9 +9938,9 @@ run316:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest318
+	JLT   rest339
 
-steps317:
+steps338:
 	VMOVUPS      (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -9541,14 +10032,14 @@ steps317:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps317
+	JGE          steps338
 
-rest318:
+rest339:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest320
+	JLT  rest341
 
-steps319:
+steps340:
 	VMOVUPS      (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -9571,13 +10062,13 @@ steps319:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps319
+	JGE          steps340
 
-rest320:
+rest341:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run316
+	JNZ     run337
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -9647,7 +10138,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run321:
+run342:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -9662,9 +10153,9 @@ run321:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest323
+	JLT   rest344
 
-steps322:
+steps343:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -9732,14 +10223,14 @@ steps322:
 	ADDQ         $+16, DX
 	ADDQ         $+256, BX
 	SUBQ         $0x04, R11
-	JGE          steps322
+	JGE          steps343
 
-rest323:
+rest344:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest325
+	JLT  rest346
 
-steps324:
+steps345:
 	VMOVUPS      (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -9757,13 +10248,13 @@ steps324:
 	ADDQ         $+4, DX
 	ADDQ         $+64, BX
 	SUBQ         $0x01, R11
-	JGE          steps324
+	JGE          steps345
 
-rest325:
+rest346:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run321
+	JNZ     run342
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -9834,7 +10325,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run326:
+run347:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -9850,9 +10341,9 @@ run326:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest328
+	JLT   rest349
 
-steps327:
+steps348:
 	VMOVUPS      (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -9933,14 +10424,14 @@ steps327:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps327
+	JGE          steps348
 
-rest328:
+rest349:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest330
+	JLT  rest351
 
-steps329:
+steps350:
 	VMOVUPS      (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -9962,13 +10453,13 @@ steps329:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps329
+	JGE          steps350
 
-rest330:
+rest351:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run326
+	JNZ     run347
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -10047,7 +10538,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run331:
+run352:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -10063,9 +10554,9 @@ run331:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest333
+	JLT   rest354
 
-steps332:
+steps353:
 	VMOVUPS      (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -10158,14 +10649,14 @@ steps332:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps332
+	JGE          steps353
 
-rest333:
+rest354:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest335
+	JLT  rest356
 
-steps334:
+steps355:
 	VMOVUPS      (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -10190,13 +10681,13 @@ steps334:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps334
+	JGE          steps355
 
-rest335:
+rest356:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run331
+	JNZ     run352
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -10252,7 +10743,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run336:
+run357:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -10267,9 +10758,9 @@ run336:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest338
+	JLT   rest359
 
-steps337:
+steps358:
 	VCVTPH2PS    (CX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -10297,14 +10788,14 @@ steps337:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps337
+	JGE          steps358
 
-rest338:
+rest359:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest340
+	JLT  rest361
 
-steps339:
+steps360:
 	VCVTPH2PS    (CX), Y2
 	VBROADCASTSS (AX), Y3
 	VFMADD231PS  Y3, Y2, Y0
@@ -10313,13 +10804,13 @@ steps339:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps339
+	JGE          steps360
 
-rest340:
+rest361:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run336
+	JNZ     run357
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -10364,7 +10855,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run341:
+run362:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -10379,9 +10870,9 @@ run341:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest343
+	JLT   rest364
 
-steps342:
+steps363:
 	VCVTPH2PS    (CX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10427,14 +10918,14 @@ steps342:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps342
+	JGE          steps363
 
-rest343:
+rest364:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest345
+	JLT  rest366
 
-steps344:
+steps365:
 	VCVTPH2PS    (CX), Y4
 	VBROADCASTSS (AX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10447,13 +10938,13 @@ steps344:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps344
+	JGE          steps365
 
-rest345:
+rest366:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run341
+	JNZ     run362
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -10510,7 +11001,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run346:
+run367:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R10*4), AX
@@ -10525,9 +11016,9 @@ run346:
 	ADDQ  R10, DX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest348
+	JLT   rest369
 
-steps347:
+steps368:
 	VCVTPH2PS    (CX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10609,14 +11100,14 @@ steps347:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R10
-	JGE          steps347
+	JGE          steps368
 
-rest348:
+rest369:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest350
+	JLT  rest371
 
-steps349:
+steps370:
 	VCVTPH2PS    (CX), Y8
 	VBROADCASTSS (AX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10637,13 +11128,13 @@ steps349:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R10
-	JGE          steps349
+	JGE          steps370
 
-rest350:
+rest371:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run346
+	JNZ     run367
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -10698,7 +11189,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run351:
+run372:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -10713,9 +11204,9 @@ run351:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest353
+	JLT   rest374
 
-steps352:
+steps373:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10755,14 +11246,14 @@ steps352:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps352
+	JGE          steps373
 
-rest353:
+rest374:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest355
+	JLT  rest376
 
-steps354:
+steps375:
 	VCVTPH2PS    (DX), Y4
 	VBROADCASTSS (CX), Y5
 	VFMADD231PS  Y5, Y4, Y0
@@ -10774,13 +11265,13 @@ steps354:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps354
+	JGE          steps375
 
-rest355:
+rest376:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run351
+	JNZ     run372
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -10837,7 +11328,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run356:
+run377:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -10852,9 +11343,9 @@ run356:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest358
+	JLT   rest379
 
-steps357:
+steps378:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10920,14 +11411,14 @@ steps357:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps357
+	JGE          steps378
 
-rest358:
+rest379:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest360
+	JLT  rest381
 
-steps359:
+steps380:
 	VCVTPH2PS    (DX), Y8
 	VBROADCASTSS (CX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -10945,13 +11436,13 @@ steps359:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps359
+	JGE          steps380
 
-rest360:
+rest381:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run356
+	JNZ     run377
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -11010,7 +11501,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run361:
+run382:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -11025,9 +11516,9 @@ run361:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest363
+	JLT   rest384
 
-steps362:
+steps383:
 	VCVTPH2PS    (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -11079,14 +11570,14 @@ steps362:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps362
+	JGE          steps383
 
-rest363:
+rest384:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest365
+	JLT  rest386
 
-steps364:
+steps385:
 	VCVTPH2PS    (DX), Y6
 	VBROADCASTSS (CX), Y7
 	VFMADD231PS  Y7, Y6, Y0
@@ -11101,13 +11592,13 @@ steps364:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps364
+	JGE          steps385
 
-rest365:
+rest386:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run361
+	JNZ     run382
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -11176,7 +11667,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run366:
+run387:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -11191,9 +11682,9 @@ run366:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest368
+	JLT   rest389
 
-steps367:
+steps388:
 	VCVTPH2PS    (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11279,14 +11770,14 @@ steps367:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps367
+	JGE          steps388
 
-rest368:
+rest389:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest370
+	JLT  rest391
 
-steps369:
+steps390:
 	VCVTPH2PS    (DX), Y12
 	VBROADCASTSS (CX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11309,13 +11800,13 @@ steps369:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps369
+	JGE          steps390
 
-rest370:
+rest391:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run366
+	JNZ     run387
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -11385,7 +11876,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run371:
+run392:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -11400,9 +11891,9 @@ run371:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest373
+	JLT   rest394
 
-steps372:
+steps393:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11466,14 +11957,14 @@ steps372:
 	ADDQ         $+16, DX
 	ADDQ         $+128, BX
 	SUBQ         $0x04, R11
-	JGE          steps372
+	JGE          steps393
 
-rest373:
+rest394:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest375
+	JLT  rest396
 
-steps374:
+steps395:
 	VCVTPH2PS    (BX), Y8
 	VBROADCASTSS (DX), Y9
 	VFMADD231PS  Y9, Y8, Y0
@@ -11491,13 +11982,13 @@ steps374:
 	ADDQ         $+4, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x01, R11
-	JGE          steps374
+	JGE          steps395
 
-rest375:
+rest396:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run371
+	JNZ     run392
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11568,7 +12059,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run376:
+run397:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -11584,9 +12075,9 @@ run376:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest378
+	JLT   rest399
 
-steps377:
+steps398:
 	VCVTPH2PS    (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -11663,14 +12154,14 @@ steps377:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps377
+	JGE          steps398
 
-rest378:
+rest399:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest380
+	JLT  rest401
 
-steps379:
+steps400:
 	VCVTPH2PS    (SI), Y10
 	VBROADCASTSS (DX), Y11
 	VFMADD231PS  Y11, Y10, Y0
@@ -11692,13 +12183,13 @@ steps379:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps379
+	JGE          steps400
 
-rest380:
+rest401:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run376
+	JNZ     run397
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11777,7 +12268,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run381:
+run402:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -11793,9 +12284,9 @@ run381:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest383
+	JLT   rest404
 
-steps382:
+steps403:
 	VCVTPH2PS    (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11884,14 +12375,14 @@ steps382:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps382
+	JGE          steps403
 
-rest383:
+rest404:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest385
+	JLT  rest406
 
-steps384:
+steps405:
 	VCVTPH2PS    (SI), Y12
 	VBROADCASTSS (DX), Y13
 	VFMADD231PS  Y13, Y12, Y0
@@ -11916,13 +12407,13 @@ steps384:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps384
+	JGE          steps405
 
-rest385:
+rest406:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run381
+	JNZ     run402
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11978,7 +12469,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run386:
+run407:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -11993,9 +12484,9 @@ run386:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest388
+	JLT   rest409
 
-steps387:
+steps408:
 	VPMOVZXWD    (CX), Y2
 	VPSLLD       $0x10, Y2, Y2
 	VBROADCASTSS (AX), Y3
@@ -12031,14 +12522,14 @@ steps387:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps387
+	JGE          steps408
 
-rest388:
+rest409:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest390
+	JLT  rest411
 
-steps389:
+steps410:
 	VPMOVZXWD    (CX), Y2
 	VPSLLD       $0x10, Y2, Y2
 	VBROADCASTSS (AX), Y3
@@ -12049,13 +12540,13 @@ steps389:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps389
+	JGE          steps410
 
-rest390:
+rest411:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run386
+	JNZ     run407
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -12100,7 +12591,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run391:
+run412:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -12115,9 +12606,9 @@ run391:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest393
+	JLT   rest414
 
-steps392:
+steps413:
 	VPMOVZXWD    (CX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -12179,14 +12670,14 @@ steps392:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R9
-	JGE          steps392
+	JGE          steps413
 
-rest393:
+rest414:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest395
+	JLT  rest416
 
-steps394:
+steps415:
 	VPMOVZXWD    (CX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (AX), Y5
@@ -12203,13 +12694,13 @@ steps394:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R9
-	JGE          steps394
+	JGE          steps415
 
-rest395:
+rest416:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run391
+	JNZ     run412
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -12266,7 +12757,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run396:
+run417:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R10*4), AX
@@ -12281,9 +12772,9 @@ run396:
 	ADDQ  R10, DX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest398
+	JLT   rest419
 
-steps397:
+steps418:
 	VPMOVZXWD    (CX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -12397,14 +12888,14 @@ steps397:
 	ADDQ         $+16, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x04, R10
-	JGE          steps397
+	JGE          steps418
 
-rest398:
+rest419:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest400
+	JLT  rest421
 
-steps399:
+steps420:
 	VPMOVZXWD    (CX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (AX), Y9
@@ -12433,13 +12924,13 @@ steps399:
 	ADDQ         $+4, AX
 	ADDQ         $+32, CX
 	SUBQ         $0x01, R10
-	JGE          steps399
+	JGE          steps420
 
-rest400:
+rest421:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run396
+	JNZ     run417
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -12494,7 +12985,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run401:
+run422:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -12509,9 +13000,9 @@ run401:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest403
+	JLT   rest424
 
-steps402:
+steps423:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (CX), Y5
@@ -12559,14 +13050,14 @@ steps402:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps402
+	JGE          steps423
 
-rest403:
+rest424:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest405
+	JLT  rest426
 
-steps404:
+steps425:
 	VPMOVZXWD    (DX), Y4
 	VPSLLD       $0x10, Y4, Y4
 	VBROADCASTSS (CX), Y5
@@ -12580,13 +13071,13 @@ steps404:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps404
+	JGE          steps425
 
-rest405:
+rest426:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run401
+	JNZ     run422
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -12643,7 +13134,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run406:
+run427:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -12658,9 +13149,9 @@ run406:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest408
+	JLT   rest429
 
-steps407:
+steps428:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -12742,14 +13233,14 @@ steps407:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps407
+	JGE          steps428
 
-rest408:
+rest429:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest410
+	JLT  rest431
 
-steps409:
+steps430:
 	VPMOVZXWD    (DX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (CX), Y9
@@ -12771,13 +13262,13 @@ steps409:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps409
+	JGE          steps430
 
-rest410:
+rest431:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run406
+	JNZ     run427
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -12836,7 +13327,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run411:
+run432:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -12851,9 +13342,9 @@ run411:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest413
+	JLT   rest434
 
-steps412:
+steps433:
 	VPMOVZXWD    (DX), Y6
 	VPSLLD       $0x10, Y6, Y6
 	VBROADCASTSS (CX), Y7
@@ -12913,14 +13404,14 @@ steps412:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps412
+	JGE          steps433
 
-rest413:
+rest434:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest415
+	JLT  rest436
 
-steps414:
+steps435:
 	VPMOVZXWD    (DX), Y6
 	VPSLLD       $0x10, Y6, Y6
 	VBROADCASTSS (CX), Y7
@@ -12937,13 +13428,13 @@ steps414:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps414
+	JGE          steps435
 
-rest415:
+rest436:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run411
+	JNZ     run432
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -13012,7 +13503,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run416:
+run437:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -13027,9 +13518,9 @@ run416:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest418
+	JLT   rest439
 
-steps417:
+steps438:
 	VPMOVZXWD    (DX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -13131,14 +13622,14 @@ steps417:
 	ADDQ         $+16, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x04, R10
-	JGE          steps417
+	JGE          steps438
 
-rest418:
+rest439:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest420
+	JLT  rest441
 
-steps419:
+steps440:
 	VPMOVZXWD    (DX), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (CX), Y13
@@ -13165,13 +13656,13 @@ steps419:
 	ADDQ         $+4, CX
 	ADDQ         $+32, DX
 	SUBQ         $0x01, R10
-	JGE          steps419
+	JGE          steps440
 
-rest420:
+rest441:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run416
+	JNZ     run437
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -13241,7 +13732,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run421:
+run442:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -13256,9 +13747,9 @@ run421:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest423
+	JLT   rest444
 
-steps422:
+steps443:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (DX), Y9
@@ -13330,14 +13821,14 @@ steps422:
 	ADDQ         $+16, DX
 	ADDQ         $+128, BX
 	SUBQ         $0x04, R11
-	JGE          steps422
+	JGE          steps443
 
-rest423:
+rest444:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest425
+	JLT  rest446
 
-steps424:
+steps445:
 	VPMOVZXWD    (BX), Y8
 	VPSLLD       $0x10, Y8, Y8
 	VBROADCASTSS (DX), Y9
@@ -13357,13 +13848,13 @@ steps424:
 	ADDQ         $+4, DX
 	ADDQ         $+32, BX
 	SUBQ         $0x01, R11
-	JGE          steps424
+	JGE          steps445
 
-rest425:
+rest446:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run421
+	JNZ     run442
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -13434,7 +13925,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run426:
+run447:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -13450,9 +13941,9 @@ run426:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest428
+	JLT   rest449
 
-steps427:
+steps448:
 	VPMOVZXWD    (SI), Y10
 	VPSLLD       $0x10, Y10, Y10
 	VBROADCASTSS (DX), Y11
@@ -13537,14 +14028,14 @@ steps427:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps427
+	JGE          steps448
 
-rest428:
+rest449:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest430
+	JLT  rest451
 
-steps429:
+steps450:
 	VPMOVZXWD    (SI), Y10
 	VPSLLD       $0x10, Y10, Y10
 	VBROADCASTSS (DX), Y11
@@ -13568,13 +14059,13 @@ steps429:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps429
+	JGE          steps450
 
-rest430:
+rest451:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run426
+	JNZ     run447
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -13653,7 +14144,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run431:
+run452:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -13669,9 +14160,9 @@ run431:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest433
+	JLT   rest454
 
-steps432:
+steps453:
 	VPMOVZXWD    (SI), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (DX), Y13
@@ -13768,14 +14259,14 @@ steps432:
 	ADDQ         $+16, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x04, R12
-	JGE          steps432
+	JGE          steps453
 
-rest433:
+rest454:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest435
+	JLT  rest456
 
-steps434:
+steps455:
 	VPMOVZXWD    (SI), Y12
 	VPSLLD       $0x10, Y12, Y12
 	VBROADCASTSS (DX), Y13
@@ -13802,13 +14293,13 @@ steps434:
 	ADDQ         $+4, BX
 	ADDQ         $+32, SI
 	SUBQ         $0x01, R12
-	JGE          steps434
+	JGE          steps455
 
-rest435:
+rest456:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run431
+	JNZ     run452
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX

@@ -123,6 +123,9 @@ func fillAVX512(dst []float32, x float32)
 func narrowAVX512(dst []uint16, x []float32)
 
 //go:noescape
+func gateClampedAVX512(dst []float32, gate []float32, up []float32, slope float32, limit float32)
+
+//go:noescape
 func whereAVX512(dst []float32, condition []float32, yes []float32, no []float32)
 
 //go:noescape
@@ -136,6 +139,9 @@ func leastAVX512(x []float32) float32
 
 //go:noescape
 func squaresAVX512(x []float32, centre float32) float32
+
+//go:noescape
+func dotAVX512(x []float32, y []float32) float32
 
 //go:noescape
 func expSumAVX512(dst []float32, x []float32, greatest float32) float32
@@ -181,6 +187,9 @@ func spread4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow
 
 //go:noescape
 func gather4AVX512(dst *float32, src *float32, dstRow int, dstColumn int, srcRow int, srcColumn int, channels int) float32
+
+//go:noescape
+func deltaAVX512(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
 
 //go:noescape
 func copyRowsAVX512(dst *float32, src *float32, dstStride int, srcStride int, rows int, columns int)

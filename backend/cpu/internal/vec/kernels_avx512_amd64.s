@@ -5062,6 +5062,252 @@ DATA lanes16_477fe000<>+48(SB)/8, $0x477fe000477fe000
 DATA lanes16_477fe000<>+56(SB)/8, $0x477fe000477fe000
 GLOBL lanes16_477fe000<>(SB), RODATA|NOPTR, $64
 
+// func gateClampedAVX512(dst []float32, gate []float32, up []float32, slope float32, limit float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·gateClampedAVX512(SB), $0-80
+	MOVQ dst_base+0(FP), AX
+	MOVQ gate_base+24(FP), CX
+	MOVQ up_base+48(FP), DX
+	MOVQ dst_len+8(FP), BX
+	MOVQ BX, SI
+	XORQ BX, BX
+	SUBQ $0x40, SI
+	JLT  rest174
+
+vectors173:
+	VBROADCASTSS limit+76(FP), Z0
+	VMOVUPS      (CX)(BX*4), Z1
+	VMOVUPS      64(CX)(BX*4), Z2
+	VMOVUPS      128(CX)(BX*4), Z3
+	VMOVUPS      192(CX)(BX*4), Z4
+	VMINPS       Z1, Z0, Z1
+	VMINPS       Z2, Z0, Z2
+	VMINPS       Z3, Z0, Z3
+	VMINPS       Z4, Z0, Z4
+	VBROADCASTSS slope+72(FP), Z5
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z6
+	VXORPS       Z6, Z5, Z5
+	VMULPS       Z5, Z1, Z6
+	VMULPS       Z5, Z2, Z7
+	VMULPS       Z5, Z3, Z8
+	VMULPS       Z5, Z4, Z5
+	VBROADCASTSS lanes16_42b20000<>+0(SB), Z9
+	VMINPS       Z6, Z9, Z6
+	VMINPS       Z7, Z9, Z7
+	VMINPS       Z8, Z9, Z8
+	VMINPS       Z5, Z9, Z5
+	VBROADCASTSS lanes16_c2b00000<>+0(SB), Z9
+	VMAXPS       Z6, Z9, Z6
+	VMAXPS       Z7, Z9, Z7
+	VMAXPS       Z8, Z9, Z8
+	VMAXPS       Z5, Z9, Z5
+	VBROADCASTSS lanes16_4b40007f<>+0(SB), Z9
+	VBROADCASTSS lanes16_3fb8aa3b<>+0(SB), Z10
+	VMOVAPS      Z9, Z11
+	VFMADD231PS  Z6, Z10, Z11
+	VMOVAPS      Z9, Z12
+	VFMADD231PS  Z7, Z10, Z12
+	VMOVAPS      Z9, Z13
+	VFMADD231PS  Z8, Z10, Z13
+	VMOVAPS      Z9, Z14
+	VFMADD231PS  Z5, Z10, Z14
+	VSUBPS       Z9, Z11, Z10
+	VSUBPS       Z9, Z12, Z15
+	VSUBPS       Z9, Z13, Z16
+	VSUBPS       Z9, Z14, Z9
+	VBROADCASTSS lanes16_bf317218<>+0(SB), Z17
+	VMOVAPS      Z6, Z6
+	VFMADD231PS  Z10, Z17, Z6
+	VMOVAPS      Z7, Z7
+	VFMADD231PS  Z15, Z17, Z7
+	VMOVAPS      Z8, Z8
+	VFMADD231PS  Z16, Z17, Z8
+	VMOVAPS      Z5, Z5
+	VFMADD231PS  Z9, Z17, Z5
+	VPSLLD       $0x17, Z11, Z9
+	VPSLLD       $0x17, Z12, Z10
+	VPSLLD       $0x17, Z13, Z11
+	VPSLLD       $0x17, Z14, Z12
+	VBROADCASTSS lanes16_3c07d41a<>+0(SB), Z13
+	VBROADCASTSS lanes16_3c07d41a<>+0(SB), Z14
+	VBROADCASTSS lanes16_3c07d41a<>+0(SB), Z15
+	VBROADCASTSS lanes16_3c07d41a<>+0(SB), Z16
+	VBROADCASTSS lanes16_3d2b9d2a<>+0(SB), Z17
+	VFMADD213PS  Z17, Z6, Z13
+	VFMADD213PS  Z17, Z7, Z14
+	VFMADD213PS  Z17, Z8, Z15
+	VFMADD213PS  Z17, Z5, Z16
+	VBROADCASTSS lanes16_3e2aad35<>+0(SB), Z17
+	VFMADD213PS  Z17, Z6, Z13
+	VFMADD213PS  Z17, Z7, Z14
+	VFMADD213PS  Z17, Z8, Z15
+	VFMADD213PS  Z17, Z5, Z16
+	VBROADCASTSS lanes16_3efffee3<>+0(SB), Z17
+	VFMADD213PS  Z17, Z6, Z13
+	VFMADD213PS  Z17, Z7, Z14
+	VFMADD213PS  Z17, Z8, Z15
+	VFMADD213PS  Z17, Z5, Z16
+	VBROADCASTSS lanes16_3f7ffffb<>+0(SB), Z17
+	VFMADD213PS  Z17, Z6, Z13
+	VFMADD213PS  Z17, Z7, Z14
+	VFMADD213PS  Z17, Z8, Z15
+	VFMADD213PS  Z17, Z5, Z16
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z17
+	VFMADD213PS  Z17, Z6, Z13
+	VFMADD213PS  Z17, Z7, Z14
+	VFMADD213PS  Z17, Z8, Z15
+	VFMADD213PS  Z17, Z5, Z16
+	VMULPS       Z13, Z9, Z5
+	VMULPS       Z14, Z10, Z6
+	VMULPS       Z15, Z11, Z7
+	VMULPS       Z16, Z12, Z8
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z9
+	VADDPS       Z9, Z5, Z5
+	VADDPS       Z9, Z6, Z6
+	VADDPS       Z9, Z7, Z7
+	VADDPS       Z9, Z8, Z8
+	VDIVPS       Z5, Z1, Z1
+	VDIVPS       Z6, Z2, Z2
+	VDIVPS       Z7, Z3, Z3
+	VDIVPS       Z8, Z4, Z4
+	VMOVUPS      (DX)(BX*4), Z5
+	VMOVUPS      64(DX)(BX*4), Z6
+	VMOVUPS      128(DX)(BX*4), Z7
+	VMOVUPS      192(DX)(BX*4), Z8
+	VMINPS       Z5, Z0, Z5
+	VMINPS       Z6, Z0, Z6
+	VMINPS       Z7, Z0, Z7
+	VMINPS       Z8, Z0, Z8
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z9
+	VXORPS       Z9, Z0, Z0
+	VMAXPS       Z5, Z0, Z5
+	VMAXPS       Z6, Z0, Z6
+	VMAXPS       Z7, Z0, Z7
+	VMAXPS       Z8, Z0, Z0
+	VMOVAPS      Z1, Z8
+	VFMADD231PS  Z1, Z5, Z8
+	VMOVAPS      Z2, Z1
+	VFMADD231PS  Z2, Z6, Z1
+	VMOVAPS      Z3, Z2
+	VFMADD231PS  Z3, Z7, Z2
+	VMOVAPS      Z4, Z3
+	VFMADD231PS  Z4, Z0, Z3
+	VMOVUPS      Z8, (AX)(BX*4)
+	VMOVUPS      Z1, 64(AX)(BX*4)
+	VMOVUPS      Z2, 128(AX)(BX*4)
+	VMOVUPS      Z3, 192(AX)(BX*4)
+	ADDQ         $0x40, BX
+	SUBQ         $0x40, SI
+	JGE          vectors173
+
+rest174:
+	ADDQ $0x40, SI
+	SUBQ $0x10, SI
+	JLT  rest176
+
+vectors175:
+	VBROADCASTSS limit+76(FP), Z0
+	VMOVUPS      (CX)(BX*4), Z1
+	VMINPS       Z1, Z0, Z1
+	VBROADCASTSS slope+72(FP), Z2
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z3
+	VXORPS       Z3, Z2, Z2
+	VMULPS       Z2, Z1, Z2
+	VBROADCASTSS lanes16_42b20000<>+0(SB), Z3
+	VMINPS       Z2, Z3, Z2
+	VBROADCASTSS lanes16_c2b00000<>+0(SB), Z3
+	VMAXPS       Z2, Z3, Z2
+	VBROADCASTSS lanes16_4b40007f<>+0(SB), Z3
+	VBROADCASTSS lanes16_3fb8aa3b<>+0(SB), Z4
+	VMOVAPS      Z3, Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VSUBPS       Z3, Z5, Z3
+	VBROADCASTSS lanes16_bf317218<>+0(SB), Z4
+	VMOVAPS      Z2, Z2
+	VFMADD231PS  Z3, Z4, Z2
+	VPSLLD       $0x17, Z5, Z3
+	VBROADCASTSS lanes16_3c07d41a<>+0(SB), Z4
+	VBROADCASTSS lanes16_3d2b9d2a<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3e2aad35<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3efffee3<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3f7ffffb<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VMULPS       Z4, Z3, Z2
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z3
+	VADDPS       Z3, Z2, Z2
+	VDIVPS       Z2, Z1, Z1
+	VMOVUPS      (DX)(BX*4), Z2
+	VMINPS       Z2, Z0, Z2
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z3
+	VXORPS       Z3, Z0, Z0
+	VMAXPS       Z2, Z0, Z0
+	VMOVAPS      Z1, Z2
+	VFMADD231PS  Z1, Z0, Z2
+	VMOVUPS      Z2, (AX)(BX*4)
+	ADDQ         $0x10, BX
+	SUBQ         $0x10, SI
+	JGE          vectors175
+
+rest176:
+	ADDQ         $0x10, SI
+	JZ           done177
+	VMOVQ        SI, X0
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
+	VBROADCASTSS X0, Z0
+	VPCMPGTD     Z1, Z0, K1
+	VBROADCASTSS limit+76(FP), Z0
+	VMOVUPS.Z    (CX)(BX*4), K1, Z1
+	VMINPS       Z1, Z0, Z1
+	VBROADCASTSS slope+72(FP), Z2
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z3
+	VXORPS       Z3, Z2, Z2
+	VMULPS       Z2, Z1, Z2
+	VBROADCASTSS lanes16_42b20000<>+0(SB), Z3
+	VMINPS       Z2, Z3, Z2
+	VBROADCASTSS lanes16_c2b00000<>+0(SB), Z3
+	VMAXPS       Z2, Z3, Z2
+	VBROADCASTSS lanes16_4b40007f<>+0(SB), Z3
+	VBROADCASTSS lanes16_3fb8aa3b<>+0(SB), Z4
+	VMOVAPS      Z3, Z5
+	VFMADD231PS  Z2, Z4, Z5
+	VSUBPS       Z3, Z5, Z3
+	VBROADCASTSS lanes16_bf317218<>+0(SB), Z4
+	VMOVAPS      Z2, Z2
+	VFMADD231PS  Z3, Z4, Z2
+	VPSLLD       $0x17, Z5, Z3
+	VBROADCASTSS lanes16_3c07d41a<>+0(SB), Z4
+	VBROADCASTSS lanes16_3d2b9d2a<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3e2aad35<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3efffee3<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3f7ffffb<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z5
+	VFMADD213PS  Z5, Z2, Z4
+	VMULPS       Z4, Z3, Z2
+	VBROADCASTSS lanes16_3f800000<>+0(SB), Z3
+	VADDPS       Z3, Z2, Z2
+	VDIVPS       Z2, Z1, Z1
+	VMOVUPS.Z    (DX)(BX*4), K1, Z2
+	VMINPS       Z2, Z0, Z2
+	VBROADCASTSS lanes16_80000000<>+0(SB), Z3
+	VXORPS       Z3, Z0, Z0
+	VMAXPS       Z2, Z0, Z0
+	VMOVAPS      Z1, Z2
+	VFMADD231PS  Z1, Z0, Z2
+	VMOVUPS      Z2, K1, (AX)(BX*4)
+
+done177:
+	VZEROUPPER
+	RET
+
 // func whereAVX512(dst []float32, condition []float32, yes []float32, no []float32)
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·whereAVX512(SB), $0-96
@@ -5073,9 +5319,9 @@ TEXT ·whereAVX512(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest174
+	JLT  rest179
 
-vectors173:
+vectors178:
 	VMOVUPS  (CX)(SI*4), Z0
 	VMOVUPS  64(CX)(SI*4), Z1
 	VMOVUPS  128(CX)(SI*4), Z2
@@ -5107,14 +5353,14 @@ vectors173:
 	VMOVUPS  Z2, 192(AX)(SI*4)
 	ADDQ     $0x40, SI
 	SUBQ     $0x40, DI
-	JGE      vectors173
+	JGE      vectors178
 
-rest174:
+rest179:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest176
+	JLT  rest181
 
-vectors175:
+vectors180:
 	VMOVUPS  (CX)(SI*4), Z0
 	VXORPS   Z1, Z1, Z1
 	VPCMPEQD Z1, Z0, K1
@@ -5125,11 +5371,11 @@ vectors175:
 	VMOVUPS  Z1, (AX)(SI*4)
 	ADDQ     $0x10, SI
 	SUBQ     $0x10, DI
-	JGE      vectors175
+	JGE      vectors180
 
-rest176:
+rest181:
 	ADDQ         $0x10, DI
-	JZ           done177
+	JZ           done182
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -5143,7 +5389,7 @@ rest176:
 	VMOVAPS      Z0, K2, Z1
 	VMOVUPS      Z1, K1, (AX)(SI*4)
 
-done177:
+done182:
 	VZEROUPPER
 	RET
 
@@ -5159,9 +5405,9 @@ TEXT ·sumAVX512(SB), $0-28
 	MOVQ   CX, DX
 	XORQ   CX, CX
 	SUBQ   $0x40, DX
-	JLT    rest179
+	JLT    rest184
 
-vectors178:
+vectors183:
 	VMOVUPS (AX)(CX*4), Z4
 	VMOVUPS 64(AX)(CX*4), Z5
 	VMOVUPS 128(AX)(CX*4), Z6
@@ -5176,24 +5422,24 @@ vectors178:
 	VMOVAPS Z3, Z3
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors178
+	JGE     vectors183
 
-rest179:
+rest184:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest181
+	JLT  rest186
 
-vectors180:
+vectors185:
 	VMOVUPS (AX)(CX*4), Z4
 	VADDPS  Z4, Z0, Z0
 	VMOVAPS Z0, Z0
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors180
+	JGE     vectors185
 
-rest181:
+rest186:
 	ADDQ         $0x10, DX
-	JZ           done182
+	JZ           done187
 	VMOVQ        DX, X4
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
 	VBROADCASTSS X4, Z4
@@ -5205,7 +5451,7 @@ rest181:
 	VADDPS       Z5, Z0, Z0
 	VMOVAPS      Z0, Z0
 
-done182:
+done187:
 	VADDPS     Z2, Z0, Z0
 	VADDPS     Z3, Z1, Z1
 	VADDPS     Z1, Z0, Z0
@@ -5233,9 +5479,9 @@ TEXT ·greatestAVX512(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x40, DX
-	JLT          rest184
+	JLT          rest189
 
-vectors183:
+vectors188:
 	VMOVUPS (AX)(CX*4), Z4
 	VMOVUPS 64(AX)(CX*4), Z5
 	VMOVUPS 128(AX)(CX*4), Z6
@@ -5262,14 +5508,14 @@ vectors183:
 	VMOVAPS Z3, Z3
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors183
+	JGE     vectors188
 
-rest184:
+rest189:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest186
+	JLT  rest191
 
-vectors185:
+vectors190:
 	VMOVUPS (AX)(CX*4), Z4
 	VMAXPS  Z0, Z4, Z0
 	VCMPPS  $0x03, Z4, Z4, K1
@@ -5278,11 +5524,11 @@ vectors185:
 	VMOVAPS Z0, Z0
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors185
+	JGE     vectors190
 
-rest186:
+rest191:
 	ADDQ         $0x10, DX
-	JZ           done187
+	JZ           done192
 	VMOVQ        DX, X4
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
 	VBROADCASTSS X4, Z4
@@ -5297,7 +5543,7 @@ rest186:
 	VMOVAPS      Z5, K1, Z0
 	VMOVAPS      Z0, Z0
 
-done187:
+done192:
 	VMAXPS     Z0, Z2, Z0
 	VCMPPS     $0x03, Z2, Z2, K1
 	VMOVAPS    Z0, Z0
@@ -5346,9 +5592,9 @@ TEXT ·leastAVX512(SB), $0-28
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x40, DX
-	JLT          rest189
+	JLT          rest194
 
-vectors188:
+vectors193:
 	VMOVUPS (AX)(CX*4), Z4
 	VMOVUPS 64(AX)(CX*4), Z5
 	VMOVUPS 128(AX)(CX*4), Z6
@@ -5375,14 +5621,14 @@ vectors188:
 	VMOVAPS Z3, Z3
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors188
+	JGE     vectors193
 
-rest189:
+rest194:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest191
+	JLT  rest196
 
-vectors190:
+vectors195:
 	VMOVUPS (AX)(CX*4), Z4
 	VMINPS  Z0, Z4, Z0
 	VCMPPS  $0x03, Z4, Z4, K1
@@ -5391,11 +5637,11 @@ vectors190:
 	VMOVAPS Z0, Z0
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors190
+	JGE     vectors195
 
-rest191:
+rest196:
 	ADDQ         $0x10, DX
-	JZ           done192
+	JZ           done197
 	VMOVQ        DX, X4
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
 	VBROADCASTSS X4, Z4
@@ -5410,7 +5656,7 @@ rest191:
 	VMOVAPS      Z5, K1, Z0
 	VMOVAPS      Z0, Z0
 
-done192:
+done197:
 	VMINPS     Z0, Z2, Z0
 	VCMPPS     $0x03, Z2, Z2, K1
 	VMOVAPS    Z0, Z0
@@ -5460,9 +5706,9 @@ TEXT ·squaresAVX512(SB), $0-36
 	MOVQ         CX, DX
 	XORQ         CX, CX
 	SUBQ         $0x40, DX
-	JLT          rest194
+	JLT          rest199
 
-vectors193:
+vectors198:
 	VMOVUPS (AX)(CX*4), Z5
 	VMOVUPS 64(AX)(CX*4), Z6
 	VMOVUPS 128(AX)(CX*4), Z7
@@ -5485,14 +5731,14 @@ vectors193:
 	VMOVAPS Z4, Z4
 	ADDQ    $0x40, CX
 	SUBQ    $0x40, DX
-	JGE     vectors193
+	JGE     vectors198
 
-rest194:
+rest199:
 	ADDQ $0x40, DX
 	SUBQ $0x10, DX
-	JLT  rest196
+	JLT  rest201
 
-vectors195:
+vectors200:
 	VMOVUPS (AX)(CX*4), Z5
 	VSUBPS  Z0, Z5, Z5
 	VMULPS  Z5, Z5, Z5
@@ -5500,11 +5746,11 @@ vectors195:
 	VMOVAPS Z1, Z1
 	ADDQ    $0x10, CX
 	SUBQ    $0x10, DX
-	JGE     vectors195
+	JGE     vectors200
 
-rest196:
+rest201:
 	ADDQ         $0x10, DX
-	JZ           done197
+	JZ           done202
 	VMOVQ        DX, X5
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z6
 	VBROADCASTSS X5, Z5
@@ -5518,7 +5764,7 @@ rest196:
 	VADDPS       Z5, Z1, Z0
 	VMOVAPS      Z0, Z1
 
-done197:
+done202:
 	VADDPS     Z3, Z1, Z0
 	VADDPS     Z4, Z2, Z1
 	VADDPS     Z1, Z0, Z0
@@ -5534,6 +5780,93 @@ done197:
 	VZEROUPPER
 	RET
 
+// func dotAVX512(x []float32, y []float32) float32
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·dotAVX512(SB), $0-52
+	MOVQ   x_base+0(FP), AX
+	MOVQ   y_base+24(FP), CX
+	MOVQ   x_len+8(FP), DX
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	MOVQ   DX, BX
+	XORQ   DX, DX
+	SUBQ   $0x40, BX
+	JLT    rest204
+
+vectors203:
+	VMOVUPS (AX)(DX*4), Z4
+	VMOVUPS 64(AX)(DX*4), Z5
+	VMOVUPS 128(AX)(DX*4), Z6
+	VMOVUPS 192(AX)(DX*4), Z7
+	VMOVUPS (CX)(DX*4), Z8
+	VMOVUPS 64(CX)(DX*4), Z9
+	VMOVUPS 128(CX)(DX*4), Z10
+	VMOVUPS 192(CX)(DX*4), Z11
+	VMULPS  Z8, Z4, Z4
+	VMULPS  Z9, Z5, Z5
+	VMULPS  Z10, Z6, Z6
+	VMULPS  Z11, Z7, Z7
+	VADDPS  Z4, Z0, Z0
+	VADDPS  Z5, Z1, Z1
+	VADDPS  Z6, Z2, Z2
+	VADDPS  Z7, Z3, Z3
+	VMOVAPS Z0, Z0
+	VMOVAPS Z1, Z1
+	VMOVAPS Z2, Z2
+	VMOVAPS Z3, Z3
+	ADDQ    $0x40, DX
+	SUBQ    $0x40, BX
+	JGE     vectors203
+
+rest204:
+	ADDQ $0x40, BX
+	SUBQ $0x10, BX
+	JLT  rest206
+
+vectors205:
+	VMOVUPS (AX)(DX*4), Z4
+	VMOVUPS (CX)(DX*4), Z5
+	VMULPS  Z5, Z4, Z4
+	VADDPS  Z4, Z0, Z0
+	VMOVAPS Z0, Z0
+	ADDQ    $0x10, DX
+	SUBQ    $0x10, BX
+	JGE     vectors205
+
+rest206:
+	ADDQ         $0x10, BX
+	JZ           done207
+	VMOVQ        BX, X4
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z5
+	VBROADCASTSS X4, Z4
+	VPCMPGTD     Z5, Z4, K1
+	VMOVUPS.Z    (AX)(DX*4), K1, Z4
+	VMOVUPS.Z    (CX)(DX*4), K1, Z5
+	VMULPS       Z5, Z4, Z4
+	VXORPS       Z5, Z5, Z5
+	VMOVAPS      Z5, Z5
+	VMOVAPS      Z4, K1, Z5
+	VADDPS       Z5, Z0, Z0
+	VMOVAPS      Z0, Z0
+
+done207:
+	VADDPS     Z2, Z0, Z0
+	VADDPS     Z3, Z1, Z1
+	VADDPS     Z1, Z0, Z0
+	VSHUFF32X4 $0x4e, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VSHUFF32X4 $0xb1, Z0, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0x4e, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VPERMILPS  $0xb1, Z0, Z1
+	VADDPS     Z1, Z0, Z0
+	VMOVSS     X0, ret+48(FP)
+	VZEROUPPER
+	RET
+
 // func expSumAVX512(dst []float32, x []float32, greatest float32) float32
 // Requires: AVX, AVX512DQ, AVX512F
 TEXT ·expSumAVX512(SB), $0-60
@@ -5545,9 +5878,9 @@ TEXT ·expSumAVX512(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x40, BX
-	JLT          rest199
+	JLT          rest209
 
-vectors198:
+vectors208:
 	VMOVUPS      (CX)(DX*4), Z2
 	VMOVUPS      64(CX)(DX*4), Z3
 	VMOVUPS      128(CX)(DX*4), Z4
@@ -5632,14 +5965,14 @@ vectors198:
 	VMOVAPS      Z1, Z1
 	ADDQ         $0x40, DX
 	SUBQ         $0x40, BX
-	JGE          vectors198
+	JGE          vectors208
 
-rest199:
+rest209:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest201
+	JLT  rest211
 
-vectors200:
+vectors210:
 	VMOVUPS      (CX)(DX*4), Z2
 	VSUBPS       Z0, Z2, Z2
 	VBROADCASTSS lanes16_c2b00000<>+0(SB), Z3
@@ -5670,11 +6003,11 @@ vectors200:
 	VMOVAPS      Z1, Z1
 	ADDQ         $0x10, DX
 	SUBQ         $0x10, BX
-	JGE          vectors200
+	JGE          vectors210
 
-rest201:
+rest211:
 	ADDQ         $0x10, BX
-	JZ           done202
+	JZ           done212
 	VMOVQ        BX, X2
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z3
 	VBROADCASTSS X2, Z2
@@ -5711,7 +6044,7 @@ rest201:
 	VADDPS       Z2, Z1, Z0
 	VMOVAPS      Z0, Z1
 
-done202:
+done212:
 	VSHUFF32X4 $0x4e, Z1, Z1, Z0
 	VADDPS     Z0, Z1, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -5736,9 +6069,9 @@ TEXT ·affineAVX512(SB), $0-60
 	MOVQ         DX, BX
 	XORQ         DX, DX
 	SUBQ         $0x40, BX
-	JLT          rest204
+	JLT          rest214
 
-vectors203:
+vectors213:
 	VMOVUPS     (CX)(DX*4), Z3
 	VMOVUPS     64(CX)(DX*4), Z4
 	VMOVUPS     128(CX)(DX*4), Z5
@@ -5761,14 +6094,14 @@ vectors203:
 	VMOVUPS     Z5, 192(AX)(DX*4)
 	ADDQ        $0x40, DX
 	SUBQ        $0x40, BX
-	JGE         vectors203
+	JGE         vectors213
 
-rest204:
+rest214:
 	ADDQ $0x40, BX
 	SUBQ $0x10, BX
-	JLT  rest206
+	JLT  rest216
 
-vectors205:
+vectors215:
 	VMOVUPS     (CX)(DX*4), Z3
 	VSUBPS      Z0, Z3, Z3
 	VMOVAPS     Z2, Z4
@@ -5776,11 +6109,11 @@ vectors205:
 	VMOVUPS     Z4, (AX)(DX*4)
 	ADDQ        $0x10, DX
 	SUBQ        $0x10, BX
-	JGE         vectors205
+	JGE         vectors215
 
-rest206:
+rest216:
 	ADDQ         $0x10, BX
-	JZ           done207
+	JZ           done217
 	VMOVQ        BX, X3
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z4
 	VBROADCASTSS X3, Z3
@@ -5791,7 +6124,7 @@ rest206:
 	VFMADD231PS  Z0, Z1, Z2
 	VMOVUPS      Z2, K1, (AX)(DX*4)
 
-done207:
+done217:
 	VZEROUPPER
 	RET
 
@@ -5806,9 +6139,9 @@ TEXT ·weighAVX512(SB), $0-76
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x40, SI
-	JLT          rest209
+	JLT          rest219
 
-vectors208:
+vectors218:
 	VMOVUPS (CX)(BX*4), Z1
 	VMOVUPS 64(CX)(BX*4), Z2
 	VMOVUPS 128(CX)(BX*4), Z3
@@ -5831,14 +6164,14 @@ vectors208:
 	VMOVUPS Z4, 192(AX)(BX*4)
 	ADDQ    $0x40, BX
 	SUBQ    $0x40, SI
-	JGE     vectors208
+	JGE     vectors218
 
-rest209:
+rest219:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest211
+	JLT  rest221
 
-vectors210:
+vectors220:
 	VMOVUPS (CX)(BX*4), Z1
 	VMULPS  Z0, Z1, Z1
 	VMOVUPS (DX)(BX*4), Z2
@@ -5846,11 +6179,11 @@ vectors210:
 	VMOVUPS Z1, (AX)(BX*4)
 	ADDQ    $0x10, BX
 	SUBQ    $0x10, SI
-	JGE     vectors210
+	JGE     vectors220
 
-rest211:
+rest221:
 	ADDQ         $0x10, SI
-	JZ           done212
+	JZ           done222
 	VMOVQ        SI, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -5861,7 +6194,7 @@ rest211:
 	VMULPS       Z1, Z0, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done212:
+done222:
 	VZEROUPPER
 	RET
 
@@ -5876,9 +6209,9 @@ TEXT ·mulAddAVX512(SB), $0-96
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest214
+	JLT  rest224
 
-vectors213:
+vectors223:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     64(CX)(SI*4), Z1
 	VMOVUPS     128(CX)(SI*4), Z2
@@ -5905,14 +6238,14 @@ vectors213:
 	VMOVUPS     Z2, 192(AX)(SI*4)
 	ADDQ        $0x40, SI
 	SUBQ        $0x40, DI
-	JGE         vectors213
+	JGE         vectors223
 
-rest214:
+rest224:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest216
+	JLT  rest226
 
-vectors215:
+vectors225:
 	VMOVUPS     (CX)(SI*4), Z0
 	VMOVUPS     (DX)(SI*4), Z1
 	VMOVUPS     (BX)(SI*4), Z2
@@ -5921,11 +6254,11 @@ vectors215:
 	VMOVUPS     Z2, (AX)(SI*4)
 	ADDQ        $0x10, SI
 	SUBQ        $0x10, DI
-	JGE         vectors215
+	JGE         vectors225
 
-rest216:
+rest226:
 	ADDQ         $0x10, DI
-	JZ           done217
+	JZ           done227
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -5937,7 +6270,7 @@ rest216:
 	VFMADD231PS  Z0, Z1, Z2
 	VMOVUPS      Z2, K1, (AX)(SI*4)
 
-done217:
+done227:
 	VZEROUPPER
 	RET
 
@@ -5953,9 +6286,9 @@ TEXT ·mixAVX512(SB), $0-80
 	MOVQ         BX, SI
 	XORQ         BX, BX
 	SUBQ         $0x40, SI
-	JLT          rest219
+	JLT          rest229
 
-vectors218:
+vectors228:
 	VMOVUPS     (CX)(BX*4), Z2
 	VMOVUPS     64(CX)(BX*4), Z3
 	VMOVUPS     128(CX)(BX*4), Z4
@@ -5982,14 +6315,14 @@ vectors218:
 	VMOVUPS     Z5, 192(AX)(BX*4)
 	ADDQ        $0x40, BX
 	SUBQ        $0x40, SI
-	JGE         vectors218
+	JGE         vectors228
 
-rest219:
+rest229:
 	ADDQ $0x40, SI
 	SUBQ $0x10, SI
-	JLT  rest221
+	JLT  rest231
 
-vectors220:
+vectors230:
 	VMOVUPS     (CX)(BX*4), Z2
 	VMULPS      Z0, Z2, Z2
 	VMOVUPS     (DX)(BX*4), Z3
@@ -5998,11 +6331,11 @@ vectors220:
 	VMOVUPS     Z2, (AX)(BX*4)
 	ADDQ        $0x10, BX
 	SUBQ        $0x10, SI
-	JGE         vectors220
+	JGE         vectors230
 
-rest221:
+rest231:
 	ADDQ         $0x10, SI
-	JZ           done222
+	JZ           done232
 	VMOVQ        SI, X2
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z3
 	VBROADCASTSS X2, Z2
@@ -6014,7 +6347,7 @@ rest221:
 	VFMADD231PS  Z2, Z1, Z0
 	VMOVUPS      Z0, K1, (AX)(BX*4)
 
-done222:
+done232:
 	VZEROUPPER
 	RET
 
@@ -6028,9 +6361,9 @@ TEXT ·rotatePairsAVX512(SB), $0-72
 	MOVQ BX, SI
 	XORQ BX, BX
 	SUBQ $0x10, SI
-	JLT  rest224
+	JLT  rest234
 
-vectors223:
+vectors233:
 	VMOVUPS     (CX)(BX*4), Z0
 	VMOVUPS     (DX)(BX*4), Z1
 	VPERMILPS   $0xb1, Z0, Z2
@@ -6044,11 +6377,11 @@ vectors223:
 	VMOVUPS     Z1, (AX)(BX*4)
 	ADDQ        $0x10, BX
 	SUBQ        $0x10, SI
-	JGE         vectors223
+	JGE         vectors233
 
-rest224:
+rest234:
 	ADDQ         $0x10, SI
-	JZ           done225
+	JZ           done235
 	VMOVQ        SI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -6065,7 +6398,7 @@ rest224:
 	VFMADD231PS  Z0, Z3, Z1
 	VMOVUPS      Z1, K1, (AX)(BX*4)
 
-done225:
+done235:
 	VZEROUPPER
 	RET
 
@@ -6098,9 +6431,9 @@ TEXT ·rotateHalvesAVX512(SB), $0-72
 	MOVQ AX, CX
 	XORQ AX, AX
 	SUBQ $0x10, CX
-	JLT  rest227
+	JLT  rest237
 
-vectors226:
+vectors236:
 	VMOVUPS      (SI)(AX*4), Z0
 	VMOVUPS      (DI)(AX*4), Z1
 	VMOVUPS      (R8)(AX*4), Z2
@@ -6117,11 +6450,11 @@ vectors226:
 	VMOVUPS      Z0, (BX)(AX*4)
 	ADDQ         $0x10, AX
 	SUBQ         $0x10, CX
-	JGE          vectors226
+	JGE          vectors236
 
-rest227:
+rest237:
 	ADDQ         $0x10, CX
-	JZ           done228
+	JZ           done238
 	VMOVQ        CX, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -6141,7 +6474,7 @@ rest227:
 	VFMADD231PS  Z1, Z2, Z0
 	VMOVUPS      Z0, K1, (BX)(AX*4)
 
-done228:
+done238:
 	VZEROUPPER
 	RET
 
@@ -6154,14 +6487,14 @@ TEXT ·windowWeightedAVX512(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel229:
+pixel239:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest231
+	JLT  rest241
 
-vectors230:
+vectors240:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -6170,12 +6503,12 @@ vectors230:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row232:
+row242:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap233:
+tap243:
 	VMOVUPS     (R11)(SI*4), Z4
 	VMOVUPS     64(R11)(SI*4), Z5
 	VMOVUPS     128(R11)(SI*4), Z6
@@ -6199,36 +6532,36 @@ tap233:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap233
+	JNZ         tap243
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row232
+	JNZ         row242
 	VMOVUPS     Z0, (AX)(SI*4)
 	VMOVUPS     Z1, 64(AX)(SI*4)
 	VMOVUPS     Z2, 128(AX)(SI*4)
 	VMOVUPS     Z3, 192(AX)(SI*4)
 	ADDQ        $0x40, SI
 	SUBQ        $0x40, DI
-	JGE         vectors230
+	JGE         vectors240
 
-rest231:
+rest241:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest235
+	JLT  rest245
 
-vectors234:
+vectors244:
 	VXORPS Z0, Z0, Z0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row236:
+row246:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap237:
+tap247:
 	VMOVUPS     (R11)(SI*4), Z1
 	VMOVUPS     (R12)(SI*4), Z2
 	VMOVAPS     Z0, Z0
@@ -6237,19 +6570,19 @@ tap237:
 	ADDQ        columnStep+72(FP), R11
 	ADDQ        DX, R12
 	DECQ        R13
-	JNZ         tap237
+	JNZ         tap247
 	ADDQ        rowStep+64(FP), R8
 	ADDQ        weightRowStep+80(FP), R9
 	DECQ        R10
-	JNZ         row236
+	JNZ         row246
 	VMOVUPS     Z0, (AX)(SI*4)
 	ADDQ        $0x10, SI
 	SUBQ        $0x10, DI
-	JGE         vectors234
+	JGE         vectors244
 
-rest235:
+rest245:
 	ADDQ         $0x10, DI
-	JZ           done238
+	JZ           done248
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -6259,12 +6592,12 @@ rest235:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row239:
+row249:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap240:
+tap250:
 	VMOVUPS.Z   (R10)(SI*4), K1, Z1
 	VMOVUPS.Z   (R11)(SI*4), K1, Z2
 	VMOVAPS     Z0, Z0
@@ -6273,18 +6606,18 @@ tap240:
 	ADDQ        columnStep+72(FP), R10
 	ADDQ        DX, R11
 	DECQ        R12
-	JNZ         tap240
+	JNZ         tap250
 	ADDQ        rowStep+64(FP), DI
 	ADDQ        weightRowStep+80(FP), R8
 	DECQ        R9
-	JNZ         row239
+	JNZ         row249
 	VMOVUPS     Z0, K1, (AX)(SI*4)
 
-done238:
+done248:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel229
+	JNZ  pixel239
 	VZEROUPPER
 	RET
 
@@ -6297,14 +6630,14 @@ TEXT ·windowSumAVX512(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel241:
+pixel251:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest243
+	JLT  rest253
 
-vectors242:
+vectors252:
 	VXORPS Z0, Z0, Z0
 	VXORPS Z1, Z1, Z1
 	VXORPS Z2, Z2, Z2
@@ -6313,12 +6646,12 @@ vectors242:
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row244:
+row254:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap245:
+tap255:
 	VMOVUPS (R11)(SI*4), Z4
 	VMOVUPS 64(R11)(SI*4), Z5
 	VMOVUPS 128(R11)(SI*4), Z6
@@ -6334,55 +6667,55 @@ tap245:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap245
+	JNZ     tap255
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row244
+	JNZ     row254
 	VMOVUPS Z0, (AX)(SI*4)
 	VMOVUPS Z1, 64(AX)(SI*4)
 	VMOVUPS Z2, 128(AX)(SI*4)
 	VMOVUPS Z3, 192(AX)(SI*4)
 	ADDQ    $0x40, SI
 	SUBQ    $0x40, DI
-	JGE     vectors242
+	JGE     vectors252
 
-rest243:
+rest253:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest247
+	JLT  rest257
 
-vectors246:
+vectors256:
 	VXORPS Z0, Z0, Z0
 	MOVQ   CX, R8
 	MOVQ   weights+16(FP), R9
 	MOVQ   rows+40(FP), R10
 
-row248:
+row258:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap249:
+tap259:
 	VMOVUPS (R11)(SI*4), Z1
 	VADDPS  Z1, Z0, Z0
 	VMOVAPS Z0, Z0
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap249
+	JNZ     tap259
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row248
+	JNZ     row258
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $0x10, SI
 	SUBQ    $0x10, DI
-	JGE     vectors246
+	JGE     vectors256
 
-rest247:
+rest257:
 	ADDQ         $0x10, DI
-	JZ           done250
+	JZ           done260
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -6392,30 +6725,30 @@ rest247:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row251:
+row261:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap252:
+tap262:
 	VMOVUPS.Z (R10)(SI*4), K1, Z1
 	VADDPS    Z1, Z0, Z0
 	VMOVAPS   Z0, Z0
 	ADDQ      columnStep+72(FP), R10
 	ADDQ      DX, R11
 	DECQ      R12
-	JNZ       tap252
+	JNZ       tap262
 	ADDQ      rowStep+64(FP), DI
 	ADDQ      weightRowStep+80(FP), R8
 	DECQ      R9
-	JNZ       row251
+	JNZ       row261
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-done250:
+done260:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel241
+	JNZ  pixel251
 	VZEROUPPER
 	RET
 
@@ -6428,14 +6761,14 @@ TEXT ·windowMaxAVX512(SB), $0-88
 	SHLQ $0x02, DX
 	MOVQ pixels+24(FP), BX
 
-pixel253:
+pixel263:
 	MOVQ channels+32(FP), SI
 	MOVQ SI, DI
 	XORQ SI, SI
 	SUBQ $0x40, DI
-	JLT  rest255
+	JLT  rest265
 
-vectors254:
+vectors264:
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z0
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z1
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z2
@@ -6444,12 +6777,12 @@ vectors254:
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row256:
+row266:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap257:
+tap267:
 	VMOVUPS (R11)(SI*4), Z4
 	VMOVUPS 64(R11)(SI*4), Z5
 	VMOVUPS 128(R11)(SI*4), Z6
@@ -6477,36 +6810,36 @@ tap257:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap257
+	JNZ     tap267
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row256
+	JNZ     row266
 	VMOVUPS Z0, (AX)(SI*4)
 	VMOVUPS Z1, 64(AX)(SI*4)
 	VMOVUPS Z2, 128(AX)(SI*4)
 	VMOVUPS Z3, 192(AX)(SI*4)
 	ADDQ    $0x40, SI
 	SUBQ    $0x40, DI
-	JGE     vectors254
+	JGE     vectors264
 
-rest255:
+rest265:
 	ADDQ $0x40, DI
 	SUBQ $0x10, DI
-	JLT  rest259
+	JLT  rest269
 
-vectors258:
+vectors268:
 	VBROADCASTSS lanes16_ff800000<>+0(SB), Z0
 	MOVQ         CX, R8
 	MOVQ         weights+16(FP), R9
 	MOVQ         rows+40(FP), R10
 
-row260:
+row270:
 	MOVQ R8, R11
 	MOVQ R9, R12
 	MOVQ columns+48(FP), R13
 
-tap261:
+tap271:
 	VMOVUPS (R11)(SI*4), Z1
 	VMAXPS  Z0, Z1, Z0
 	VCMPPS  $0x03, Z1, Z1, K1
@@ -6516,19 +6849,19 @@ tap261:
 	ADDQ    columnStep+72(FP), R11
 	ADDQ    DX, R12
 	DECQ    R13
-	JNZ     tap261
+	JNZ     tap271
 	ADDQ    rowStep+64(FP), R8
 	ADDQ    weightRowStep+80(FP), R9
 	DECQ    R10
-	JNZ     row260
+	JNZ     row270
 	VMOVUPS Z0, (AX)(SI*4)
 	ADDQ    $0x10, SI
 	SUBQ    $0x10, DI
-	JGE     vectors258
+	JGE     vectors268
 
-rest259:
+rest269:
 	ADDQ         $0x10, DI
-	JZ           done262
+	JZ           done272
 	VMOVQ        DI, X0
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
 	VBROADCASTSS X0, Z0
@@ -6538,12 +6871,12 @@ rest259:
 	MOVQ         weights+16(FP), R8
 	MOVQ         rows+40(FP), R9
 
-row263:
+row273:
 	MOVQ DI, R10
 	MOVQ R8, R11
 	MOVQ columns+48(FP), R12
 
-tap264:
+tap274:
 	VMOVUPS.Z (R10)(SI*4), K1, Z1
 	VMAXPS    Z0, Z1, Z0
 	VCMPPS    $0x03, Z1, Z1, K2
@@ -6553,18 +6886,18 @@ tap264:
 	ADDQ      columnStep+72(FP), R10
 	ADDQ      DX, R11
 	DECQ      R12
-	JNZ       tap264
+	JNZ       tap274
 	ADDQ      rowStep+64(FP), DI
 	ADDQ      weightRowStep+80(FP), R8
 	DECQ      R9
-	JNZ       row263
+	JNZ       row273
 	VMOVUPS   Z0, K1, (AX)(SI*4)
 
-done262:
+done272:
 	ADDQ pixelStep+56(FP), CX
 	ADDQ DX, AX
 	DECQ BX
-	JNZ  pixel253
+	JNZ  pixel263
 	VZEROUPPER
 	RET
 
@@ -6585,14 +6918,14 @@ TEXT ·finishAVX512(SB), $0-108
 	VBROADCASTSS floor+104(FP), Z0
 	MOVQ         pixels+48(FP), R10
 
-pixel265:
+pixel275:
 	MOVQ scale_len+64(FP), R11
 	MOVQ R11, R12
 	XORQ R11, R11
 	SUBQ $0x40, R12
-	JLT  rest267
+	JLT  rest277
 
-vectors266:
+vectors276:
 	VMOVUPS (CX)(R11*4), Z1
 	VMOVUPS 64(CX)(R11*4), Z2
 	VMOVUPS 128(CX)(R11*4), Z3
@@ -6631,14 +6964,14 @@ vectors266:
 	VMOVUPS Z4, 192(AX)(R11*4)
 	ADDQ    $0x40, R11
 	SUBQ    $0x40, R12
-	JGE     vectors266
+	JGE     vectors276
 
-rest267:
+rest277:
 	ADDQ $0x40, R12
 	SUBQ $0x10, R12
-	JLT  rest269
+	JLT  rest279
 
-vectors268:
+vectors278:
 	VMOVUPS (CX)(R11*4), Z1
 	VMOVUPS (BX)(R11*4), Z2
 	VMULPS  Z2, Z1, Z1
@@ -6650,11 +6983,11 @@ vectors268:
 	VMOVUPS Z1, (AX)(R11*4)
 	ADDQ    $0x10, R11
 	SUBQ    $0x10, R12
-	JGE     vectors268
+	JGE     vectors278
 
-rest269:
+rest279:
 	ADDQ         $0x10, R12
-	JZ           done270
+	JZ           done280
 	VMOVQ        R12, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -6669,12 +7002,12 @@ rest269:
 	VMAXPS       Z1, Z0, Z1
 	VMOVUPS      Z1, K1, (AX)(R11*4)
 
-done270:
+done280:
 	ADDQ DI, AX
 	ADDQ R8, CX
 	ADDQ R9, DX
 	DECQ R10
-	JNZ  pixel265
+	JNZ  pixel275
 	VZEROUPPER
 	RET
 
@@ -6696,9 +7029,9 @@ TEXT ·spread2AVX512(SB), $1088-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest272
+	JLT    rest282
 
-vectors271:
+vectors281:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Z1
@@ -6847,11 +7180,11 @@ vectors271:
 	ADDQ    AX, R9
 	ADDQ    $0x10, DI
 	SUBQ    $0x10, R8
-	JGE     vectors271
+	JGE     vectors281
 
-rest272:
+rest282:
 	ADDQ         $0x10, R8
-	JZ           done273
+	JZ           done283
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -7003,7 +7336,7 @@ rest272:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done273:
+done283:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -7034,9 +7367,9 @@ TEXT ·gather2AVX512(SB), $1088-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest275
+	JLT    rest285
 
-vectors274:
+vectors284:
 	MOVQ    src+8(FP), R9
 	MOVQ    R9, R10
 	VMOVUPS (R10)(DI*4), Z1
@@ -7141,11 +7474,11 @@ vectors274:
 	ADDQ    AX, R9
 	ADDQ    $0x10, DI
 	SUBQ    $0x10, R8
-	JGE     vectors274
+	JGE     vectors284
 
-rest275:
+rest285:
 	ADDQ         $0x10, R8
-	JZ           done276
+	JZ           done286
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -7253,7 +7586,7 @@ rest275:
 	VMOVAPS      Z0, Z0
 	ADDQ         AX, DX
 
-done276:
+done286:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -7284,9 +7617,9 @@ TEXT ·spread4AVX512(SB), $2368-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest278
+	JLT    rest288
 
-vectors277:
+vectors287:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Z1
@@ -7819,11 +8152,11 @@ vectors277:
 	ADDQ         AX, R9
 	ADDQ         $0x10, DI
 	SUBQ         $0x10, R8
-	JGE          vectors277
+	JGE          vectors287
 
-rest278:
+rest288:
 	ADDQ         $0x10, R8
-	JZ           done279
+	JZ           done289
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -8359,7 +8692,7 @@ rest278:
 	ADDQ         CX, BX
 	ADDQ         AX, DX
 
-done279:
+done289:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -8470,9 +8803,9 @@ TEXT ·gather4AVX512(SB), $2368-60
 	MOVQ   DI, R8
 	XORQ   DI, DI
 	SUBQ   $0x10, R8
-	JLT    rest281
+	JLT    rest291
 
-vectors280:
+vectors290:
 	MOVQ         src+8(FP), R9
 	MOVQ         R9, R10
 	VMOVUPS      (R10)(DI*4), Z1
@@ -8853,11 +9186,11 @@ vectors280:
 	ADDQ         AX, R9
 	ADDQ         $0x10, DI
 	SUBQ         $0x10, R8
-	JGE          vectors280
+	JGE          vectors290
 
-rest281:
+rest291:
 	ADDQ         $0x10, R8
-	JZ           done282
+	JZ           done292
 	VMOVQ        R8, X1
 	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z2
 	VBROADCASTSS X1, Z1
@@ -9241,7 +9574,7 @@ rest281:
 	VMOVAPS      Z0, Z0
 	ADDQ         AX, DX
 
-done282:
+done292:
 	VSHUFF32X4 $0x4e, Z0, Z0, Z1
 	VADDPS     Z1, Z0, Z0
 	VSHUFF32X4 $0xb1, Z0, Z0, Z1
@@ -9294,6 +9627,219 @@ DATA lanes16_3e7a0000<>+48(SB)/8, $0x3e7a00003e7a0000
 DATA lanes16_3e7a0000<>+56(SB)/8, $0x3e7a00003e7a0000
 GLOBL lanes16_3e7a0000<>(SB), RODATA|NOPTR, $64
 
+// func deltaAVX512(state *float32, value []float32, query []float32, key []float32, decay float32, rate float32, overlap float32)
+// Requires: AVX, AVX512DQ, AVX512F
+TEXT ·deltaAVX512(SB), $0-92
+	MOVQ value_base+8(FP), AX
+	MOVQ value_len+16(FP), CX
+	SHLQ $0x02, CX
+	MOVQ value_len+16(FP), DX
+	MOVQ DX, BX
+	XORQ DX, DX
+	SUBQ $0x40, BX
+	JLT  rest294
+
+vectors293:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	VXORPS Z2, Z2, Z2
+	VXORPS Z3, Z3, Z3
+	VXORPS Z4, Z4, Z4
+	VXORPS Z5, Z5, Z5
+	VXORPS Z6, Z6, Z6
+	VXORPS Z7, Z7, Z7
+	MOVQ   query_base+32(FP), SI
+	MOVQ   state+0(FP), DI
+	MOVQ   key_base+56(FP), R8
+	MOVQ   key_len+64(FP), R9
+
+row295:
+	VBROADCASTSS (R8), Z8
+	ADDQ         $+4, R8
+	VMOVUPS      (DI)(DX*4), Z9
+	VMOVUPS      64(DI)(DX*4), Z10
+	VMOVUPS      128(DI)(DX*4), Z11
+	VMOVUPS      192(DI)(DX*4), Z12
+	VFMADD231PS  Z9, Z8, Z0
+	VFMADD231PS  Z10, Z8, Z1
+	VFMADD231PS  Z11, Z8, Z2
+	VFMADD231PS  Z12, Z8, Z3
+	VBROADCASTSS (SI), Z8
+	ADDQ         $+4, SI
+	VFMADD231PS  Z9, Z8, Z4
+	VFMADD231PS  Z10, Z8, Z5
+	VFMADD231PS  Z11, Z8, Z6
+	VFMADD231PS  Z12, Z8, Z7
+	ADDQ         CX, DI
+	DECQ         R9
+	JNZ          row295
+	VBROADCASTSS decay+80(FP), Z8
+	VMULPS       Z8, Z0, Z0
+	VMULPS       Z8, Z1, Z1
+	VMULPS       Z8, Z2, Z2
+	VMULPS       Z8, Z3, Z3
+	VMOVUPS      (AX)(DX*4), Z9
+	VMOVUPS      64(AX)(DX*4), Z10
+	VMOVUPS      128(AX)(DX*4), Z11
+	VMOVUPS      192(AX)(DX*4), Z12
+	VSUBPS       Z0, Z9, Z0
+	VSUBPS       Z1, Z10, Z1
+	VSUBPS       Z2, Z11, Z2
+	VSUBPS       Z3, Z12, Z3
+	VBROADCASTSS rate+84(FP), Z9
+	VMULPS       Z9, Z0, Z0
+	VMULPS       Z9, Z1, Z1
+	VMULPS       Z9, Z2, Z2
+	VMULPS       Z9, Z3, Z3
+	VMULPS       Z8, Z4, Z4
+	VMULPS       Z8, Z5, Z5
+	VMULPS       Z8, Z6, Z6
+	VMULPS       Z8, Z7, Z7
+	VBROADCASTSS overlap+88(FP), Z9
+	VFMADD231PS  Z0, Z9, Z4
+	VFMADD231PS  Z1, Z9, Z5
+	VFMADD231PS  Z2, Z9, Z6
+	VFMADD231PS  Z3, Z9, Z7
+	VMOVUPS      Z4, (AX)(DX*4)
+	VMOVUPS      Z5, 64(AX)(DX*4)
+	VMOVUPS      Z6, 128(AX)(DX*4)
+	VMOVUPS      Z7, 192(AX)(DX*4)
+	MOVQ         state+0(FP), SI
+	MOVQ         key_base+56(FP), DI
+	MOVQ         key_len+64(FP), R8
+
+row296:
+	VBROADCASTSS (DI), Z4
+	ADDQ         $+4, DI
+	VMOVUPS      (SI)(DX*4), Z5
+	VMOVUPS      64(SI)(DX*4), Z6
+	VMOVUPS      128(SI)(DX*4), Z7
+	VMOVUPS      192(SI)(DX*4), Z9
+	VMULPS       Z8, Z5, Z5
+	VMULPS       Z8, Z6, Z6
+	VMULPS       Z8, Z7, Z7
+	VMULPS       Z8, Z9, Z9
+	VFMADD231PS  Z0, Z4, Z5
+	VFMADD231PS  Z1, Z4, Z6
+	VFMADD231PS  Z2, Z4, Z7
+	VFMADD231PS  Z3, Z4, Z9
+	VMOVUPS      Z5, (SI)(DX*4)
+	VMOVUPS      Z6, 64(SI)(DX*4)
+	VMOVUPS      Z7, 128(SI)(DX*4)
+	VMOVUPS      Z9, 192(SI)(DX*4)
+	ADDQ         CX, SI
+	DECQ         R8
+	JNZ          row296
+	ADDQ         $0x40, DX
+	SUBQ         $0x40, BX
+	JGE          vectors293
+
+rest294:
+	ADDQ $0x40, BX
+	SUBQ $0x10, BX
+	JLT  rest298
+
+vectors297:
+	VXORPS Z0, Z0, Z0
+	VXORPS Z1, Z1, Z1
+	MOVQ   query_base+32(FP), SI
+	MOVQ   state+0(FP), DI
+	MOVQ   key_base+56(FP), R8
+	MOVQ   key_len+64(FP), R9
+
+row299:
+	VBROADCASTSS (R8), Z2
+	ADDQ         $+4, R8
+	VMOVUPS      (DI)(DX*4), Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS (SI), Z2
+	ADDQ         $+4, SI
+	VFMADD231PS  Z3, Z2, Z1
+	ADDQ         CX, DI
+	DECQ         R9
+	JNZ          row299
+	VBROADCASTSS decay+80(FP), Z2
+	VMULPS       Z2, Z0, Z0
+	VMOVUPS      (AX)(DX*4), Z3
+	VSUBPS       Z0, Z3, Z0
+	VBROADCASTSS rate+84(FP), Z3
+	VMULPS       Z3, Z0, Z0
+	VMULPS       Z2, Z1, Z1
+	VBROADCASTSS overlap+88(FP), Z3
+	VFMADD231PS  Z0, Z3, Z1
+	VMOVUPS      Z1, (AX)(DX*4)
+	MOVQ         state+0(FP), SI
+	MOVQ         key_base+56(FP), DI
+	MOVQ         key_len+64(FP), R8
+
+row300:
+	VBROADCASTSS (DI), Z1
+	ADDQ         $+4, DI
+	VMOVUPS      (SI)(DX*4), Z3
+	VMULPS       Z2, Z3, Z3
+	VFMADD231PS  Z0, Z1, Z3
+	VMOVUPS      Z3, (SI)(DX*4)
+	ADDQ         CX, SI
+	DECQ         R8
+	JNZ          row300
+	ADDQ         $0x10, DX
+	SUBQ         $0x10, BX
+	JGE          vectors297
+
+rest298:
+	ADDQ         $0x10, BX
+	JZ           done301
+	VMOVQ        BX, X0
+	VMOVUPS      lanes16_00000000_00000001_00000002_00000003_00000004_00000005_00000006_00000007_00000008_00000009_0000000a_0000000b_0000000c_0000000d_0000000e_0000000f<>+0(SB), Z1
+	VBROADCASTSS X0, Z0
+	VPCMPGTD     Z1, Z0, K1
+	VXORPS       Z0, Z0, Z0
+	VXORPS       Z1, Z1, Z1
+	MOVQ         query_base+32(FP), BX
+	MOVQ         state+0(FP), SI
+	MOVQ         key_base+56(FP), DI
+	MOVQ         key_len+64(FP), R8
+
+row302:
+	VBROADCASTSS (DI), Z2
+	ADDQ         $+4, DI
+	VMOVUPS.Z    (SI)(DX*4), K1, Z3
+	VFMADD231PS  Z3, Z2, Z0
+	VBROADCASTSS (BX), Z2
+	ADDQ         $+4, BX
+	VFMADD231PS  Z3, Z2, Z1
+	ADDQ         CX, SI
+	DECQ         R8
+	JNZ          row302
+	VBROADCASTSS decay+80(FP), Z2
+	VMULPS       Z2, Z0, Z0
+	VMOVUPS.Z    (AX)(DX*4), K1, Z3
+	VSUBPS       Z0, Z3, Z0
+	VBROADCASTSS rate+84(FP), Z3
+	VMULPS       Z3, Z0, Z0
+	VMULPS       Z2, Z1, Z1
+	VBROADCASTSS overlap+88(FP), Z3
+	VFMADD231PS  Z0, Z3, Z1
+	VMOVUPS      Z1, K1, (AX)(DX*4)
+	MOVQ         state+0(FP), AX
+	MOVQ         key_base+56(FP), BX
+	MOVQ         key_len+64(FP), SI
+
+row303:
+	VBROADCASTSS (BX), Z1
+	ADDQ         $+4, BX
+	VMOVUPS.Z    (AX)(DX*4), K1, Z3
+	VMULPS       Z2, Z3, Z3
+	VFMADD231PS  Z0, Z1, Z3
+	VMOVUPS      Z3, K1, (AX)(DX*4)
+	ADDQ         CX, AX
+	DECQ         SI
+	JNZ          row303
+
+done301:
+	VZEROUPPER
+	RET
+
 // func copyRowsAVX512(dst *float32, src *float32, dstStride int, srcStride int, rows int, columns int)
 // Requires: AVX, AVX512F
 TEXT ·copyRowsAVX512(SB), $0-48
@@ -9308,7 +9854,7 @@ TEXT ·copyRowsAVX512(SB), $0-48
 	SUBQ $0x10, DI
 	JLT  short
 
-row283:
+row304:
 	XORQ R8, R8
 
 vector:
@@ -9322,7 +9868,7 @@ vector:
 	ADDQ    DX, AX
 	ADDQ    BX, CX
 	DECQ    SI
-	JNZ     row283
+	JNZ     row304
 	VZEROUPPER
 	RET
 
@@ -9334,13 +9880,13 @@ short:
 	VBROADCASTSS X0, Z0
 	VPCMPGTD     Z1, Z0, K1
 
-row284:
+row305:
 	VMOVUPS.Z (CX)(R8*4), K1, Z0
 	VMOVUPS   Z0, K1, (AX)(R8*4)
 	ADDQ      DX, AX
 	ADDQ      BX, CX
 	DECQ      SI
-	JNZ       row284
+	JNZ       row305
 	VZEROUPPER
 	RET
 
@@ -9358,7 +9904,7 @@ TEXT ·transposeAVX512(SB), $0-40
 	LEAQ (SI)(DX*4), DI
 	MOVQ squares+32(FP), R8
 
-square285:
+square306:
 	VMOVUPS     (SI), X0
 	VINSERTF128 $0x01, (DI), Y0, Y0
 	VMOVUPS     (SI)(DX*1), X1
@@ -9410,7 +9956,7 @@ square285:
 	ADDQ        $+32, SI
 	ADDQ        $+32, DI
 	DECQ        R8
-	JNZ         square285
+	JNZ         square306
 	VZEROUPPER
 	RET
 
@@ -9441,7 +9987,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run286:
+run307:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -9456,9 +10002,9 @@ run286:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest288
+	JLT   rest309
 
-steps287:
+steps308:
 	VMOVUPS      (CX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -9498,14 +10044,14 @@ steps287:
 	ADDQ         $+16, AX
 	ADDQ         $+512, CX
 	SUBQ         $0x04, R9
-	JGE          steps287
+	JGE          steps308
 
-rest288:
+rest309:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest290
+	JLT  rest311
 
-steps289:
+steps310:
 	VMOVUPS      (CX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -9514,13 +10060,13 @@ steps289:
 	ADDQ         $+4, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x01, R9
-	JGE          steps289
+	JGE          steps310
 
-rest290:
+rest311:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run286
+	JNZ     run307
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -9565,7 +10111,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run291:
+run312:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -9580,9 +10126,9 @@ run291:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest293
+	JLT   rest314
 
-steps292:
+steps313:
 	VMOVUPS      (CX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -9646,14 +10192,14 @@ steps292:
 	ADDQ         $+16, AX
 	ADDQ         $+512, CX
 	SUBQ         $0x04, R9
-	JGE          steps292
+	JGE          steps313
 
-rest293:
+rest314:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest295
+	JLT  rest316
 
-steps294:
+steps315:
 	VMOVUPS      (CX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -9666,13 +10212,13 @@ steps294:
 	ADDQ         $+4, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x01, R9
-	JGE          steps294
+	JGE          steps315
 
-rest295:
+rest316:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run291
+	JNZ     run312
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -9729,7 +10275,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run296:
+run317:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R10*4), AX
@@ -9744,9 +10290,9 @@ run296:
 	ADDQ  R10, DX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest298
+	JLT   rest319
 
-steps297:
+steps318:
 	VMOVUPS      (CX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -9858,14 +10404,14 @@ steps297:
 	ADDQ         $+16, AX
 	ADDQ         $+512, CX
 	SUBQ         $0x04, R10
-	JGE          steps297
+	JGE          steps318
 
-rest298:
+rest319:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest300
+	JLT  rest321
 
-steps299:
+steps320:
 	VMOVUPS      (CX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -9886,13 +10432,13 @@ steps299:
 	ADDQ         $+4, AX
 	ADDQ         $+128, CX
 	SUBQ         $0x01, R10
-	JGE          steps299
+	JGE          steps320
 
-rest300:
+rest321:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run296
+	JNZ     run317
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -9947,7 +10493,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run301:
+run322:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -9962,9 +10508,9 @@ run301:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest303
+	JLT   rest324
 
-steps302:
+steps323:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -10016,14 +10562,14 @@ steps302:
 	ADDQ         $+16, CX
 	ADDQ         $+512, DX
 	SUBQ         $0x04, R10
-	JGE          steps302
+	JGE          steps323
 
-rest303:
+rest324:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest305
+	JLT  rest326
 
-steps304:
+steps325:
 	VMOVUPS      (DX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -10035,13 +10581,13 @@ steps304:
 	ADDQ         $+4, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x01, R10
-	JGE          steps304
+	JGE          steps325
 
-rest305:
+rest326:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run301
+	JNZ     run322
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -10098,7 +10644,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run306:
+run327:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -10113,9 +10659,9 @@ run306:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest308
+	JLT   rest329
 
-steps307:
+steps328:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -10199,14 +10745,14 @@ steps307:
 	ADDQ         $+16, CX
 	ADDQ         $+512, DX
 	SUBQ         $0x04, R10
-	JGE          steps307
+	JGE          steps328
 
-rest308:
+rest329:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest310
+	JLT  rest331
 
-steps309:
+steps330:
 	VMOVUPS      (DX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -10224,13 +10770,13 @@ steps309:
 	ADDQ         $+4, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x01, R10
-	JGE          steps309
+	JGE          steps330
 
-rest310:
+rest331:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run306
+	JNZ     run327
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -10289,7 +10835,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run311:
+run332:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -10304,9 +10850,9 @@ run311:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest313
+	JLT   rest334
 
-steps312:
+steps333:
 	VMOVUPS      (DX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -10370,14 +10916,14 @@ steps312:
 	ADDQ         $+16, CX
 	ADDQ         $+512, DX
 	SUBQ         $0x04, R10
-	JGE          steps312
+	JGE          steps333
 
-rest313:
+rest334:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest315
+	JLT  rest336
 
-steps314:
+steps335:
 	VMOVUPS      (DX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -10392,13 +10938,13 @@ steps314:
 	ADDQ         $+4, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x01, R10
-	JGE          steps314
+	JGE          steps335
 
-rest315:
+rest336:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run311
+	JNZ     run332
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -10467,7 +11013,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run316:
+run337:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -10482,9 +11028,9 @@ run316:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest318
+	JLT   rest339
 
-steps317:
+steps338:
 	VMOVUPS      (DX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -10588,14 +11134,14 @@ steps317:
 	ADDQ         $+16, CX
 	ADDQ         $+512, DX
 	SUBQ         $0x04, R10
-	JGE          steps317
+	JGE          steps338
 
-rest318:
+rest339:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest320
+	JLT  rest341
 
-steps319:
+steps340:
 	VMOVUPS      (DX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -10618,13 +11164,13 @@ steps319:
 	ADDQ         $+4, CX
 	ADDQ         $+128, DX
 	SUBQ         $0x01, R10
-	JGE          steps319
+	JGE          steps340
 
-rest320:
+rest341:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run316
+	JNZ     run337
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -10694,7 +11240,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run321:
+run342:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -10709,9 +11255,9 @@ run321:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest323
+	JLT   rest344
 
-steps322:
+steps343:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -10787,14 +11333,14 @@ steps322:
 	ADDQ         $+16, DX
 	ADDQ         $+512, BX
 	SUBQ         $0x04, R11
-	JGE          steps322
+	JGE          steps343
 
-rest323:
+rest344:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest325
+	JLT  rest346
 
-steps324:
+steps345:
 	VMOVUPS      (BX), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -10812,13 +11358,13 @@ steps324:
 	ADDQ         $+4, DX
 	ADDQ         $+128, BX
 	SUBQ         $0x01, R11
-	JGE          steps324
+	JGE          steps345
 
-rest325:
+rest346:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run321
+	JNZ     run342
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -10889,7 +11435,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run326:
+run347:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -10905,9 +11451,9 @@ run326:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest328
+	JLT   rest349
 
-steps327:
+steps348:
 	VMOVUPS      (SI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -10996,14 +11542,14 @@ steps327:
 	ADDQ         $+16, BX
 	ADDQ         $+512, SI
 	SUBQ         $0x04, R12
-	JGE          steps327
+	JGE          steps348
 
-rest328:
+rest349:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest330
+	JLT  rest351
 
-steps329:
+steps350:
 	VMOVUPS      (SI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -11025,13 +11571,13 @@ steps329:
 	ADDQ         $+4, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x01, R12
-	JGE          steps329
+	JGE          steps350
 
-rest330:
+rest351:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run326
+	JNZ     run347
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11110,7 +11656,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run331:
+run352:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -11126,9 +11672,9 @@ run331:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest333
+	JLT   rest354
 
-steps332:
+steps353:
 	VMOVUPS      (SI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -11229,14 +11775,14 @@ steps332:
 	ADDQ         $+16, BX
 	ADDQ         $+512, SI
 	SUBQ         $0x04, R12
-	JGE          steps332
+	JGE          steps353
 
-rest333:
+rest354:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest335
+	JLT  rest356
 
-steps334:
+steps355:
 	VMOVUPS      (SI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -11261,13 +11807,13 @@ steps334:
 	ADDQ         $+4, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x01, R12
-	JGE          steps334
+	JGE          steps355
 
-rest335:
+rest356:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run331
+	JNZ     run352
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11354,7 +11900,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run336:
+run357:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -11370,9 +11916,9 @@ run336:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest338
+	JLT   rest359
 
-steps337:
+steps358:
 	VMOVUPS      (SI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -11485,14 +12031,14 @@ steps337:
 	ADDQ         $+16, BX
 	ADDQ         $+512, SI
 	SUBQ         $0x04, R12
-	JGE          steps337
+	JGE          steps358
 
-rest338:
+rest359:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest340
+	JLT  rest361
 
-steps339:
+steps360:
 	VMOVUPS      (SI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -11520,13 +12066,13 @@ steps339:
 	ADDQ         $+4, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x01, R12
-	JGE          steps339
+	JGE          steps360
 
-rest340:
+rest361:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run336
+	JNZ     run357
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11621,7 +12167,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run341:
+run362:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -11637,9 +12183,9 @@ run341:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest343
+	JLT   rest364
 
-steps342:
+steps363:
 	VMOVUPS      (SI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -11764,14 +12310,14 @@ steps342:
 	ADDQ         $+16, BX
 	ADDQ         $+512, SI
 	SUBQ         $0x04, R12
-	JGE          steps342
+	JGE          steps363
 
-rest343:
+rest364:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest345
+	JLT  rest366
 
-steps344:
+steps365:
 	VMOVUPS      (SI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -11802,13 +12348,13 @@ steps344:
 	ADDQ         $+4, BX
 	ADDQ         $+128, SI
 	SUBQ         $0x01, R12
-	JGE          steps344
+	JGE          steps365
 
-rest345:
+rest366:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run341
+	JNZ     run362
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -11911,7 +12457,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run346:
+run367:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -11928,9 +12474,9 @@ run346:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest348
+	JLT   rest369
 
-steps347:
+steps368:
 	VMOVUPS      (DI), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -12068,14 +12614,14 @@ steps347:
 	ADDQ         $+16, SI
 	ADDQ         $+512, DI
 	SUBQ         $0x04, R13
-	JGE          steps347
+	JGE          steps368
 
-rest348:
+rest369:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest350
+	JLT  rest371
 
-steps349:
+steps370:
 	VMOVUPS      (DI), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -12110,13 +12656,13 @@ steps349:
 	ADDQ         $+4, SI
 	ADDQ         $+128, DI
 	SUBQ         $0x01, R13
-	JGE          steps349
+	JGE          steps370
 
-rest350:
+rest371:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run346
+	JNZ     run367
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -12227,7 +12773,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run351:
+run372:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -12244,9 +12790,9 @@ run351:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest353
+	JLT   rest374
 
-steps352:
+steps373:
 	VMOVUPS      (DI), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -12396,14 +12942,14 @@ steps352:
 	ADDQ         $+16, SI
 	ADDQ         $+512, DI
 	SUBQ         $0x04, R13
-	JGE          steps352
+	JGE          steps373
 
-rest353:
+rest374:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest355
+	JLT  rest376
 
-steps354:
+steps375:
 	VMOVUPS      (DI), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -12441,13 +12987,13 @@ steps354:
 	ADDQ         $+4, SI
 	ADDQ         $+128, DI
 	SUBQ         $0x01, R13
-	JGE          steps354
+	JGE          steps375
 
-rest355:
+rest376:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run351
+	JNZ     run372
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -12566,7 +13112,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run356:
+run377:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -12583,9 +13129,9 @@ run356:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest358
+	JLT   rest379
 
-steps357:
+steps378:
 	VMOVUPS      (DI), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -12747,14 +13293,14 @@ steps357:
 	ADDQ         $+16, SI
 	ADDQ         $+512, DI
 	SUBQ         $0x04, R13
-	JGE          steps357
+	JGE          steps378
 
-rest358:
+rest379:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest360
+	JLT  rest381
 
-steps359:
+steps380:
 	VMOVUPS      (DI), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -12795,13 +13341,13 @@ steps359:
 	ADDQ         $+4, SI
 	ADDQ         $+128, DI
 	SUBQ         $0x01, R13
-	JGE          steps359
+	JGE          steps380
 
-rest360:
+rest381:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run356
+	JNZ     run377
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -12928,7 +13474,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run361:
+run382:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -12945,9 +13491,9 @@ run361:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest363
+	JLT   rest384
 
-steps362:
+steps383:
 	VMOVUPS      (DI), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -13121,14 +13667,14 @@ steps362:
 	ADDQ         $+16, SI
 	ADDQ         $+512, DI
 	SUBQ         $0x04, R13
-	JGE          steps362
+	JGE          steps383
 
-rest363:
+rest384:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest365
+	JLT  rest386
 
-steps364:
+steps385:
 	VMOVUPS      (DI), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -13172,13 +13718,13 @@ steps364:
 	ADDQ         $+4, SI
 	ADDQ         $+128, DI
 	SUBQ         $0x01, R13
-	JGE          steps364
+	JGE          steps385
 
-rest365:
+rest386:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run361
+	JNZ     run382
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -13252,7 +13798,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run366:
+run387:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -13267,9 +13813,9 @@ run366:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest368
+	JLT   rest389
 
-steps367:
+steps388:
 	VCVTPH2PS    (CX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -13301,14 +13847,14 @@ steps367:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps367
+	JGE          steps388
 
-rest368:
+rest389:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest370
+	JLT  rest391
 
-steps369:
+steps390:
 	VCVTPH2PS    (CX), Z2
 	VBROADCASTSS (AX), Z3
 	VFMADD231PS  Z3, Z2, Z0
@@ -13317,13 +13863,13 @@ steps369:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps369
+	JGE          steps390
 
-rest370:
+rest391:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run366
+	JNZ     run387
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -13368,7 +13914,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run371:
+run392:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -13383,9 +13929,9 @@ run371:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest373
+	JLT   rest394
 
-steps372:
+steps393:
 	VCVTPH2PS    (CX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -13437,14 +13983,14 @@ steps372:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps372
+	JGE          steps393
 
-rest373:
+rest394:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest375
+	JLT  rest396
 
-steps374:
+steps395:
 	VCVTPH2PS    (CX), Z4
 	VBROADCASTSS (AX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -13457,13 +14003,13 @@ steps374:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps374
+	JGE          steps395
 
-rest375:
+rest396:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run371
+	JNZ     run392
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -13520,7 +14066,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run376:
+run397:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R10*4), AX
@@ -13535,9 +14081,9 @@ run376:
 	ADDQ  R10, DX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest378
+	JLT   rest399
 
-steps377:
+steps398:
 	VCVTPH2PS    (CX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -13629,14 +14175,14 @@ steps377:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R10
-	JGE          steps377
+	JGE          steps398
 
-rest378:
+rest399:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest380
+	JLT  rest401
 
-steps379:
+steps400:
 	VCVTPH2PS    (CX), Z8
 	VBROADCASTSS (AX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -13657,13 +14203,13 @@ steps379:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R10
-	JGE          steps379
+	JGE          steps400
 
-rest380:
+rest401:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run376
+	JNZ     run397
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -13718,7 +14264,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run381:
+run402:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -13733,9 +14279,9 @@ run381:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest383
+	JLT   rest404
 
-steps382:
+steps403:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -13779,14 +14325,14 @@ steps382:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps382
+	JGE          steps403
 
-rest383:
+rest404:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest385
+	JLT  rest406
 
-steps384:
+steps405:
 	VCVTPH2PS    (DX), Z4
 	VBROADCASTSS (CX), Z5
 	VFMADD231PS  Z5, Z4, Z0
@@ -13798,13 +14344,13 @@ steps384:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps384
+	JGE          steps405
 
-rest385:
+rest406:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run381
+	JNZ     run402
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -13861,7 +14407,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run386:
+run407:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -13876,9 +14422,9 @@ run386:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest388
+	JLT   rest409
 
-steps387:
+steps408:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -13950,14 +14496,14 @@ steps387:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps387
+	JGE          steps408
 
-rest388:
+rest409:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest390
+	JLT  rest411
 
-steps389:
+steps410:
 	VCVTPH2PS    (DX), Z8
 	VBROADCASTSS (CX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -13975,13 +14521,13 @@ steps389:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps389
+	JGE          steps410
 
-rest390:
+rest411:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run386
+	JNZ     run407
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -14040,7 +14586,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run391:
+run412:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -14055,9 +14601,9 @@ run391:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest393
+	JLT   rest414
 
-steps392:
+steps413:
 	VCVTPH2PS    (DX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -14113,14 +14659,14 @@ steps392:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps392
+	JGE          steps413
 
-rest393:
+rest414:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest395
+	JLT  rest416
 
-steps394:
+steps415:
 	VCVTPH2PS    (DX), Z6
 	VBROADCASTSS (CX), Z7
 	VFMADD231PS  Z7, Z6, Z0
@@ -14135,13 +14681,13 @@ steps394:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps394
+	JGE          steps415
 
-rest395:
+rest416:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run391
+	JNZ     run412
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -14210,7 +14756,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run396:
+run417:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -14225,9 +14771,9 @@ run396:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest398
+	JLT   rest419
 
-steps397:
+steps418:
 	VCVTPH2PS    (DX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -14319,14 +14865,14 @@ steps397:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps397
+	JGE          steps418
 
-rest398:
+rest419:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest400
+	JLT  rest421
 
-steps399:
+steps420:
 	VCVTPH2PS    (DX), Z12
 	VBROADCASTSS (CX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -14349,13 +14895,13 @@ steps399:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps399
+	JGE          steps420
 
-rest400:
+rest421:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run396
+	JNZ     run417
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -14425,7 +14971,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run401:
+run422:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -14440,9 +14986,9 @@ run401:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest403
+	JLT   rest424
 
-steps402:
+steps423:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -14510,14 +15056,14 @@ steps402:
 	ADDQ         $+16, DX
 	ADDQ         $+256, BX
 	SUBQ         $0x04, R11
-	JGE          steps402
+	JGE          steps423
 
-rest403:
+rest424:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest405
+	JLT  rest426
 
-steps404:
+steps425:
 	VCVTPH2PS    (BX), Z8
 	VBROADCASTSS (DX), Z9
 	VFMADD231PS  Z9, Z8, Z0
@@ -14535,13 +15081,13 @@ steps404:
 	ADDQ         $+4, DX
 	ADDQ         $+64, BX
 	SUBQ         $0x01, R11
-	JGE          steps404
+	JGE          steps425
 
-rest405:
+rest426:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run401
+	JNZ     run422
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -14612,7 +15158,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run406:
+run427:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -14628,9 +15174,9 @@ run406:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest408
+	JLT   rest429
 
-steps407:
+steps428:
 	VCVTPH2PS    (SI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -14711,14 +15257,14 @@ steps407:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps407
+	JGE          steps428
 
-rest408:
+rest429:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest410
+	JLT  rest431
 
-steps409:
+steps430:
 	VCVTPH2PS    (SI), Z10
 	VBROADCASTSS (DX), Z11
 	VFMADD231PS  Z11, Z10, Z0
@@ -14740,13 +15286,13 @@ steps409:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps409
+	JGE          steps430
 
-rest410:
+rest431:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run406
+	JNZ     run427
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -14825,7 +15371,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run411:
+run432:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -14841,9 +15387,9 @@ run411:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest413
+	JLT   rest434
 
-steps412:
+steps433:
 	VCVTPH2PS    (SI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -14936,14 +15482,14 @@ steps412:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps412
+	JGE          steps433
 
-rest413:
+rest434:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest415
+	JLT  rest436
 
-steps414:
+steps435:
 	VCVTPH2PS    (SI), Z12
 	VBROADCASTSS (DX), Z13
 	VFMADD231PS  Z13, Z12, Z0
@@ -14968,13 +15514,13 @@ steps414:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps414
+	JGE          steps435
 
-rest415:
+rest436:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run411
+	JNZ     run432
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -15061,7 +15607,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run416:
+run437:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -15077,9 +15623,9 @@ run416:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest418
+	JLT   rest439
 
-steps417:
+steps438:
 	VCVTPH2PS    (SI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -15184,14 +15730,14 @@ steps417:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps417
+	JGE          steps438
 
-rest418:
+rest439:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest420
+	JLT  rest441
 
-steps419:
+steps440:
 	VCVTPH2PS    (SI), Z14
 	VBROADCASTSS (DX), Z15
 	VFMADD231PS  Z15, Z14, Z0
@@ -15219,13 +15765,13 @@ steps419:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps419
+	JGE          steps440
 
-rest420:
+rest441:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run416
+	JNZ     run437
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -15320,7 +15866,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run421:
+run442:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -15336,9 +15882,9 @@ run421:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest423
+	JLT   rest444
 
-steps422:
+steps443:
 	VCVTPH2PS    (SI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -15455,14 +16001,14 @@ steps422:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps422
+	JGE          steps443
 
-rest423:
+rest444:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest425
+	JLT  rest446
 
-steps424:
+steps445:
 	VCVTPH2PS    (SI), Z16
 	VBROADCASTSS (DX), Z17
 	VFMADD231PS  Z17, Z16, Z0
@@ -15493,13 +16039,13 @@ steps424:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps424
+	JGE          steps445
 
-rest425:
+rest446:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run421
+	JNZ     run442
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -15602,7 +16148,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run426:
+run447:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -15619,9 +16165,9 @@ run426:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest428
+	JLT   rest449
 
-steps427:
+steps448:
 	VCVTPH2PS    (DI), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -15751,14 +16297,14 @@ steps427:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps427
+	JGE          steps448
 
-rest428:
+rest449:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest430
+	JLT  rest451
 
-steps429:
+steps450:
 	VCVTPH2PS    (DI), Z18
 	VBROADCASTSS (DX), Z19
 	VFMADD231PS  Z19, Z18, Z0
@@ -15793,13 +16339,13 @@ steps429:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps429
+	JGE          steps450
 
-rest430:
+rest451:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run426
+	JNZ     run447
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -15910,7 +16456,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run431:
+run452:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -15927,9 +16473,9 @@ run431:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest433
+	JLT   rest454
 
-steps432:
+steps453:
 	VCVTPH2PS    (DI), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -16071,14 +16617,14 @@ steps432:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps432
+	JGE          steps453
 
-rest433:
+rest454:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest435
+	JLT  rest456
 
-steps434:
+steps455:
 	VCVTPH2PS    (DI), Z20
 	VBROADCASTSS (DX), Z21
 	VFMADD231PS  Z21, Z20, Z0
@@ -16116,13 +16662,13 @@ steps434:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps434
+	JGE          steps455
 
-rest435:
+rest456:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run431
+	JNZ     run452
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -16241,7 +16787,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run436:
+run457:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -16258,9 +16804,9 @@ run436:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest438
+	JLT   rest459
 
-steps437:
+steps458:
 	VCVTPH2PS    (DI), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -16414,14 +16960,14 @@ steps437:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps437
+	JGE          steps458
 
-rest438:
+rest459:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest440
+	JLT  rest461
 
-steps439:
+steps460:
 	VCVTPH2PS    (DI), Z22
 	VBROADCASTSS (DX), Z23
 	VFMADD231PS  Z23, Z22, Z0
@@ -16462,13 +17008,13 @@ steps439:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps439
+	JGE          steps460
 
-rest440:
+rest461:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run436
+	JNZ     run457
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -16595,7 +17141,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run441:
+run462:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -16612,9 +17158,9 @@ run441:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest443
+	JLT   rest464
 
-steps442:
+steps463:
 	VCVTPH2PS    (DI), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16780,14 +17326,14 @@ steps442:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps442
+	JGE          steps463
 
-rest443:
+rest464:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest445
+	JLT  rest466
 
-steps444:
+steps465:
 	VCVTPH2PS    (DI), Z24
 	VBROADCASTSS (DX), Z25
 	VFMADD231PS  Z25, Z24, Z0
@@ -16831,13 +17377,13 @@ steps444:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps444
+	JGE          steps465
 
-rest445:
+rest466:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run441
+	JNZ     run462
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -16911,7 +17457,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run446:
+run467:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -16926,9 +17472,9 @@ run446:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest448
+	JLT   rest469
 
-steps447:
+steps468:
 	VPMOVZXWD    (CX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -16968,14 +17514,14 @@ steps447:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps447
+	JGE          steps468
 
-rest448:
+rest469:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest450
+	JLT  rest471
 
-steps449:
+steps470:
 	VPMOVZXWD    (CX), Z2
 	VPSLLD       $0x10, Z2, Z2
 	VBROADCASTSS (AX), Z3
@@ -16986,13 +17532,13 @@ steps449:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps449
+	JGE          steps470
 
-rest450:
+rest471:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run446
+	JNZ     run467
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -17037,7 +17583,7 @@ multiply:
 	MOVQ runs+56(FP), DI
 	MOVQ runCount+64(FP), R8
 
-run451:
+run472:
 	MOVQ  (DI), R9
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R9*4), AX
@@ -17052,9 +17598,9 @@ run451:
 	ADDQ  R9, DX
 	MOVQ  16(DI), R9
 	SUBQ  $0x04, R9
-	JLT   rest453
+	JLT   rest474
 
-steps452:
+steps473:
 	VPMOVZXWD    (CX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -17122,14 +17668,14 @@ steps452:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R9
-	JGE          steps452
+	JGE          steps473
 
-rest453:
+rest474:
 	ADDQ $0x04, R9
 	SUBQ $0x01, R9
-	JLT  rest455
+	JLT  rest476
 
-steps454:
+steps475:
 	VPMOVZXWD    (CX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (AX), Z5
@@ -17146,13 +17692,13 @@ steps454:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R9
-	JGE          steps454
+	JGE          steps475
 
-rest455:
+rest476:
 	ADDQ    $0x01, R9
 	ADDQ    $+32, DI
 	DECQ    R8
-	JNZ     run451
+	JNZ     run472
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -17209,7 +17755,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run456:
+run477:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), CX
 	LEAQ  (CX)(R10*4), AX
@@ -17224,9 +17770,9 @@ run456:
 	ADDQ  R10, DX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest458
+	JLT   rest479
 
-steps457:
+steps478:
 	VPMOVZXWD    (CX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -17350,14 +17896,14 @@ steps457:
 	ADDQ         $+16, AX
 	ADDQ         $+256, CX
 	SUBQ         $0x04, R10
-	JGE          steps457
+	JGE          steps478
 
-rest458:
+rest479:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest460
+	JLT  rest481
 
-steps459:
+steps480:
 	VPMOVZXWD    (CX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (AX), Z9
@@ -17386,13 +17932,13 @@ steps459:
 	ADDQ         $+4, AX
 	ADDQ         $+64, CX
 	SUBQ         $0x01, R10
-	JGE          steps459
+	JGE          steps480
 
-rest460:
+rest481:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run456
+	JNZ     run477
 	MOVQ    c+16(FP), AX
 	MOVQ    cStride+32(FP), CX
 	SHLQ    $0x02, CX
@@ -17447,7 +17993,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run461:
+run482:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -17462,9 +18008,9 @@ run461:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest463
+	JLT   rest484
 
-steps462:
+steps483:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -17516,14 +18062,14 @@ steps462:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps462
+	JGE          steps483
 
-rest463:
+rest484:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest465
+	JLT  rest486
 
-steps464:
+steps485:
 	VPMOVZXWD    (DX), Z4
 	VPSLLD       $0x10, Z4, Z4
 	VBROADCASTSS (CX), Z5
@@ -17537,13 +18083,13 @@ steps464:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps464
+	JGE          steps485
 
-rest465:
+rest486:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run461
+	JNZ     run482
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -17600,7 +18146,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run466:
+run487:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -17615,9 +18161,9 @@ run466:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest468
+	JLT   rest489
 
-steps467:
+steps488:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -17705,14 +18251,14 @@ steps467:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps467
+	JGE          steps488
 
-rest468:
+rest489:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest470
+	JLT  rest491
 
-steps469:
+steps490:
 	VPMOVZXWD    (DX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (CX), Z9
@@ -17734,13 +18280,13 @@ steps469:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps469
+	JGE          steps490
 
-rest470:
+rest491:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run466
+	JNZ     run487
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -17799,7 +18345,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run471:
+run492:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -17814,9 +18360,9 @@ run471:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest473
+	JLT   rest494
 
-steps472:
+steps493:
 	VPMOVZXWD    (DX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -17880,14 +18426,14 @@ steps472:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps472
+	JGE          steps493
 
-rest473:
+rest494:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest475
+	JLT  rest496
 
-steps474:
+steps495:
 	VPMOVZXWD    (DX), Z6
 	VPSLLD       $0x10, Z6, Z6
 	VBROADCASTSS (CX), Z7
@@ -17904,13 +18450,13 @@ steps474:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps474
+	JGE          steps495
 
-rest475:
+rest496:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run471
+	JNZ     run492
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -17979,7 +18525,7 @@ multiply:
 	MOVQ runs+56(FP), R8
 	MOVQ runCount+64(FP), R9
 
-run476:
+run497:
 	MOVQ  (R8), R10
 	MOVQ  a+0(FP), DX
 	LEAQ  (DX)(R10*4), CX
@@ -17994,9 +18540,9 @@ run476:
 	ADDQ  R10, BX
 	MOVQ  16(R8), R10
 	SUBQ  $0x04, R10
-	JLT   rest478
+	JLT   rest499
 
-steps477:
+steps498:
 	VPMOVZXWD    (DX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -18104,14 +18650,14 @@ steps477:
 	ADDQ         $+16, CX
 	ADDQ         $+256, DX
 	SUBQ         $0x04, R10
-	JGE          steps477
+	JGE          steps498
 
-rest478:
+rest499:
 	ADDQ $0x04, R10
 	SUBQ $0x01, R10
-	JLT  rest480
+	JLT  rest501
 
-steps479:
+steps500:
 	VPMOVZXWD    (DX), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (CX), Z13
@@ -18138,13 +18684,13 @@ steps479:
 	ADDQ         $+4, CX
 	ADDQ         $+64, DX
 	SUBQ         $0x01, R10
-	JGE          steps479
+	JGE          steps500
 
-rest480:
+rest501:
 	ADDQ    $0x01, R10
 	ADDQ    $+32, R8
 	DECQ    R9
-	JNZ     run476
+	JNZ     run497
 	MOVQ    c+16(FP), CX
 	MOVQ    cStride+32(FP), DX
 	SHLQ    $0x02, DX
@@ -18214,7 +18760,7 @@ multiply:
 	MOVQ runs+56(FP), R9
 	MOVQ runCount+64(FP), R10
 
-run481:
+run502:
 	MOVQ  (R9), R11
 	MOVQ  a+0(FP), BX
 	LEAQ  (BX)(R11*4), DX
@@ -18229,9 +18775,9 @@ run481:
 	ADDQ  R11, SI
 	MOVQ  16(R9), R11
 	SUBQ  $0x04, R11
-	JLT   rest483
+	JLT   rest504
 
-steps482:
+steps503:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -18307,14 +18853,14 @@ steps482:
 	ADDQ         $+16, DX
 	ADDQ         $+256, BX
 	SUBQ         $0x04, R11
-	JGE          steps482
+	JGE          steps503
 
-rest483:
+rest504:
 	ADDQ $0x04, R11
 	SUBQ $0x01, R11
-	JLT  rest485
+	JLT  rest506
 
-steps484:
+steps505:
 	VPMOVZXWD    (BX), Z8
 	VPSLLD       $0x10, Z8, Z8
 	VBROADCASTSS (DX), Z9
@@ -18334,13 +18880,13 @@ steps484:
 	ADDQ         $+4, DX
 	ADDQ         $+64, BX
 	SUBQ         $0x01, R11
-	JGE          steps484
+	JGE          steps505
 
-rest485:
+rest506:
 	ADDQ    $0x01, R11
 	ADDQ    $+32, R9
 	DECQ    R10
-	JNZ     run481
+	JNZ     run502
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -18411,7 +18957,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run486:
+run507:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -18427,9 +18973,9 @@ run486:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest488
+	JLT   rest509
 
-steps487:
+steps508:
 	VPMOVZXWD    (SI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -18518,14 +19064,14 @@ steps487:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps487
+	JGE          steps508
 
-rest488:
+rest509:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest490
+	JLT  rest511
 
-steps489:
+steps510:
 	VPMOVZXWD    (SI), Z10
 	VPSLLD       $0x10, Z10, Z10
 	VBROADCASTSS (DX), Z11
@@ -18549,13 +19095,13 @@ steps489:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps489
+	JGE          steps510
 
-rest490:
+rest511:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run486
+	JNZ     run507
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -18634,7 +19180,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run491:
+run512:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -18650,9 +19196,9 @@ run491:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest493
+	JLT   rest514
 
-steps492:
+steps513:
 	VPMOVZXWD    (SI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -18753,14 +19299,14 @@ steps492:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps492
+	JGE          steps513
 
-rest493:
+rest514:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest495
+	JLT  rest516
 
-steps494:
+steps515:
 	VPMOVZXWD    (SI), Z12
 	VPSLLD       $0x10, Z12, Z12
 	VBROADCASTSS (DX), Z13
@@ -18787,13 +19333,13 @@ steps494:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps494
+	JGE          steps515
 
-rest495:
+rest516:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run491
+	JNZ     run512
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -18880,7 +19426,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run496:
+run517:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -18896,9 +19442,9 @@ run496:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest498
+	JLT   rest519
 
-steps497:
+steps518:
 	VPMOVZXWD    (SI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -19011,14 +19557,14 @@ steps497:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps497
+	JGE          steps518
 
-rest498:
+rest519:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest500
+	JLT  rest521
 
-steps499:
+steps520:
 	VPMOVZXWD    (SI), Z14
 	VPSLLD       $0x10, Z14, Z14
 	VBROADCASTSS (DX), Z15
@@ -19048,13 +19594,13 @@ steps499:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps499
+	JGE          steps520
 
-rest500:
+rest521:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run496
+	JNZ     run517
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -19149,7 +19695,7 @@ multiply:
 	MOVQ runs+56(FP), R10
 	MOVQ runCount+64(FP), R11
 
-run501:
+run522:
 	MOVQ  (R10), R12
 	MOVQ  a+0(FP), SI
 	LEAQ  (SI)(R12*4), DX
@@ -19165,9 +19711,9 @@ run501:
 	ADDQ  R12, DI
 	MOVQ  16(R10), R12
 	SUBQ  $0x04, R12
-	JLT   rest503
+	JLT   rest524
 
-steps502:
+steps523:
 	VPMOVZXWD    (SI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -19292,14 +19838,14 @@ steps502:
 	ADDQ         $+16, BX
 	ADDQ         $+256, SI
 	SUBQ         $0x04, R12
-	JGE          steps502
+	JGE          steps523
 
-rest503:
+rest524:
 	ADDQ $0x04, R12
 	SUBQ $0x01, R12
-	JLT  rest505
+	JLT  rest526
 
-steps504:
+steps525:
 	VPMOVZXWD    (SI), Z16
 	VPSLLD       $0x10, Z16, Z16
 	VBROADCASTSS (DX), Z17
@@ -19332,13 +19878,13 @@ steps504:
 	ADDQ         $+4, BX
 	ADDQ         $+64, SI
 	SUBQ         $0x01, R12
-	JGE          steps504
+	JGE          steps525
 
-rest505:
+rest526:
 	ADDQ    $0x01, R12
 	ADDQ    $+32, R10
 	DECQ    R11
-	JNZ     run501
+	JNZ     run522
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -19441,7 +19987,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run506:
+run527:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -19458,9 +20004,9 @@ run506:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest508
+	JLT   rest529
 
-steps507:
+steps528:
 	VPMOVZXWD    (DI), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -19598,14 +20144,14 @@ steps507:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps507
+	JGE          steps528
 
-rest508:
+rest529:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest510
+	JLT  rest531
 
-steps509:
+steps530:
 	VPMOVZXWD    (DI), Z18
 	VPSLLD       $0x10, Z18, Z18
 	VBROADCASTSS (DX), Z19
@@ -19642,13 +20188,13 @@ steps509:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps509
+	JGE          steps530
 
-rest510:
+rest531:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run506
+	JNZ     run527
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -19759,7 +20305,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run511:
+run532:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -19776,9 +20322,9 @@ run511:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest513
+	JLT   rest534
 
-steps512:
+steps533:
 	VPMOVZXWD    (DI), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -19928,14 +20474,14 @@ steps512:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps512
+	JGE          steps533
 
-rest513:
+rest534:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest515
+	JLT  rest536
 
-steps514:
+steps535:
 	VPMOVZXWD    (DI), Z20
 	VPSLLD       $0x10, Z20, Z20
 	VBROADCASTSS (DX), Z21
@@ -19975,13 +20521,13 @@ steps514:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps514
+	JGE          steps535
 
-rest515:
+rest536:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run511
+	JNZ     run532
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -20100,7 +20646,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run516:
+run537:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -20117,9 +20663,9 @@ run516:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest518
+	JLT   rest539
 
-steps517:
+steps538:
 	VPMOVZXWD    (DI), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -20281,14 +20827,14 @@ steps517:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps517
+	JGE          steps538
 
-rest518:
+rest539:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest520
+	JLT  rest541
 
-steps519:
+steps540:
 	VPMOVZXWD    (DI), Z22
 	VPSLLD       $0x10, Z22, Z22
 	VBROADCASTSS (DX), Z23
@@ -20331,13 +20877,13 @@ steps519:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps519
+	JGE          steps540
 
-rest520:
+rest541:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run516
+	JNZ     run537
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX
@@ -20464,7 +21010,7 @@ multiply:
 	MOVQ runs+56(FP), R11
 	MOVQ runCount+64(FP), R12
 
-run521:
+run542:
 	MOVQ  (R11), R13
 	MOVQ  a+0(FP), DI
 	LEAQ  (DI)(R13*4), DX
@@ -20481,9 +21027,9 @@ run521:
 	ADDQ  R13, R8
 	MOVQ  16(R11), R13
 	SUBQ  $0x04, R13
-	JLT   rest523
+	JLT   rest544
 
-steps522:
+steps543:
 	VPMOVZXWD    (DI), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -20657,14 +21203,14 @@ steps522:
 	ADDQ         $+16, SI
 	ADDQ         $+256, DI
 	SUBQ         $0x04, R13
-	JGE          steps522
+	JGE          steps543
 
-rest523:
+rest544:
 	ADDQ $0x04, R13
 	SUBQ $0x01, R13
-	JLT  rest525
+	JLT  rest546
 
-steps524:
+steps545:
 	VPMOVZXWD    (DI), Z24
 	VPSLLD       $0x10, Z24, Z24
 	VBROADCASTSS (DX), Z25
@@ -20710,13 +21256,13 @@ steps524:
 	ADDQ         $+4, SI
 	ADDQ         $+64, DI
 	SUBQ         $0x01, R13
-	JGE          steps524
+	JGE          steps545
 
-rest525:
+rest546:
 	ADDQ    $0x01, R13
 	ADDQ    $+32, R11
 	DECQ    R12
-	JNZ     run521
+	JNZ     run542
 	MOVQ    c+16(FP), DX
 	MOVQ    cStride+32(FP), BX
 	SHLQ    $0x02, BX

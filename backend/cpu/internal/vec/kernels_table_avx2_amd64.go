@@ -46,11 +46,13 @@ func (k *Kernels) useAVX2() {
 	k.ints.binary[op.LessEqual] = intLessEqualAVX2
 	k.fill = fillAVX2
 	k.narrow = narrowAVX2
+	k.gateClamped = gateClampedAVX2
 	k.where = whereAVX2
 	k.sum = sumAVX2
 	k.greatest = greatestAVX2
 	k.least = leastAVX2
 	k.squares = squaresAVX2
+	k.dot = dotAVX2
 	k.expSum = expSumAVX2
 	k.affine = affineAVX2
 	k.weigh = weighAVX2
@@ -66,6 +68,7 @@ func (k *Kernels) useAVX2() {
 	k.gather[2] = gather2AVX2
 	k.spread[4] = spread4AVX2
 	k.gather[4] = gather4AVX2
+	k.delta = deltaAVX2
 	k.copyRows = copyRowsAVX2
 	k.transpose = transposeAVX2
 	k.tiles[F32][0][0] = tileF32Rows1Panels1AVX2

@@ -46,11 +46,13 @@ func (k *Kernels) useAVX512() {
 	k.ints.binary[op.LessEqual] = intLessEqualAVX512
 	k.fill = fillAVX512
 	k.narrow = narrowAVX512
+	k.gateClamped = gateClampedAVX512
 	k.where = whereAVX512
 	k.sum = sumAVX512
 	k.greatest = greatestAVX512
 	k.least = leastAVX512
 	k.squares = squaresAVX512
+	k.dot = dotAVX512
 	k.expSum = expSumAVX512
 	k.affine = affineAVX512
 	k.weigh = weighAVX512
@@ -66,6 +68,7 @@ func (k *Kernels) useAVX512() {
 	k.gather[2] = gather2AVX512
 	k.spread[4] = spread4AVX512
 	k.gather[4] = gather4AVX512
+	k.delta = deltaAVX512
 	k.copyRows = copyRowsAVX512
 	k.transpose = transposeAVX512
 	k.tiles[F32][0][0] = tileF32Rows1Panels1AVX512

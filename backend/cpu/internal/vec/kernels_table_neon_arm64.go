@@ -46,11 +46,13 @@ func (k *Kernels) useNEON() {
 	k.ints.binary[op.LessEqual] = intLessEqualNEON
 	k.fill = fillNEON
 	k.narrow = narrowNEON
+	k.gateClamped = gateClampedNEON
 	k.where = whereNEON
 	k.sum = sumNEON
 	k.greatest = greatestNEON
 	k.least = leastNEON
 	k.squares = squaresNEON
+	k.dot = dotNEON
 	k.expSum = expSumNEON
 	k.affine = affineNEON
 	k.weigh = weighNEON
@@ -66,6 +68,7 @@ func (k *Kernels) useNEON() {
 	k.gather[2] = gather2NEON
 	k.spread[4] = spread4NEON
 	k.gather[4] = gather4NEON
+	k.delta = deltaNEON
 	k.transpose = transposeNEON
 	k.tiles[F32][0][0] = tileF32Rows1Panels1NEON
 	k.tiles[F32][1][0] = tileF32Rows2Panels1NEON

@@ -1,6 +1,8 @@
 package vec
 
 import (
+	"math"
+
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/tensor"
 )
@@ -29,6 +31,11 @@ func (k *Kernels) Map(f op.Func, t tensor.Type, dst, x, y, z []float32) {
 	}
 }
 
+// GateClamped applies [op.GateClamped].
+func (k *Kernels) GateClamped(dst, gate, up []float32) {
+	k.gateClamped(dst, gate[:len(dst)], up[:len(dst)], op.ClampedSlope, op.ClampedLimit)
+}
+
 // MulAdd sets dst to x × y + z.
 func (k *Kernels) MulAdd(dst, x, y, z []float32) {
 	k.mulAdd(dst, x[:len(dst)], y[:len(dst)], z[:len(dst)])
@@ -41,6 +48,13 @@ func (k *Kernels) Affine(dst, x []float32, centre, scale, shift float32) {
 
 // Scale sets dst to x × scale.
 func (k *Kernels) Scale(dst, x []float32, scale float32) { k.Affine(dst, x, 0, scale, 0) }
+
+// Softcap sets dst to limit × tanh(x / limit).
+func (k *Kernels) Softcap(dst, x []float32, limit float32) {
+	k.Scale(dst, x, min(1/limit, math.MaxFloat32))
+	k.Unary(op.Tanh, dst, dst)
+	k.Scale(dst, dst, limit)
+}
 
 // Mix sets dst to x × xShare + y × yShare.
 func (k *Kernels) Mix(dst, x, y []float32, xShare, yShare float32) {

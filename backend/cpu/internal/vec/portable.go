@@ -16,6 +16,7 @@ func (k *Kernels) usePortable() {
 	k.usePortableMoves()
 	k.usePortableTiles()
 	k.usePortableImages()
+	k.delta = portableDelta
 }
 
 func (k *Kernels) usePortableRows() {
@@ -41,6 +42,13 @@ func (k *Kernels) usePortableRows() {
 		return least
 	}
 	k.squares = func(x []float32, centre float32) float32 { return float32(wideSquares(x, centre)) }
+	k.dot = func(x, y []float32) float32 {
+		sum := 0.0
+		for i, e := range x {
+			sum += float64(e) * float64(y[i])
+		}
+		return float32(sum)
+	}
 	k.expSum = func(dst, x []float32, greatest float32) float32 {
 		sum := 0.0
 		for i, e := range x {

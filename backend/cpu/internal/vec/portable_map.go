@@ -75,6 +75,12 @@ func (k *Kernels) usePortableMaps() {
 		}
 		return int32(min(max(float64(x), math.MinInt32), math.MaxInt32))
 	})
+	k.gateClamped = func(dst, gate, up []float32, slope, limit float32) {
+		for i, g := range gate {
+			g = min(g, limit)
+			dst[i] = g * float32(sigmoid(float64(slope*g))) * (min(max(up[i], -limit), limit) + 1)
+		}
+	}
 	k.where = func(dst, condition, yes, no []float32) {
 		for i, c := range as[int32](condition) {
 			if c != 0 {

@@ -15,6 +15,9 @@ func (k *Kernels) Sum(x []float32) (sum float64) {
 	return sum + float64(k.sum(x))
 }
 
+// Dot returns the scalar product of two short vectors, such as heads.
+func (k *Kernels) Dot(x, y []float32) float32 { return k.dot(x, y[:len(x)]) }
+
 // Max returns the greatest element: NaN if there is one, and -Inf for none.
 func (k *Kernels) Max(x []float32) float32 {
 	greatest := k.greatest(x[:min(len(x), callSpan)])

@@ -25,9 +25,11 @@ type Kernels struct {
 
 	floats, ints functions
 	where        func(dst, condition, yes, no []float32)
+	gateClamped  func(dst, gate, up []float32, slope, limit float32)
 
 	sum, greatest, least func(x []float32) float32
 	squares              func(x []float32, centre float32) float32
+	dot                  func(x, y []float32) float32
 	expSum               func(dst, x []float32, greatest float32) float32
 	affine               func(dst, x []float32, centre, scale, shift float32)
 	weigh                func(dst, x, weight []float32, scale float32)
@@ -35,6 +37,8 @@ type Kernels struct {
 	mix                  func(dst, x, y []float32, xShare, yShare float32)
 
 	rotatePairs, rotateHalves func(dst, x, turns []float32)
+
+	delta func(state *float32, value, query, key []float32, decay, rate, overlap float32)
 
 	fill      func(dst []float32, x float32)
 	narrow    func(dst []uint16, x []float32)

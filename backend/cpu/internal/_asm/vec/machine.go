@@ -28,6 +28,7 @@ type machine interface {
 	shiftWord(w register, left int) // in place; negative is to the right
 	advance(pointer, bytes register)
 	advanceBy(pointer register, bytes argument)
+	broadcastNext(pointer register) register // of the element there, which it then moves past
 
 	// repeat runs body count times, at least once, and uses the register up.
 	repeat(count register, purpose string, body func())
@@ -50,6 +51,7 @@ type machine interface {
 	shift(v register, left int) register // negative is to the right, keeping the sign
 	mulAdd(x, y, z register) register    // x × y + z, rounded once
 	horner(x, y, z register) register    // the same, but it may use x up
+	accumulate(sum, x, y register)       // the same, in place
 
 	// extreme applies maxOp or minOp so that a NaN in either operand wins.
 	extreme(o operation, x, y register) register

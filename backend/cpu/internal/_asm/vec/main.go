@@ -74,6 +74,7 @@ func (g *generator) describe(m machine, shape geometry) {
 	g.rows()
 	g.rotations()
 	g.images()
+	g.deltaRule()
 	g.ownKernels(g)
 }
 

@@ -75,6 +75,15 @@ func (g *generator) maps() {
 		dst, x, low, high := g.base("dst"), g.base("x"), g.float(-maxHalf), g.float(maxHalf)
 		g.each(g.length("x"), 1, func(at cursor) { at.storeHalves(dst, g.atMost(g.atLeast(at.load(x), low), high)[0]) })
 	})
+	g.kernel("gateClamped", "gateClamped", "func(dst, gate, up []float32, slope, limit float32)", func() {
+		dst, gates, ups := g.base("dst"), g.base("gate"), g.base("up")
+		g.each(g.length("dst"), heavy, func(at cursor) {
+			limit := g.scalar("limit")
+			gate := g.atMost(at.load(gates), limit)
+			gate = g.div(gate, g.onePlusExp(g.mul(gate, g.neg(g.scalar("slope")))))
+			at.store(dst, g.fma(gate, g.atLeast(g.atMost(at.load(ups), limit), g.neg(limit)), gate))
+		})
+	})
 	g.kernel("where", "where", "func(dst, condition, yes, no []float32)", func() {
 		dst, condition, yes, no := g.base("dst"), g.base("condition"), g.base("yes"), g.base("no")
 		g.each(g.length("dst"), heavy, func(at cursor) {

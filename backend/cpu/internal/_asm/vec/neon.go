@@ -180,6 +180,10 @@ func (m *neon) broadcast(from argument) register {
 	})
 }
 
+func (m *neon) broadcastNext(pointer register) register {
+	return m.newVector(func(dst a64.V) { m.Go("VLD1R.P 4(%v), [V%d.S4]", asR(pointer), dst) }, pointer)
+}
+
 func (m *neon) storeFloat(lane0 register, to argument) {
 	m.add(func() { m.Go("FMOVS F%d, %s", asV(lane0), to.Asm()) }, lane0)
 }
@@ -239,6 +243,10 @@ func (m *neon) update(o a64.Op, first, x, y register) register {
 	dst := m.copyVector(first)
 	m.add(func() { m.Do(o, asV(dst), asV(x), asV(y)) }, dst, x, y)
 	return dst
+}
+
+func (m *neon) accumulate(sum, x, y register) {
+	m.add(func() { m.Do(a64.Fmla, asV(sum), asV(x), asV(y)) }, sum, x, y)
 }
 
 func (m *neon) apply(o operation, operands ...register) register { return m.do(o.neon, operands...) }

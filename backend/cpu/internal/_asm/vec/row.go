@@ -20,6 +20,10 @@ func (g *generator) rows() {
 			return g.mul(offset, offset)
 		})
 	})
+	g.kernel("dot", "dot", "func(x, y []float32) float32", func() {
+		x, y := g.base("x"), g.base("y")
+		g.reduce(g.length("x"), lightUnroll, 0, g.add, func(at cursor) value { return g.mul(at.load(x), at.load(y)) })
+	})
 	g.kernel("expSum", "expSum", "func(dst, x []float32, greatest float32) float32", func() {
 		dst, x, greatest := g.base("dst"), g.base("x"), g.scalar("greatest")
 		g.reduce(g.length("dst"), 1, 0, g.add, func(at cursor) value {

@@ -80,6 +80,13 @@ func (g *generator) fma(x, y, z value) value {
 	return produce(func(i int) register { return g.mulAdd(x.at(i), y.at(i), z.at(i)) }, x, y, z)
 }
 
+// addProduct adds x × y to sum in place, with one rounding.
+func (g *generator) addProduct(sum, x, y value) {
+	for i, v := range sum {
+		g.accumulate(v, x.at(i), y.at(i))
+	}
+}
+
 // polynomial takes its coefficients from the constant term up.
 func (g *generator) polynomial(x value, coefficients ...float32) value {
 	last := len(coefficients) - 1

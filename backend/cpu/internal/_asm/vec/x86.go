@@ -57,6 +57,12 @@ func (m *x86) copyWord(w register) register               { return into(GP64(), 
 func (m *x86) advance(pointer, bytes register)            { emit(ADDQ, bytes, pointer) }
 func (m *x86) advanceBy(pointer register, bytes argument) { emit(ADDQ, bytes, pointer) }
 
+func (m *x86) broadcastNext(pointer register) register {
+	element := Mem{Base: pointer.(reg.Register)}
+	defer simd.Advance(element, 4)
+	return m.Broadcast(element)
+}
+
 func (m *x86) shiftWord(w register, left int) {
 	if left < 0 {
 		emit(SHRQ, U8(-left), w)
@@ -191,6 +197,7 @@ func (m *x86) mulAdd(x, y, z register) register {
 	return into(into(m.Vec(), VMOVAPS, z), VFMADD231PS, x, y)
 }
 func (m *x86) horner(x, y, z register) register { return into(x, VFMADD213PS, z, y) }
+func (m *x86) accumulate(sum, x, y register)    { emit(VFMADD231PS, x, y, sum) }
 
 func (m *x86) truth() register {
 	if m.wide() {
