@@ -22,7 +22,7 @@ func (d *Device) Load(ctx context.Context, src tensor.Source, layout backend.Lay
 	}
 	packing := launch.Packing{Bytes: size}
 	if layout != "" {
-		if len(src.Shape()) == 2 && size > 0 {
+		if len(src.Shape()) >= 2 && size > 0 {
 			packing = matrix.Packing(src.Type(), src.Shape())
 		}
 		if packing.Name != string(layout) {
@@ -47,7 +47,7 @@ func (d *Device) Load(ctx context.Context, src tensor.Source, layout backend.Lay
 
 // pack streams a weight through a staging buffer on the device.
 func (d *Device) pack(ctx context.Context, packed launch.Pointer, src tensor.Source, size int64, packing launch.Packing) error {
-	rows := int64(src.Shape()[0])
+	rows := int64(src.Shape().Elements() / src.Shape().RowLength())
 	rowBytes, group := size/rows, int64(max(packing.RowGroup, 1))
 	batch := min(rows, max(batchBytes/rowBytes/group, 1)*group)
 	staging, err := d.takeStaging(batch * rowBytes)

@@ -37,8 +37,9 @@ type layout struct {
 	stagedBytes          int // of a slab with the scales that it shares
 }
 
+// newLayout takes a stack of matrices as one that has all their rows.
 func newLayout(t tensor.Type, shape tensor.Shape) layout {
-	l := layout{typ: t, rows: shape[0], columns: shape[1], spanSlabs: launch.Blocks(t.BlockSize(), slabColumns)}
+	l := layout{typ: t, rows: shape[:len(shape)-1].Elements(), columns: shape.RowLength(), spanSlabs: launch.Blocks(t.BlockSize(), slabColumns)}
 	l.tiles, l.slabs = launch.Blocks(l.rows, tileRows), launch.Blocks(l.columns, slabColumns)
 	l.spanBytes = tileRows * l.spanSlabs * slabColumns / t.BlockSize() * t.BlockBytes()
 	shared := formats[t].sharedBytes
@@ -70,7 +71,7 @@ type packParams struct {
 	FirstTile, Columns, Slabs int32
 }
 
-// Packing returns the layout of a weight of two axes that keeps its file type.
+// Packing returns the layout of a weight that keeps its file type.
 func Packing(t tensor.Type, shape tensor.Shape) launch.Packing {
 	if _, ok := formats[t]; !ok {
 		return launch.Packing{}
