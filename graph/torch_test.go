@@ -86,7 +86,21 @@ func (c torchCase) build(g *graph.Graph, in []graph.Value) []graph.Value {
 			Pages:     graph.Const(g, []int32{2, 0}, 1, 2),
 		}
 		cache := g.State(graph.NewCache(3, in[1].Size(1), x.Size(2))).WriteCache(in[1], in[2], batch)
-		return []graph.Value{x.PagedAttention(cache, batch, nil)}
+		options := &graph.PagedOptions{}
+		if len(in) > 3 {
+			options = &graph.PagedOptions{Window: a[0], Softcap: float32(a[1]), Sinks: in[3]}
+		}
+		return []graph.Value{x.PagedAttention(cache, batch, options)}
+	case "Experts":
+		options := &graph.ExpertsOptions{Gating: graph.Gating(a[0]), GateBias: in[6], UpBias: in[7], DownBias: in[8]}
+		arguments = append(anys(in[1:6]), options)
+	case "ShortConv", "GatedDelta":
+		from := append([]int32{-1}, make([]int32, x.Size(0)-1)...)
+		slots := graph.Slots{From: graph.Const(g, from, len(from)), To: graph.Const(g, make([]int32, len(from)), len(from))}
+		arguments = append(anys(in[1:]), g.State(graph.NewRecurrence(1, a...)), slots, &graph.ShortConvOptions{SiLU: true})
+		if name == "GatedDelta" {
+			arguments[len(arguments)-1] = float32(1e-6)
+		}
 	default:
 		arguments = slices.Concat(anys(a), anys(in[1:]))
 	}
@@ -120,7 +134,7 @@ func (c torchCase) run(t *testing.T, device backend.Device, weights bool) {
 		shape := slices.Clone(x.Shape)
 		if shape[0] == 0 {
 			shape[0] = batch
-		} else if weights && i > 0 {
+		} else if weights && i > 0 || c.Name == "Experts" && i >= 3 {
 			in = append(in, g.Weight(x.tensor()))
 			continue
 		}

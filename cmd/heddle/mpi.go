@@ -19,6 +19,9 @@ func (f *modelFlags) withRanks(ctx context.Context, con console, options llm.Opt
 	if f.gpuLayers >= 0 {
 		return errors.New("-ngl cannot be used with --mpi; --tensor-split sets each rank's share")
 	}
+	if f.split.CPUExperts {
+		return errors.New("--cpu-moe cannot be used with --mpi, where each rank has one device")
+	}
 	world, err := mpi.Init(&mpi.Options{Timeout: f.mpiTimeout})
 	if err != nil {
 		return err

@@ -38,6 +38,7 @@ func (p *placement) define(flags *flag.FlagSet) {
 		}
 		return nil
 	})
+	flags.BoolVar(&p.split.CPUExperts, "cpu-moe", false, "keep the experts of a mixture in host memory, and compute them on the CPU")
 	flags.Func("split-mode", "give each device some layers (`layer`, the default) or a part of every layer (tensor)", func(s string) error {
 		if p.split.Tensor = s == "tensor"; !p.split.Tensor && s != "layer" {
 			return errors.New("must be layer or tensor")
@@ -80,7 +81,7 @@ func (p *placement) open(options *llm.Options) (err error) {
 	}
 	options.Split.GPULayers = max(p.gpuLayers, 0)
 	fitted := strings.EqualFold(p.device, "auto") && !p.split.Tensor && p.split.Shares == nil
-	if (fitted || p.gpuLayers > 0) && !slices.ContainsFunc(options.Devices, onHost) {
+	if (fitted || p.gpuLayers > 0 || p.split.CPUExperts) && !slices.ContainsFunc(options.Devices, onHost) {
 		cpu, err := auto.OpenList("cpu", how)
 		options.Devices = append(options.Devices, cpu...)
 		return err

@@ -174,8 +174,47 @@ def attention():
             case("RoPE", lambda *v: rotate(*v, halves), rand(tokens, 3, 8), below(9000, tokens), torch.rand(4), args=[halves])
     q, k, v = rand(45, 4, 8), rand(45, 2, 8).half().float(), rand(45, 2, 8).half().float()
     case("Paged", lambda *v: attend(*v, causal=True), q, k, v)
+    case("Paged", lambda *v: capped(*v, 9, 2), q, k, v, rand(4), args=[9, 2])
 
 
+def capped(q, k, v, sinks, window, cap):
+    k, v = (t.repeat_interleave(2, 1) for t in (k, v))
+    scores = cap * torch.tanh(torch.einsum("thd,shd->hts", q, k) / math.sqrt(q.shape[-1]) / cap)
+    seen = torch.ones(len(q), len(q)).tril().triu(1 - window) > 0
+    scores = torch.cat([scores.masked_fill(~seen, -math.inf), sinks[:, None, None].expand(-1, len(q), 1)], -1)
+    return torch.einsum("hts,shd->thd", scores.softmax(-1)[..., :-1], v)
+
+
+def mix(gating, x, chosen, shares, gate, up, down, gate_bias, up_bias, down_bias):
+    g = torch.einsum("tkfd,td->tkf", gate[chosen], x) + gate_bias[chosen]
+    u = torch.einsum("tkfd,td->tkf", up[chosen], x) + up_bias[chosen]
+    low = g.clamp(max=7)
+    hidden = [F.silu(g) * u, F.gelu(g, approximate="tanh") * u, low * (1.702 * low).sigmoid() * (u.clamp(-7, 7) + 1)][gating]
+    return torch.einsum("tk,tkd->td", shares, torch.einsum("tkdf,tkf->tkd", down[chosen], hidden) + down_bias[chosen])
+
+
+def delta(rows, decay, rate):
+    q, k, v = rows.split([10, 10, 12], -1)
+    q, k = (F.normalize(t.unflatten(-1, (2, 5)), dim=-1).repeat(1, 2, 1) for t in (q, k))
+    state, out = torch.zeros(4, 5, 3).double(), []
+    for t, value in enumerate(v.unflatten(-1, (4, 3))):
+        state = state * decay[t, :, None, None].exp()
+        state = state + k[t, :, :, None] * (rate[t, :, None] * (value - torch.einsum("hk,hkv->hv", k[t], state)))[:, None]
+        out.append(torch.einsum("hk,hkv->hv", q[t], state) / math.sqrt(5))
+    return torch.stack(out)
+
+
+def mixers():
+    for gating in range(3):
+        weights = rand(4, 6, 9), rand(4, 6, 9), rand(4, 9, 6) / 20, 5 * rand(4, 6), 5 * rand(4, 6), rand(4, 9)
+        case("Experts", lambda *v: mix(gating, *v), rand(7, 9), below(4, 7, 2), torch.rand(7, 2), *weights, args=[gating])
+    for tokens in 1, 11:
+        x, taps = rand(tokens, 5), rand(5, 4)
+        case("ShortConv", lambda x, w: F.silu(F.conv1d(F.pad(x.T, (3, 0)), w[:, None], groups=5)).T, x, taps, args=[3, 5])
+        case("GatedDelta", delta, 3 * rand(tokens, 32), -torch.rand(tokens, 4), torch.rand(tokens, 4), args=[4, 5, 3])
+
+
+mixers()
 elementwise()
 along_axes()
 layers()

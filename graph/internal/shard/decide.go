@@ -109,7 +109,7 @@ func (s *sharder) choose(n *op.Node, g *Group) method {
 	if s.term(n, g) >= 0 {
 		return method{kind: addedTo}
 	}
-	if _, ok := n.Op.(op.Gather); ok && op.KeepsFileType(n.Op, 0, n.In[0]) {
+	if _, ok := n.Op.(op.Gather); ok && op.KeepsFileType(n.Op, 0, n.In[0]) && !s.routes(n.In[1], n.In[0].Shape[0]) {
 		return method{kind: lookedUp, cut: &cut{units: n.In[0].Shape[0]}}
 	}
 
@@ -141,8 +141,11 @@ func (s *sharder) choose(n *op.Node, g *Group) method {
 	return method{kind: repeated}
 }
 
-// maxRouterRows is the most rows of a weight that counts as a router of experts.
-const maxRouterRows = 1024
+// maxExperts is far above any real mixture's, and far below any vocabulary.
+const maxExperts = 1024
+
+// routes reports whether v scores or chooses among experts, if there are so many.
+func (s *sharder) routes(v *op.Value, experts int) bool { return s.routing[v] && experts <= maxExperts }
 
 // startsCut reports whether n is a product that is worth dividing. Each device
 // computes a router or a single gate sooner than it could collect the parts.
@@ -150,7 +153,7 @@ func (s *sharder) startsCut(n *op.Node) bool {
 	switch n.Op.(type) {
 	case op.Linear:
 		rows := n.In[1].Shape[0]
-		return rows > 1 && !(s.ranked[n.Out[0]] && rows <= maxRouterRows)
+		return rows > 1 && !(s.routes(n.Out[0], rows))
 	case op.Conv:
 		return n.In[1].Source != nil
 	case op.Experts:

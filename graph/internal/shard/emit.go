@@ -24,7 +24,7 @@ type Result struct {
 type sharder struct {
 	Result
 	uses    map[*op.Value]int
-	ranked  map[*op.Value]bool // by a TopK
+	routing map[*op.Value]bool // the scores and the indices of a TopK
 	spreads map[*op.Value]spread
 	parts   map[*op.Value][]*op.Value // by rank; nil for a device whose part is empty
 	wholes  map[*op.Value][]*op.Value // by rank, once they are needed
@@ -39,7 +39,7 @@ func Rewrite(p *op.Program, groups map[*op.Node]*Group) (Result, error) {
 			Devices: map[*op.Node]backend.Device{}, Teams: map[*op.Node][]*op.Node{},
 			Outputs: map[*op.Value]*op.Value{}, Caches: map[*op.Value]*op.Value{},
 		},
-		uses: map[*op.Value]int{}, ranked: map[*op.Value]bool{}, spreads: map[*op.Value]spread{},
+		uses: map[*op.Value]int{}, routing: map[*op.Value]bool{}, spreads: map[*op.Value]spread{},
 		parts: map[*op.Value][]*op.Value{}, wholes: map[*op.Value][]*op.Value{},
 	}
 	for _, v := range p.Outputs {
@@ -50,7 +50,7 @@ func Rewrite(p *op.Program, groups map[*op.Node]*Group) (Result, error) {
 			s.uses[v]++
 		}
 		if _, ok := n.Op.(op.TopK); ok {
-			s.ranked[n.In[0]] = true
+			s.routing[n.In[0]], s.routing[n.Out[1]] = true, true
 		}
 	}
 

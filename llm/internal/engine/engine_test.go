@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,10 +20,12 @@ import (
 func digest(tokens []int32) int32 {
 	h := uint32(1)
 	for _, t := range tokens {
-		h = h*31 + uint32(t) + h>>13
+		h = fold(h, t)
 	}
 	return int32(h % 9973)
 }
+
+func fold(h uint32, token int32) uint32 { return h*31 + uint32(token) + h>>13 }
 
 func continuation(prompt []int32, n int) []int32 {
 	tokens := slices.Clone(prompt)
@@ -40,10 +43,16 @@ type toy struct {
 	hidden, sampled []int32
 	row             [1]float32
 	onStep          func(*Batch) error
+
+	window []int32
+	states []uint32
 }
 
 func start(t interface{ Cleanup(func()) }, c Config, onStep func(*Batch) error) *Engine {
-	e := New(&toy{Config: c, cache: make([]int32, c.Pages*kv.PageSize), seen: make([]int32, 0, c.Context), onStep: onStep}, c)
+	e := New(&toy{
+		Config: c, cache: make([]int32, c.Pages*kv.PageSize), seen: make([]int32, 0, c.Context), onStep: onStep,
+		window: make([]int32, c.Memory().WindowPages*kv.PageSize), states: make([]uint32, c.Memory().Slots),
+	}, c)
 	t.Cleanup(e.Close)
 	return e
 }
@@ -62,6 +71,9 @@ func (n *toy) Start(_ context.Context, b *Batch) error {
 	for i, token := range b.Tokens {
 		*slot(int32(i), b.Positions[i]) = token
 	}
+	if err := cmp.Or(n.slide(b, slot), n.recur(b, slot)); err != nil {
+		return err
+	}
 	n.hidden, n.sampled = n.hidden[:0], n.sampled[:0]
 	for _, i := range b.Kept {
 		n.seen = n.seen[:0]
@@ -75,6 +87,53 @@ func (n *toy) Start(_ context.Context, b *Batch) error {
 	}
 	if n.onStep != nil {
 		return n.onStep(b)
+	}
+	return nil
+}
+
+// slide keeps a windowed cache too, in which each token must see what the full one holds.
+func (n *toy) slide(b *Batch, full func(i, position int32) *int32) error {
+	if n.Window == 0 {
+		return nil
+	}
+	slot := func(i int, position int32) *int32 {
+		page := b.WindowPages[int(b.Sequences[i])*n.TableWidth()+int(position)/kv.PageSize]
+		return &n.window[page*kv.PageSize+position%kv.PageSize]
+	}
+	for i, token := range b.Tokens {
+		*slot(i, b.Positions[i]) = token<<12 | b.Positions[i]
+	}
+	for i, last := range b.Positions {
+		for position := max(last+1-int32(n.Window), 0); position <= last; position++ {
+			if *slot(i, position) != *full(int32(i), position)<<12|position {
+				return fmt.Errorf("position %d sees another token at %d of its window", last, position)
+			}
+		}
+	}
+	return nil
+}
+
+// recur keeps a recurrent state too, which must sum up what the full cache holds.
+func (n *toy) recur(b *Batch, full func(i, position int32) *int32) error {
+	if !n.Recurrent {
+		return nil
+	}
+	for i, token := range b.Tokens {
+		for other, sequence := range b.Sequences {
+			if sequence != b.Sequences[i] && (b.From[other] == b.To[i] || b.To[other] == b.To[i]) {
+				return fmt.Errorf("slot %d is written while another sequence uses it", b.To[i])
+			}
+		}
+		state, want := uint32(1), uint32(1)
+		if b.From[i] >= 0 {
+			state = n.states[b.From[i]]
+		}
+		for position := range b.Positions[i] {
+			want = fold(want, *full(int32(i), position))
+		}
+		if n.states[b.To[i]] = fold(state, token); state != want {
+			return fmt.Errorf("position %d continues another sequence's state", b.Positions[i])
+		}
 	}
 	return nil
 }
@@ -141,6 +200,8 @@ func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
 		encoder := c.Pages == 4
 		if encoder {
 			c.Pages, c.Batch = 0, c.Batch+c.Context
+		} else {
+			c.Window, c.Recurrent = between(0, 1)*between(1, 70), between(0, 1) == 1
 		}
 		var submitted sync.WaitGroup
 		submitted.Add(1)
@@ -192,6 +253,35 @@ func TestAnyMixGivesEachRequestItsOwnResult(t *testing.T) {
 	})
 	if preemptions == 0 || reused == 0 {
 		t.Errorf("the cases had %d preemptions and reused %d tokens", preemptions, reused)
+	}
+}
+
+func TestHybridsResumeWhereTheyCan(t *testing.T) {
+	system, history := count(0, 100), count(0, 300)
+	for name, c := range map[string]struct {
+		window    int
+		recurrent bool
+		prompts   [][]int32
+		reused    []int
+	}{
+		"an edited tail resumes from a checkpoint": {0, true, [][]int32{history, append(history[:290:290], 7, 7, 7)}, []int{0, 256}},
+		"a reply is part of the next turn":         {0, true, [][]int32{system, slices.Concat(system, continuation(system, 100), system)}, []int{0, 192}},
+		"a branch gets a checkpoint": {0, true, [][]int32{
+			slices.Concat(system[:40], count(500, 300)), slices.Concat(system[:40], count(900, 300)), slices.Concat(system[:40], count(1300, 9)),
+		}, []int{0, 0, 32}},
+		"a window is kept for the next turn": {40, false, [][]int32{history, append(history[:290:290], 7)}, []int{0, 288}},
+		"a window's early pages are gone":    {40, false, [][]int32{count(0, 900), system}, []int{0, 0}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			config := Config{Context: 1024, Batch: 64, Chunk: 64, Parallel: 2, Scored: 2, Pages: 100, Window: c.window, Recurrent: c.recurrent}
+			e := start(t, config, nil)
+			for i, prompt := range c.prompts {
+				j := generate(t, t.Context(), e, prompt, 100)
+				if expect(t, j); j.Reused() != c.reused[i] {
+					t.Errorf("turn %d reused %d tokens, want %d", i+1, j.Reused(), c.reused[i])
+				}
+			}
+		})
 	}
 }
 

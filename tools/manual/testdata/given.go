@@ -1,0 +1,33 @@
+// Package given declares the imports and variables that the manual's snippets take for granted.
+package given
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/cpu"
+	"github.com/heddle/heddle/backend/cuda"
+	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/llm"
+	"github.com/heddle/heddle/llm/openai"
+	"github.com/heddle/heddle/tensor"
+)
+
+var (
+	ctx                   context.Context
+	device, first, second backend.Device
+
+	g              *graph.Graph
+	p              *graph.Program
+	x, y, wx, wh   graph.Value
+	w1, w2         tensor.Source
+	pixels, scores []float32
+
+	chat, embedder *llm.Model
+	mux            *http.ServeMux
+	key            string
+)
+
+var _ = []any{fmt.Print, cpu.Open, cuda.Open, openai.NewHandler}
