@@ -74,7 +74,7 @@ type Plan struct {
 }
 
 // Storage says how a value is kept. Inputs, outputs and states are in row-major
-// order, except for a cache, which only the device interprets.
+// order, except for an opaque state, which only the device interprets.
 type Storage struct {
 	Bytes  int64
 	Kind   MemoryKind // for [Device.Alloc]

@@ -2,61 +2,188 @@ package backend
 
 import "github.com/heddle/heddle/internal/op"
 
-// What a program is made of. Computed values are F32 or I32, in row-major order,
-// and no fixed axis is empty. Only the matrices of [Linear] and [Experts] and the table
-// of a [Gather] keep the type that they have in their file.
-type (
-	// A Program is the work of one device: its Nodes in order, its Dims, and the
-	// Inputs, Outputs, Weights and States that live in buffers.
-	Program = op.Program
-	// A Node applies its Op to the values In, and gives the values Out.
-	Node = op.Node
-	// A Value has a Type and a Shape. It has a Dim if its leading axis varies, a
-	// Source if it is a weight, and a State, the first version, if it is a state.
-	Value = op.Value
-	// A Dim is a size that is chosen for each run: counts[Index], from 0 to Max.
-	Dim = op.Dim
-	// An Op is one of the structs below, by value.
-	Op = op.Op
-)
+// Map applies a function to each element, with broadcasting.
+//
+//	struct{ Func Func }
+//	one to three values → their broadcast
+type Map = op.Map
 
-// The ops. Each has the meaning, and the order of operands, of the method that
-// makes it in package graph.
-type (
-	Map       = op.Map    // Func
-	Reduce    = op.Reduce // Kind, Axis
-	CumSum    = op.CumSum // Axis
-	TopK      = op.TopK   // K
-	Softmax   = op.Softmax
-	Reshape   = op.Reshape   // Shape
-	Transpose = op.Transpose // Order
-	Slice     = op.Slice     // Axis, Start, End
-	Concat    = op.Concat    // Axis
-	Pad       = op.Pad       // Axis, Before, After, Fill
-	Gather    = op.Gather    // Axis
-	Scatter   = op.Scatter   // Axis
-	Store     = op.Store     // Rows
+// Reduce removes an axis.
+//
+//	struct{ Kind Reduction; Axis int }
+//	x → x without the axis
+type Reduce = op.Reduce
 
-	Linear    = op.Linear
-	Experts   = op.Experts // Gating, Biased
-	MatMul    = op.MatMul
-	RMSNorm   = op.RMSNorm   // Epsilon
-	LayerNorm = op.LayerNorm // Epsilon
-	GroupNorm = op.GroupNorm // Groups, Epsilon
+// CumSum gives the running sums along an axis.
+//
+//	struct{ Axis int }
+//	x → the like of x
+type CumSum = op.CumSum
 
-	Conv          = op.Conv          // Stride, Padding, Dilation, Groups
-	ConvTranspose = op.ConvTranspose // Conv, OutputPadding
-	Pool          = op.Pool          // Mean, Size, Stride, Padding
-	Interpolate   = op.Interpolate   // Bilinear, Size
+// TopK gives the greatest elements of each row, greatest first.
+//
+//	struct{ K int }
+//	x [..., n] → values and I32 indices [..., K]
+type TopK = op.TopK
 
-	RoPE           = op.RoPE      // Halves, Scale
-	Attention      = op.Attention // Scale, Causal, Ragged, Masked
-	CacheWrite     = op.CacheWrite
-	PagedAttention = op.PagedAttention // Scale, Window, Softcap, Sinks
-	ShortConv      = op.ShortConv      // SiLU
-	GatedDelta     = op.GatedDelta     // Epsilon
-	Sample         = op.Sample
-)
+// Softmax turns each row into probabilities.
+//
+//	struct{}
+//	x → the like of x
+type Softmax = op.Softmax
+
+// Reshape gives the same elements another shape, and is how a program copies.
+//
+//	struct{ Shape tensor.Shape }
+//	x → x in that shape
+type Reshape = op.Reshape
+
+// Transpose makes axis Order[i] of its operand axis i of the result.
+//
+//	struct{ Order []int }
+//	x → x reordered
+type Transpose = op.Transpose
+
+// Slice keeps the indices from Start up to End along an axis.
+//
+//	struct{ Axis, Start, End int }
+//	x → the part
+type Slice = op.Slice
+
+// Concat joins values along an axis.
+//
+//	struct{ Axis int }
+//	one or more values → the whole
+type Concat = op.Concat
+
+// Pad lengthens an axis at both ends.
+//
+//	struct{ Axis, Before, After int; Fill float32 }
+//	x → x padded
+type Pad = op.Pad
+
+// Gather picks entries along an axis.
+//
+//	struct{ Axis int }
+//	table, I32 indices → the entries
+type Gather = op.Gather
+
+// Scatter replaces entries along an axis; of two equal indices the later wins.
+//
+//	struct{ Axis int }
+//	x, I32 indices, entries → the like of x
+type Scatter = op.Scatter
+
+// Store overwrites a state, or with Rows its entries along axis 0.
+//
+//	struct{ Rows bool }
+//	state, I32 indices if Rows, contents → the state's next version
+type Store = op.Store
+
+// Linear multiplies rows by a weight of any type.
+//
+//	struct{}
+//	x [..., in], weight [out, in] → [..., out]
+type Linear = op.Linear
+
+// Experts is a mixture of gated feed-forward networks, whose weights are of any types.
+//
+//	struct{ Gating Gating; Biased bool }
+//	x [tokens, width], I32 chosen and shares [tokens, k], gate and up [experts, hidden, width],
+//	down [experts, width, hidden], if Biased those of gate and up [experts, hidden] → the like of x
+type Experts = op.Experts
+
+// MatMul multiplies matrices, and broadcasts the axes before them.
+//
+//	struct{}
+//	[..., m, k], [..., k, n] → [..., m, n]
+type MatMul = op.MatMul
+
+// RMSNorm divides each row by its root mean square.
+//
+//	struct{ Epsilon float32 }
+//	x, scale → the like of x
+type RMSNorm = op.RMSNorm
+
+// LayerNorm gives each row a mean of 0 and a variance of 1.
+//
+//	struct{ Epsilon float32 }
+//	x, scale, shift → the like of x
+type LayerNorm = op.LayerNorm
+
+// GroupNorm is [LayerNorm] over each group of channels.
+//
+//	struct{ Groups int; Epsilon float32 }
+//	x [batch, channels, ...], scale and shift [channels] → the like of x
+type GroupNorm = op.GroupNorm
+
+// Conv slides filters over images that are padded with zeros.
+//
+//	struct{ Stride, Padding, Dilation [2]int; Groups int }
+//	images [batch, in, height, width], filters [out, in/Groups, height, width] → images
+type Conv = op.Conv
+
+// ConvTranspose runs a [Conv] backwards.
+//
+//	struct{ Conv; OutputPadding [2]int }
+//	images, filters [in, out/Groups, height, width] → images
+type ConvTranspose = op.ConvTranspose
+
+// Pool takes the maximum or the mean of each window.
+//
+//	struct{ Mean bool; Size, Stride, Padding [2]int }
+//	images → images
+type Pool = op.Pool
+
+// Interpolate resizes images.
+//
+//	struct{ Bilinear bool; Size [2]int }
+//	images → images
+type Interpolate = op.Interpolate
+
+// RoPE rotates pairs of elements in each head.
+//
+//	struct{ Halves bool; Scale float32 }
+//	x [tokens, heads, size], I32 positions [tokens], frequencies [pairs] → the like of x
+type RoPE = op.RoPE
+
+// Attention mixes values by the softmax of query · key.
+//
+//	struct{ Scale float32; Causal, Ragged, Masked bool }
+//	queries, keys, values, the I32 ends if Ragged or the mask if Masked → the like of the queries
+type Attention = op.Attention
+
+// CacheWrite puts a batch into a cache, an F16 state [pages, PageSize, 2, kvHeads, size].
+//
+//	struct{}
+//	cache, keys, values, I32 sequences, positions and pages → the cache's next version
+type CacheWrite = op.CacheWrite
+
+// PagedAttention is causal attention over a cache.
+//
+//	struct{ Scale, Softcap float32; Window int; Sinks bool }
+//	queries, cache, I32 sequences, positions and pages, sinks [heads] if Sinks → the like of the queries
+type PagedAttention = op.PagedAttention
+
+// ShortConv is a causal convolution of each channel.
+//
+//	struct{ SiLU bool }
+//	state [slots, taps-1, channels], x [tokens, channels], weight [channels, taps],
+//	I32 from and to [tokens] → the like of x, and the state's next version
+type ShortConv = op.ShortConv
+
+// GatedDelta is linear attention by the gated delta rule.
+//
+//	struct{ Epsilon float32 }
+//	state [slots, heads, keySize, valueSize], x, decay and rate [tokens, heads],
+//	I32 from and to [tokens] → [tokens, heads, valueSize], and the state's next version
+type GatedDelta = op.GatedDelta
+
+// Sample draws an index from each row of logits.
+//
+//	struct{}
+//	logits [rows, vocabulary], settings [rows, 5] → I32 [rows]
+type Sample = op.Sample
 
 // Func is the function that a [Map] applies to each element.
 type Func = op.Func
@@ -117,6 +244,3 @@ const (
 
 // PageSize is the number of tokens in a page of a cache.
 const PageSize = op.PageSize
-
-// ErrIndex is wrapped by the error of a run that met an index out of range.
-var ErrIndex = op.ErrIndex
