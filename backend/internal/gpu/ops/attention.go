@@ -50,15 +50,22 @@ func (l lowering) attention(o op.Attention) {
 }
 
 type pagedParams struct {
-	Queries, Out  launch.Pointer
-	Cache         Cache
-	Paging        paging
-	Heads, Window int32
-	Scale         float32
+	Queries, Sinks, Out launch.Pointer
+	Cache               Cache
+	Paging              paging
+	Heads, Window       int32
+	Scale, Softcap      float32
 }
 
-func (l lowering) exactPagedAttention(t batch, window int32, scale float32) {
+func (l lowering) exactPagedAttention(o op.PagedAttention, t batch, window int32) {
 	cache, heads := NewCache(l, l.In[1]), l.In[0].Shape[1]
 	tiles := l.axis(l.In[0], 0).bound * int(cache.Heads) * launch.Blocks(heads/int(cache.Heads), exactQueries)
-	l.exactAttention("attend_paged", tiles, pagedParams{l.in(0), l.out(0), cache, t.paging(l), int32(heads), window, scale})
+	l.exactAttention("attend_paged", tiles, pagedParams{l.in(0), l.sinks(o), l.out(0), cache, t.paging(l), int32(heads), window, o.Scale, o.Softcap})
+}
+
+func (l lowering) sinks(o op.PagedAttention) launch.Pointer {
+	if !o.Sinks {
+		return 0
+	}
+	return l.in(5)
 }

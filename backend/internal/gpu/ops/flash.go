@@ -19,7 +19,9 @@ const (
 	decodeStep   = 16
 	decodeBytes  = 64 << 10
 
-	leastFlashSize, maxFlashSize = 64, 256
+	leastFlashSize, maxFlashSize = 64, 512
+	oddFlashSize                 = 96  // has kernels of its own, but for AMD
+	widestWholeSize              = 256 // beyond it, the prefill kernel divides a head between two waves
 )
 
 const (
@@ -53,7 +55,7 @@ type division struct {
 type scheduleParams struct {
 	Paging                                                              paging
 	Schedule                                                            schedule
-	RunOf, RunStarts                                                    launch.Pointer
+	Runs                                                                runs
 	Window, TileTokens, PieceBudget, WholeKeys, LeastKeys, DecodeBlocks int32
 }
 
@@ -65,31 +67,31 @@ func (l lowering) schedule(d division, tokens int) schedule {
 	}
 	return within(l.Once(d, piecesStart+(tokens+d.pieceBudget+d.decodeBlocks)*pieceBytes, func(memory launch.Pointer) {
 		l.Launch(looping(l, "schedule", "make_schedule", 1, l.threadsFor(tokens), scheduleParams{
-			d.paging(l), within(memory), l.Scratch(tokens * wordBytes), l.Scratch((tokens + 1) * wordBytes),
+			d.paging(l), within(memory), l.runs(tokens),
 			d.window, int32(d.tileTokens), int32(d.pieceBudget), maxWholeKeys, leastPieceKeys, int32(d.decodeBlocks),
 		}))
 	}))
 }
 
 type flashParams struct {
-	Queries, Out, Partials, Arrivals launch.Pointer
-	Cache                            Cache
-	Paging                           paging
-	Schedule                         schedule
-	Heads, Group, SquadSize, Squads  int32
-	PieceBudget, Window              int32
-	Scale                            float32
+	Queries, Sinks, Out, Partials, Arrivals launch.Pointer
+	Cache                                   Cache
+	Paging                                  paging
+	Schedule                                schedule
+	Heads, Group, SquadSize, Squads         int32
+	PieceBudget, Window                     int32
+	Scale, Softcap                          float32
 }
 
 func (l lowering) pagedAttention(o op.PagedAttention) {
 	cache, tokens, heads := NewCache(l, l.In[1]), l.axis(l.In[0], 0).bound, l.In[0].Shape[1]
 	d := division{batch: batch{l.In[2], l.In[3], l.In[4], l.In[1].Shape[0]}, window: int32(cmp.Or(o.Window, math.MaxInt32))}
-	if cache.Size%chunkColumns != 0 || cache.Size > maxFlashSize {
-		l.exactPagedAttention(d.batch, d.window, o.Scale)
+	size := flashSize(l.Target(), int(cache.Size))
+	if size == 0 {
+		l.exactPagedAttention(o, d.batch, d.window)
 		return
 	}
 
-	size := max(ceilPowerOfTwo(int(cache.Size)), leastFlashSize)
 	group := heads / int(cache.Heads)
 	squads := launch.Blocks(group, maxSquad)
 	squadSize, allSquads := launch.Blocks(group, squads), squads*int(cache.Heads)
@@ -101,9 +103,10 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 	}
 	recordBytes := (size + 4) * wordBytes
 	p := flashParams{
-		l.in(0), l.out(0), l.Scratch(d.pieceBudget * heads * recordBytes), l.Counters(d.pieceBudget * heads),
+		l.in(0), l.sinks(o), l.out(0), l.Scratch(d.pieceBudget * heads * recordBytes), l.Counters(d.pieceBudget * heads),
 		cache, d.paging(l), l.schedule(d, tokens),
 		int32(heads), int32(group), int32(squadSize), int32(squads), int32(d.pieceBudget), d.window, o.Scale * math.Log2E,
+		min(o.Softcap*math.Log2E, math.MaxFloat32),
 	}
 
 	decode := decodeLaunch(l.Target(), size)
@@ -116,28 +119,58 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 	}
 }
 
+// flashSize returns the size of the kernels that take heads of a size, or 0 if there are none.
+func flashSize(target launch.Target, size int) int {
+	rounded := max(ceilPowerOfTwo(size), leastFlashSize)
+	switch {
+	case size > maxFlashSize || size%max(chunkColumns, rounded/target.Wave) != 0:
+		return 0
+	case size == oddFlashSize && target.Wavefront == 0:
+		return size
+	}
+	return rounded
+}
+
+// panelBytes returns the shared memory that some keys or values take.
+func panelBytes(rows, size int) int { return rows * ceilPowerOfTwo(size) * halfBytes }
+
 // decodeLaunch returns the decode kernel for heads of up to a size.
 func decodeLaunch(target launch.Target, size int) launch.Launch {
-	kernel, waves := "decode_"+strconv.Itoa(size), decodeBytes/(2*decodeStep*size*halfBytes)
+	kernel, waveBytes := "decode_"+strconv.Itoa(size), 2*panelBytes(decodeStep, size)
+	waves := decodeBytes / waveBytes
 	if target.Wavefront > 0 {
 		return launch.Launch{Module: "amd/decode", Kernel: kernel, Threads: min(waves*target.Wave, blockThreads)}
 	}
-	return launch.Launch{Module: "ops/decode", Kernel: kernel, Threads: waves * target.Wave, Shared: decodeBytes}
+	if size > widestWholeSize && target.Arch >= 90 {
+		waves *= 2
+	}
+	return launch.Launch{Module: "ops/decode", Kernel: kernel, Threads: waves * target.Wave, Shared: waves * waveBytes}
 }
 
-// prefillLaunch returns the prefill kernel for heads of up to a size, and the rows that its blocks take.
+// prefillLaunch returns the prefill kernel for heads of up to a size, and the rows that
+// its blocks take. Those are none if such heads do not fit the card's shared memory.
 func prefillLaunch(target launch.Target, size int) (k launch.Launch, rows int) {
 	k.Kernel = "prefill_" + strconv.Itoa(size)
+	parts := launch.Blocks(size, widestWholeSize)
 	if target.Wavefront > 0 {
 		k.Module, k.Threads = "amd/prefill", 4*target.Wavefront
+		if parts > 1 {
+			return k, 0
+		}
 		return k, 64
 	}
-	panelKeys := 64
-	if size > 128 {
-		panelKeys = 32
-	} else if target.Arch >= 90 {
-		panelKeys = 128
+	narrowKeys, wideKeys := 64, 32/parts
+	if target.Arch >= 90 {
+		narrowKeys, wideKeys = 128, 32
 	}
-	k.Module, k.Threads, k.Shared = "ops/prefill", blockThreads, 4*panelKeys*size*halfBytes
-	return k, 128
+	keys := narrowKeys
+	if size > 128 {
+		keys = wideKeys
+	}
+	twinBytes := (parts - 1) * keys / 2 * blockThreads * wordBytes
+	k.Module, k.Threads, k.Shared = "ops/prefill", blockThreads, 4*panelBytes(keys, size)+twinBytes
+	if k.Shared > target.SharedBytes {
+		return k, 0
+	}
+	return k, 128 / parts
 }

@@ -42,7 +42,8 @@ func (t *trial) batch(l layout, spans ...span) (graph.Batch, int) {
 }
 
 // TestPagedAttention attends with a few tokens over long contexts. Every slot
-// that they do not see holds NaN, and every page that they do not see is freed.
+// that they do not see holds NaN, and every page that they do not see is freed. Every other
+// case has a soft cap and sinks.
 func TestPagedAttention(t *testing.T) {
 	cases := []struct {
 		name string
@@ -58,10 +59,12 @@ func TestPagedAttention(t *testing.T) {
 		{"pieces of a window", headShape{2, 1, 64}, 601, []span{{0, 1000, 1001}, {1, 1100, 1101}}},
 		{"tiles in a window", headShape{4, 1, 128}, 333, []span{{0, 701, 768}, {1, 900, 901}}},
 		{"a tile with a tail", headShape{8, 1, 256}, 0, []span{{0, 411, 445}}},
-		{"heads past the tensor cores", headShape{2, 1, 288}, 50, []span{{0, 100, 103}}},
+		{"the widest heads", headShape{8, 1, 512}, 0, []span{{0, 1300, 1301}, {1, 60, 95}}},
+		{"the second half of a head cut short", headShape{2, 1, 288}, 50, []span{{0, 100, 135}, {1, 70, 71}}},
+		{"heads past the tensor cores", headShape{2, 1, 264}, 50, []span{{0, 100, 103}}},
 	}
 	onEachDevice(t, func(t *testing.T, d backend.Device) {
-		for _, c := range cases {
+		for i, c := range cases {
 			t.Run(c.name, func(test *testing.T) {
 				t := newTrial(test)
 				all := t.layout(len(c.spans), slices.MaxFunc(c.spans, func(a, b span) int { return a.to - b.to }).to)
@@ -85,7 +88,11 @@ func TestPagedAttention(t *testing.T) {
 					WriteCache(input(t, keys, slots, c.kvHeads, c.size), input(t, values, slots, c.kvHeads, c.size), written)
 				batch, tokens := t.batch(seen, c.spans...)
 				queries := input(t, t.normal(1, tokens*c.heads*c.size), tokens, c.heads, c.size)
-				t.compare(d, 5e-3, queries.PagedAttention(cache, batch, &graph.PagedOptions{Window: c.window}))
+				options := graph.PagedOptions{Window: c.window}
+				if i%2 == 1 {
+					options.Softcap, options.Sinks = 3, input(t, t.normal(6, c.heads), c.heads)
+				}
+				t.compare(d, 5e-3, queries.PagedAttention(cache, batch, &options))
 			})
 		}
 	})
@@ -96,6 +103,7 @@ func TestPagedAttention(t *testing.T) {
 func BenchmarkPagedAttention(b *testing.B) {
 	const layers, repeats = 16, 4
 	small, large, wide := headShape{32, 8, 64}, headShape{32, 8, 128}, headShape{16, 4, 256}
+	odd, widest := headShape{32, 32, 96}, headShape{16, 2, 512}
 	d := openCard(b)
 	for _, c := range []struct {
 		headShape
@@ -105,7 +113,7 @@ func BenchmarkPagedAttention(b *testing.B) {
 		{large, 1, 64, 1}, {large, 1, 380, 1}, {large, 1, 400, 1}, {large, 1, 2048, 1}, {large, 1, 8192, 1},
 		{large, 8, 320, 1}, {large, 32, 320, 1}, {large, 64, 320, 1}, {large, 8, 4096, 1},
 		{large, 1, 0, 512}, {large, 1, 3584, 512}, {large, 1, 0, 4096}, {large, 1, 8000, 32}, {large, 1, 8000, 64},
-		{wide, 1, 8192, 1}, {wide, 1, 0, 4096},
+		{wide, 1, 8192, 1}, {wide, 1, 0, 4096}, {odd, 1, 4000, 1}, {odd, 1, 0, 4096}, {widest, 1, 300, 1}, {widest, 1, 8192, 1}, {widest, 1, 0, 4096},
 	} {
 		b.Run(fmt.Sprintf("size=%d/streams=%d/cached=%d/tokens=%d", c.size, c.streams, c.cached, c.tokens), func(b *testing.B) {
 			filling, t := newTrial(b), newTrial(b)

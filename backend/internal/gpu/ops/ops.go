@@ -24,13 +24,17 @@ var Family = launch.Family{
 	Lower:    lower,
 }
 
-// Kernels index with 32 bits, so only a cache may have 2³¹ elements or more.
+// Kernels index with 32 bits, so only a cache or a recurrent state may have 2³¹ elements or more.
 func supports(n *op.Node) bool {
 	switch n.Op.(type) {
 	case op.Map, fuse.Chain, op.Reduce, op.CumSum, op.TopK, op.Sample, op.Softmax, op.RMSNorm, op.LayerNorm, op.GroupNorm,
 		op.Reshape, op.Transpose, op.Slice, op.Concat, op.Pad, op.Scatter, op.Store,
 		op.MatMul, op.Conv, fuse.ConvBlock, op.ConvTranspose, op.Pool, op.Interpolate,
-		op.RoPE, op.CacheWrite, op.Attention, op.PagedAttention:
+		op.RoPE, op.CacheWrite, op.Attention, op.PagedAttention, op.ShortConv:
+	case op.GatedDelta:
+		if n.In[0].Shape[2] > maxKeySize {
+			return false
+		}
 	case op.Gather:
 		if t := n.In[0].Type; t != tensor.F32 && t != tensor.I32 {
 			return false
@@ -39,7 +43,7 @@ func supports(n *op.Node) bool {
 		return false
 	}
 	return !slices.ContainsFunc(slices.Concat(n.In, n.Out), func(v *op.Value) bool {
-		return v.Type != tensor.F16 && v.Shape.Elements() > math.MaxInt32
+		return !op.IsOpaque(v) && v.Shape.Elements() > math.MaxInt32
 	})
 }
 
@@ -99,6 +103,10 @@ func lower(b launch.Builder, n *op.Node) error {
 		l.attention(o)
 	case op.PagedAttention:
 		l.pagedAttention(o)
+	case op.ShortConv:
+		l.shortConv(o)
+	case op.GatedDelta:
+		l.gatedDelta(o)
 	default:
 		return fmt.Errorf("no GPU kernel does %v", n)
 	}

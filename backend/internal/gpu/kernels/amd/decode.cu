@@ -10,7 +10,7 @@ constexpr int MAX_SQUAD = 8;
 
 // The waves' records must fit in 64 KB.
 template <int Size>
-constexpr int WAVES = Size <= 128 ? 8 : 4;
+constexpr int WAVES = Size <= 128 ? 8 : 1024 / Size;
 
 template <int Size>
 struct Decoder {
@@ -62,6 +62,7 @@ struct Decoder {
     sync_wave();
     for_heads([&](int h) {
       auto& [greatest, total] = heads[h].weights;
+      if (p.softcap != 0) scores[h] = p.capped(scores[h], shared.units[h]);
       const float score = seen ? scores[h] : -INF, raised = fmaxf(greatest, wave_max(score));
       const float fade = fast_exp2((greatest - raised) * shared.units[h]), weight = fast_exp2((score - raised) * shared.units[h]);
       heads[h].scale(fade);
@@ -73,7 +74,7 @@ struct Decoder {
   }
 
   DEVICE void mix(int first, i32 entry) {
-    struct __align__(2 * OWN) Columns { f16 x[OWN]; };
+    struct __align__(OWN < 8 ? 2 * OWN : 16) Columns { f16 x[OWN]; };
     if (lane_index() * OWN >= p.cache.size) return;
 #pragma unroll 4
     for (int key = max(span.begin - first, 0); key < min(span.end - first, PAGE_TOKENS); key++) {
@@ -122,3 +123,4 @@ DEVICE void decode(const FlashParams& p) {
 KERNEL(decode_64, FlashParams, WAVES<64> * WAVE) { decode<64>(p); }
 KERNEL(decode_128, FlashParams, WAVES<128> * WAVE) { decode<128>(p); }
 KERNEL(decode_256, FlashParams, WAVES<256> * WAVE) { decode<256>(p); }
+KERNEL(decode_512, FlashParams, WAVES<512> * WAVE) { decode<512>(p); }

@@ -84,7 +84,9 @@ struct Prefiller {
     float x[2 * Core::OWN], raised = greatest;
 #pragma unroll
     for (int i = 0; i < 2 * Core::OWN; i++) {
-      x[i] = u32(tile.position + token - first - key_of(i)) < u32(p.window) ? scores[i / Core::OWN].sums[i % Core::OWN] : -INF;
+      x[i] = scores[i / Core::OWN].sums[i % Core::OWN];
+      if (p.softcap != 0) x[i] = p.capped(x[i], unit);
+      if (u32(tile.position + token - first - key_of(i)) >= u32(p.window)) x[i] = -INF;
       raised = fmaxf(raised, x[i]);
     }
     raised = row_max(raised);
@@ -120,7 +122,8 @@ struct Prefiller {
       weigh(first);
       mix(first);
     }
-    const float share = 1 / across_row(total, [](float a, float b) { return a + b; });
+    total = across_row(total, [](float a, float b) { return a + b; });
+    const float share = p.share(squad.first_head + min(head, squad.heads - 1), total, greatest, unit);
     float* out = p.out + p.row(tile.token + token, squad.first_head + head);
 #pragma unroll
     for (int i = 0; i < Size / Core::GROUPS; i++)

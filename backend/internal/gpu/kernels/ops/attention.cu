@@ -19,7 +19,8 @@ struct KeyRange {
 // Attends with `count` queries, at most QUERIES, that share their keys. A Source has
 //   range(i)                 the keys that query i sees; neither end falls as i rises
 //   query(i), out(i)         its rows
-//   bias(i, key)             what is added to a score
+//   adjust(score, i, key)    what becomes of a scaled score
+//   sink(i)                  the score of a key whose value is zeros, or -INF
 //   element(side, key, column)
 //
 // Keys pass through shared memory WAVE at a time. For the scores a lane has one key,
@@ -66,7 +67,7 @@ DEVICE void attend(const Source& source, int count, int size, float scale) {
 
 #pragma unroll
     for (int q = 0; q < OWN; q++) {
-      const float score = ranges[q].has(base + lane) ? scores[q] * scale + source.bias(first + q, base + lane) : -INF;
+      const float score = ranges[q].has(base + lane) ? source.adjust(scores[q] * scale, first + q, base + lane) : -INF;
       const float raised = fmaxf(greatest[q], wave_max(score)), origin = raised == -INF ? 0 : raised;
       const float fade = expf(greatest[q] - origin), weight = expf(score - origin);
       greatest[q] = raised;
@@ -94,7 +95,8 @@ DEVICE void attend(const Source& source, int count, int size, float scale) {
 
 #pragma unroll
   for (int q = 0; q < OWN; q++) {
-    const float whole = wave_sum(total[q]);
+    const float sink = source.sink(min(first + q, count - 1));
+    const float whole = wave_sum(total[q]) + (sink == -INF ? 0 : expf(sink - greatest[q]));
 #pragma unroll
     for (int c = 0; c < SLICE; c += WAVE)
       if (first + q < count && slice + c + lane < size) source.out(first + q)[slice + c + lane] = whole == 0 ? 0 : sums[q][c / WAVE] / whole;
@@ -136,10 +138,11 @@ struct PlainSource {
   DEVICE u32 row(int i) const { return ((batch * tokens + first + i) * p.heads + head) * p.size; }
   DEVICE const float* query(int i) const { return p.queries + row(i); }
   DEVICE float* out(int i) const { return p.out + row(i); }
+  DEVICE float sink(int) const { return -INF; }
 
-  DEVICE float bias(int i, int key) const {
+  DEVICE float adjust(float score, int i, int key) const {
     const u32* strides = p.mask_strides;
-    return p.mask ? p.mask[batch * strides[0] + head * strides[1] + (first + i) * strides[2] + key * strides[3]] : 0;
+    return p.mask ? score + p.mask[batch * strides[0] + head * strides[1] + (first + i) * strides[2] + key * strides[3]] : score;
   }
 
   DEVICE float element(Cache::Side side, int key, int column) const {
@@ -165,11 +168,12 @@ KERNEL(attend_plain, PlainParams, BLOCK_THREADS) {
 
 struct PagedParams {
   const float* queries;
+  const float* sinks;  // or null
   float* out;
   Cache cache;
   Paging paging;
   i32 heads, window;
-  float scale;
+  float scale, softcap;
 };
 
 // Query heads of one token that share a KV head.
@@ -181,7 +185,8 @@ struct PagedSource {
   DEVICE KeyRange range(int) const { return {max(position + 1 - p.window, 0), position + 1}; }
   DEVICE const float* query(int i) const { return p.queries + (first_row + i) * p.cache.size; }
   DEVICE float* out(int i) const { return p.out + (first_row + i) * p.cache.size; }
-  DEVICE float bias(int, int) const { return 0; }
+  DEVICE float sink(int i) const { return p.sinks ? p.sinks[(first_row + i) % p.heads] : -INF; }
+  DEVICE float adjust(float score, int, int) const { return p.softcap != 0 ? p.softcap * tanhf(score / p.softcap) : score; }
 
   DEVICE float element(Cache::Side side, int key, int column) const {
     return to_float(p.cache.row(side, p.paging.slot(p.paging.entry(sequence, key), key), kv_head)[column]);

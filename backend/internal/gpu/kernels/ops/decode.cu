@@ -14,9 +14,10 @@
 #include "ops/merge.cuh"
 
 // The panels of a block fill 64 KB, and its threads half of the registers, which
-// leaves the rest of a multiprocessor to the neighbouring kernel.
+// leaves the rest of a multiprocessor to the neighbouring kernel. Hopper has room
+// to give the widest heads twice that.
 template <int Size>
-constexpr int WAVES = 1024 / Size;
+constexpr int WAVES = Size > 256 && GPU_ARCH >= 90 ? 4 : 1024 / (Size == 96 ? 128 : Size);
 
 template <int Size>
 struct Decoder {
@@ -80,8 +81,13 @@ struct Decoder {
     const float earlier = greatest;
     float x[4];
 #pragma unroll
+    for (int i = 0; i < 4; i++) x[i] = scores[i / 2][i % 2];
+    if (p.softcap != 0)
+#pragma unroll
+      for (float& score : x) score = p.capped(score, unit);
+#pragma unroll
     for (int i = 0; i < 4; i++) {
-      x[i] = span.sees(step + i / 2 * 8 + 2 * t + i % 2) ? scores[i / 2][i % 2] : -INF;
+      if (!span.sees(step + i / 2 * 8 + 2 * t + i % 2)) x[i] = -INF;
       greatest = fmaxf(greatest, x[i]);
     }
     greatest = wave_max<4>(greatest);
@@ -133,7 +139,8 @@ struct Decoder {
       query.load(p, piece.token, squad.first_head + g, g < squad.heads);
       refill(Cache::KEYS, step, entry);
       refill(Cache::VALUES, step, entry);
-      unit = query.round(queries, 0, p.scale);
+      unit = query.unit(p.scale);
+      query.round(queries, 0, p.scale, unit);
     }
 #pragma unroll 1
     for (; step < span.end; step += STRIDE) {
@@ -167,5 +174,7 @@ DEVICE void decode(const FlashParams& p) {
 }
 
 KERNEL(decode_64, FlashParams, WAVES<64> * WAVE, 2) { decode<64>(p); }
+KERNEL(decode_96, FlashParams, WAVES<96> * WAVE, 2) { decode<96>(p); }
 KERNEL(decode_128, FlashParams, WAVES<128> * WAVE, 2) { decode<128>(p); }
 KERNEL(decode_256, FlashParams, WAVES<256> * WAVE, 2) { decode<256>(p); }
+KERNEL(decode_512, FlashParams, WAVES<512> * WAVE, 2) { decode<512>(p); }

@@ -3,21 +3,24 @@
 #include "ops/panel.cuh"
 #include "ops/schedule.cuh"
 
+constexpr float LOG2_E = 1.44269504f;
+
 // The query heads of a KV head are divided into squads of at most eight. A block
 // serves one squad, and so reads the keys and values once for all of it.
 struct Squad { int kv_head, first_head, heads; };
 
 struct FlashParams {
   const float* queries;
+  const float* sinks;  // of each head, or null
   float* out;
-  float* partials;  // of split tokens: [head][piece_budget] records
-  u32* arrivals;    // [head][piece_budget]
+  float* partials;     // of split tokens: [head][piece_budget] records
+  u32* arrivals;       // [head][piece_budget]
   Cache cache;
   Paging paging;
   Schedule schedule;
   i32 heads, group, squad_size, squads;  // group and squads are for one KV head
   i32 piece_budget, window;
-  float scale;  // includes log₂ e, so that weights are powers of two
+  float scale, softcap;  // both include log₂ e, so that weights are powers of two
 
   DEVICE Squad squad() const {
     const int kv_head = blockIdx.x / squads, first = blockIdx.x % squads * squad_size;
@@ -25,6 +28,17 @@ struct FlashParams {
   }
 
   DEVICE u32 row(int token, int head) const { return (token * heads + head) * cache.size; }
+
+  // Applies the soft cap, which must not be 0, to a score that counts in some unit.
+  DEVICE float capped(float score, float unit) const {
+    const float limit = fminf(softcap / unit, 0x1p100f);
+    return limit * tanhf(score * (1 / limit));
+  }
+
+  // What a head's sums are multiplied by in the end, given its keys' total weight.
+  DEVICE float share(int head, float total, float greatest, float unit) const {
+    return __fdividef(1, sinks ? total + fast_exp2(sinks[head] * LOG2_E - greatest * unit) : total);
+  }
 };
 
 // The greatest score before any key is seen. It is finite, so that hidden keys
@@ -43,22 +57,25 @@ template <int Size>
 struct QueryShare {
   float2 pairs[Size / 8];
 
-  DEVICE void load(const FlashParams& p, int token, int head, bool present) {
-    const float* query = p.queries + p.row(token, head) + lane_index() % 4 * 2;
-    const int size = present ? p.cache.size : 0;
+  DEVICE void load(const FlashParams& p, int token, int head, bool present, int column = 0) {
+    const float* query = p.queries + p.row(token, head) + column + lane_index() % 4 * 2;
+    const int size = present ? p.cache.size - column : 0;
 #pragma unroll
     for (int c = 0; c < Size / 8; c++) pairs[c] = 8 * c < size ? *reinterpret_cast<const float2*>(query + 8 * c) : float2{};
   }
 
-  // Makes the scaled query row g + 8h of an operand, and returns its unit.
-  DEVICE float round(u32 (&operand)[Size / 16][4], int h, float scale) const {
+  DEVICE float unit(float scale) const {
     float largest = 0;
 #pragma unroll
     for (float2 pair : pairs) largest = fmaxf(largest, fmaxf(fabsf(pair.x), fabsf(pair.y)));
-    const float unit = query_unit(wave_max<4>(largest), scale), factor = __fdividef(scale, unit);
+    return query_unit(wave_max<4>(largest), scale);
+  }
+
+  // Makes the scaled query row g + 8h of an operand.
+  DEVICE void round(u32 (&operand)[Size / 16][4], int h, float scale, float unit) const {
+    const float factor = __fdividef(scale, unit);
 #pragma unroll
     for (int c = 0; c < Size / 8; c++) operand[c / 2][c % 2 * 2 + h] = pack_f16(pairs[c].x * factor, pairs[c].y * factor);
-    return unit;
   }
 };
 
@@ -82,7 +99,8 @@ struct Span {
       for (int r = 0; r < Count; r += WAVE / PANEL_CHUNKS)
 #pragma unroll
         for (int c = 0; c < Size; c += PANEL_STRIP)
-          copy_async(panel.at(row + key + r, column) + c / PANEL_STRIP * panel.STRIP_CHUNKS, from + r * size + c, wanted(r, c));
+          if (c + PANEL_STRIP <= Size || c + column < Size)
+            copy_async(panel.at(row + key + r, column) + c / PANEL_STRIP * panel.STRIP_CHUNKS, from + r * size + c, wanted(r, c));
     };
     // The usual case takes a third of the instructions.
     if (p.cache.size == Size && begin <= first && first + Count <= end) copy_rows(Size, [](int, int) { return true; });

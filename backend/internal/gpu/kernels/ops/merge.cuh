@@ -5,7 +5,7 @@
 // A head's result over some keys.
 template <int Size>
 struct __align__(16) Record {
-  struct __align__(Size < 128 ? 8 : 16) Columns { float x[Size / WAVE]; };
+  struct __align__(Size == 96 ? 4 : Size == 64 ? 8 : 16) Columns { float x[Size / WAVE]; };
   struct __align__(8) Weights { float greatest, total; };
 
   Columns sums[WAVE];
@@ -52,7 +52,7 @@ struct Mixture {
 // to get here merges them all and writes the output.
 template <int Size>
 DEVICE void finish_piece(const FlashParams& p, const Piece& piece, int head, float unit, Mixture<Size> m) {
-  constexpr int BATCH = 16;  // pieces whose records are in flight at once
+  constexpr int BATCH = Size > 256 ? 8 : 16;  // pieces whose records are in flight at once
   if (piece.parts > 1) {
     const int first = head * p.piece_budget + piece.first_partial;
     Record<Size>* partials = reinterpret_cast<Record<Size>*>(p.partials) + first;
@@ -64,6 +64,6 @@ DEVICE void finish_piece(const FlashParams& p, const Piece& piece, int head, flo
     for (int part = 0; part < piece.parts; part += BATCH)
       m.template add<BATCH>(piece.parts - part, unit, [&](int i) -> auto& { return partials[part + i]; });
   }
-  m.scale(__fdividef(1, m.weights.total));
+  m.scale(p.share(head, m.weights.total, m.weights.greatest, unit));
   if (lane_index() * (Size / WAVE) < p.cache.size) reinterpret_cast<decltype(m.sums)*>(p.out + p.row(piece.token, head))[lane_index()] = m.sums;
 }

@@ -17,7 +17,7 @@ template <int Rows, int Columns>
 struct Panel {
   static constexpr int STRIP_CHUNKS = Rows * PANEL_CHUNKS;
 
-  uint4 chunks[Columns / PANEL_STRIP][Rows][PANEL_CHUNKS];
+  uint4 chunks[(Columns + PANEL_STRIP - 1) / PANEL_STRIP][Rows][PANEL_CHUNKS];
 
   DEVICE uint4* at(u32 row, u32 column) { return &chunks[column / PANEL_STRIP][row][(column / 8 ^ row) % PANEL_CHUNKS]; }
 };
@@ -78,13 +78,15 @@ DEVICE void start_scores(float (&scores)[Keys / 8][4], const u32 (&queries)[Size
 
 template <int Keys, int Size>
 DEVICE void start_mixing(float (&sums)[Size / 8][4], const u32 (&weights)[Keys / 16][4], Panel<Keys, Size>& values) {
-  constexpr int N = Size < 128 ? Size : 128;
+  constexpr int N = Size < 128 ? 64 : 128, REST = Size % N;
   pin(sums);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-  for (int k = 0; k < Keys / 16; k++)
+  for (int k = 0; k < Keys / 16; k++) {
 #pragma unroll
-    for (int c = 0; c < Size; c += N) group_mma<N, true>(sums + c / 8, weights[k], describe(values, 16 * k, c), true);
+    for (int c = 0; c < Size - REST; c += N) group_mma<N, true>(sums + c / 8, weights[k], describe(values, 16 * k, c), true);
+    if constexpr (REST > 0) group_mma<REST, true>(sums + (Size - REST) / 8, weights[k], describe(values, 16 * k, Size - REST), true);
+  }
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 

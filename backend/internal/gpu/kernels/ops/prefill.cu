@@ -6,53 +6,83 @@
 // panels, the product of this panel's weights and values, and the softmax of the
 // next panel's scores. At a size of 128 on Hopper, a thread holds 32 registers of
 // queries, 64 of scores, 32 of weights and 64 of sums.
+//
+// A head of 512 would not fit the registers. There a block has 64 rows, and each
+// half of its waves takes half of the columns; twins add up their scores.
 #include "ops/flash.cuh"
 
 constexpr int WAVES = 8, THREADS = WAVES * WAVE;
 
 template <int Size>
 struct Prefiller {
-  // As many as the registers allow, or before Hopper as Turing's shared memory does.
-  static constexpr int KEYS = Size > 128 ? 32 : GPU_ARCH >= 90 ? 128 : 64;
-  static constexpr int SHARE = KEYS / WAVES;  // the rows of a panel that a wave copies, all from one page
-  using Keys = Panel<KEYS, Size>;
+  static constexpr int PARTS = Size > 256 ? 2 : 1, WIDTH = Size / PARTS;
+
+  // As many as the registers allow, or before Hopper as 64 KB of shared memory do.
+  static constexpr int KEYS = GPU_ARCH >= 90 ? (Size > 128 ? 32 : 128) : Size > 128 ? 32 / PARTS : 64;
+  static constexpr int SHARE = KEYS > 16 ? KEYS / WAVES : 4;  // the rows of a panel that a wave copies, all from one page
+
+  struct Shared {
+    Panel<KEYS, Size> panels[2][2];  // by side
+    float twins[KEYS / 2][THREADS];  // only if there are parts
+  };
 
   const FlashParams& p;
   const Squad squad;
   const Tile tile;
   const Span span = {tile.sequence, max(tile.position + 1 - p.window, 0), tile.position + tile.count, squad.kv_head};
   const int origin = span.begin / PAGE_TOKENS * PAGE_TOKENS;
-  const int t = lane_index() % 4;
+  const int t = lane_index() % 4, part = PARTS > 1 ? wave_index() / (WAVES / PARTS) : 0;
+  Shared& shared = *dynamic_shared<Shared>();
 
   // A thread has a share in two rows, which the index h picks.
-  u32 queries[Size / 16][4], weights[KEYS / 16][4];
-  float scores[KEYS / 8][4], sums[Size / 8][4] = {};
+  u32 queries[WIDTH / 16][4], weights[KEYS / 16][4];
+  float scores[KEYS / 8][4], sums[WIDTH / 8][4] = {};
   float unit[2], greatest[2] = {NO_SCORE, NO_SCORE}, total[2] = {}, fade[2];
 
   struct Row { int token, head; };
 
   DEVICE Row row(int h) const {
-    const int r = 16 * wave_index() + lane_index() / 4 + 8 * h;
+    const int r = 16 * (wave_index() - part * (WAVES / PARTS)) + lane_index() / 4 + 8 * h;
     return {r / p.squad_size, r % p.squad_size};
   }
 
   DEVICE bool has(Row r) const { return r.token < tile.count && r.head < squad.heads; }
-  DEVICE Keys& panel(Cache::Side side, int index) const { return dynamic_shared<Keys>()[2 * side + index % 2]; }
+
+  // This wave's columns of a panel.
+  DEVICE auto& panel(Cache::Side side, int index) const {
+    return reinterpret_cast<Panel<KEYS, WIDTH>*>(&shared.panels[side][index % 2])[part];
+  }
 
   DEVICE int first_copied(int index) const { return origin + index * KEYS + wave_index() * SHARE; }
 
   DEVICE i32 entry(int index) const { return span.entry(p, first_copied(index)); }
 
   DEVICE void copy(Cache::Side side, int index, i32 entry) const {
-    span.copy<SHARE>(p, side, first_copied(index), entry, panel(side, index), wave_index() * SHARE);
+    if (SHARE * WAVES == KEYS || wave_index() * SHARE < KEYS)
+      span.copy<SHARE>(p, side, first_copied(index), entry, shared.panels[side][index % 2], wave_index() * SHARE);
+  }
+
+  // Combines each of N numbers with its twin's. A barrier must come before the next call.
+  template <int N, class Element, class Combine>
+  DEVICE void join_twins(Element element, Combine combine) {
+    if constexpr (PARTS > 1) {
+#pragma unroll
+      for (int i = 0; i < N; i++) shared.twins[i][threadIdx.x] = element(i);
+      __syncthreads();
+#pragma unroll
+      for (int i = 0; i < N; i++) element(i) = combine(element(i), shared.twins[i][threadIdx.x ^ THREADS / 2]);
+    }
   }
 
   DEVICE void load_queries() {
-    QueryShare<Size> shares[2];
+    QueryShare<WIDTH> shares[2];
 #pragma unroll
-    for (int h = 0; h < 2; h++) shares[h].load(p, tile.token + row(h).token, squad.first_head + row(h).head, has(row(h)));
+    for (int h = 0; h < 2; h++) shares[h].load(p, tile.token + row(h).token, squad.first_head + row(h).head, has(row(h)), part * WIDTH);
 #pragma unroll
-    for (int h = 0; h < 2; h++) unit[h] = shares[h].round(queries, h, p.scale);
+    for (int h = 0; h < 2; h++) unit[h] = shares[h].unit(p.scale);
+    join_twins<2>([&](int h) -> float& { return unit[h]; }, [](float a, float b) { return fmaxf(a, b); });
+#pragma unroll
+    for (int h = 0; h < 2; h++) shares[h].round(queries, h, p.scale, unit[h]);
   }
 
   // Only panels on the diagonal or at the window's edge have keys that some rows do not see.
@@ -70,6 +100,10 @@ struct Prefiller {
 
   // Turns the scores into weights in place, and works out how the earlier ones fade.
   DEVICE void soften(int index) {
+    join_twins<KEYS / 2>([&](int i) -> float& { return scores[i / 4][i % 4]; }, [](float a, float b) { return a + b; });
+    if (p.softcap != 0)
+#pragma unroll
+      for (int i = 0; i < KEYS / 2; i++) scores[i / 4][i % 4] = p.capped(scores[i / 4][i % 4], unit[i % 4 / 2]);
     hide(index);
 #pragma unroll
     for (int h = 0; h < 2; h++) {
@@ -97,18 +131,19 @@ struct Prefiller {
   DEVICE void store() const {
 #pragma unroll
     for (int h = 0; h < 2; h++) {
-      const float share = __fdividef(1, wave_sum<4>(total[h]));
-      float* out = p.out + p.row(tile.token + row(h).token, squad.first_head + row(h).head) + 2 * t;
+      const int head = squad.first_head + min(row(h).head, squad.heads - 1);
+      const float share = p.share(head, wave_sum<4>(total[h]), greatest[h], unit[h]);
+      float* out = p.out + p.row(tile.token + row(h).token, head) + part * WIDTH + 2 * t;
 #pragma unroll
-      for (int c = 0; c < Size / 8; c++)
-        if (has(row(h)) && 8 * c < p.cache.size)
+      for (int c = 0; c < WIDTH / 8; c++)
+        if (has(row(h)) && part * WIDTH + 8 * c < p.cache.size)
           *reinterpret_cast<float2*>(out + 8 * c) = make_float2(sums[c][2 * h] * share, sums[c][2 * h + 1] * share);
     }
   }
 
   DEVICE void fade_sums() {
 #pragma unroll
-    for (int i = 0; i < Size / 2; i++) sums[i / 4][i % 4] *= fade[i % 4 / 2];
+    for (int i = 0; i < WIDTH / 2; i++) sums[i / 4][i % 4] *= fade[i % 4 / 2];
   }
 
   DEVICE void run() {
@@ -161,5 +196,7 @@ DEVICE void prefill(const FlashParams& p) {
 }
 
 KERNEL(prefill_64, FlashParams, THREADS, 1) { prefill<64>(p); }
+KERNEL(prefill_96, FlashParams, THREADS, 1) { prefill<96>(p); }
 KERNEL(prefill_128, FlashParams, THREADS, 1) { prefill<128>(p); }
 KERNEL(prefill_256, FlashParams, THREADS, 1) { prefill<256>(p); }
+KERNEL(prefill_512, FlashParams, THREADS, 1) { prefill<512>(p); }

@@ -1,4 +1,5 @@
 // Makes the Schedule of a batch, on one block.
+#include "ops/runs.cuh"
 #include "ops/schedule.cuh"
 
 // Fewer tokens than this are decoded one by one, since a tile cannot split its keys.
@@ -7,8 +8,7 @@ constexpr int LEAST_TILE = 4;
 struct ScheduleParams {
   Paging paging;
   Schedule schedule;
-  i32* run_of;      // each token's run of consecutive positions
-  i32* run_starts;  // each run's first token, and then the number of tokens
+  Runs runs;  // of consecutive positions
   i32 window;
   i32 tile_tokens;   // or 0 for no tiles
   i32 piece_budget;  // the most pieces that all split tokens may have together
@@ -29,20 +29,6 @@ struct Token {
   }
 };
 
-DEVICE void find_runs(const ScheduleParams& p, int tokens) {
-  int runs = 0;
-  for (int first = 0; first < tokens; first += blockDim.x) {
-    const int i = first + threadIdx.x;
-    const bool starts = i < tokens && (i == 0 || !Token(p.paging, i).follows(Token(p.paging, i - 1)));
-    const Scan<int> scan = block_scan<int>(starts);
-    if (starts) p.run_starts[runs + scan.before] = i;
-    if (i < tokens) p.run_of[i] = runs + scan.before + starts - 1;
-    runs += scan.total;
-  }
-  if (threadIdx.x == 0) p.run_starts[runs] = tokens;
-  __syncthreads();
-}
-
 // What a token adds to the schedule: the tile that it starts, or keys to decode, or nothing.
 struct Work { i32 sequence, position, tile_count, keys; };
 
@@ -54,7 +40,7 @@ DEVICE Work work_of(const ScheduleParams& p, int i) {
     return {};
   }
   if (p.tile_tokens > 0) {
-    const i32* run = p.run_starts + p.run_of[i];
+    const i32* run = p.runs.starts + p.runs.of_token[i];
     const int first = i - (i - run[0]) % p.tile_tokens, count = min(run[1] - first, p.tile_tokens);
     if (count >= LEAST_TILE) return {token.sequence, token.position, i == first ? count : 0, 0};
   }
@@ -74,7 +60,7 @@ DEVICE void add_pieces(Piece* pieces, int token, const Work& work, int parts, in
 KERNEL(make_schedule, ScheduleParams, MAX_THREADS) {
   await_inputs();
   const int tokens = p.paging.tokens.get();
-  if (p.tile_tokens > 0) find_runs(p, tokens);
+  if (p.tile_tokens > 0) p.runs.find(tokens, [&](int i) { return Token(p.paging, i).follows(Token(p.paging, i - 1)); });
 
   i64 all_keys = 0;
   for (int i = threadIdx.x; i < tokens; i += blockDim.x) all_keys += work_of(p, i).keys;

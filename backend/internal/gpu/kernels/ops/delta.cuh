@@ -1,0 +1,34 @@
+// What the kernels of the gated delta rule share.
+//
+// Each column of a head's state, which belongs to one element of the values, evolves
+// on its own. So a slot is kept as [heads][value_size][key_size].
+#pragma once
+#include "ops/functions.cuh"
+#include "ops/recurrence.cuh"
+
+struct DeltaParams {
+  Slots state;
+  const float* rows;
+  const float* decays;  // logarithms
+  const float* rates;
+  float* out;
+  u8* prepared;  // for chunks; null if even long stretches go token by token
+  Division division;
+  i32 heads, key_heads, key_size, value_size;
+  float epsilon;
+
+  DEVICE const float* query(int token, int key_head) const {
+    return rows + token * (2 * key_heads * key_size + heads * value_size) + key_head * key_size;
+  }
+  DEVICE const float* key(int token, int key_head) const { return query(token, key_heads + key_head); }
+  DEVICE const float* value(int token, int head) const { return query(token, 2 * key_heads) + head * value_size; }
+  DEVICE float* result(int token, int head) const { return out + (token * heads + head) * value_size; }
+  DEVICE float* column(i32 slot, int head, int index) const { return state[slot] + (head * value_size + index) * key_size; }
+
+  DEVICE float decay(int token, int head) const { return decays[token * heads + head]; }
+  DEVICE float rate(int token, int head) const { return rates[token * heads + head]; }
+
+  // What normalizes a query or a key, given the sum of its squares.
+  DEVICE float normalizer(float squares) const { return rsqrtf(squares + epsilon); }
+  DEVICE float result_scale() const { return rsqrtf(key_size); }
+};
