@@ -3,9 +3,9 @@ package tensor
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"slices"
 
+	"github.com/heddle/heddle/internal/modelfile"
 	"github.com/heddle/heddle/internal/view"
 )
 
@@ -51,7 +51,7 @@ func Read(src Source) (*Tensor, error) {
 		return nil, err
 	}
 	data := make([]byte, size)
-	if _, err := io.ReadFull(io.NewSectionReader(src, 0, size), data); err != nil {
+	if err := modelfile.ReadFull(src, data, 0); err != nil {
 		return nil, fmt.Errorf("read %v%v: %w", src.Type(), src.Shape(), err)
 	}
 	return FromBytes(src.Type(), data, src.Shape()...)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"github.com/heddle/heddle/internal/modelfile"
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/quant"
@@ -45,7 +46,7 @@ func (w Widened) ReadAt(p []byte, offset int64) (int, error) {
 	t := w.Source.Type()
 	return readUnits(w, p, offset, 4*t.BlockSize(), func(dst []byte, first, count int) error {
 		blocks := make([]byte, count*t.BlockBytes())
-		if err := readFull(w.Source, blocks, first*t.BlockBytes()); err != nil {
+		if err := modelfile.ReadFull(w.Source, blocks, int64(first*t.BlockBytes())); err != nil {
 			return err
 		}
 		return quant.Dequantize(t, view.As[float32](dst), blocks)
@@ -96,7 +97,7 @@ func (t Transposed) ReadAt(p []byte, offset int64) (int, error) {
 	return readUnits(t, p, offset, columns*element, func(dst []byte, first, count int) error {
 		strip := make([]byte, count*element)
 		for column := range columns {
-			if err := readFull(t.Source, strip, (column*rows+first)*element); err != nil {
+			if err := modelfile.ReadFull(t.Source, strip, int64((column*rows+first)*element)); err != nil {
 				return err
 			}
 			for row := range count {
@@ -130,7 +131,7 @@ func (s Sliced) ReadAt(p []byte, offset int64) (n int, err error) {
 			return n, io.EOF
 		}
 		part := p[n:min(len(p), n+run-at%run)]
-		if err := readFull(s.Source, part, at/run*bytesOf(size)+bytesOf(s.Start)+at%run); err != nil {
+		if err := modelfile.ReadFull(s.Source, part, int64(at/run*bytesOf(size)+bytesOf(s.Start)+at%run)); err != nil {
 			return n, err
 		}
 		n += len(part)
@@ -154,9 +155,4 @@ func readUnits(src tensor.Source, p []byte, offset int64, unit int, produce func
 		return 0, err
 	}
 	return bytes.NewReader(units).ReadAt(p, offset%int64(unit))
-}
-
-func readFull(r io.ReaderAt, p []byte, offset int) error {
-	_, err := io.ReadFull(io.NewSectionReader(r, int64(offset), int64(len(p))), p)
-	return err
 }

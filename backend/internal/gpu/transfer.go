@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"fmt"
 	"io"
 	"runtime"
 	"sync"
@@ -13,6 +12,7 @@ import (
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/internal/gpu/driver"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
+	"github.com/heddle/heddle/internal/modelfile"
 )
 
 const (
@@ -67,11 +67,8 @@ func (d *Device) move(ctx context.Context, size int64, f func(piece driver.Pinne
 // upload copies size bytes of a reader, from start on, to the device.
 func (d *Device) upload(ctx context.Context, to launch.Pointer, from io.ReaderAt, start, size int64) error {
 	return d.move(ctx, size, func(piece driver.Pinned, offset int64) error {
-		if n, err := from.ReadAt(piece, start+offset); n < len(piece) {
-			if err == nil || err == io.EOF {
-				err = io.ErrUnexpectedEOF
-			}
-			return fmt.Errorf("read at byte %d: %w", start+offset+int64(n), err)
+		if err := modelfile.ReadFull(from, piece, start+offset); err != nil {
+			return err
 		}
 		return d.do(func() error {
 			return cmp.Or(d.transfers.Upload(to.Add(int(offset)), piece), d.transfers.Wait())
