@@ -5,6 +5,7 @@ package guard
 import (
 	"errors"
 	"os"
+	"sync"
 	"testing"
 	"unsafe"
 
@@ -17,6 +18,7 @@ import (
 func Make[E any](t testing.TB, n int) []E {
 	t.Helper()
 	pages, size := fenced[E](t, n)
+	remember(t, &ends, address(pages)+uintptr(len(pages)), size)
 	return view.As[E](pages[len(pages)-size:])
 }
 
@@ -24,7 +26,16 @@ func Make[E any](t testing.TB, n int) []E {
 func MakeAtStart[E any](t testing.TB, n int) []E {
 	t.Helper()
 	pages, size := fenced[E](t, n)
+	remember(t, &starts, address(pages), size)
 	return view.As[E](pages[:size])
+}
+
+func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
+
+// remember lists an edge for [Watch], until the test ends.
+func remember(t testing.TB, edges *sync.Map, edge uintptr, size int) {
+	edges.Store(edge, uintptr(size))
+	t.Cleanup(func() { edges.Delete(edge) })
 }
 
 // Copy returns a copy of s from Make.

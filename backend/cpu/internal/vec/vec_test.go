@@ -126,9 +126,16 @@ func TestRowKernelsAgreeWithTheirTwins(t *testing.T) {
 		"RMSNorm":   func(k *Kernels, dst, x, y, _ []float32) { k.RMSNorm(dst, x, y, 1e-5) },
 		"LayerNorm": func(k *Kernels, dst, x, y, z []float32) { k.LayerNorm(dst, x, y, z, 1e-5) },
 		"Mix":       func(k *Kernels, dst, x, y, _ []float32) { k.Mix(dst, x, y, 0.3, -2) },
-		"Fill":      func(k *Kernels, dst, _, _, _ []float32) { k.Fill(dst, 3) },
-		"pairs":     func(k *Kernels, dst, x, y, _ []float32) { k.Rotate(even(dst), even(x), even(y), false) },
-		"halves":    func(k *Kernels, dst, x, y, _ []float32) { k.Rotate(even(dst), even(x), even(y), true) },
+		"Dot":       func(k *Kernels, dst, x, y, _ []float32) { dst[0] = k.Dot(x, y) / float32(len(x)) },
+		"Softcap":   func(k *Kernels, dst, x, _, _ []float32) { k.Softcap(dst, x, 0.7) },
+		"GateClamped": func(k *Kernels, dst, x, y, _ []float32) {
+			k.Scale(dst, x, 6)
+			k.GateClamped(dst, dst, y)
+			k.GateClamped(dst, y, dst)
+		},
+		"Fill":   func(k *Kernels, dst, _, _, _ []float32) { k.Fill(dst, 3) },
+		"pairs":  func(k *Kernels, dst, x, y, _ []float32) { k.Rotate(even(dst), even(x), even(y), false) },
+		"halves": func(k *Kernels, dst, x, y, _ []float32) { k.Rotate(even(dst), even(x), even(y), true) },
 	}
 	eachLevel(t, func(t *testing.T, k *Kernels) {
 		for name, kernel := range kernels {
