@@ -53,21 +53,22 @@ func TestAFileThatWouldRunWronglyIsRefusedByName(t *testing.T) {
 		}
 	}
 	for want, damage := range map[string]func(*gguf.File){
-		`"mamba" is not supported; these are: bert, gpt2, llama`: set("general.architecture", "mamba"),
-		"llama.block_count must be":                              set("llama.block_count", uint32(math.MaxUint32)),
-		`"blk.2.attn_norm.weight" is missing`:                    set("llama.block_count", uint32(3)),
-		"llama.attention.head_count must be":                     set("llama.attention.head_count", uint32(0)),
-		"head_count_kv does not divide":                          set("llama.attention.head_count_kv", uint32(3)),
-		"key_length must be":                                     set("llama.attention.key_length", uint32(1<<30)),
-		"rope.freq_base must be":                                 set("llama.rope.freq_base", float32(math.NaN())),
-		`"longrope", which is not supported`:                     set("llama.rope.scaling.type", "longrope"),
-		"attention.causal":                                       set("llama.attention.causal", false),
-		"llama.context_length":                                   set("llama.context_length", "long"),
-		`"blk.1.ffn_up.weight" has the type Q8_K`:                put("blk.1.ffn_up.weight", tensor.Q8_K, feedForward, width),
-		`"blk.0.attn_k.weight" has the shape [64 256]`:           put("blk.0.attn_k.weight", tensor.F32, 64, width),
-		`"blk.0.attn_q_norm.weight" is no part of a llama`:       put("blk.0.attn_q_norm.weight", tensor.F32, headSize),
-		`"rope_freqs.weight" has the shape [3]`:                  put("rope_freqs.weight", tensor.F32, 3),
-		"holds no model":                                         func(f *gguf.File) { f.Tensors = nil },
+		`"mamba" is not supported; these are: bert, gemma3, gemma4`: set("general.architecture", "mamba"),
+		"llama.block_count must be":                                 set("llama.block_count", uint32(math.MaxUint32)),
+		`"blk.2.attn_norm.weight" is missing`:                       set("llama.block_count", uint32(3)),
+		"llama.attention.head_count must be":                        set("llama.attention.head_count", uint32(0)),
+		"head_count_kv does not divide":                             set("llama.attention.head_count_kv", uint32(3)),
+		"key_length must be":                                        set("llama.attention.key_length", uint32(1<<30)),
+		"rope.freq_base must be":                                    set("llama.rope.freq_base", float32(math.NaN())),
+		`"su", which is not supported`:                              set("llama.rope.scaling.type", "su"),
+		`"rope_factors_short.weight" is missing`:                    set("llama.rope.scaling.type", "longrope"),
+		"attention.causal":                                          set("llama.attention.causal", false),
+		"llama.context_length":                                      set("llama.context_length", "long"),
+		`"blk.1.ffn_up.weight" has the type Q8_K`:                   put("blk.1.ffn_up.weight", tensor.Q8_K, feedForward, width),
+		`"blk.0.attn_k.weight" has the shape [64 256]`:              put("blk.0.attn_k.weight", tensor.F32, 64, width),
+		`"blk.0.attn_q_norm.weight" is no part of a llama`:          put("blk.0.attn_q_norm.weight", tensor.F32, headSize),
+		`"rope_freqs.weight" has the shape [3]`:                     put("rope_freqs.weight", tensor.F32, 3),
+		"holds no model":                                            func(f *gguf.File) { f.Tensors = nil },
 		"the tokenizer has 260 tokens, but the model has 8": func(f *gguf.File) {
 			put("token_embd.weight", tensor.F32, 8, width)(f)
 			put("output.weight", tensor.F32, 8, width)(f)

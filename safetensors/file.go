@@ -31,7 +31,8 @@ type File struct {
 	// because no [tensor.Type] stores it, such as BOOL, U8 or F8_E4M3.
 	Unsupported map[string]string
 
-	files modelfile.Set
+	unsigned map[string]tensor.Source
+	files    modelfile.Set
 }
 
 // Open opens a .safetensors file, an index of shards, or a folder that holds
@@ -76,11 +77,18 @@ func (f *File) Tensor(name string) (t Tensor, ok bool) {
 	return f.Tensors[i], true
 }
 
+// Unsigned returns a tensor of the dtype U8, in which checkpoints pack quantized
+// weights, as an I8 tensor with the same bytes.
+func (f *File) Unsigned(name string) (t Tensor, ok bool) {
+	source, ok := f.unsigned[name]
+	return Tensor{name, source}, ok
+}
+
 // Close closes the files that were opened. Their tensors can no longer be read.
 func (f *File) Close() error { return f.files.Close() }
 
 func newFile() *File {
-	return &File{Metadata: make(map[string]string), Unsupported: make(map[string]string)}
+	return &File{Metadata: make(map[string]string), Unsupported: make(map[string]string), unsigned: make(map[string]tensor.Source)}
 }
 
 func byName(a, b Tensor) int { return strings.Compare(a.Name, b.Name) }

@@ -76,7 +76,7 @@ func (s Shape) metadata(m mix.Mix) *gguf.Metadata {
 	meta.Set("llama.rope.dimension_count", uint32(s.HeadSize))
 	meta.Set("llama.rope.freq_base", float32(500000))
 	meta.Set("llama.vocab_size", uint32(s.Vocabulary))
-	addTokenizer(meta, s.Vocabulary)
+	AddTokenizer(meta, s.Vocabulary)
 	return meta
 }
 

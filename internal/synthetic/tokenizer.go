@@ -13,9 +13,9 @@ const chatML = `{% for message in messages %}<|im_start|>{{ message.role }}
 {% endfor %}{% if add_generation_prompt %}<|im_start|>assistant
 {% endif %}`
 
-// addTokenizer describes a byte-level BPE tokenizer. Its tokens are the bytes,
+// AddTokenizer describes a byte-level BPE tokenizer. Its tokens are the bytes,
 // then the shortest runs of letters, with or without a space in front.
-func addTokenizer(meta *gguf.Metadata, size int) {
+func AddTokenizer(meta *gguf.Metadata, size int) {
 	const (
 		normal, control = 1, 3
 		space           = "Ġ"

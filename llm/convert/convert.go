@@ -72,7 +72,13 @@ func FS(ctx context.Context, fsys fs.FS, source, out string, opts *Options) erro
 		return err
 	}
 	defer file.Close()
-	return save(ctx, file.Metadata, file.Tensors, out, o)
+	tensors := file.Tensors
+	if o.Type != "" {
+		if tensors, err = retype(file.Metadata, tensors, o.Type, integerTypes...); err != nil {
+			return err
+		}
+	}
+	return save(ctx, file.Metadata, tensors, out, o)
 }
 
 func fromCheckpoint(ctx context.Context, fsys fs.FS, source, out string, o Options) error {
@@ -93,25 +99,25 @@ func fromCheckpoint(ctx context.Context, fsys fs.FS, source, out string, o Optio
 	if err != nil {
 		return err
 	}
-	o.Type = cmp.Or(o.Type, savedType(tensors).String())
+	// Experts that were trained in MXFP4 gain nothing from more bits.
+	if tensors, err = retype(model.Metadata, tensors, cmp.Or(o.Type, savedType(tensors).String()), tensor.MXFP4); err != nil {
+		return err
+	}
 	return save(ctx, model.Metadata, tensors, out, o)
 }
 
-// savedType returns the type that all the matrices have, or else F32.
+// savedType returns the type that all the unquantized matrices have, or else F32.
 func savedType(tensors []gguf.Tensor) tensor.Type {
 	first := tensors[0].Type() // the embedding
-	if slices.ContainsFunc(tensors, func(t gguf.Tensor) bool { return len(t.Shape()) > 1 && t.Type() != first }) {
+	if slices.ContainsFunc(tensors, func(t gguf.Tensor) bool {
+		return len(t.Shape()) > 1 && t.Type() != first && t.Type() != tensor.MXFP4
+	}) {
 		return tensor.F32
 	}
 	return first
 }
 
-func save(ctx context.Context, m *gguf.Metadata, tensors []gguf.Tensor, out string, o Options) (err error) {
-	if o.Type != "" {
-		if tensors, err = retype(m, tensors, o.Type); err != nil {
-			return err
-		}
-	}
+func save(ctx context.Context, m *gguf.Metadata, tensors []gguf.Tensor, out string, o Options) error {
 	image, err := gguf.Image(m, tensors)
 	if err != nil {
 		return err
@@ -121,8 +127,9 @@ func save(ctx context.Context, m *gguf.Metadata, tensors []gguf.Tensor, out stri
 
 var integerTypes = []tensor.Type{tensor.I8, tensor.I16, tensor.I32, tensor.I64}
 
-// retype returns the tensors in a mix, and records that in the metadata.
-func retype(m *gguf.Metadata, tensors []gguf.Tensor, name string) ([]gguf.Tensor, error) {
+// retype returns the tensors in a mix, but for those of the kept types, and records
+// that in the metadata.
+func retype(m *gguf.Metadata, tensors []gguf.Tensor, name string, kept ...tensor.Type) ([]gguf.Tensor, error) {
 	target, err := mix.Parse(name)
 	if err != nil {
 		return nil, err
@@ -142,7 +149,7 @@ func retype(m *gguf.Metadata, tensors []gguf.Tensor, name string) ([]gguf.Tensor
 	result := slices.Clone(tensors)
 	for i, t := range tensors {
 		switch want := target.TypeOf(model, t.Name, t.Shape()); {
-		case t.Type() == want, slices.Contains(integerTypes, t.Type()):
+		case t.Type() == want, slices.Contains(kept, t.Type()):
 		case !quant.Supported(t.Type()):
 			return nil, fmt.Errorf("tensor %q has type %v, which cannot be read; the types are %v", t.Name, t.Type(), quant.Types())
 		default:

@@ -18,20 +18,33 @@ import (
 
 type family struct {
 	build   func(*builder) Outputs
+	read    func(*keys, *Model) // takes the keys that only this family has, and may be nil
+	pairing pairing
 	encoder bool // every token sees the whole text, so there is no cache
-	rotary  bool // positions are rotations rather than a learned table
 }
 
 var families = map[string]family{
-	"llama": {build: llama, rotary: true},
-	"qwen2": {build: qwen2, rotary: true},
-	"qwen3": {build: qwen3, rotary: true},
-	"gpt2":  {build: gpt2},
-	"bert":  {build: bert, encoder: true},
+	"bert":      {build: bert, encoder: true},
+	"gemma3":    {build: gemma3, read: readGemma3, pairing: halves},
+	"gemma4":    {build: gemma4, read: readGemma4, pairing: halves},
+	"gpt-oss":   {build: gptOSS, read: readGPTOSS, pairing: halves},
+	"gpt2":      {build: gpt2},
+	"llama":     {build: llama, read: readOneWindow, pairing: neighbours},
+	"mistral3":  {build: mistral3, read: readMistral3, pairing: neighbours},
+	"phi3":      {build: phi3, read: readOneWindow, pairing: halves},
+	"qwen2":     {build: llama, pairing: halves},
+	"qwen3":     {build: qwen3, pairing: halves},
+	"qwen3moe":  {build: qwen3, pairing: halves},
+	"qwen35":    {build: qwen35, read: readQwen35, pairing: halves},
+	"qwen35moe": {build: qwen35, read: readQwen35, pairing: halves},
 }
 
-// maxHeadSize is far above any real model's, and bounds the rotary table.
-const maxHeadSize = 4096
+// These are far above any real model's sizes.
+const (
+	maxHeadSize = 4096
+	maxExperts  = 1 << 14
+	maxContext  = 1 << 30
+)
 
 // A Model is a file's family and sizes.
 type Model struct {
@@ -39,7 +52,6 @@ type Model struct {
 	Encoder      bool
 
 	Layers, Width, Vocabulary int
-	Heads, KVHeads, HeadSize  int
 	Context                   int  // that it was trained for
 	FixedContext              bool // it has no position past Context
 	Pooling                   int  // GGUF's pooling_type, or 0
@@ -48,10 +60,18 @@ type Model struct {
 	Recurrent bool // some layers keep a state for each sequence
 	Experts   int  // in a layer that has a mixture of them, or 0
 
-	file    *gguf.File
-	family  family
-	epsilon float32
-	rope    rope
+	file      *gguf.File
+	family    family
+	epsilon   float32
+	chosen    int             // of the experts, by each token
+	attention []attention     // of each layer
+	drafts    int             // blocks after the layers, for multi-token prediction
+	consumed  map[string]bool // the tensors that Read has turned into settings
+
+	// Settings of single families.
+	temperature float32
+	gemma       gemma
+	delta       delta
 }
 
 // Read describes the model in a file, which must stay open while it is built.
@@ -75,22 +95,23 @@ func Read(f *gguf.File) (*Model, error) {
 	}
 
 	k := &keys{metadata: f.Metadata, prefix: name + "."}
-	m := &Model{Architecture: name, Encoder: family.encoder, FixedContext: !family.rotary, file: f, family: family}
+	m := &Model{Architecture: name, Encoder: family.encoder, FixedContext: family.pairing == unturned, file: f, family: family, consumed: map[string]bool{}}
 	m.Vocabulary, m.Width = embedding.Shape()[0], embedding.Shape()[1]
-	m.Layers = k.count("block_count", 0, len(f.Tensors))
-	m.Context = k.count("context_length", 0, 1<<30)
-	m.Heads = k.count("attention.head_count", 0, m.Width)
-	m.KVHeads = k.count("attention.head_count_kv", m.Heads, m.Heads)
-	m.HeadSize = k.count("attention.key_length", m.Width/m.Heads, maxHeadSize)
+	blocks := k.count("block_count", 0, len(f.Tensors))
+	m.drafts = k.between("nextn_predict_layers", 0, 0, blocks-1)
+	m.Layers = blocks - m.drafts
+	m.Context = k.count("context_length", 0, maxContext)
 	m.Pooling = read(k, "pooling_type", 0)
-	if family.rotary {
-		m.epsilon = float32(k.positive("attention.layer_norm_rms_epsilon", 0))
-		m.rope = readRope(k, m)
-	} else {
-		m.epsilon = float32(k.positive("attention.layer_norm_epsilon", 0))
+	if m.Experts = k.between("expert_count", 0, 0, maxExperts); m.Experts > 0 {
+		m.chosen = k.count("expert_used_count", 0, m.Experts)
 	}
-	if m.Heads%m.KVHeads != 0 {
-		k.fail("attention.head_count_kv", "does not divide the %d heads", m.Heads)
+	if family.pairing == unturned {
+		m.epsilon = float32(k.positive("attention.layer_norm_epsilon", 0))
+	} else {
+		m.epsilon = float32(k.positive("attention.layer_norm_rms_epsilon", 0))
+	}
+	if readAttention(k, m); family.read != nil {
+		family.read(k, m)
 	}
 	if read(k, "attention.causal", !m.Encoder) == m.Encoder {
 		k.fail("attention.causal", "names a variant that is not supported")
@@ -100,7 +121,8 @@ func Read(f *gguf.File) (*Model, error) {
 
 // Inputs are the I32 values that a step starts from.
 type Inputs struct {
-	Tokens graph.Value
+	Tokens  graph.Value
+	Longest int // sequence that the model is loaded for
 	graph.Batch
 
 	Memory         *Memory     // of a decoder
@@ -129,16 +151,25 @@ type Site struct {
 // A tensor that the family neither uses nor marks as used is an error: it belongs
 // to a variant that would run wrongly.
 func (m *Model) Build(g *graph.Graph, in Inputs, enter func(Site)) (Outputs, error) {
-	b := &builder{Model: m, Inputs: in, g: g, enter: enter, used: map[string]bool{}}
+	b := &builder{Model: m, Inputs: in, g: g, enter: enter, used: maps.Clone(m.consumed)}
 	enter(Site{})
 	out := m.family.build(b)
 	if err := cmp.Or(b.err, g.Err()); err != nil {
 		return out, err
 	}
 	for _, t := range m.file.Tensors {
-		if !b.used[t.Name] {
+		if !b.used[t.Name] && !m.ignores(t.Name) {
 			return out, fmt.Errorf("tensor %q is no part of a %s model, so this variant is not supported", t.Name, m.Architecture)
 		}
 	}
 	return out, nil
+}
+
+// ignores reports whether a tensor is left out on purpose. Drafts only speed up
+// speculative decoding, and an input scale serves kernels that round activations
+// to four bits.
+func (m *Model) ignores(name string) bool {
+	var block int
+	_, err := fmt.Sscanf(name, "blk.%d.", &block)
+	return err == nil && m.Layers <= block && block < m.Layers+m.drafts || strings.HasSuffix(name, ".input_scale")
 }

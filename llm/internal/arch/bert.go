@@ -11,7 +11,7 @@ func bert(b *builder) Outputs {
 	}
 	x = stem.layerNorm("token_embd_norm", x)
 	for l := range b.layers() {
-		q, k, v := l.heads(x)
+		q, k, v := l.project(x)
 		x = l.layerNorm("attn_output_norm", l.attend(x, q, k, v))
 		x = l.layerNorm("layer_output_norm", x.Add(l.feedForward(x, graph.Value.GELU)))
 	}

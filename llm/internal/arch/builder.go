@@ -21,6 +21,7 @@ type builder struct {
 // A layer is a builder's view of one block, whose names it prefixes.
 type layer struct {
 	*builder
+	attention
 	index  int
 	prefix string
 }
@@ -28,10 +29,12 @@ type layer struct {
 // stem is the view of what lies outside the blocks.
 func (b *builder) stem() layer { return layer{builder: b} }
 
+func (b *builder) layer(i int) layer { return layer{b, b.attention[i], i, fmt.Sprintf("blk.%d.", i)} }
+
 func (b *builder) layers() iter.Seq[layer] {
 	return func(yield func(layer) bool) {
 		for i := range b.Layers {
-			if b.enter(Site{Layer: i}); b.err != nil || !yield(layer{b, i, fmt.Sprintf("blk.%d.", i)}) {
+			if b.enter(Site{Layer: i}); b.err != nil || !yield(b.layer(i)) {
 				return
 			}
 		}
@@ -43,12 +46,21 @@ func (b *builder) lookup(name string, rows int, indices graph.Value) graph.Value
 	return b.weight(name+".weight", rows, b.Width).Gather(0, indices)
 }
 
-// linear applies a matrix, and its bias if it has one.
+// linear applies a matrix, and the scale and bias that it may have.
 func (l layer) linear(name string, x graph.Value, out int) graph.Value {
+	return l.partOfLinear(name, x, out, whole)
+}
+
+// partOfLinear gives some outputs of a joint matrix. Cutting the weights, rather
+// than the result, lets backends meet one pattern.
+func (l layer) partOfLinear(name string, x graph.Value, out int, p part) graph.Value {
 	name = l.prefix + name
-	y := x.Linear(l.weight(name+".weight", out, x.Size(-1)))
+	y := x.Linear(l.partOf(p, name+".weight", out, x.Size(-1)))
+	if l.has(name + ".scale") {
+		y = y.Mul(l.weight(name+".scale", 1))
+	}
 	if l.has(name + ".bias") {
-		y = y.Add(l.weight(name+".bias", y.Size(-1)))
+		y = y.Add(l.partOf(p, name+".bias", l.size(name+".weight", 0)))
 	}
 	return y
 }
@@ -62,50 +74,23 @@ func (l layer) layerNorm(name string, x graph.Value) graph.Value {
 	return x.LayerNorm(l.weight(name+".weight", l.Width), l.weight(name+".bias", l.Width), l.epsilon)
 }
 
-// heads projects x to queries, keys and values [tokens, heads, HeadSize].
-func (l layer) heads(x graph.Value) (q, k, v graph.Value) {
-	queries, keys := l.Heads*l.HeadSize, l.KVHeads*l.HeadSize
-	part := func(name string, first, count int) graph.Value {
-		joint := l.prefix + "attn_qkv"
-		if !l.has(joint + ".weight") {
-			return l.linear(name, x, count)
-		}
-		// A joint matrix is cut in three, so that backends meet one pattern.
-		y := x.Linear(l.rows(joint+".weight", first, count, queries+2*keys, l.Width))
-		if l.has(joint + ".bias") {
-			y = y.Add(l.rows(joint+".bias", first, count, queries+2*keys))
-		}
-		return y
+// kept drops the tokens that need no final state, once the last layer has mixed
+// them: from there on no token affects another.
+func (l layer) kept(x graph.Value) graph.Value {
+	if l.index < l.Layers-1 {
+		return x
 	}
-	return part("attn_q", 0, queries).Reshape(-1, l.Heads, l.HeadSize),
-		part("attn_k", queries, keys).Reshape(-1, l.KVHeads, l.HeadSize),
-		part("attn_v", queries+keys, keys).Reshape(-1, l.KVHeads, l.HeadSize)
-}
-
-// attend adds attention's output to the residual x. After the last layer's, no
-// token affects another, so only the kept ones go on.
-func (l layer) attend(x, q, k, v graph.Value) graph.Value {
-	var mixed graph.Value
-	if l.Encoder {
-		mixed = q.Attention(k, v, &graph.AttentionOptions{Ends: l.Ends})
-	} else {
-		cache, batch := l.cache(l.KVHeads, l.HeadSize, false)
-		mixed = q.PagedAttention(cache.WriteCache(k, v, batch), batch, nil)
-	}
-	mixed = mixed.Reshape(-1, l.Heads*l.HeadSize)
-	if l.index == l.Layers-1 {
-		x, mixed = pick(x, l.Kept), pick(mixed, l.Kept)
-	}
-	return x.Add(l.linear("attn_output", mixed, l.Width))
+	return pick(x, l.Kept)
 }
 
 func (l layer) feedForward(x graph.Value, activation func(graph.Value) graph.Value) graph.Value {
 	return l.linear("ffn_down", activation(l.linear("ffn_up", x, anySize)), l.Width)
 }
 
-func (l layer) gatedFeedForward(x graph.Value, activation func(graph.Value) graph.Value) graph.Value {
-	gate := l.linear("ffn_gate", x, anySize)
-	return l.linear("ffn_down", activation(gate).Mul(l.linear("ffn_up", x, gate.Size(-1))), l.Width)
+// gatedFeedForward takes the suffix of its tensors' names.
+func (l layer) gatedFeedForward(suffix string, x graph.Value, activation func(graph.Value) graph.Value) graph.Value {
+	gate := l.linear("ffn_gate"+suffix, x, anySize)
+	return l.linear("ffn_down"+suffix, activation(gate).Mul(l.linear("ffn_up"+suffix, x, gate.Size(-1))), l.Width)
 }
 
 // predict ends a decoder. A file without an output matrix ties it to the embedding.

@@ -30,10 +30,10 @@ func (l layer) state(role string, describe func() *graph.State) graph.Value {
 
 // cache returns the newest version of the layer's cache, and the batch's place in
 // it. A windowed one keeps only the last Model.Window positions.
-func (l layer) cache(kvHeads, size int, windowed bool) (graph.Value, graph.Batch) {
+func (l layer) cache() (graph.Value, graph.Batch) {
 	pages, batch := l.Memory.Pages, l.Batch
-	if windowed {
+	if l.window > 0 {
 		pages, batch.Pages = l.Memory.WindowPages, l.WindowPages
 	}
-	return l.state("cache", func() *graph.State { return graph.NewCache(pages, kvHeads, size) }), batch
+	return l.state("cache", func() *graph.State { return graph.NewCache(pages, l.kvHeads, l.headSize) }), batch
 }

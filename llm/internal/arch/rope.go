@@ -4,93 +4,142 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/heddle/heddle/graph"
-	"github.com/heddle/heddle/quant"
+	"github.com/heddle/heddle/internal/derive"
+	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/tensor"
 )
 
-// ropeDivisors names the tensor in which Llama 3 files keep their scaling.
-const ropeDivisors = "rope_freqs.weight"
+// A pairing says which two elements of a head turn together.
+type pairing uint8
+
+const (
+	unturned pairing = iota // positions are a learned table
+	neighbours
+	halves
+)
+
+const defaultBase = 10000
+
+// The tensors that hold a divisor for each pair's frequency: Llama 3's and Gemma 4's,
+// and LongRoPE's for contexts up to the original length and beyond it.
+const (
+	ropeDivisors  = "rope_freqs.weight"
+	shortDivisors = "rope_factors_short.weight"
+	longDivisors  = "rope_factors_long.weight"
+)
 
 // rope is a rotary embedding with its scaling scheme applied.
 type rope struct {
 	frequencies tensor.Source
 	magnitude   float32
+
+	original int           // the context before it was stretched
+	long     tensor.Source // the frequencies for a longer one, or nil if they are the same
 }
 
-func readRope(k *keys, m *Model) rope {
-	pairs := k.count("rope.dimension_count", m.HeadSize, m.HeadSize) / 2
-	base, magnitude := k.positive("rope.freq_base", 10000), 1.0
+// plainRope has no scaling.
+func plainRope(pairs int, base float64) *rope {
+	return &rope{frequencies: frequencies(base, slices.Repeat([]float64{1}, pairs)), magnitude: 1}
+}
+
+// frequencies multiplies each pair's usual frequency by its factor.
+func frequencies(base float64, factors []float64) tensor.Source {
+	table := make([]float32, len(factors))
+	for i, factor := range factors {
+		table[i] = float32(factor * math.Pow(base, -float64(i)/float64(len(factors))))
+	}
+	return vector(table)
+}
+
+// A ramp says where YaRN's blend of frequencies may begin and end.
+type ramp bool
+
+const wholePairs, anywhere ramp = true, false
+
+func readRope(k *keys, m *Model, headSize int, base float64, r ramp) *rope {
+	pairs := k.between("rope.dimension_count", headSize, 2, headSize) / 2
 	factor := cmp.Or(read(k, "rope.scaling.factor", read(k, "rope.scale_linear", 0.0)), 1)
 	if !(0 < factor && factor < math.MaxFloat32) {
 		k.fail("rope.scaling.factor", "must be positive, but is %v", factor)
 	}
+	original, magnitude := k.count("rope.scaling.original_context_length", m.Context, maxContext), 1.0
 
 	// slowed gives the share of a pair's frequency that is divided by factor.
 	slowed := func(pair float64) float64 { return 1 }
-	switch scheme := read(k, "rope.scaling.type", "linear"); scheme {
-	case "linear":
+	scheme := read(k, "rope.scaling.type", "linear")
+	switch scheme {
+	case "linear", "longrope":
 	case "none":
 		factor = 1
 	case "yarn":
 		// Pairs that turned many times over the original context keep their
 		// frequency, those that turned less than once are slowed, and the rest blend.
-		original := float64(k.count("rope.scaling.original_context_length", m.Context, 1<<30))
 		pairThatTurns := func(times float64) float64 {
-			return float64(pairs) * math.Log(original/(2*math.Pi*times)) / math.Log(base)
+			return float64(pairs) * math.Log(float64(original)/(2*math.Pi*times)) / math.Log(base)
 		}
-		low := max(math.Floor(pairThatTurns(k.positive("rope.scaling.yarn_beta_fast", 32))), 0)
-		high := min(math.Ceil(pairThatTurns(k.positive("rope.scaling.yarn_beta_slow", 1))), float64(2*pairs-1))
+		low, high := pairThatTurns(k.positive("rope.scaling.yarn_beta_fast", 32)), pairThatTurns(k.positive("rope.scaling.yarn_beta_slow", 1))
+		if r == wholePairs {
+			low, high = math.Floor(low), math.Ceil(high)
+		}
+		low, high = max(low, 0), min(high, float64(2*pairs-1))
 		slowed = func(pair float64) float64 { return min(max((pair-low)/max(high-low, 1e-3), 0), 1) }
-		magnitude = k.positive("rope.scaling.yarn_attn_factor", 1+0.1*math.Log(max(factor, 1)))
+		growth := 0.1 * math.Log(max(factor, 1))
+		magnitude = k.positive("rope.scaling.yarn_attn_factor", (1+growth)/(1+growth*float64(k.optional("rope.scaling.yarn_log_multiplier"))))
 	default:
-		k.fail("rope.scaling.type", "is %q, which is not supported; these are: linear, none, yarn", scheme)
+		k.fail("rope.scaling.type", "is %q, which is not supported; these are: linear, longrope, none, yarn", scheme)
 	}
-	magnitude *= k.positive("rope.scaling.attn_factor", 1)
 
-	frequencies, err := m.readDivisors(pairs)
-	for i, divisor := range frequencies {
-		share := slowed(float64(i))
-		frequencies[i] = float32(math.Pow(base, -float64(i)/float64(pairs)) * (1 - share + share/factor) / float64(divisor))
+	dividedBy := func(name string) tensor.Source {
+		factors, err := m.readDivisors(name, pairs)
+		k.err = cmp.Or(k.err, err)
+		for i, divisor := range factors {
+			share := slowed(float64(i))
+			factors[i] = (1 - share + share/factor) / divisor
+		}
+		return frequencies(base, factors)
 	}
-	k.err = cmp.Or(k.err, err)
-	table, _ := tensor.New(frequencies, len(frequencies)) // a vector always fits its own length
-	return rope{table, float32(magnitude)}
+	result := &rope{magnitude: float32(magnitude * k.positive("rope.scaling.attn_factor", 1)), original: original}
+	if _, ok := m.file.Tensor(longDivisors); ok || scheme == "longrope" {
+		result.frequencies, result.long = dividedBy(shortDivisors), dividedBy(longDivisors)
+	} else {
+		result.frequencies = dividedBy(ropeDivisors)
+	}
+	return result
 }
 
-func (m *Model) readDivisors(pairs int) ([]float32, error) {
-	divisors := make([]float32, pairs)
-	src, ok := m.file.Tensor(ropeDivisors)
-	if !ok {
-		for i := range divisors {
-			divisors[i] = 1
-		}
+func (m *Model) readDivisors(name string, pairs int) ([]float64, error) {
+	divisors := slices.Repeat([]float64{1}, pairs)
+	src, ok := m.file.Tensor(name)
+	switch {
+	case !ok && name == ropeDivisors:
 		return divisors, nil
+	case !ok:
+		return nil, fmt.Errorf("tensor %q is missing", name)
+	case src.Shape().Elements() != pairs:
+		return nil, fmt.Errorf("tensor %q has the shape %v, but the model needs [%d]", name, src.Shape(), pairs)
 	}
-	if src.Shape().Elements() != pairs {
-		return nil, fmt.Errorf("tensor %q has the shape %v, but the model needs [%d]", ropeDivisors, src.Shape(), pairs)
-	}
-	t, err := tensor.Read(src)
+	t, err := tensor.Read(derive.Widen(src))
 	if err != nil {
 		return nil, err
 	}
-	return divisors, quant.Dequantize(t.Type(), divisors, t.Bytes())
+	for i, divisor := range view.As[float32](t.Bytes()) {
+		if divisors[i] = float64(divisor); !(divisor > 0) {
+			return nil, fmt.Errorf("tensor %q holds %v, but divisors must be positive", name, divisor)
+		}
+	}
+	m.consumed[name] = true
+	return divisors, nil
 }
 
-// A pairing says which two elements of a head turn together.
-type pairing bool
-
-const (
-	neighbours pairing = false
-	halves     pairing = true
-)
-
-// rotation returns the function that gives heads their positions.
-func (b *builder) rotation(p pairing) func(heads graph.Value) graph.Value {
-	b.used[ropeDivisors] = true
-	frequencies := b.g.Weight(b.rope.frequencies)
-	return func(heads graph.Value) graph.Value {
-		return heads.RoPE(b.Positions, frequencies, &graph.RoPEOptions{Halves: p == halves, Scale: b.rope.magnitude})
+// rotate gives heads their positions. LongRoPE goes by the context that the model
+// is loaded for, since cached keys cannot be turned again as a sequence grows.
+func (l layer) rotate(heads graph.Value) graph.Value {
+	table := l.rope.frequencies
+	if l.rope.long != nil && l.Longest > l.rope.original {
+		table = l.rope.long
 	}
+	return heads.RoPE(l.Positions, l.g.Weight(table), &graph.RoPEOptions{Halves: l.family.pairing == halves, Scale: l.rope.magnitude})
 }

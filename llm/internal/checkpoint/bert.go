@@ -7,6 +7,7 @@ import (
 )
 
 var bert = family{
+	architecture: "bert",
 	defaults: config{
 		Layers: 12, Context: 512, Width: 768, FeedForward: 3072, Heads: 12, Vocabulary: 30522,
 		Activation: "gelu", Epsilon: 1e-12, TokenTypes: 2, Positions: "absolute",

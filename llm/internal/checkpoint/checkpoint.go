@@ -26,13 +26,25 @@ var SideFiles = []string{
 
 // A family converts one model_type.
 type family struct {
-	defaults config // as in transformers, for what config.json leaves out
-	prefix   string // of tensor names, in a checkpoint that has a head
-	describe func(*Model) error
-	tensors  func(*config, *mapper)
+	architecture string // GGUF's name for it
+	defaults     config // as in transformers, for what config.json leaves out
+	prefix       string // of tensor names, in a checkpoint that has a head
+	describe     func(*Model) error
+	tensors      func(*config, *mapper)
 }
 
-var families = map[string]family{"llama": llama, "qwen2": qwen2, "qwen3": qwen3, "gpt2": gpt2, "bert": bert}
+var families = map[string]family{
+	"bert": bert, "gpt2": gpt2, "gpt_oss": gptOSS, "phi3": phi3,
+	"gemma3_text": gemma3, "gemma4_text": gemma4, "gemma4_unified_text": gemma4Unified,
+	"llama": llama, "mistral": mistral, "mixtral": mixtral, "ministral3": ministral3,
+	"qwen2": qwen2, "qwen3": qwen3, "qwen3_moe": qwen3MoE, "qwen3_5_text": qwen35, "qwen3_5_moe_text": qwen35MoE,
+}
+
+// wrappers gives the usual model_type of the text model inside a multimodal one.
+var wrappers = map[string]string{
+	"gemma3": "gemma3_text", "gemma4": "gemma4_text", "gemma4_unified": "gemma4_unified_text",
+	"mistral3": "mistral", "qwen3_5": "qwen3_5_text", "qwen3_5_moe": "qwen3_5_moe_text",
+}
 
 // A Model is a checkpoint's settings and tokenizer.
 type Model struct {
@@ -49,7 +61,7 @@ func Describe(folder fs.FS) (*Model, error) {
 		return nil, err
 	}
 	m := &Model{new(gguf.Metadata), folder, c}
-	m.Metadata.Set("general.architecture", c.ModelType)
+	m.Metadata.Set("general.architecture", c.architecture)
 	m.set("block_count", uint32(c.Layers))
 	m.set("context_length", uint32(c.Context))
 	m.set("embedding_length", uint32(c.Width))
@@ -71,13 +83,13 @@ func Describe(folder fs.FS) (*Model, error) {
 // keep their types, and read from the file on demand.
 func (m *Model) Tensors(weights *safetensors.File) ([]gguf.Tensor, error) {
 	f := families[m.config.ModelType]
-	mapping := newMapper(weights, f.prefix)
+	mapping := newMapper(weights, f.prefix, m.config.wrapped)
 	f.tensors(m.config, mapping)
 	return mapping.finish()
 }
 
 // set stores a key that is named after the architecture.
-func (m *Model) set(key string, value any) { m.Metadata.Set(m.config.ModelType+"."+key, value) }
+func (m *Model) set(key string, value any) { m.Metadata.Set(m.config.architecture+"."+key, value) }
 
 // readOptional decodes a JSON file, if it exists.
 func readOptional(folder fs.FS, name string, v any) error {

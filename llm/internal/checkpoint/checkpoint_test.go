@@ -126,7 +126,7 @@ func TestRefusals(t *testing.T) {
 	delete(noTokenizer, "tokenizer.json")
 	delete(onlySentencePiece, "tokenizer.json")
 	for want, folder := range map[string]fstest.MapFS{
-		`"mamba" is not supported, only bert, gpt2`:     withConfig(`"model_type": "mamba"`),
+		`"mamba" is not supported, only bert, gemma`:    withConfig(`"model_type": "mamba"`),
 		"already quantized":                             withConfig(`"quantization_config": {}`),
 		`the activation "relu"`:                         withConfig(`"hidden_act": "relu"`),
 		"num_attention_heads is 0":                      withConfig(`"num_attention_heads": 0`),
@@ -136,7 +136,7 @@ func TestRefusals(t *testing.T) {
 		"by a factor of 0":                              withConfig(`"rope_scaling": {"type": "linear"}`),
 		"beta_fast 32":                                  withConfig(`"rope_scaling": {"type": "yarn", "factor": 2, "beta_fast": 8}`),
 		"use_sliding_window":                            withConfig(`"use_sliding_window": true`),
-		`"layers.1.input_layernorm.weight" is missing`:  withConfig(`"num_hidden_layers": 60000000`),
+		`"layers.1.input_layernorm.weight" is missing`:  withConfig(`"num_hidden_layers": 4000`),
 		`"lm_head.weight" is missing`:                   withConfig(`"tie_word_embeddings": false`),
 		"shape [16 32], but config.json implies [32 32": withConfig(`"num_key_value_heads": 2`),
 		`"score.weight" has no place`:                   withTensor("score.weight", 1, 32),
@@ -183,8 +183,8 @@ func TestRearrangements(t *testing.T) {
 		t.Fatal(err)
 	}
 	for want, source := range map[string]tensor.Source{
-		"aAcCbBdDeEgGfFhH": &interleaved{matrix, 4},
-		"abcdefghABCDEFGH": &transposed{matrix, tensor.Shape{2, 8}, new(transposeCache)},
+		"aAcCbBdDeEgGfFhH": regroup(0, 0, 2, 2, 1)(matrix),
+		"abcdefghABCDEFGH": new(transposeCache).transpose(matrix),
 	} {
 		if err := iotest.TestReader(io.NewSectionReader(source, 0, 16), []byte(want)); err != nil {
 			t.Error(err)

@@ -3,11 +3,10 @@ package checkpoint
 import (
 	"errors"
 	"fmt"
-
-	"github.com/heddle/heddle/tensor"
 )
 
 var gpt2 = family{
+	architecture: "gpt2",
 	defaults: config{
 		Layers: 12, Context: 1024, Width: 768, Heads: 12, Vocabulary: 50257,
 		Activation: "gelu_new", Epsilon: 1e-5, Tied: true, ScaledScores: true,
@@ -30,9 +29,7 @@ func gpt2Tensors(c *config, m *mapper) {
 	// GPT-2's Conv1D layers keep their weights as [in, out].
 	recent := new(transposeCache)
 	conv1D := func(from, to string, out, in int) {
-		if t := m.take(from+".weight", in, out); t != nil {
-			m.add(to+".weight", &transposed{t, tensor.Shape{out, in}, recent})
-		}
+		m.add(to+".weight", m.take(from+".weight", in, out), recent.transpose)
 		m.add(to+".bias", m.take(from+".bias", out))
 	}
 	m.weight("wte", "token_embd", c.Vocabulary, c.Width)

@@ -1,67 +1,79 @@
 package checkpoint
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
-
-	"github.com/heddle/heddle/tensor"
 )
 
 var (
-	llama = rotaryFamily(config{Context: 2048})
-	qwen2 = rotaryFamily(config{Context: 32768})
-	qwen3 = rotaryFamily(config{Context: 32768, HeadSize: 128})
+	llama   = decoder("llama", config{Context: 2048}, describeLlama, llamaTensors)
+	mistral = decoder("llama", config{Context: 131072, KVHeads: 8, Window: 4096}, describeMistral, llamaTensors)
+	mixtral = decoder("llama", config{Context: 131072, KVHeads: 8, RMSEpsilon: 1e-5, Theta: 1e6, Experts: 8, Chosen: 2},
+		describeMixtral, llamaTensors)
+	ministral3 = decoder("mistral3", config{Context: 262144, KVHeads: 8, HeadSize: 128, RMSEpsilon: 1e-5},
+		describeMinistral3, llamaTensors)
+
+	qwen2    = decoder("qwen2", config{Context: 32768}, describeQwen, llamaTensors)
+	qwen3    = decoder("qwen3", config{Context: 32768, HeadSize: 128}, describeQwen, llamaTensors)
+	qwen3MoE = decoder("qwen3moe", config{Context: 32768, KVHeads: 4, Experts: 128, Chosen: 8, ExpertWidth: 768},
+		describeQwen3MoE, llamaTensors)
 )
 
-func rotaryFamily(defaults config) family {
-	defaults.Activation, defaults.RMSEpsilon, defaults.Theta = "silu", 1e-6, 10000
-	return family{defaults, "model.", describeRotary, rotaryTensors}
+func describeLlama(m *Model) error { return cmp.Or(m.describeDecoder("llama3"), m.config.checkSiLU()) }
+
+func describeMistral(m *Model) error {
+	if m.config.LayerTypes != nil {
+		return errors.New("layer_types is not supported")
+	}
+	return cmp.Or(describeLlama(m), m.describeWindow())
 }
 
-func describeRotary(m *Model) error {
-	c := m.config
-	if c.SlidingWindow {
-		return errors.New("use_sliding_window is not supported")
+func describeMixtral(m *Model) error { return cmp.Or(describeMistral(m), m.describeExperts()) }
+
+func describeMinistral3(m *Model) error {
+	r := m.config.rope()
+	if r.Type != "yarn" {
+		return unsupported("the RoPE type", r.Type, "yarn")
 	}
-	m.set("attention.head_count_kv", uint32(c.KVHeads))
-	m.set("attention.key_length", uint32(c.HeadSize))
-	m.set("attention.value_length", uint32(c.HeadSize))
-	m.set("attention.layer_norm_rms_epsilon", c.RMSEpsilon)
-	m.set("vocab_size", uint32(c.Vocabulary))
-	if err := m.describeRope(); err != nil {
-		return err
-	}
-	return c.checkActivation("silu", "swish")
+	m.set("attention.temperature_scale", r.Temperature)
+	return describeMistral(m)
 }
 
-func rotaryTensors(c *config, m *mapper) {
+func describeQwen(m *Model) error { return cmp.Or(m.describeDecoder(), m.config.checkSiLU()) }
+
+func describeQwen3MoE(m *Model) error {
+	if !m.config.Renormalized {
+		return errors.New("only norm_topk_prob true is supported")
+	}
+	return cmp.Or(describeQwen(m), m.describeExperts())
+}
+
+func llamaTensors(c *config, m *mapper) {
 	m.weight("embed_tokens", "token_embd", c.Vocabulary, c.Width)
 	if r := c.rope(); r.Type == "llama3" {
 		m.add("rope_freqs.weight", r.llama3Divisors(c.HeadSize))
 	}
-	// GGUF's llama rotates neighbours, where the others rotate the two halves of a head.
-	var rotary rearrangement
-	if c.ModelType == "llama" {
-		rotary = func(t tensor.Source) tensor.Source { return &interleaved{t, c.HeadSize} }
+	// In GGUF these rotate neighbours, where the others rotate the two halves of a head.
+	reorder := unchanged
+	if c.architecture == "llama" || c.architecture == "mistral3" {
+		reorder = regroup(0, 0, 2, c.HeadSize/2, 1)
 	}
-	queries, keys := c.Heads*c.HeadSize, c.KVHeads*c.HeadSize
-	for layer := 0; layer < c.Layers && m.err == nil; layer++ {
-		from, to := fmt.Sprintf("layers.%d.", layer), fmt.Sprintf("blk.%d.", layer)
-		m.weight(from+"input_layernorm", to+"attn_norm", c.Width)
-		m.rearranged(rotary, from+"self_attn.q_proj", to+"attn_q", queries, c.Width)
-		m.rearranged(rotary, from+"self_attn.k_proj", to+"attn_k", keys, c.Width)
-		m.affine(from+"self_attn.v_proj", to+"attn_v", keys, c.Width)
-		if c.ModelType == "qwen3" {
-			m.weight(from+"self_attn.q_norm", to+"attn_q_norm", c.HeadSize)
-			m.weight(from+"self_attn.k_norm", to+"attn_k_norm", c.HeadSize)
+	for b := range m.blocks(c) {
+		m.norm(b.from+"input_layernorm", b.to+"attn_norm", c.Width)
+		b.attention(reorder)
+		if c.architecture == "qwen3" || c.architecture == "qwen3moe" {
+			b.headNorms(m.norm)
 		}
-		m.affine(from+"self_attn.o_proj", to+"attn_output", c.Width, queries)
-		m.weight(from+"post_attention_layernorm", to+"ffn_norm", c.Width)
-		m.affine(from+"mlp.gate_proj", to+"ffn_gate", c.FeedForward, c.Width)
-		m.affine(from+"mlp.up_proj", to+"ffn_up", c.FeedForward, c.Width)
-		m.affine(from+"mlp.down_proj", to+"ffn_down", c.Width, c.FeedForward)
-		m.ignore(from + "self_attn.rotary_emb.")
+		m.norm(b.from+"post_attention_layernorm", b.to+"ffn_norm", c.Width)
+		switch {
+		case c.ModelType != "mixtral" && c.ModelType != "qwen3_moe":
+			b.feedForward("mlp", "", c.FeedForward)
+		case m.has(b.from + "block_sparse_moe.gate.weight"):
+			b.mixture("block_sparse_moe")
+		default:
+			b.mixture("mlp")
+		}
 	}
-	m.weight("norm", "output_norm", c.Width)
+	m.norm("norm", "output_norm", c.Width)
 	m.output(c)
 }

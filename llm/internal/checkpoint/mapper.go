@@ -9,7 +9,8 @@ import (
 	"strings"
 
 	"github.com/heddle/heddle/gguf"
-	"github.com/heddle/heddle/quant"
+	"github.com/heddle/heddle/internal/derive"
+	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/safetensors"
 	"github.com/heddle/heddle/tensor"
 )
@@ -17,17 +18,24 @@ import (
 // A mapper moves tensors from their names in a checkpoint to their names in
 // GGUF, checking each shape. It keeps its first error.
 type mapper struct {
-	left    map[string]tensor.Source // nil for an unsupported dtype
+	left    map[string]tensor.Source // nil for a dtype that cannot be read
 	dtypes  map[string]string
 	ignored []string
 	tensors []gguf.Tensor
 	err     error
 }
 
-func newMapper(weights *safetensors.File, prefix string) *mapper {
+// newMapper strips a prefix from the names. Of a multimodal model it keeps the text model.
+func newMapper(weights *safetensors.File, prefix string, wrapped bool) *mapper {
 	m := &mapper{left: make(map[string]tensor.Source), dtypes: make(map[string]string)}
 	oldNames := strings.NewReplacer("LayerNorm.gamma", "LayerNorm.weight", "LayerNorm.beta", "LayerNorm.bias")
 	enter := func(name, dtype string, t tensor.Source) {
+		// Text-only classes are often saved with their wrapper's names.
+		if _, inner, ok := strings.Cut(name, "language_model."); ok {
+			name = inner
+		} else if wrapped && name != outputName {
+			return
+		}
 		name = oldNames.Replace(strings.TrimPrefix(name, prefix))
 		if m.has(name) {
 			m.fail("tensor %.100q appears under two names", name)
@@ -38,7 +46,8 @@ func newMapper(weights *safetensors.File, prefix string) *mapper {
 		enter(t.Name, t.Type().String(), t.Source)
 	}
 	for name, dtype := range weights.Unsupported {
-		enter(name, dtype, nil)
+		t, _ := weights.Unsigned(name)
+		enter(name, dtype, t.Source)
 	}
 	return m
 }
@@ -54,15 +63,19 @@ func (m *mapper) has(name string) bool {
 	return ok
 }
 
-// take claims a tensor. It returns nil if it fails.
+// take claims a tensor of floats. It returns nil if it fails.
 func (m *mapper) take(name string, shape ...int) tensor.Source {
+	return m.takeOf([]string{"F32", "F16", "BF16"}, name, shape...)
+}
+
+func (m *mapper) takeOf(dtypes []string, name string, shape ...int) tensor.Source {
 	t, ok := m.left[name]
 	delete(m.left, name)
 	switch {
 	case !ok:
 		m.fail("tensor %q is missing from the weights", name)
-	case t == nil || !quant.Supported(t.Type()):
-		m.fail("tensor %q has the dtype %.20s, not F32, F16 or BF16", name, m.dtypes[name])
+	case !slices.Contains(dtypes, m.dtypes[name]):
+		m.fail("tensor %q has the dtype %.20s, not %s", name, m.dtypes[name], strings.Join(dtypes, " or "))
 	case !slices.Equal(t.Shape(), shape):
 		m.fail("tensor %q has shape %v, but config.json implies %v", name, t.Shape(), shape)
 	default:
@@ -71,7 +84,14 @@ func (m *mapper) take(name string, shape ...int) tensor.Source {
 	return nil
 }
 
-func (m *mapper) add(name string, t tensor.Source) {
+// add writes a tensor through the given changes.
+func (m *mapper) add(name string, t tensor.Source, changes ...change) {
+	if m.err != nil {
+		return
+	}
+	for _, apply := range changes {
+		t = apply(t)
+	}
 	m.tensors = append(m.tensors, gguf.Tensor{Name: name, Source: t})
 }
 
@@ -81,33 +101,45 @@ func (m *mapper) weight(from, to string, shape ...int) {
 }
 
 // affine moves a layer's weight, and its bias if it has one.
-func (m *mapper) affine(from, to string, shape ...int) { m.rearranged(nil, from, to, shape...) }
+func (m *mapper) affine(from, to string, shape ...int) { m.rearranged(unchanged, from, to, shape...) }
 
-// A rearrangement reorders the outputs of a layer.
-type rearrangement func(tensor.Source) tensor.Source
-
-// rearranged is like affine, through a rearrangement that may be nil.
-func (m *mapper) rearranged(r rearrangement, from, to string, shape ...int) {
-	move := func(suffix string, shape ...int) {
-		t := m.take(from+suffix, shape...)
-		if r != nil {
-			t = r(t)
-		}
-		m.add(to+suffix, t)
-	}
-	move(".weight", shape...)
+// rearranged is like affine, for a layer whose outputs are reordered.
+func (m *mapper) rearranged(reorder change, from, to string, shape ...int) {
+	m.add(to+".weight", m.take(from+".weight", shape...), reorder)
 	if m.has(from + ".bias") {
-		move(".bias", shape[0])
+		m.add(to+".bias", m.take(from+".bias", shape[0]), reorder)
 	}
 }
 
+// offsetNorm moves the weight of a norm that multiplies by one more than it.
+func (m *mapper) offsetNorm(from, to string, size int) {
+	m.add(to+".weight", m.take(from+".weight", size), m.each(func(x float64) float64 { return x + 1 }))
+}
+
+// each returns the change that reads a vector now, and maps its elements to F32.
+func (m *mapper) each(f func(float64) float64) change {
+	return func(t tensor.Source) tensor.Source {
+		wide, err := tensor.Read(derive.Widen(t))
+		if err != nil {
+			m.fail("%w", err)
+			return t
+		}
+		var values []float32
+		for _, x := range view.As[float32](wide.Bytes()) {
+			values = append(values, float32(f(float64(x))))
+		}
+		return vector(values)
+	}
+}
+
+const outputName = "lm_head.weight"
+
 // output moves the matrix that gives the logits, unless the embedding serves.
 func (m *mapper) output(c *config) {
-	const name = "lm_head.weight"
-	if !m.has(name) && (c.Tied || !c.hasHead("ForCausalLM", "LMHeadModel")) {
+	if !m.has(outputName) && (c.Tied || !c.hasHead("ForCausalLM", "LMHeadModel")) {
 		return
 	}
-	head := m.take(name, c.Vocabulary, c.Width)
+	head := m.take(outputName, c.Vocabulary, c.Width)
 	if m.err != nil {
 		return
 	}

@@ -19,8 +19,9 @@ const (
 	upperWord    = lead + upper + `+` + lower + `*`
 	pathSymbols  = `| ?[^\s\p{L}\p{N}]+[\r\n/]*` + spaces
 
-	gpt2Pattern = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
-	eachDigit   = `\p{N}`
+	gpt2Pattern  = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
+	gpt4oPattern = lowerWord + contractions + `?|` + upperWord + contractions + `?|\p{N}{1,3}` + pathSymbols
+	eachDigit    = `\p{N}`
 )
 
 // GGUF names a pre-tokenizer instead of describing it. The name also says
@@ -35,8 +36,10 @@ var preTokenizers = []struct {
 	{"llama-bpe", true, []string{words + `\p{N}{1,3}` + symbols}},
 	{"smaug-bpe", false, []string{words + `\p{N}{1,3}` + symbols}},
 	{"qwen2", false, []string{words + `\p{N}` + symbols}},
+	{"qwen35", false, []string{contractions + `|` + lead + `[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*` + spaces}},
 	{"tekken", true, []string{lowerWord + `|` + upperWord + `|\p{N}` + pathSymbols}},
-	{"gpt-4o", false, []string{lowerWord + contractions + `?|` + upperWord + contractions + `?|\p{N}{1,3}` + pathSymbols}},
+	{"gpt-4o", false, []string{gpt4oPattern}},
+	{"gpt-4o", true, []string{gpt4oPattern}}, // as tiktoken's vocabularies are exported now
 }
 
 func namePreTokenizer(stages []*stage, wholeWords bool) (string, error) {
@@ -64,5 +67,5 @@ func namePreTokenizer(stages []*stage, wholeWords bool) (string, error) {
 		}
 		names = append(names, known.name)
 	}
-	return "", fmt.Errorf("the pre-tokenizer %.200q with ignore_merges %v is none of %s", strings.Join(patterns, ", "), wholeWords, strings.Join(names, ", "))
+	return "", fmt.Errorf("the pre-tokenizer %.200q with ignore_merges %v is none of %s", strings.Join(patterns, ", "), wholeWords, strings.Join(slices.Compact(names), ", "))
 }

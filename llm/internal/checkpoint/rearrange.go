@@ -2,30 +2,76 @@ package checkpoint
 
 import (
 	"io"
-	"sync"
+	"slices"
 
+	"github.com/heddle/heddle/internal/derive"
+	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/tensor"
 )
 
-// interleaved deals out the two halves of each head along the first axis, so
-// that rows i and i+headSize/2 become rows 2i and 2i+1.
-type interleaved struct {
-	tensor.Source
-	headSize int
+// A change turns a checkpoint's tensor into GGUF's. Those here read on demand.
+type change func(tensor.Source) tensor.Source
+
+func unchanged(t tensor.Source) tensor.Source { return t }
+
+func reshape(shape ...int) change {
+	return func(t tensor.Source) tensor.Source { return derive.Reshape(t, shape) }
 }
 
-func (t *interleaved) ReadAt(p []byte, offset int64) (n int, err error) {
-	rows, head := int64(t.Shape()[0]), int64(t.headSize)
-	rowBytes := int64(t.Shape()[1:].Elements() * t.Type().BlockBytes())
-	for n < len(p) {
-		row, skip := (offset+int64(n))/rowBytes, (offset+int64(n))%rowBytes
-		if row >= rows {
+// half keeps the first or the second half of an axis.
+func half(axis, which int) change {
+	return func(t tensor.Source) tensor.Source {
+		size := t.Shape()[axis] / 2
+		return derive.Sliced{Source: t, Axis: axis, Start: which * size, End: (which + 1) * size}
+	}
+}
+
+// regroup views an axis, after its first few entries, as [..., a, b, run], and
+// swaps a and b.
+func regroup(axis, skip, a, b, run int) change {
+	return func(t tensor.Source) tensor.Source {
+		_, size, inner := op.Around(t.Shape(), axis)
+		entry := inner / t.Type().BlockSize() * t.Type().BlockBytes()
+		return &assembled{t.Type(), t.Shape(), func(at int) (io.ReaderAt, int, int) {
+			offset := at%(size*entry) - skip*entry
+			if offset < 0 {
+				return t, at, -offset
+			}
+			unit := run * entry
+			i := offset / unit % (a * b)
+			return t, at + (i%a*b+i/a-i)*unit, unit - offset%unit
+		}}
+	}
+}
+
+// stack joins tensors of one type and shape along a new first axis.
+func stack(parts []tensor.Source) tensor.Source {
+	first := parts[0]
+	size := byteSize(first)
+	return &assembled{first.Type(), slices.Concat(tensor.Shape{len(parts)}, first.Shape()), func(at int) (io.ReaderAt, int, int) {
+		return parts[at/size], at % size, size - at%size
+	}}
+}
+
+// assembled is a tensor whose bytes are runs of those of others.
+type assembled struct {
+	typ   tensor.Type
+	shape tensor.Shape
+	find  func(at int) (from io.ReaderAt, offset, length int)
+}
+
+func (t *assembled) Type() tensor.Type   { return t.typ }
+func (t *assembled) Shape() tensor.Shape { return t.shape }
+
+func (t *assembled) ReadAt(p []byte, offset int64) (n int, err error) {
+	for size := byteSize(t); n < len(p); {
+		at := int(offset) + n
+		if at < 0 || at >= size {
 			return n, io.EOF
 		}
-		i := row % head
-		from := row - i + i/2 + i%2*head/2
-		piece := p[n:min(len(p), n+int(rowBytes-skip))]
-		if read, err := t.Source.ReadAt(piece, from*rowBytes+skip); read < len(piece) {
+		from, start, length := t.find(at)
+		piece := p[n:min(len(p), n+length)]
+		if read, err := from.ReadAt(piece, int64(start)); read < len(piece) {
 			return n + read, err
 		}
 		n += len(piece)
@@ -33,51 +79,11 @@ func (t *interleaved) ReadAt(p []byte, offset int64) (n int, err error) {
 	return n, nil
 }
 
-// transposed is a matrix with its axes swapped.
-type transposed struct {
-	tensor.Source
-	shape tensor.Shape
-	cache *transposeCache
+func byteSize(t tensor.Source) int {
+	return t.Shape().Elements() / t.Type().BlockSize() * t.Type().BlockBytes()
 }
 
-// A transposeCache holds the matrix that was read last. Any part of a transpose
-// touches all of the original, and a conversion reads one matrix after another.
-type transposeCache struct {
-	sync.Mutex
-	of     *transposed
-	result *tensor.Tensor
-}
-
-func (t *transposed) Shape() tensor.Shape { return t.shape }
-
-func (t *transposed) ReadAt(p []byte, offset int64) (int, error) {
-	result, err := t.whole()
-	if err != nil {
-		return 0, err
-	}
-	return result.ReadAt(p, offset)
-}
-
-func (t *transposed) whole() (*tensor.Tensor, error) {
-	t.cache.Lock()
-	defer t.cache.Unlock()
-	if t.cache.of == t {
-		return t.cache.result, nil
-	}
-	original, err := tensor.Read(t.Source)
-	if err != nil {
-		return nil, err
-	}
-	src, size := original.Bytes(), t.Type().BlockBytes()
-	dst, rows, columns := make([]byte, len(src)), t.shape[0], t.shape[1]
-	for r := range rows {
-		for c := range columns {
-			copy(dst[(r*columns+c)*size:][:size], src[(c*rows+r)*size:])
-		}
-	}
-	result, err := tensor.FromBytes(t.Type(), dst, rows, columns)
-	if err == nil {
-		t.cache.of, t.cache.result = t, result
-	}
-	return result, err
+func vector(values []float32) tensor.Source {
+	t, _ := tensor.New(values, len(values)) // a vector always fits its own length
+	return t
 }

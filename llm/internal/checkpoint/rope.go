@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/heddle/heddle/tensor"
 )
@@ -24,38 +25,56 @@ type rope struct {
 	High float64 `json:"high_freq_factor"`
 
 	// YaRN.
-	Attention float64 `json:"attention_factor"`
-	BetaFast  float64 `json:"beta_fast"`
-	BetaSlow  float64 `json:"beta_slow"`
-	MScale    float64 `json:"mscale"`
-	MScaleAll float64 `json:"mscale_all_dim"`
-	Truncate  *bool   `json:"truncate"`
+	Attention   float64 `json:"attention_factor"`
+	BetaFast    float64 `json:"beta_fast"`
+	BetaSlow    float64 `json:"beta_slow"`
+	MScale      float64 `json:"mscale"`
+	MScaleAll   float64 `json:"mscale_all_dim"`
+	Truncate    *bool   `json:"truncate"`
+	Temperature float32 `json:"llama_4_scaling_beta"`
+
+	// LongRoPE divides each pair's frequency by a number of its own.
+	Long  []float32 `json:"long_factor"`
+	Short []float32 `json:"short_factor"`
+
+	// Gemma has settings for each type of layer.
+	Global *rope `json:"full_attention"`
+	Local  *rope `json:"sliding_attention"`
 }
 
 // rope gathers the settings from the places where versions of transformers put them.
 func (c *config) rope() rope {
-	r := *cmp.Or(c.Scaling, c.Rope, new(rope))
-	if c.Rope != nil {
-		r.Theta = cmp.Or(r.Theta, c.Rope.Theta)
-	}
+	current := cmp.Or(c.Rope, new(rope))
+	current = cmp.Or(current.Global, current)
+	r := *cmp.Or(c.Scaling, current)
 	r.Type = cmp.Or(r.Type, r.OldType, "default")
-	r.Theta = cmp.Or(r.Theta, c.Theta)
+	r.Theta = cmp.Or(r.Theta, current.Theta, c.Theta)
 	r.Fraction = cmp.Or(r.Fraction, c.RotaryFraction, 1)
-	r.Original = cmp.Or(r.Original, c.Context)
+	r.Original = cmp.Or(c.Original, r.Original, c.Context)
+	if c.ModelType == "phi3" && (r.Type == "su" || r.Type == "yarn") { // its earlier names
+		r.Type = "longrope"
+	}
 	return r
 }
 
-func (m *Model) describeRope() error {
+// turning returns the number of elements that turn in a head of the given size.
+func (r rope) turning(headSize int) int { return int(r.Fraction * float64(headSize)) }
+
+// describeRope accepts the common schemes, and the given ones of the family's own.
+func (m *Model) describeRope(own ...string) error {
 	c, r := m.config, m.config.rope()
+	types := append([]string{"default", "dynamic", "linear", "yarn"}, own...)
 	switch {
-	case r.Fraction != 1:
-		return errors.New("partial_rotary_factor is not supported")
-	case c.HeadSize%2 != 0:
-		return fmt.Errorf("head_dim, %d, is odd", c.HeadSize)
+	case !slices.Contains(types, r.Type):
+		return unsupported("the RoPE type", r.Type, types...)
+	case r.Fraction <= 0 || r.Fraction > 1 || r.Fraction < 1 && c.architecture == "llama":
+		return fmt.Errorf("a partial_rotary_factor of %v is not supported", r.Fraction)
+	case r.turning(c.HeadSize)%2 != 0 || r.turning(c.HeadSize) == 0:
+		return fmt.Errorf("head_dim and partial_rotary_factor turn %d elements, which are not whole pairs", r.turning(c.HeadSize))
 	case r.Theta <= 1 || r.Theta > math.MaxFloat32:
 		return fmt.Errorf("rope_theta is %v", r.Theta)
 	}
-	m.set("rope.dimension_count", uint32(c.HeadSize))
+	m.set("rope.dimension_count", uint32(r.turning(c.HeadSize)))
 	m.set("rope.freq_base", float32(r.Theta))
 
 	switch r.Type {
@@ -65,14 +84,16 @@ func (m *Model) describeRope() error {
 		if r.Low <= 0 || r.High < r.Low {
 			return fmt.Errorf("low_freq_factor and high_freq_factor are %v and %v", r.Low, r.High)
 		}
-		if c.ModelType != "llama" {
-			return fmt.Errorf("the RoPE type llama3 is not supported in %s", c.ModelType)
+	case "longrope":
+		return m.describeLongRope(r)
+	case "proportional":
+		if cmp.Or(r.Factor, 1) != 1 {
+			return errors.New("proportional RoPE is not supported with a factor")
 		}
+		return nil
 	case "linear", "yarn":
 		m.set("rope.scaling.type", r.Type)
 		m.set("rope.scaling.factor", float32(r.Factor))
-	default:
-		return unsupported("the RoPE type", r.Type, "default", "dynamic", "linear", "llama3", "yarn")
 	}
 	if r.Factor < 1 || r.Original < 1 || r.Factor*float64(r.Original) > math.MaxInt32 {
 		return fmt.Errorf("RoPE scales %d positions by a factor of %v", r.Original, r.Factor)
@@ -84,8 +105,10 @@ func (m *Model) describeRope() error {
 }
 
 func (m *Model) describeYaRN(r rope) error {
-	if cmp.Or(r.BetaFast, 32) != 32 || cmp.Or(r.BetaSlow, 1) != 1 || r.Truncate != nil && !*r.Truncate {
-		return errors.New("YaRN is supported only with beta_fast 32, beta_slow 1 and truncate")
+	// GGUF has no key for truncate, so it follows from the architecture.
+	truncate := m.config.ModelType != "gpt_oss"
+	if cmp.Or(r.BetaFast, 32) != 32 || cmp.Or(r.BetaSlow, 1) != 1 || (r.Truncate == nil || *r.Truncate) != truncate {
+		return fmt.Errorf("YaRN is supported only with beta_fast 32, beta_slow 1 and truncate %v", truncate)
 	}
 	m.set("context_length", uint32(max(m.config.Context, int(r.Factor*float64(r.Original)))))
 	m.set("rope.scaling.original_context_length", uint32(r.Original))
@@ -111,6 +134,5 @@ func (r rope) llama3Divisors(headSize int) tensor.Source {
 		}
 		divisors[pair] = float32(1 / (kept + (1-kept)/r.Factor))
 	}
-	t, _ := tensor.New(divisors, len(divisors)) // the shape fits
-	return t
+	return vector(divisors)
 }

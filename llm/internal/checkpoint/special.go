@@ -28,8 +28,9 @@ type tokenizerSettings struct {
 
 	oldAdded map[string]int
 	ids      struct {
-		BOS idList `json:"bos_token_id"`
-		EOS idList `json:"eos_token_id"`
+		BOS        idList  `json:"bos_token_id"`
+		EOS        idList  `json:"eos_token_id"`
+		Suppressed []int32 `json:"suppress_tokens"`
 	}
 	sentences struct {
 		Lowercase bool `json:"do_lower_case"`
@@ -62,6 +63,7 @@ func (l *idList) UnmarshalJSON(data []byte) error {
 // read goes from the weakest file to the strongest.
 func (s *tokenizerSettings) read(folder fs.FS) error {
 	return cmp.Or(
+		readOptional(folder, "config.json", textConfig(&s.ids)),
 		readOptional(folder, "config.json", &s.ids),
 		readOptional(folder, "generation_config.json", &s.ids),
 		readOptional(folder, "added_tokens.json", &s.oldAdded),
@@ -95,6 +97,9 @@ func (s *tokenizerSettings) apply(v *vocabulary) error {
 		return nil
 	}
 
+	if v.model == "gemma4" {
+		v.suppressed = s.ids.Suppressed
+	}
 	for _, id := range s.ids.BOS {
 		assign("bos", id)
 	}

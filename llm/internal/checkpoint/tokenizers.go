@@ -84,10 +84,13 @@ func (s *stage) only(what string, types ...string) error {
 }
 
 // fill completes v, whose tokens may have been read already.
-func (t *tokenizerFile) fill(v *vocabulary) error {
+func (t *tokenizerFile) fill(v *vocabulary, ranked bool) error {
 	if v.model == "" {
 		if err := t.fillModel(v); err != nil {
 			return err
+		}
+		if ranked && v.model == "llama" {
+			v.model, v.merges = "gemma4", t.merges()
 		}
 	}
 	for _, added := range t.Added {
@@ -145,15 +148,22 @@ func (t *tokenizerFile) fillEnds(v *vocabulary) {
 	}
 }
 
+func (t *tokenizerFile) merges() []string {
+	merges := make([]string, len(t.Model.Merges))
+	for i, m := range t.Model.Merges {
+		merges[i] = m[0] + " " + m[1]
+	}
+	return merges
+}
+
 func (t *tokenizerFile) fillByteLevel(v *vocabulary) (err error) {
-	// GGUF cannot ask for NFC, which changes nothing in text as it is usually typed.
 	if err := t.Normalizer.only("the normalizer", "NFC"); err != nil {
 		return err
 	}
-	v.model, v.merges = "gpt2", make([]string, len(t.Model.Merges))
-	for i, m := range t.Model.Merges {
-		v.merges[i] = m[0] + " " + m[1]
+	if len(t.Normalizer.flatten()) > 0 {
+		v.switches["normalizer.nfc"] = true
 	}
+	v.model, v.merges = "gpt2", t.merges()
 	v.pre, err = namePreTokenizer(t.PreTokenizer.flatten(), t.Model.WholeWords)
 	return err
 }
@@ -162,6 +172,10 @@ var bytePiece = regexp.MustCompile(`^<0x[0-9A-F]{2}>$`)
 
 // fillSentencePiece turns the order of the merges back into scores.
 func (t *tokenizerFile) fillSentencePiece(v *vocabulary) error {
+	// Gemma splits at spaces once its normalizer has replaced them all.
+	if s := t.PreTokenizer; s != nil && s.Type == "Split" && s.Pattern.String == " " && t.Normalizer != nil {
+		t.PreTokenizer = nil
+	}
 	err := cmp.Or(t.Normalizer.only("the normalizer", "Prepend", "Replace"), t.PreTokenizer.only("the pre-tokenizer", "Metaspace"))
 	if err != nil {
 		return err

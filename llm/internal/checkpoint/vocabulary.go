@@ -27,7 +27,8 @@ type vocabulary struct {
 	tokens     []string
 	types      []int32
 	scores     []float32 // SentencePiece only
-	merges     []string  // byte-level BPE only
+	merges     []string  // ranked BPE only
+	suppressed []int32   // tokens that must never be generated
 
 	ids      map[string]int  // by the checkpoint's spelling
 	roles    map[string]int  // such as "bos"
@@ -80,7 +81,7 @@ func (v *vocabulary) add(t addedToken) error {
 
 func (m *Model) describeTokenizer() error {
 	v := newVocabulary(m.config.Vocabulary)
-	if err := v.read(m.folder); err != nil {
+	if err := v.read(m.folder, m.config.architecture == "gemma4"); err != nil {
 		return err
 	}
 	var settings tokenizerSettings
@@ -95,13 +96,14 @@ func (m *Model) describeTokenizer() error {
 }
 
 // read takes the tokens from tokenizer.json, unless that stands for a SentencePiece
-// model which is there too: the original has the true scores.
-func (v *vocabulary) read(folder fs.FS) error {
+// model which is there too: the original has the true scores. Gemma 4's goes by the
+// ranks of its merges instead.
+func (v *vocabulary) read(folder fs.FS, ranked bool) error {
 	var described *tokenizerFile
 	if err := readOptional(folder, "tokenizer.json", &described); err != nil {
 		return err
 	}
-	if described == nil || described.Model.ByteFallback {
+	if described == nil || described.Model.ByteFallback && !ranked {
 		switch data, err := modelfile.ReadFile(folder, "tokenizer.model"); {
 		case err == nil:
 			if err := v.readSentencePiece(data); err != nil {
@@ -114,7 +116,7 @@ func (v *vocabulary) read(folder fs.FS) error {
 		}
 	}
 	if described != nil {
-		if err := described.fill(v); err != nil {
+		if err := described.fill(v, ranked); err != nil {
 			return fmt.Errorf("tokenizer.json: %w", err)
 		}
 	}
@@ -132,6 +134,9 @@ func (v *vocabulary) write(m *gguf.Metadata) {
 	}
 	if v.merges != nil {
 		m.Set(prefix+"merges", v.merges)
+	}
+	if len(v.suppressed) > 0 {
+		m.Set(prefix+"suppress_tokens", v.suppressed)
 	}
 	for _, role := range sortedKeys(v.roles) {
 		m.Set(prefix+role+"_token_id", uint32(v.roles[role]))

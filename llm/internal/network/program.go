@@ -35,7 +35,7 @@ func build(m *arch.Model, c engine.Config, l Layout, memory *arch.Memory, tokens
 		scored = g.Dim(min(c.Scored, tokens))
 		p.Kept, p.Scored = list(g.Dim(tokens)), list(scored)
 	}
-	p.Tokens, p.Positions = list(all), list(all)
+	p.Tokens, p.Positions, p.Longest = list(all), list(all), c.Context
 	if m.Encoder {
 		p.Segments, p.Ends = list(all), list(g.Dim(c.Parallel))
 	} else {

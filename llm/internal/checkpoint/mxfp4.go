@@ -1,0 +1,59 @@
+package checkpoint
+
+import (
+	"bytes"
+	"io"
+
+	"github.com/heddle/heddle/tensor"
+)
+
+// A block of MXFP4 is an exponent and 32 codes of four bits.
+const mxfp4Codes, mxfp4CodeBytes = 32, 16
+
+// takeMXFP4 claims the two tensors that hold quantized experts. It returns nil if it fails.
+func (m *mapper) takeMXFP4(name string, experts, out, in int) tensor.Source {
+	if in%mxfp4Codes != 0 {
+		m.fail("tensor %q has rows of %d, which are not whole blocks of MXFP4", name, in)
+	}
+	codes := m.takeOf([]string{"U8"}, name+"_blocks", experts, out, in/mxfp4Codes, mxfp4CodeBytes)
+	exponents := m.takeOf([]string{"U8"}, name+"_scales", experts, out, in/mxfp4Codes)
+	if m.err != nil {
+		return nil
+	}
+	return &mxfp4{codes, exponents, tensor.Shape{experts, out, in}}
+}
+
+// mxfp4 repacks a checkpoint's blocks, with no rounding. There, byte i has codes 2i
+// and 2i+1, and exponents lie apart. In GGUF it has codes i and i+16, after the exponent.
+type mxfp4 struct {
+	codes, exponents tensor.Source
+	shape            tensor.Shape
+}
+
+func (*mxfp4) Type() tensor.Type     { return tensor.MXFP4 }
+func (t *mxfp4) Shape() tensor.Shape { return t.shape }
+
+func (t *mxfp4) ReadAt(p []byte, offset int64) (int, error) {
+	const blockBytes = 1 + mxfp4CodeBytes
+	if offset < 0 || offset >= int64(byteSize(t)) {
+		return 0, io.EOF
+	}
+	first := offset / blockBytes
+	count := (min(offset+int64(len(p)), int64(byteSize(t)))+blockBytes-1)/blockBytes - first
+	codes, exponents := make([]byte, count*mxfp4CodeBytes), make([]byte, count)
+	if n, err := t.codes.ReadAt(codes, first*mxfp4CodeBytes); n < len(codes) {
+		return 0, err
+	}
+	if n, err := t.exponents.ReadAt(exponents, first); n < len(exponents) {
+		return 0, err
+	}
+	blocks := make([]byte, 0, count*blockBytes)
+	for i, exponent := range exponents {
+		blocks = append(blocks, exponent)
+		for pair := range mxfp4CodeBytes / 2 {
+			low, high := codes[i*mxfp4CodeBytes+pair], codes[i*mxfp4CodeBytes+mxfp4CodeBytes/2+pair]
+			blocks = append(blocks, low&0x0F|high<<4, low>>4|high&0xF0)
+		}
+	}
+	return bytes.NewReader(blocks).ReadAt(p, offset%blockBytes)
+}
