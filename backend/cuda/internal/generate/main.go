@@ -18,7 +18,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/heddle/heddle/backend/cuda/internal/code"
 	"github.com/heddle/heddle/backend/internal/gpu/kernels"
@@ -150,12 +149,11 @@ func compile(unit kernels.Unit, target code.Target, module string) ([]byte, erro
 		command.Args = append(command.Args, "--resource-usage")
 	}
 	command.Dir = workshop
-	start := time.Now()
 	messages, err := command.CombinedOutput()
 	if err != nil {
 		return nil, fmt.Errorf("%w\n%s", err, messages)
 	}
-	log.Printf("%s%-10s %-28s %.1f s", messages, target.Name, module, time.Since(start).Seconds())
+	log.Printf("%s%-10s %-28s %.1f core-seconds", messages, target.Name, module, (command.ProcessState.UserTime() + command.ProcessState.SystemTime()).Seconds())
 	return os.ReadFile(filepath.Join(workshop, "image"))
 }
 

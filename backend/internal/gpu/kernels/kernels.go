@@ -80,7 +80,7 @@ func (t Tree) gather(unit Unit, file, platform string) error {
 }
 
 // formatsFile lists the packed formats.
-const formatsFile = "matrix/layout.cuh"
+const formatsFile = "matrix/formats.cuh"
 
 // KeepTypes makes the unit quicker to compile by leaving out the weight types that are
 // not in a list such as "q4_k,q6_k". A kernel traps on those. An empty list keeps all.

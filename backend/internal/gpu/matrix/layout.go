@@ -16,15 +16,27 @@ const (
 	halfBytes  = 2
 )
 
-// A format is what the lowering needs to know of a Format of layout.cuh beyond its type.
+// A format has the sizes in bytes of a Format of formats.cuh.
 type format struct {
-	sharedBytes int // that the two slabs of a span share, or 0 if a span is one slab
+	codes, scales int // of each row in a slab
+	shared        int // of each row in a span of two slabs, or 0 if a span is one
 }
 
 var formats = map[tensor.Type]format{
-	tensor.F16: {}, tensor.BF16: {},
-	tensor.Q4_0: {}, tensor.Q4_1: {}, tensor.Q5_0: {}, tensor.Q5_1: {}, tensor.Q8_0: {},
-	tensor.Q4_K: {2 * halfBytes * tileRows}, tensor.Q5_K: {2 * halfBytes * tileRows}, tensor.Q6_K: {halfBytes * tileRows},
+	tensor.F16: {256, 0, 0}, tensor.BF16: {256, 0, 0},
+
+	tensor.Q1_0: {16, 2, 0}, tensor.Q2_0: {32, 4, 0}, tensor.Q4_0: {64, 8, 0}, tensor.Q4_1: {64, 16, 0},
+	tensor.Q5_0: {80, 8, 0}, tensor.Q5_1: {80, 16, 0}, tensor.Q8_0: {128, 8, 0},
+
+	tensor.Q2_K: {32, 8, 4}, tensor.Q3_K: {48, 8, 2}, tensor.Q4_K: {64, 6, 4}, tensor.Q5_K: {80, 6, 4}, tensor.Q6_K: {96, 8, 2},
+	tensor.TQ1_0: {26, 0, 2}, tensor.TQ2_0: {32, 0, 2},
+
+	tensor.IQ1_S: {24, 2, 2}, tensor.IQ1_M: {24, 4, 2},
+	tensor.IQ2_XXS: {32, 2, 2}, tensor.IQ2_XS: {34, 4, 2}, tensor.IQ2_S: {36, 4, 2},
+	tensor.IQ3_XXS: {48, 2, 2}, tensor.IQ3_S: {52, 2, 2},
+	tensor.IQ4_NL: {64, 8, 0}, tensor.IQ4_XS: {64, 4, 2},
+
+	tensor.MXFP4: {64, 4, 0}, tensor.NVFP4: {64, 8, 0},
 }
 
 // A layout is the geometry of one packed weight.
@@ -41,9 +53,8 @@ type layout struct {
 func newLayout(t tensor.Type, shape tensor.Shape) layout {
 	l := layout{typ: t, rows: shape[:len(shape)-1].Elements(), columns: shape.RowLength(), spanSlabs: launch.Blocks(t.BlockSize(), slabColumns)}
 	l.tiles, l.slabs = launch.Blocks(l.rows, tileRows), launch.Blocks(l.columns, slabColumns)
-	l.spanBytes = tileRows * l.spanSlabs * slabColumns / t.BlockSize() * t.BlockBytes()
-	shared := formats[t].sharedBytes
-	l.stagedBytes = (l.spanBytes-shared)/l.spanSlabs + shared
+	f := formats[t]
+	l.spanBytes, l.stagedBytes = tileRows*(l.spanSlabs*(f.codes+f.scales)+f.shared), tileRows*(f.codes+f.scales+f.shared)
 	return l
 }
 
@@ -69,6 +80,7 @@ type packParams struct {
 	File                      launch.Pointer
 	Weight                    weight
 	FirstTile, Columns, Slabs int32
+	BlockColumns, BlockBytes  int32
 }
 
 // Packing returns the layout of a weight that keeps its file type.
@@ -80,7 +92,7 @@ func Packing(t tensor.Type, shape tensor.Shape) launch.Packing {
 	repack := func(b launch.Builder, staged, packed launch.Pointer, firstRow, rows int) {
 		b.Launch(launch.Launch{
 			Module: "matrix/pack", Kernel: "pack", Grid: launch.Grid{launch.Blocks(rows, tileRows)}, Threads: packThreads,
-			Params: packParams{staged, l.at(packed), int32(firstRow / tileRows), int32(l.columns), int32(l.slabs)},
+			Params: packParams{staged, l.at(packed), int32(firstRow / tileRows), int32(l.columns), int32(l.slabs), int32(t.BlockSize()), int32(t.BlockBytes())},
 		})
 	}
 	return launch.Packing{Name: "tiles", Bytes: int64(l.bytes()), Repack: repack, RowGroup: tileRows}

@@ -10,6 +10,7 @@ import (
 	"github.com/heddle/heddle/backend/cuda"
 	"github.com/heddle/heddle/backend/internal/gpu/standin"
 	"github.com/heddle/heddle/graph"
+	"github.com/heddle/heddle/internal/block"
 	"github.com/heddle/heddle/quant"
 	"github.com/heddle/heddle/tensor"
 )
@@ -53,7 +54,21 @@ type weight struct {
 func newWeight(t tensor.Type, rows, columns int, sizes ...float64) weight {
 	values := normal(rows, columns, sizes...)
 	file := make([]byte, must(t.Size(tensor.Shape{rows, columns})))
-	must(0, quant.Quantize(t, file, values))
+	if quant.Writable(t) {
+		must(0, quant.Quantize(t, file, values))
+		return weightOf(t, file, rows, columns)
+	}
+	random, rowBytes := rand.New(rand.NewPCG(uint64(t), 0)), len(file)/rows
+	for row := range rows {
+		if size := sizes[row%len(sizes)]; size > 0 {
+			block.Of(t).Random(file[row*rowBytes:][:rowBytes], size, random)
+		}
+	}
+	return weightOf(t, file, rows, columns)
+}
+
+func weightOf(t tensor.Type, file []byte, rows, columns int) weight {
+	values := make([]float32, rows*columns)
 	must(0, quant.Dequantize(t, values, file))
 	return weight{must(tensor.FromBytes(t, file, rows, columns)), values}
 }
@@ -101,9 +116,9 @@ func checkProducts(t *testing.T, d backend.Device, w weight, counts ...int) {
 // rowSizes returns magnitudes from both ends of what a type can hold.
 func rowSizes(t tensor.Type) []float64 {
 	switch t {
-	case tensor.F32, tensor.BF16:
+	case tensor.F32, tensor.BF16, tensor.MXFP4:
 		return []float64{1, 1e-20, 0, 1e20, 0.02}
-	case tensor.F16, tensor.Q4_1, tensor.Q5_1:
+	case tensor.F16, tensor.Q4_1, tensor.Q5_1, tensor.Q1_0, tensor.Q2_0, tensor.TQ1_0, tensor.TQ2_0:
 		return []float64{1, 1e-6, 0, 1e4, 0.02}
 	}
 	return []float64{1, 1e-5, 0, 5e4, 0.02}
@@ -111,7 +126,7 @@ func rowSizes(t tensor.Type) []float64 {
 
 // raggedColumns end inside a slab, where the type allows it.
 func raggedColumns(t tensor.Type) int {
-	return map[int]int{1: 300, 32: 352, 256: 768}[t.BlockSize()]
+	return map[int]int{1: 300, 32: 352, 64: 320, 128: 384, 256: 768}[t.BlockSize()]
 }
 
 func TestProductsKeepTheWeightsRange(t *testing.T) {
@@ -123,19 +138,22 @@ func TestProductsKeepTheWeightsRange(t *testing.T) {
 	}
 }
 
+// The files are arbitrary bytes, so every field takes values that no quantizer would give it.
 func TestGatherIsExact(t *testing.T) {
 	d := open(t, 4)
 	for _, typ := range quant.Types() {
 		t.Run(typ.String(), func(t *testing.T) {
 			const rows = 37
-			w, picks := newWeight(typ, rows, raggedColumns(typ), rowSizes(typ)...), make([]int32, rows)
+			file := make([]byte, must(typ.Size(tensor.Shape{rows, raggedColumns(typ)})))
+			must(rand.NewChaCha8([32]byte{}).Read(file))
+			w, picks := weightOf(typ, file, rows, raggedColumns(typ)), make([]int32, rows)
 			for i := range picks {
 				picks[i] = int32(i)
 			}
 			g := graph.New()
 			x := g.Input(tensor.I32, rows)
 			for i, y := range compile[int32](t, d, g, x, g.Weight(w.Tensor).Gather(0, x))(picks) {
-				if y != w.values[i] {
+				if y != w.values[i] && math.Abs(float64(w.values[i])) <= math.MaxFloat32 {
 					t.Fatalf("element %d is %g, want %g", i, y, w.values[i])
 				}
 			}

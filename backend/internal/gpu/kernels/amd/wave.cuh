@@ -56,6 +56,13 @@ DEVICE float wave_max_magnitude(float x) {
   return __builtin_bit_cast(float, bits);
 }
 
+// As in port/cuda.cuh. Here a byte picks a byte, and those from 8 to 11 pick signs, which are zero.
+DEVICE u32 pick_bytes(u64 table, u32 nibbles, int half) {
+  return __builtin_amdgcn_perm(table >> 32, table, (nibbles & ~(nibbles >> 1 & 0x44444444)) >> 4 * half & 0x0f0f0f0f);
+}
+
+DEVICE int picking_nibble(int half, int byte) { return 2 * byte + half; }
+
 // Adds the two products of the halves of a and b to sum.
 DEVICE float dot_f16(u32 a, u32 b, float sum) {
   return __builtin_amdgcn_fdot2(__builtin_bit_cast(Halves<2>, a), __builtin_bit_cast(Halves<2>, b), sum, false);

@@ -1,6 +1,6 @@
 // Unpacks a slab into matrix operands.
 #pragma once
-#include "matrix/layout.cuh"
+#include "matrix/formats.cuh"
 #include "tile.cuh"
 
 // The most places in a ring of copies: maxDepth in Go.
@@ -26,8 +26,7 @@ struct Slab {
 #pragma unroll
       for (int i = 0; i < 2 * Scales::GROUPS; i++) {
         const int row = i % 2, group = i / 2;
-        const float lift = row ? 0x1p24f / F::LaneCodes::ODD_ROW_WEIGHT : 0x1p24f;
-        const Line line = Scales::read(own, shared, lane_index(), row, group, {gains[row] * lift, gains[row]});
+        const Line line = Scales::read(own, shared, lane_index(), row, group, {gains[row] * F::LaneCodes::lift(row), gains[row]});
         scales[row][group] = pack_f16(line.scale, line.scale);
         offsets[row][group] = pack_f16(line.offset, line.offset);
       }
@@ -40,7 +39,7 @@ struct Slab {
     for (int i = 0; i < 4; i++) {
       const u32 pair = codes.pair(step, i);
       if constexpr (F::QUANTIZED) a[i] = fma_f16x2(pair, scales[i % 2][group], offsets[i % 2][group]);
-      else if constexpr (F::TYPE == Type::F16) a[i] = pair;
+      else if constexpr (!F::BF16) a[i] = pair;
       else a[i] = pack_f16(__uint_as_float(pair << 16) * gains[i % 2], __uint_as_float(pair & 0xffff0000) * gains[i % 2]);
     }
   }

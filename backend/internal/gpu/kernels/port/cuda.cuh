@@ -68,6 +68,16 @@ DEVICE i32 dot_u8_i8(u32 a, u32 b, i32 sum) {
   return sum;
 }
 
+// Has one half of a word's nibbles pick bytes of a table, which must all be below 128. A nibble of
+// 8 or more picks zero. picking_nibble says which nibble makes which byte of a half's result.
+DEVICE u32 pick_bytes(u64 table, u32 nibbles, int half) {
+  u32 picked;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(u32(table)), "r"(u32(table >> 32)), "r"(nibbles >> 16 * half));
+  return picked;
+}
+
+DEVICE int picking_nibble(int half, int byte) { return 4 * half + byte; }
+
 // Reads constant data that is needed only once, past the first-level cache.
 DEVICE uint4 load_streaming(const uint4* address) {
   uint4 v;

@@ -186,6 +186,12 @@ inline T shuffle_down(T x, int delta) {
 
 template <class T> inline T shuffle_up(T x, int delta) { return shuffle_down(x, -delta); }
 
+inline int picking_nibble(int half, int byte) { return 4 * half + byte; }
+
+inline u32 pick_bytes(u64 table, u32 nibbles, int half) {
+  return __byte_perm(table, table >> 32, nibbles >> 16 * half) & __byte_perm(0xff, 0, nibbles >> (16 * half + 3) & 0x1111);
+}
+
 inline u64 wave_ballot(bool vote) { return standin::ballot(vote); }
 
 inline float wave_max_magnitude(float x) {

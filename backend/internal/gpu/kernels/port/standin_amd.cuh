@@ -21,6 +21,16 @@ inline u64 __builtin_amdgcn_ballot_w64(bool vote) {
 
 inline u32 __builtin_amdgcn_ballot_w32(bool vote) { return __builtin_amdgcn_ballot_w64(vote); }
 
+inline u32 __builtin_amdgcn_perm(u32 high, u32 low, u32 picks) {
+  const u64 bytes = u64(high) << 32 | low;
+  u32 result = 0;
+  for (int shift = 0; shift < 32; shift += 8) {
+    const u8 pick = picks >> shift;
+    result |= u32(u8(pick < 8 ? bytes >> 8 * pick : pick < 12 ? -(bytes >> (16 * (pick - 8) + 15) & 1) : -(pick > 12))) << shift;
+  }
+  return result;
+}
+
 template <class Pair>
 inline float __builtin_amdgcn_fdot2(Pair a, Pair b, float sum, bool) { return sum + (float(a[0]) * float(b[0]) + float(a[1]) * float(b[1])); }
 
