@@ -83,4 +83,39 @@ func (s *suite) experts() {
 			b.apply(op.Add, x, b.mix(m, normed, best[1], b.do(op.Softmax{}, best[0])))
 		})
 	}
+	s.routing()
+	for name, m := range map[string]mixture{
+		"ragged": uniformMixture(tensor.F16, 5, 2, 43, 21),
+		"wide":   uniformMixture(tensor.Q8_0, 4, 1, 9*1024, 32),
+		"deep":   uniformMixture(tensor.Q8_0, 12, 12, 32, 11*128),
+	} {
+		s.addIf(name != "ragged", label("Experts", name), func(b *builder) { b.mixRandomly(m, m.experts, 9, 1, 2) })
+	}
+}
+
+// routing has routers that a backend may fuse with their experts.
+func (s *suite) routing() {
+	routed := func(b *builder, experts, k int, router func(x *op.Value) *op.Value) (chosen, shares *op.Value) {
+		b.counts(19, 1, 0, 3)
+		x := b.varying(19, 64)
+		best := b.node(op.TopK{K: k}, router(x)).Out
+		chosen, shares = best[1], b.do(op.Softmax{}, best[0])
+		b.apply(op.Add, x, b.mix(uniformMixture(tensor.Q8_0, experts, k, 64, 32), x, chosen, shares))
+		return chosen, shares
+	}
+	s.add("Experts/routed/many", func(b *builder) {
+		routed(b, 300, 10, func(x *op.Value) *op.Value { return b.linear(x, tensor.F32, 300) })
+	})
+	s.add("Experts/routed/biased", func(b *builder) {
+		chosen, shares := routed(b, 40, 4, func(x *op.Value) *op.Value { return b.apply(op.Add, b.linear(x, tensor.F32, 40), b.weight(0, 1, 40)) })
+		b.keep(chosen)
+		b.keep(shares)
+	})
+	s.add("Experts/routed/ties", func(b *builder) {
+		chosen, _ := routed(b, 70, 5, func(x *op.Value) *op.Value {
+			levels := b.use(b.source(tensor.F32, func(i int) float64 { return float64(i % 30 / 28) }, 70))
+			return b.apply(op.Add, b.do(op.Linear{}, x, b.weight(0, 0, 70, 64)), levels)
+		})
+		b.keep(chosen)
+	})
 }

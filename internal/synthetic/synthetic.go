@@ -17,22 +17,26 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-// A Shape gives the sizes of a model of the llama family.
+// A Shape gives the sizes of a model of the llama family or, if it has experts, of qwen3moe.
 type Shape struct {
 	Layers, Width            int
 	Heads, KVHeads, HeadSize int
-	FeedForward              int
+	FeedForward              int // of each expert, if there are any
+	Experts, Chosen          int // in a layer, and for a token
 	Vocabulary               int // at least 260, for the bytes and the control tokens
 	Context                  int
 	Tied                     bool // the embedding also gives the logits
 }
 
-// Shapes holds Llama 3.2 1B, Llama 3.1 8B and 70B, and a model small enough for tests.
+// Shapes holds Llama 3.2 1B, Llama 3.1 8B and 70B, Qwen3 30B-A3B, and two models small enough for tests.
 var Shapes = map[string]Shape{
 	"llama-tiny": {Layers: 2, Width: 256, Heads: 4, KVHeads: 2, HeadSize: 64, FeedForward: 512, Vocabulary: 1024, Context: 4096},
 	"llama-1b":   {Layers: 16, Width: 2048, Heads: 32, KVHeads: 8, HeadSize: 64, FeedForward: 8192, Vocabulary: 128256, Context: 131072, Tied: true},
 	"llama-70b":  {Layers: 80, Width: 8192, Heads: 64, KVHeads: 8, HeadSize: 128, FeedForward: 28672, Vocabulary: 128256, Context: 131072},
 	"llama-8b":   {Layers: 32, Width: 4096, Heads: 32, KVHeads: 8, HeadSize: 128, FeedForward: 14336, Vocabulary: 128256, Context: 131072},
+
+	"qwen3moe-tiny": {Layers: 2, Width: 256, Heads: 4, KVHeads: 2, HeadSize: 64, FeedForward: 256, Experts: 16, Chosen: 2, Vocabulary: 1024, Context: 4096},
+	"qwen3-30b-a3b": {Layers: 48, Width: 2048, Heads: 32, KVHeads: 4, HeadSize: 128, FeedForward: 768, Experts: 128, Chosen: 8, Vocabulary: 151936, Context: 40960},
 }
 
 // Image returns the file for a name such as "llama-1b:q4_k_m".
@@ -59,23 +63,31 @@ func (s Shape) Image(mixName string) (*io.SectionReader, error) {
 }
 
 func (s Shape) metadata(m mix.Mix) *gguf.Metadata {
-	meta := new(gguf.Metadata)
-	meta.Set("general.architecture", "llama")
+	meta, family := new(gguf.Metadata), "llama"
+	if s.Experts > 0 {
+		family = "qwen3moe"
+	}
+	meta.Set("general.architecture", family)
 	meta.Set("general.name", "synthetic")
 	meta.Set("general.file_type", m.FileType)
 	meta.Set("general.quantization_version", uint32(2))
-	meta.Set("llama.block_count", uint32(s.Layers))
-	meta.Set("llama.context_length", uint32(s.Context))
-	meta.Set("llama.embedding_length", uint32(s.Width))
-	meta.Set("llama.feed_forward_length", uint32(s.FeedForward))
-	meta.Set("llama.attention.head_count", uint32(s.Heads))
-	meta.Set("llama.attention.head_count_kv", uint32(s.KVHeads))
-	meta.Set("llama.attention.key_length", uint32(s.HeadSize))
-	meta.Set("llama.attention.value_length", uint32(s.HeadSize))
-	meta.Set("llama.attention.layer_norm_rms_epsilon", float32(1e-5))
-	meta.Set("llama.rope.dimension_count", uint32(s.HeadSize))
-	meta.Set("llama.rope.freq_base", float32(500000))
-	meta.Set("llama.vocab_size", uint32(s.Vocabulary))
+	meta.Set(family+".block_count", uint32(s.Layers))
+	meta.Set(family+".context_length", uint32(s.Context))
+	meta.Set(family+".embedding_length", uint32(s.Width))
+	meta.Set(family+".feed_forward_length", uint32(s.FeedForward))
+	meta.Set(family+".attention.head_count", uint32(s.Heads))
+	meta.Set(family+".attention.head_count_kv", uint32(s.KVHeads))
+	meta.Set(family+".attention.key_length", uint32(s.HeadSize))
+	meta.Set(family+".attention.value_length", uint32(s.HeadSize))
+	meta.Set(family+".attention.layer_norm_rms_epsilon", float32(1e-5))
+	meta.Set(family+".rope.dimension_count", uint32(s.HeadSize))
+	meta.Set(family+".rope.freq_base", float32(500000))
+	meta.Set(family+".vocab_size", uint32(s.Vocabulary))
+	if s.Experts > 0 {
+		meta.Set(family+".expert_count", uint32(s.Experts))
+		meta.Set(family+".expert_used_count", uint32(s.Chosen))
+		meta.Set(family+".expert_feed_forward_length", uint32(s.FeedForward))
+	}
 	AddTokenizer(meta, s.Vocabulary)
 	return meta
 }
@@ -89,7 +101,7 @@ const (
 )
 
 func (s Shape) tensors(m mix.Mix) (tensors []gguf.Tensor, err error) {
-	model, patterns := mix.Model{Layers: s.Layers, Tied: s.Tied}, make(patternCache)
+	model, patterns := mix.Model{Layers: s.Layers, Experts: s.Experts, Tied: s.Tied}, make(patternCache)
 	add := func(name string, p *pattern, shape ...int) {
 		seed := hash(uint64(len(tensors)) << 40)
 		source, e := tensor.NewSource(p.typ, shape, noise{p, seed}, 0)
@@ -99,27 +111,38 @@ func (s Shape) tensors(m mix.Mix) (tensors []gguf.Tensor, err error) {
 		tensors = append(tensors, gguf.Tensor{Name: name, Source: source})
 	}
 	norm := func(name string) { add(name, normPattern, s.Width) }
-	matrix := func(name string, rows, columns int, gain float64) {
-		t := m.TypeOf(model, name, tensor.Shape{rows, columns})
-		add(name, patterns.get(t, gain/math.Sqrt(float64(columns))), rows, columns)
+	weight := func(name string, gain float64, shape ...int) {
+		columns := shape[len(shape)-1]
+		add(name, patterns.get(m.TypeOf(model, name, shape), gain/math.Sqrt(float64(columns))), shape...)
 	}
 
-	matrix("token_embd.weight", s.Vocabulary, s.Width, logitGain)
+	weight("token_embd.weight", logitGain, s.Vocabulary, s.Width)
 	for layer := range s.Layers {
 		name := func(role string) string { return fmt.Sprintf("blk.%d.%s.weight", layer, role) }
 		norm(name("attn_norm"))
-		matrix(name("attn_q"), s.Heads*s.HeadSize, s.Width, 1)
-		matrix(name("attn_k"), s.KVHeads*s.HeadSize, s.Width, 1)
-		matrix(name("attn_v"), s.KVHeads*s.HeadSize, s.Width, 1)
-		matrix(name("attn_output"), s.Width, s.Heads*s.HeadSize, attentionGain)
+		weight(name("attn_q"), 1, s.Heads*s.HeadSize, s.Width)
+		weight(name("attn_k"), 1, s.KVHeads*s.HeadSize, s.Width)
+		weight(name("attn_v"), 1, s.KVHeads*s.HeadSize, s.Width)
+		weight(name("attn_output"), attentionGain, s.Width, s.Heads*s.HeadSize)
 		norm(name("ffn_norm"))
-		matrix(name("ffn_gate"), s.FeedForward, s.Width, 1)
-		matrix(name("ffn_up"), s.FeedForward, s.Width, 1)
-		matrix(name("ffn_down"), s.Width, s.FeedForward, 1)
+		if s.Experts > 0 {
+			add(name("attn_q_norm"), normPattern, s.HeadSize)
+			add(name("attn_k_norm"), normPattern, s.HeadSize)
+			weight(name("ffn_gate_inp"), 1, s.Experts, s.Width)
+			weight(name("ffn_gate_exps"), 1, s.Experts, s.FeedForward, s.Width)
+			weight(name("ffn_up_exps"), 1, s.Experts, s.FeedForward, s.Width)
+			// The mean of the chosen experts then weighs as much as a dense block. That keeps
+			// tokens unlike each other, and so spreads them over the experts of every layer.
+			weight(name("ffn_down_exps"), math.Sqrt(float64(s.Chosen)), s.Experts, s.Width, s.FeedForward)
+			continue
+		}
+		weight(name("ffn_gate"), 1, s.FeedForward, s.Width)
+		weight(name("ffn_up"), 1, s.FeedForward, s.Width)
+		weight(name("ffn_down"), 1, s.Width, s.FeedForward)
 	}
 	norm("output_norm.weight")
 	if !s.Tied {
-		matrix("output.weight", s.Vocabulary, s.Width, logitGain)
+		weight("output.weight", logitGain, s.Vocabulary, s.Width)
 	}
 	return tensors, err
 }

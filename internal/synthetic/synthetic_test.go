@@ -12,7 +12,7 @@ import (
 )
 
 func TestSizesMatchTheRealModels(t *testing.T) {
-	for name, want := range map[string]float64{"llama-1b:q4_k_m": 0.80e9, "llama-8b:q4_k_m": 4.91e9, "llama-8b:q8_0": 8.53e9} {
+	for name, want := range map[string]float64{"llama-1b:q4_k_m": 0.80e9, "llama-8b:q4_k_m": 4.91e9, "llama-8b:q8_0": 8.53e9, "qwen3-30b-a3b:q4_k_m": 18.55e9} {
 		f, err := gguf.OpenFS(FS{}, name)
 		if err != nil {
 			t.Fatal(err)

@@ -12,7 +12,7 @@ import (
 )
 
 // families holds every kernel. The first to support a node gets it.
-var families = []launch.Family{matrix.Family, ops.Family}
+var families = []launch.Family{matrix.Experts, matrix.Family, ops.Family}
 
 func familyOf(n *op.Node) *launch.Family {
 	for i := range families {

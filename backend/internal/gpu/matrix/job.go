@@ -13,6 +13,16 @@ type input struct {
 	Epsilon    float32
 }
 
+// newInput also returns the bucket's bound on the tokens.
+func newInput(b launch.Builder, x *op.Value, norm *fuse.Norm) (in input, tokens int) {
+	in = input{Data: address(b, x), Columns: int32(x.Shape.RowLength())}
+	tokens, in.Tokens = runs(b, x, x.Shape.RowLength())
+	if norm != nil {
+		in.Norm, in.Epsilon = address(b, norm.Scale), norm.Epsilon
+	}
+	return in, tokens
+}
+
 type product struct {
 	Weight     weight
 	Bias, Out  launch.Pointer
@@ -39,12 +49,8 @@ type job struct {
 const maxDepth = 4
 
 func newJob(b launch.Builder, x *op.Value, norm *fuse.Norm, each ...fuse.Product) *job {
-	columns := x.Shape.RowLength()
-	j := &job{builder: b, target: b.Target(), input: input{Data: address(b, x), Columns: int32(columns)}}
-	j.tokens, j.input.Tokens = runs(b, x, columns)
-	if norm != nil {
-		j.input.Norm, j.input.Epsilon = address(b, norm.Scale), norm.Epsilon
-	}
+	j := &job{builder: b, target: b.Target()}
+	j.input, j.tokens = newInput(b, x, norm)
 	for i, p := range each {
 		l := newLayout(p.Weight.Type, p.Weight.Shape)
 		j.layouts = append(j.layouts, l)

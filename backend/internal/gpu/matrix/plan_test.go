@@ -16,6 +16,9 @@ func TestBlocksFitEveryCard(t *testing.T) {
 		"H100": {Arch: 90, Wave: 32, Multiprocessors: 132, SharedBytes: 227 << 10},
 	} {
 		for typ := range formats {
+			if waves, shared := fitBand(target, newLayout(typ, tensor.Shape{16, 256})); waves == 0 || target.Arch >= hopper && waves != bandWaves {
+				t.Fatalf("%s, %v: a band of visits gets %d waves and %d bytes", name, typ, waves, shared)
+			}
 			for tokens := 1; tokens <= 2*wideTokens; tokens++ {
 				l := newLayout(typ, tensor.Shape{4096, 14336})
 				j := job{products: products{Count: 1, Slabs: int32(l.slabs)}, target: target, tokens: tokens, layouts: []layout{l}}

@@ -2,8 +2,8 @@
 // then dot multiplies a few of them with packed dot products, or tiled more on
 // the matrix cores. Both unpack weights as the kernels under matrix/ do.
 #include "amd/core.cuh"
+#include "amd/unpacked.cuh"
 #include "matrix/product.cuh"
-#include "matrix/slab.cuh"
 #include "ops/block.cuh"
 
 constexpr int THREADS = 256, WAVES = THREADS / WAVE;
@@ -143,12 +143,7 @@ KERNEL(tiled, LinearParams, THREADS) {
       u32 a[STEPS][4];
       with_format(pairs.side(0).weight.type, [&]<class F>(F) { pairs.unpack<F>(a, wave_index() / 2, wave_index() % 2, index); });
       __syncthreads();
-#pragma unroll
-      for (int i = 0; i < STEPS; i++) {
-        const int r = i % 2, step = i - r;
-        *reinterpret_cast<uint4*>(&weights[wave_index()][lane_index() / 4 * 2 + r][lane_index() % 4 * LANE_COLUMNS + 4 * step]) =
-            make_uint4(a[step][r], a[step][2 + r], a[step + 1][r], a[step + 1][2 + r]);
-      }
+      store_slab(weights[wave_index()], a);
 #pragma unroll
       for (int row = threadIdx.x / CHUNKS, i = 0; i < TILED_TOKENS * CHUNKS / THREADS; i++, row += THREADS / CHUNKS)
         reinterpret_cast<uint4*>(rows[row])[threadIdx.x % CHUNKS] = p.chunks(min(first_token + row, tokens - 1), index)[threadIdx.x % CHUNKS];

@@ -1,0 +1,168 @@
+package matrix
+
+import (
+	"errors"
+	"fmt"
+	"math"
+
+	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/backend/internal/gpu/launch"
+)
+
+const (
+	bandVisits = 64
+	bandWaves  = 8
+
+	// A block's list of its visits, rounded up to the alignment of the rest of shared memory.
+	bandListBytes = 1024
+
+	// The side of a tile of ops/product.cuh, and the columns that it takes at a time.
+	singleTile, singleStep = 64, 16
+)
+
+type lists struct {
+	Lengths, Visits   launch.Pointer
+	Experts, Capacity int32
+}
+
+type bandParams struct {
+	Stage                                                  stage
+	Lists                                                  lists
+	In, Scales                                             launch.Pointer
+	RowVisits, RowSlabs, Patches, SharedBytes, StagedBytes int32
+}
+
+type blendParams struct {
+	Results, Shares, Residual, Out launch.Pointer
+	Lists                          lists
+	Tokens                         launch.Count
+	K, Columns                     int32
+}
+
+// A stageInput holds the rows that a stage multiplies, in the forms that its weights need.
+type stageInput struct {
+	floats, halves, scales launch.Pointer
+	rowVisits              int
+	slabs                  int32 // in a row of halves
+}
+
+func (m *mixture) launchGrouped() error {
+	b, capacity := m.builder, m.visits
+	if m.Router != nil {
+		capacity = m.tokens // a router never chooses an expert twice
+		m.score()
+	}
+	m.route.Lists = lists{b.Counters(m.experts), b.Scratch(m.experts * capacity * indexBytes), int32(m.experts), int32(capacity)}
+
+	x := m.narrow("enlist", m.route, m.tokens, m.Gate, m.Up)
+	x.rowVisits = m.K
+	if packed(m.Gate.Weight) && m.Gate.Weight.Type == m.Up.Weight.Type {
+		if err := m.multiply(x, bothSides, m.hidden, m.Gate, m.Up); err != nil {
+			return err
+		}
+	} else if err := errors.Join(m.multiply(x, plainSide, m.hidden, m.Gate), m.multiply(x, upSide, m.hidden, m.Up)); err != nil {
+		return err
+	}
+
+	hidden := stageInput{floats: m.hidden}
+	if packed(m.Down.Weight) {
+		hidden = m.narrow("narrow", routeParams{In: input{Data: m.hidden, Tokens: m.route.In.Tokens.Times(m.K), Columns: int32(m.deep)}}, m.visits, m.Down)
+	}
+	hidden.rowVisits = 1
+	results := b.Scratch(m.visits * m.width * floatBytes)
+	if err := m.multiply(hidden, plainSide, results, m.Down); err != nil {
+		return err
+	}
+	b.Launch(launch.Launch{
+		Module: routeModule, Kernel: "blend", Grid: launch.Grid{m.tokens, min(launch.Blocks(m.width, 4*routeThreads), math.MaxUint16)}, Threads: routeThreads,
+		Params: blendParams{results, m.route.Choices.Shares, address(b, m.Residual), address(b, m.Output), m.route.Lists, m.route.In.Tokens, int32(m.K), int32(m.width)},
+		Bytes:  int64((m.visits + m.tokens) * m.width * floatBytes),
+	})
+	return nil
+}
+
+// score cuts the router's columns into enough parts to fill the card.
+func (m *mixture) score() {
+	// More parts than this take longer to add up than they save.
+	const residentBlocks, mostParts = 4, 32
+
+	tiles := launch.Blocks(m.tokens, singleTile) * launch.Blocks(m.experts, singleTile)
+	parts := min(max(residentBlocks*m.target.Multiprocessors/tiles, 1), mostParts)
+	columns := roundUp(launch.Blocks(m.width, parts), singleStep)
+	parts = launch.Blocks(m.width, columns)
+	m.route.Parts, m.route.PartColumns, m.route.Room = int32(parts), int32(columns), int32(m.tokens)
+	m.route.Logits = m.builder.Scratch(parts * m.tokens * m.experts * floatBytes)
+	m.launchScore("score", launch.Grid{tiles * parts})
+}
+
+// narrow launches a kernel that gets each of some rows ready for the given products.
+func (m *mixture) narrow(kernel string, p routeParams, rows int, each ...fuse.Product) stageInput {
+	columns := int(p.In.Columns)
+	in := stageInput{floats: p.In.Data}
+	for _, product := range each {
+		if w := product.Weight; packed(w) {
+			p.Slabs = max(p.Slabs, int32(newLayout(w.Type, w.Shape).slabs))
+		} else if p.In.Norm != 0 && p.Normed == 0 {
+			p.Normed = m.builder.Scratch(rows * columns * floatBytes)
+			in.floats = p.Normed
+		}
+	}
+	if p.Slabs > 0 {
+		p.Halves, p.Scales = m.builder.Scratch(rows*int(p.Slabs)*slabColumns*halfBytes), m.builder.Scratch(rows*floatBytes)
+	}
+	in.halves, in.scales, in.slabs = p.Halves, p.Scales, p.Slabs
+	m.builder.Launch(launch.Launch{
+		Module: routeModule, Kernel: kernel, Grid: launch.Grid{rows}, Params: p,
+		Threads: min(roundUp(launch.Blocks(columns, 8), m.target.Wave), routeThreads),
+		Bytes:   int64(rows * columns * (floatBytes + halfBytes)),
+	})
+	return in
+}
+
+// multiply launches a block for each patch of each band that there can be.
+func (m *mixture) multiply(in stageInput, sides int32, out launch.Pointer, each ...fuse.Product) error {
+	p := bandParams{Stage: m.stage(sides, out, each...), Lists: m.route.Lists, In: in.halves, Scales: in.scales, RowVisits: int32(in.rowVisits), RowSlabs: in.slabs}
+	l := launch.Launch{Module: "experts/grouped", Kernel: "grouped", Threads: bandWaves * m.target.Wave}
+	w, rows := each[0].Weight, int(p.Stage.Rows)
+	if rows%tileRows != 0 && packed(w) {
+		rows += tileRows - 1 // an expert may begin inside a tile
+	}
+	var patchRows int
+	switch {
+	case !packed(w):
+		l.Module, l.Kernel, p.In, patchRows = routeModule, "single", in.floats, singleTile
+	case m.target.Wavefront > 0:
+		l.Module, patchRows = "amd/experts", bandWaves*tileRows/len(each)
+	default:
+		layout := newLayout(w.Type, w.Shape)
+		waves, shared := fitBand(m.target, layout)
+		if waves == 0 {
+			return fmt.Errorf("%d bytes of shared memory are too few for a mixture of experts", m.target.SharedBytes)
+		}
+		l.Threads, l.Shared, patchRows = waves*m.target.Wave, shared, 2*waves*tileRows/len(each)
+		p.SharedBytes, p.StagedBytes = int32(shared), int32(layout.stagedBytes)
+	}
+	patches, visited := launch.Blocks(rows, patchRows), min(m.experts, m.visits)
+	p.Patches = int32(patches)
+	l.Grid, l.Params = launch.Grid{patches * (visited + (m.visits-visited)/bandVisits)}, p
+	m.launchStage(l, each...)
+	return nil
+}
+
+// fitBand returns the most waves that have room for a ring of two places and for their
+// sums, and their shared memory. Only on Hopper do two blocks have enough registers.
+func fitBand(target launch.Target, l layout) (waves, shared int) {
+	budgets := []int{target.SharedBytes}
+	if target.Arch >= hopper {
+		budgets = []int{(target.SharedBytes - reservedBytes) / 2, target.SharedBytes}
+	}
+	for waves = bandWaves; waves > 0; waves /= 2 {
+		place, sums := bandVisits*slabColumns*halfBytes+2*waves*l.stagedBytes, bandVisits*(2*waves*tileRows+4)*floatBytes
+		for _, budget := range budgets {
+			if shared = min(budget-bandListBytes, max(maxDepth*place, sums)); shared >= max(2*place, sums) {
+				return waves, shared
+			}
+		}
+	}
+	return 0, 0
+}
