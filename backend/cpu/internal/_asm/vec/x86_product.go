@@ -13,6 +13,11 @@ import (
 const (
 	panelVectors = 2
 	depthUnroll  = 4
+
+	// Where this many passes share the prefetching, the tallest tiles take a leaner
+	// loop that prefetches that much less often. When a core's other hardware thread
+	// is busy, a tile is bound by the instructions that it issues, not by its FMAs.
+	leanPasses, leanUnroll = 4, 8
 )
 
 // severalPanels gives the panels of further kernels for each short tile. One panel
@@ -37,7 +42,7 @@ func (m *x86) products(g *generator) {
 	for _, f := range formats {
 		for rows := 1; rows <= g.tileRows; rows++ {
 			for _, panels := range append([]int{1}, severalPanels[rows]...) {
-				g.tileKernel(f.name, rows, panels, (&x86Tile{x86: m, format: f, rows: rows, panels: panels}).emit)
+				g.tileKernel(f.name, rows, panels, (&x86Tile{x86: m, format: f, rows: rows, panels: panels, lean: rows >= g.tileRows-1}).emit)
 			}
 		}
 	}
@@ -53,11 +58,39 @@ type x86Tile struct {
 	*x86
 	format
 	rows, panels int
+	lean         bool
 
 	sums                [][]reg.VecVirtual
+	zero                reg.Register // if crossed
 	a                   ladder
 	b, ahead, aheadStep reg.Register
 	apart               ladder // only its strides, from panel to panel
+}
+
+// crossed reports whether BF16 is widened by interleaving it with zeros, which takes
+// half the instructions. That works within each half of a register, so the sums of
+// a panel hold its quarters in the order 0, 2, 1, 3. Wider tiles lack a register for it.
+func (t *x86Tile) crossed() bool { return t.name == "BF16" && !t.wide() && t.panels == 1 }
+
+// cross exchanges the middle quarters of the sums, if the tile is crossed.
+func (t *x86Tile) cross() {
+	for i := 0; t.crossed() && i < t.rows; i++ {
+		first, second, low := t.sums[i][0], t.sums[i][1], t.Vec()
+		VPERM2F128(U8(0x20), second, first, low)
+		VPERM2F128(U8(0x31), second, first, second)
+		VMOVAPS(low, first)
+	}
+}
+
+// loadVector widens the v'th vector of a panel's row.
+func (t *x86Tile) loadVector(row Mem, v int) reg.Register {
+	dst := t.Vec()
+	if t.crossed() {
+		[]func(...Op){VPUNPCKLWD, VPUNPCKHWD}[v](row, t.zero, dst)
+	} else {
+		t.load(row.Offset(v*t.Lanes*t.bytes), dst)
+	}
+	return dst
 }
 
 func (t *x86Tile) rowBytes() int { return panelVectors * t.Lanes * t.bytes }
@@ -70,11 +103,15 @@ func (t *x86Tile) emit() {
 	t.a = newLadder(stride("aStride"), t.rows)
 	t.b, t.ahead, t.aheadStep = GP64(), GP64(), integer("aheadStep")
 	t.apart = newLadder(integer("panelStride"), t.panels)
+	if t.crossed() {
+		t.zero = t.Zero()
+	}
 
 	Label("panel")
 	CMPB(address("accumulate"), U8(0))
 	JEQ(LabelRef("clear"))
 	t.eachSum(func(m Mem, sum reg.Register) { VMOVUPS(m, sum) })
+	t.cross()
 	JMP(LabelRef("multiply"))
 	Label("clear")
 	for _, row := range t.sums {
@@ -89,6 +126,7 @@ func (t *x86Tile) emit() {
 		t.run(run)
 		simd.Advance(run, runSize)
 	})
+	t.cross()
 	t.eachSum(func(m Mem, sum reg.Register) { VMOVUPS(sum, m) })
 
 	for range t.panels {
@@ -129,29 +167,31 @@ func (t *x86Tile) run(run Mem) {
 	ADDQ(depth, t.ahead)
 
 	MOVQ(run.Offset(runDepth), depth)
+	if t.lean {
+		eager := simd.NewLabel("eager")
+		CMPQ(t.aheadStep, U8(cacheLine/leanPasses))
+		JGT(LabelRef(eager))
+		while(depth, leanUnroll, "lean", func() { t.steps(leanUnroll, leanPasses) })
+		Label(eager)
+	}
 	for _, count := range widths(depthUnroll) {
-		while(depth, count, "steps", func() { t.steps(count) })
+		while(depth, count, "steps", func() { t.steps(count, 1) })
 	}
 }
 
-func (t *x86Tile) steps(count int) {
+// steps prefetches once for every few cache lines of a panel, unless it is a single step.
+func (t *x86Tile) steps(count, lines int) {
 	for i := range count {
 		t.step(i)
-		if count > 1 {
-			for range (i+1)*t.rowBytes()/cacheLine - i*t.rowBytes()/cacheLine {
-				t.prefetch()
+		for n := (i+1)*t.rowBytes()/(lines*cacheLine) - i*t.rowBytes()/(lines*cacheLine); n > 0 && count > 1; n-- {
+			for panel := range t.panels {
+				PREFETCHT0(t.apart.above(t.ahead, panel))
 			}
+			LEAQ(Mem{Base: t.ahead, Index: t.aheadStep, Scale: uint8(lines)}, t.ahead)
 		}
 	}
 	t.a.advance(4 * count)
 	ADDQ(I32(count*t.rowBytes()), t.b)
-}
-
-func (t *x86Tile) prefetch() {
-	for panel := range t.panels {
-		PREFETCHT0(t.apart.above(t.ahead, panel))
-	}
-	ADDQ(t.aheadStep, t.ahead)
 }
 
 // step keeps the shorter of its two operands in registers and streams the other.
@@ -159,8 +199,7 @@ func (t *x86Tile) step(i int) {
 	a, b := make([]reg.Register, t.rows), make([]reg.Register, t.panels*panelVectors)
 	multiply := func(r, v int) {
 		if b[v] == nil {
-			b[v] = t.Vec()
-			t.load(t.apart.above(t.b, v/panelVectors).Offset(i*t.rowBytes()+v%panelVectors*t.Lanes*t.bytes), b[v])
+			b[v] = t.loadVector(t.apart.above(t.b, v/panelVectors).Offset(i*t.rowBytes()), v%panelVectors)
 		}
 		if a[r] == nil {
 			a[r] = t.Broadcast(t.a.row(r).Offset(4 * i))
