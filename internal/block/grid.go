@@ -13,26 +13,27 @@ import (
 //
 //	Vectors[Width·entry + j]<<1 | flag
 //
-// The flag is a sign, except in IQ1_S and IQ1_M. There it says which way the
-// level is moved by an eighth, and is the same for a whole vector.
+// The flag is a sign, except in IQ1_S and IQ1_M, where it says which way the
+// level is moved by an eighth.
 //
 // Every such type has blocks of 256 that begin with D, but for IQ1_M. A stored
 // scale s stands for 2s+1, which is what Scales holds.
 type Grid struct {
 	Width   int
 	Vectors []uint8
+	OneFlag bool // a vector's flags are all the same
 }
 
 //go:embed grids/*.txt
 var gridFiles embed.FS
 
 // readGrid reads a file that grids/NOTICE describes.
-func readGrid(name string, width int) *Grid {
+func readGrid(name string, width int, oneFlag bool) *Grid {
 	text, err := gridFiles.ReadFile("grids/" + name + ".txt")
 	if err != nil {
 		panic(err)
 	}
-	g := &Grid{Width: width, Vectors: make([]uint8, 0, len(text))}
+	g := &Grid{Width: width, OneFlag: oneFlag, Vectors: make([]uint8, 0, len(text))}
 	for _, c := range text {
 		if c >= '0' {
 			g.Vectors = append(g.Vectors, c-'0')
@@ -81,12 +82,12 @@ var (
 	iq1Levels = []int8{-7, -9, 1, -1, 9, 7} // eighths
 	iq2Levels = signed(8, 25, 43)
 
-	iq1Grid    = readGrid("iq1", 8)
-	iq2XXSGrid = readGrid("iq2_xxs", 8)
-	iq2XSGrid  = readGrid("iq2_xs", 8)
-	iq2SGrid   = readGrid("iq2_s", 8)
-	iq3XXSGrid = readGrid("iq3_xxs", 4)
-	iq3SGrid   = readGrid("iq3_s", 4)
+	iq1Grid    = readGrid("iq1", 8, true)
+	iq2XXSGrid = readGrid("iq2_xxs", 8, false)
+	iq2XSGrid  = readGrid("iq2_xs", 8, false)
+	iq2SGrid   = readGrid("iq2_s", 8, false)
+	iq3XXSGrid = readGrid("iq3_xxs", 4, false)
+	iq3SGrid   = readGrid("iq3_s", 4, false)
 )
 
 // After D, an IQ1_S block is

@@ -7,12 +7,15 @@
 // lane. A plane is one quad from each row of a panel, and fills two vectors.
 // A panel is a series of blocks, each of them
 //
-//	D        an F16 for each row
-//	DMin     the same, if the type has minimums
-//	scales   if it has groups: their scales and then their minimums, in planes
+//	D        an F16 for each row; with E8M0 scales that byte, and with E4M3 nothing
+//	DMin     an F16 for each row, if the type has minimums
+//	scales   if it has groups: their scales and then their minimums, in planes;
+//	         with E4M3, an F16 for each group and row
 //	chunks   for every 32 elements, their unsigned codes in as many planes as a code has bits
 //
-// Nothing is widened or rounded, so a panel is as large as its rows in the file.
+// Nothing is rounded, and a panel is about as large as its rows in the file. To
+// keep that so, the types with a grid are stored as a [Codebook] says, and become
+// such blocks only on their way to a product.
 //
 // # Activations
 //
@@ -22,10 +25,10 @@
 // tokens interleaves their chunks, each of which is
 //
 //	codes    32 signed bytes
-//	unit     if the layout is Stepped: an F32
+//	unit     if the input is Stepped: an F32
 //	scales   for each run: an F32 or, if Stepped, a number of units as two equal I16
-//	sum      if the weight has minimums: Σ scale·code, as an F32
-//	biases   if the layout is Biased: −Zero·Σ code, for each run
+//	sums     for each group that has a minimum: Σ scale·code, as an F32
+//	biases   if the input has a Bias: −Bias·Σ code, for each run
 package packed
 
 import (
@@ -48,15 +51,25 @@ const (
 	// sum of its products then takes at most 31 bits.
 	Steps = 1 << 12
 
-	// simpleRun is the longest run for types without groups. It pays for its
+	// simpleRun is the longest run for blocks of one chunk. It pays for its
 	// second scale with the integer scales that such types do not have.
 	simpleRun = 16 / Quad
 )
 
 // A Layout arranges one type of weight for one instruction set.
 type Layout struct {
-	*block.Format
-	Rows       int // in a panel
+	Family
+	Input
+	Format *block.Format
+	Rows   int // in a panel
+
+	Codes, Scales Split
+	Table         Table
+	Book          *Codebook // if the type has a grid
+}
+
+// An Input is a form of quantized tokens, which types may share.
+type Input struct {
 	TokenGroup int // tokens whose sums the registers hold at once
 
 	// Pairs is set where the multiplier adds only two products, into 16 bits.
@@ -66,10 +79,13 @@ type Layout struct {
 	// Run is the number of quads whose products are added up before they are scaled.
 	Run int
 
-	// Biased is set where codes are multiplied as stored, and a run's sum starts
-	// from a bias that cancels Zero. A 16-bit sum may then wrap on the way: only
-	// its final value has to fit.
-	Biased bool
+	// Sums is the number of minimums that a chunk meets.
+	Sums int
+
+	// Bias is the weights' Zero where they are multiplied as unsigned bytes, and
+	// otherwise 0. A run's sum starts from a term that cancels it. A 16-bit sum may
+	// then wrap on the way: only its final value has to fit.
+	Bias int
 
 	// Stepped is set where the multiplication that widens a pair of sums has no
 	// group's scale to apply. It applies the token's instead, at no cost.
@@ -78,8 +94,6 @@ type Layout struct {
 	// Narrow is set where 16 bits suffice only with a promise about the
 	// activations, see [MaxPair] and [MaxRun].
 	Narrow bool
-
-	Codes, Scales Split
 }
 
 // With Narrow, a run of activations is scaled so that, besides MaxCode, the
@@ -93,16 +107,19 @@ const (
 
 // New returns the layout of a type for an instruction set.
 func New(f *block.Format, level isa.Level) *Layout {
-	l := &Layout{Format: f, Rows: 16, TokenGroup: 4, Run: f.Group / Quad, Codes: split(f.Bits, ChunkQuads)}
-	if l.Grouped() {
-		l.Scales = split(f.ScaleBits, l.ScaleQuads())
-	} else {
+	l := &Layout{Family: familyOf(f), Format: f, Rows: 16}
+	l.Codes, l.Scales = split(l.Bits, ChunkQuads), split(l.ScaleBits, l.ScaleQuads())
+	l.TokenGroup, l.Run = 4, min(l.Group, Chunk)/Quad
+	if l.Size == Chunk {
 		l.Run = simpleRun
+	}
+	if l.HasMin {
+		l.Sums = Chunk / l.Group
 	}
 	switch level {
 	case isa.AVX2:
-		l.Pairs, l.Stepped = true, !l.Grouped()
-		largest := max(f.Zero, 1<<f.Bits-1-f.Zero)
+		l.Pairs, l.Stepped = true, l.Size == Chunk
+		largest := max(l.Zero, 1<<l.Bits-1-l.Zero)
 		l.Run = min(l.Run, math.MaxInt16/(2*largest*MaxCode))
 		if l.Run == 1 {
 			l.Run, l.Narrow = 2, true
@@ -112,44 +129,41 @@ func New(f *block.Format, level isa.Level) *Layout {
 	case isa.NEON, isa.SDOT, isa.I8MM:
 		l.Rows = 8
 	}
-	l.Biased = f.Zero != 0 && level != isa.Generic && !level.Arm()
-	return l
-}
-
-// Grouped reports whether a block has several groups, each with an integer scale.
-func (l *Layout) Grouped() bool { return l.ScaleBits > 0 }
-
-// Groups returns the number of groups in a block.
-func (l *Layout) Groups() int { return l.Size() / l.Group }
-
-// ScaleQuads returns the quads that a row's scales and minimums fill, if any.
-func (l *Layout) ScaleQuads() int { return l.Groups() * l.factors() / Quad }
-
-// factors counts the terms of a weight: a scaled code, and perhaps a minimum.
-func (l *Layout) factors() int {
-	if l.HasMin {
-		return 2
+	if level != isa.Generic && !level.Arm() {
+		l.Bias = l.Zero
 	}
-	return 1
+	l.Table = newTable(f, l.Bias)
+	if f.Grid != nil {
+		l.Book = newCodebook(l)
+	}
+	return l
 }
 
 // PlaneBytes returns the size of a plane.
 func (l *Layout) PlaneBytes() int { return Quad * l.Rows }
 
 // DMinAt returns the offset of DMin in a panel's block.
-func (l *Layout) DMinAt() int { return 2 * l.Rows }
+func (l *Layout) DMinAt() int { return l.dBytes() * l.Rows }
 
 // ScalesAt returns the offset of the scales in a panel's block.
-func (l *Layout) ScalesAt() int { return 2 * l.Rows * l.factors() }
+func (l *Layout) ScalesAt() int { return l.DMinAt() * l.factors() }
 
 // ChunksAt returns the offset of the chunks in a panel's block.
-func (l *Layout) ChunksAt() int { return l.BlockBytes() - l.Size()/Chunk*l.ChunkBytes() }
+func (l *Layout) ChunksAt() int { return l.ScalesAt() + l.Groups()*l.factors()*l.ScaleBits/8*l.Rows }
 
 // ChunkBytes returns the size of a panel's chunk.
 func (l *Layout) ChunkBytes() int { return l.Bits * l.PlaneBytes() }
 
 // BlockBytes returns the size of a panel's block.
-func (l *Layout) BlockBytes() int { return l.Bytes() * l.Rows }
+func (l *Layout) BlockBytes() int { return l.ChunksAt() + l.Chunks()*l.ChunkBytes() }
+
+// StoredBytes returns the size of a panel's block as a loaded weight holds it.
+func (l *Layout) StoredBytes() int {
+	if l.Book != nil {
+		return l.ScalesAt() + l.Book.Planes*l.PlaneBytes()
+	}
+	return l.BlockBytes()
+}
 
 // DPlane is the first plane of a block's header once it is expanded for use, with
 // a lane for each number. It holds D as F32.
@@ -177,38 +191,7 @@ func (l *Layout) ExpandedPlanes() int {
 
 // ExpandedBytes returns the size of a block that is ready for many tokens: its
 // expanded header, and then its codes as whole bytes.
-func (l *Layout) ExpandedBytes() int { return (l.ExpandedPlanes() + l.Size()/Quad) * l.PlaneBytes() }
+func (l *Layout) ExpandedBytes() int { return (l.ExpandedPlanes() + l.Size/Quad) * l.PlaneBytes() }
 
-// Runs returns the number of runs in a chunk.
-func (l *Layout) Runs() int { return ChunkQuads / l.Run }
-
-// UnitAt is the offset of the unit in a token's chunk.
-const UnitAt = Chunk
-
-// ScaleAt returns the offset of a run's scale in a token's chunk.
-func (l *Layout) ScaleAt(run int) int {
-	if l.Stepped {
-		return UnitAt + 4 + 4*run
-	}
-	return Chunk + 4*run
-}
-
-// SumAt returns the offset of the sum in a token's chunk.
-func (l *Layout) SumAt() int { return l.ScaleAt(l.Runs()) }
-
-// BiasAt returns the offset of a run's bias in a token's chunk.
-func (l *Layout) BiasAt(run int) int { return l.SumAt() + 4*(l.factors()-1+run) }
-
-// TokenBytes returns the size of a token's chunk.
-func (l *Layout) TokenBytes() int {
-	if l.Biased {
-		return l.BiasAt(l.Runs())
-	}
-	return l.BiasAt(0)
-}
-
-// GroupChunkBytes returns the size of one chunk of a whole group of tokens.
-func (l *Layout) GroupChunkBytes() int { return l.TokenGroup * l.TokenBytes() }
-
-// GroupBytes returns the size of the chunks of a group that meet one block.
-func (l *Layout) GroupBytes() int { return l.Size() / Chunk * l.GroupChunkBytes() }
+// GroupBytes returns the size of the chunks of a group of tokens that meet one block.
+func (l *Layout) GroupBytes() int { return l.Chunks() * l.GroupChunkBytes() }

@@ -1,8 +1,9 @@
 package packed
 
 // A Split says how quads of narrow fields share fewer planes of whole bytes.
-// The first quads each take the low bits of a plane, and the others fill the
-// bits left above them, in order.
+// Where a width divides a byte, neighbouring quads lie side by side. Otherwise the
+// first quads each take the low bits of a plane, and the others fill the bits left
+// above them, in order.
 type Split []Piece
 
 // A Piece is a run of a field's bits, at the same place in all four bytes of a quad.
@@ -15,6 +16,12 @@ type Piece struct {
 func split(bits, quads int) (s Split) {
 	add := func(quad, plane, shift, from, width int) {
 		s = append(s, Piece{uint8(quad), uint8(plane), uint8(shift), 0x01010101 * (1<<width - 1) << from})
+	}
+	if quads == 0 || 8%bits == 0 {
+		for quad := range quads {
+			add(quad, quad*bits/8, quad*bits%8, 0, bits)
+		}
+		return s
 	}
 	planes := bits * quads / 8
 	for quad := range planes {

@@ -15,47 +15,80 @@ const (
 	RunWeight = MaxCode / (MaxRun - 2.0)
 )
 
+// Runs returns the number of runs in a chunk.
+func (in *Input) Runs() int { return ChunkQuads / in.Run }
+
+// UnitAt is the offset of the unit in a token's chunk.
+const UnitAt = Chunk
+
+// ScaleAt returns the offset of a run's scale in a token's chunk.
+func (in *Input) ScaleAt(run int) int {
+	if in.Stepped {
+		return UnitAt + 4 + 4*run
+	}
+	return Chunk + 4*run
+}
+
+// SumAt returns the offset of a token's i'th sum from its first chunk.
+func (in *Input) SumAt(i int) int {
+	return i/in.Sums*in.GroupChunkBytes() + in.ScaleAt(in.Runs()) + i%in.Sums*4
+}
+
+// BiasAt returns the offset of a run's bias in a token's chunk.
+func (in *Input) BiasAt(run int) int { return in.ScaleAt(in.Runs()) + 4*(in.Sums+run) }
+
+// TokenBytes returns the size of a token's chunk.
+func (in *Input) TokenBytes() int {
+	if in.Bias != 0 {
+		return in.BiasAt(in.Runs())
+	}
+	return in.BiasAt(0)
+}
+
+// GroupChunkBytes returns the size of one chunk of a whole group of tokens.
+func (in *Input) GroupChunkBytes() int { return in.TokenGroup * in.TokenBytes() }
+
 // Quantize is the portable quantizer. It writes the chunks of x to dst, as far
 // apart as those of one token of a group are.
-func (l *Layout) Quantize(dst []byte, x []float32) {
-	length := l.Run * Quad
+func (in *Input) Quantize(dst []byte, x []float32) {
+	length := in.Run * Quad
 	for c := range len(x) / Chunk {
-		out := dst[c*l.GroupChunkBytes():][:l.TokenBytes()]
+		out := dst[c*in.GroupChunkBytes():][:in.TokenBytes()]
 		var peaks [ChunkQuads]float32
-		for r := range l.Runs() {
-			peaks[r] = l.peak(x[c*Chunk+r*length:][:length])
+		for r := range in.Runs() {
+			peaks[r] = in.peak(x[c*Chunk+r*length:][:length])
 		}
-		if l.Stepped {
-			l.putSteps(out, peaks[:l.Runs()])
+		if in.Stepped {
+			in.putSteps(out, peaks[:in.Runs()])
 		}
-		var sum float32
-		for r, peak := range peaks[:l.Runs()] {
-			in, codes := x[c*Chunk+r*length:][:length], out[r*length:][:length]
+		var sums [ChunkQuads]float32
+		for r, peak := range peaks[:in.Runs()] {
+			values, codes := x[c*Chunk+r*length:][:length], out[r*length:][:length]
 			scale, inverse := peak/MaxCode, MaxCode/max(peak, LeastPeak)
-			for i, v := range in {
+			for i, v := range values {
 				codes[i] = byte(int8(math.RoundToEven(float64(v * inverse))))
 			}
-			if !l.Stepped {
-				binary.LittleEndian.PutUint32(out[l.ScaleAt(r):], math.Float32bits(scale))
+			if !in.Stepped {
+				binary.LittleEndian.PutUint32(out[in.ScaleAt(r):], math.Float32bits(scale))
 			}
 			low, high := pairSums(codes)
-			sum += float32(scale * float32(low+high)) // rounded, never fused
-			if l.Biased {
-				binary.LittleEndian.PutUint32(out[l.BiasAt(r):], l.bias(low, high))
+			sums[r*in.Sums/in.Runs()] += float32(scale * float32(low+high)) // rounded, never fused
+			if in.Bias != 0 {
+				binary.LittleEndian.PutUint32(out[in.BiasAt(r):], in.bias(low, high))
 			}
 		}
-		if l.HasMin {
-			binary.LittleEndian.PutUint32(out[l.SumAt():], math.Float32bits(sum))
+		for i, sum := range sums[:in.Sums] {
+			binary.LittleEndian.PutUint32(out[in.SumAt(i):], math.Float32bits(sum))
 		}
 	}
 }
 
 // peak returns the value that is to have the code MaxCode. It is a NaN if x has one.
-func (l *Layout) peak(x []float32) (peak float32) {
+func (in *Input) peak(x []float32) (peak float32) {
 	for _, v := range x {
 		peak = max(peak, abs(v))
 	}
-	for i := 0; l.Narrow && i < len(x); i += 2 {
+	for i := 0; in.Narrow && i < len(x); i += 2 {
 		other := i ^ Quad // the pair that shares a 16-bit sum with this one
 		run := (abs(x[i]) + abs(x[i+1])) + (abs(x[other]) + abs(x[other+1]))
 		peak = max(peak, abs(x[i]+x[i+1]), run*RunWeight)
@@ -64,31 +97,33 @@ func (l *Layout) peak(x []float32) (peak float32) {
 }
 
 // putSteps writes a Stepped chunk's unit and scales, and rounds its peaks up to them.
-func (l *Layout) putSteps(chunk []byte, peaks []float32) {
+func (in *Input) putSteps(chunk []byte, peaks []float32) {
 	step := max(slices.Max(peaks), LeastPeak*Steps) / Steps
 	binary.LittleEndian.PutUint32(chunk[UnitAt:], math.Float32bits(step/MaxCode))
 	for r, peak := range peaks {
 		steps := float32(math.Ceil(float64(peak / step)))
-		binary.LittleEndian.PutUint32(chunk[l.ScaleAt(r):], 0x00010001*uint32(steps))
+		binary.LittleEndian.PutUint32(chunk[in.ScaleAt(r):], 0x00010001*uint32(steps))
 		peaks[r] = steps * step
 	}
 }
 
 // scale returns that of a run in a token's chunk.
-func (l *Layout) scale(chunk []byte, run int) float32 {
-	if l.Stepped {
-		return float32(binary.LittleEndian.Uint16(chunk[l.ScaleAt(run):])) * float(chunk[UnitAt:])
+func (in *Input) scale(chunk []byte, run int) float32 {
+	if in.Stepped {
+		return float32(binary.LittleEndian.Uint16(chunk[in.ScaleAt(run):])) * float(chunk[UnitAt:])
 	}
-	return float(chunk[l.ScaleAt(run):])
+	return float(chunk[in.ScaleAt(run):])
 }
+
+func float(b []byte) float32 { return math.Float32frombits(binary.LittleEndian.Uint32(b)) }
 
 func abs(x float32) float32 { return float32(math.Abs(float64(x))) }
 
-func (l *Layout) bias(low, high int) uint32 {
-	if l.Pairs {
-		return uint32(uint16(-l.Zero*low)) | uint32(-l.Zero*high)<<16
+func (in *Input) bias(low, high int) uint32 {
+	if in.Pairs {
+		return uint32(uint16(-in.Bias*low)) | uint32(-in.Bias*high)<<16
 	}
-	return uint32(-l.Zero * (low + high))
+	return uint32(-in.Bias * (low + high))
 }
 
 // pairSums adds up the first two signed bytes of each quad, and the last two.

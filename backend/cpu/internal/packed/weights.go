@@ -1,49 +1,74 @@
 package packed
 
 import (
-	"encoding/binary"
-	"math"
+	"sync"
 
 	"github.com/x448/float16"
 
-	"github.com/heddle/heddle/backend/cpu/internal/matrix"
 	"github.com/heddle/heddle/internal/block"
 	"github.com/heddle/heddle/internal/view"
 )
 
-// The most quads that a row has in a block: of codes, and of scales and minimums.
+// The most that a row has in a block.
 const (
-	codeQuads  = 256 / Quad
-	fieldQuads = 16 / Quad
+	maxSize    = 256
+	maxGroups  = 16
+	fieldQuads = 2 * maxGroups / Quad // of scales and minimums
 )
 
 // PutHeaders writes all but the codes of some rows into a panel, from
 // the given row on. p holds the rows one after another.
 func (l *Layout) PutHeaders(panel []byte, first, rows int, p *block.Planes) {
-	blockBytes, dMinAt, scalesAt := l.BlockBytes(), l.DMinAt()/2, l.ScalesAt()/Quad
-	blocks, perBlock := len(panel)/blockBytes, l.Groups()/Quad
+	blockBytes, dMinAt, scalesAt := l.StoredBytes(), l.DMinAt()/2, l.ScalesAt()/Quad
+	blocks, groups, repeats := len(panel)/blockBytes, l.Groups(), l.Format.Size()/l.Size
 	scales, mins := view.As[uint32](view.Bytes(p.Scales)), view.As[uint32](view.Bytes(p.Mins))
 	for b := range blocks {
-		halves, quads := view.As[float16.Float16](panel[b*blockBytes:]), view.As[uint32](panel[b*blockBytes:])
+		header := panel[b*blockBytes:]
+		halves, quads := view.As[float16.Float16](header), view.As[uint32](header)
 		for row, i := first, b; row < first+rows; row, i = row+1, i+blocks {
-			halves[row] = p.D[i]
+			switch {
+			case l.Encoding == block.E8M0:
+				header[row] = byte(p.Scales[i])
+			case l.Encoding == block.E4M3:
+				for g, scale := range p.Scales[i*groups:][:groups] {
+					halves[g*l.Rows+row] = halvesOfE4M3()[uint8(scale)]
+				}
+			case repeats > 1:
+				halves[row] = p.D[i/repeats]
+			default:
+				halves[row] = p.D[i]
+			}
 			if l.HasMin {
 				halves[dMinAt+row] = p.DMin[i]
 			}
-			if l.Grouped() {
-				fields := scales[i*perBlock:]
-				if l.HasMin {
-					fields = []uint32{fields[0], fields[1], mins[i*perBlock], mins[i*perBlock+1]}
+			if l.WholeScales() && l.Book == nil {
+				var fields [fieldQuads]uint32
+				for q, n := 0, groups/Quad; q < n; q++ {
+					fields[q], fields[n+q] = scales[i*n+q], mins[i*n+q]
 				}
-				l.Scales.put(quads[scalesAt+row:], l.Rows, fields)
+				l.Scales.put(quads[scalesAt+row:], l.Rows, fields[:])
 			}
 		}
 	}
 }
 
+// halvesOfE4M3 holds NVFP4's scales without their Unit, all of which F16 has.
+var halvesOfE4M3 = sync.OnceValue(func() *[256]float16.Float16 {
+	var halves [256]float16.Float16
+	unitless := block.Format{Encoding: block.E4M3, Unit: 1}
+	for bits := range halves {
+		halves[bits] = float16.Fromfloat32(unitless.Scale(int8(bits)))
+	}
+	return &halves
+})
+
 // PutCodes writes the rest of those rows.
 func (l *Layout) PutCodes(panel []byte, first, rows int, p *block.Planes) {
-	codes, chunks := view.As[uint32](p.Codes), l.Size()/Chunk
+	if l.Book != nil {
+		l.putEntries(panel, first, rows, p)
+		return
+	}
+	codes, chunks := view.As[uint32](p.Codes), l.Chunks()
 	blockBytes, chunksAt, chunkQuads := l.BlockBytes(), l.ChunksAt(), l.ChunkBytes()/Quad
 	for row := first; row < first+rows; row++ {
 		for at := 0; at < len(panel); at += blockBytes {
@@ -56,92 +81,80 @@ func (l *Layout) PutCodes(panel []byte, first, rows int, p *block.Planes) {
 	}
 }
 
-// A rowBlock is one row's part of a panel's block.
-type rowBlock struct {
-	d, dMin float32
-	fields  [fieldQuads]uint32
-	quads   [codeQuads]uint32
+func (l *Layout) putEntries(panel []byte, first, rows int, p *block.Planes) {
+	scales, codes, entries := view.As[uint32](view.Bytes(p.Scales)), view.As[uint32](p.Codes), p.Entries
+	scaleQuads, perBlock := l.ScaleQuads(), CodePlanes*l.Book.PerPlane
+	for row := first; row < first+rows; row++ {
+		for at := l.ScalesAt(); at < len(panel); at += l.StoredBytes() {
+			l.Book.put(view.As[uint32](panel[at:])[row:], l.Rows, scales[:scaleQuads], codes, entries[:perBlock])
+			scales, codes, entries = scales[scaleQuads:], codes[l.Size/Quad:], entries[perBlock:]
+		}
+	}
 }
 
-// field returns a group's scale or, counting on from those, its minimum.
-func (w *rowBlock) field(i int) int8 { return int8(view.Bytes(w.fields[:])[i]) }
+// A rowBlock is one row's part of a panel's block. Element i of group g is
+// d·scales[g]·levels[i] − dMin·mins[g].
+type rowBlock struct {
+	d, dMin      float32
+	scales, mins [maxGroups]float32
+	levels       [maxSize]int8
+}
 
-func (w *rowBlock) codes() []byte { return view.Bytes(w.quads[:]) }
-
-func (l *Layout) getBlock(dst *rowBlock, src []byte, row int) {
-	halves, quads := view.As[float16.Float16](src), view.As[uint32](src)
-	dst.d = halves[row].Float32()
-	if l.HasMin {
-		dst.dMin = halves[l.DMinAt()/2+row].Float32()
-	}
-	if l.Grouped() {
-		l.Scales.get(dst.fields[:], quads[l.ScalesAt()/Quad+row:], l.Rows)
+func (l *Layout) getBlock(w *rowBlock, src []byte, row int) {
+	var fields [fieldQuads]uint32
+	var codes [maxSize / Quad]uint32
+	planes := view.As[uint32](src[l.ScalesAt():])[row:]
+	if l.Book != nil {
+		l.Book.get(fields[:], codes[:], planes, l.Rows)
 	} else {
-		dst.fields[0] = 0xff_01 // a scale of 1 and a minimum of −1
+		l.Scales.get(fields[:], planes, l.Rows)
+		chunks := view.As[uint32](src[l.ChunksAt():])[row:]
+		for c := range l.Chunks() {
+			l.Codes.get(codes[c*ChunkQuads:][:ChunkQuads], chunks[c*l.Bits*l.Rows:], l.Rows)
+		}
 	}
-	chunks := quads[l.ChunksAt()/Quad+row:]
-	for c := range l.Size() / Chunk {
-		l.Codes.get(dst.quads[c*ChunkQuads:][:ChunkQuads], chunks[c*l.Bits*l.Rows:], l.Rows)
+	for i, code := range view.Bytes(codes[:l.Size/Quad]) {
+		w.levels[i] = int8(l.Format.Level(code))
+	}
+	l.getFactors(w, src, row, view.Bytes(fields[:]))
+}
+
+// getFactors sets all of w but its levels. fields holds any whole scales and minimums.
+func (l *Layout) getFactors(w *rowBlock, src []byte, row int, fields []byte) {
+	halves, groups := view.As[float16.Float16](src), l.Groups()
+	w.scales[0], w.mins[0] = 1, 0
+	switch l.Encoding {
+	case block.E8M0:
+		w.d = l.Format.Scale(int8(src[row]))
+	case block.E4M3:
+		w.d = l.Table.Unit
+		for g := range groups {
+			w.scales[g] = halves[g*l.Rows+row].Float32()
+		}
+	default:
+		w.d = halves[row].Float32() * l.Table.Unit
+	}
+	if l.HasMin {
+		w.dMin, w.mins[0] = halves[l.DMinAt()/2+row].Float32(), -1
+	}
+	for g := 0; g < groups && l.WholeScales(); g++ {
+		if w.scales[g] = float32(int8(fields[g])); l.HasMin {
+			w.mins[g] = float32(fields[groups+g])
+		}
 	}
 }
 
 // Row decodes one row of a panel.
 func (l *Layout) Row(dst []float32, panel []byte, row int) {
 	var w rowBlock
-	size, groups := l.Size(), l.Groups()
-	for b := range len(dst) / size {
-		l.getBlock(&w, panel[b*l.BlockBytes():], row)
-		for g := range groups {
-			scale, minimum := w.d*float32(w.field(g)), float32(0)
-			if l.HasMin {
-				minimum = w.dMin * float32(w.field(groups+g))
-			}
-			out := dst[b*size+g*l.Group:][:l.Group]
-			for i, code := range w.codes()[g*l.Group:][:len(out)] {
-				out[i] = scale*float32(int(code)-l.Zero) - minimum
+	for b := range len(dst) / l.Size {
+		l.getBlock(&w, panel[b*l.StoredBytes():], row)
+		for g := range l.Groups() {
+			scale, minimum := w.d*w.scales[g], w.dMin*w.mins[g]
+			out := dst[b*l.Size+g*l.Group:][:l.Group]
+			for i, level := range w.levels[g*l.Group:][:len(out)] {
+				out[i] = scale*float32(level) - minimum
 			}
 		}
 	}
-}
-
-// Multiply is the portable product. It adds to out[t][first+j] the product of
-// row j of a panel and token t of one group.
-func (l *Layout) Multiply(out []matrix.TileRow, first int, panel, group []byte) {
-	var w rowBlock
-	for b := range len(panel) / l.BlockBytes() {
-		for row := range l.Rows {
-			l.getBlock(&w, panel[b*l.BlockBytes():], row)
-			for t := range out {
-				out[t][first+row] += l.product(&w, group[b*l.GroupBytes()+t*l.TokenBytes():])
-			}
-		}
-	}
-}
-
-// product multiplies one row's block by the chunks of one token.
-func (l *Layout) product(w *rowBlock, chunks []byte) float32 {
-	var scaled, minimums float32
-	length, groups := l.Run*Quad, l.Groups()
-	for c := range l.Size() / Chunk {
-		x := chunks[c*l.GroupChunkBytes():]
-		for r, at := 0, 0; at < Chunk; r, at = r+1, at+length {
-			sum := dot(w.codes()[c*Chunk+at:][:length], l.Zero, x[at:])
-			scaled += float32(sum*int(w.field((c*Chunk+at)/l.Group))) * l.scale(x, r)
-		}
-		if l.HasMin {
-			minimums += float32(w.field(groups+c)) * float(x[l.SumAt():])
-		}
-	}
-	return w.d*scaled - w.dMin*minimums
-}
-
-func float(b []byte) float32 { return math.Float32frombits(binary.LittleEndian.Uint32(b)) }
-
-// dot returns Σ (w − zero)·x, where x holds signed bytes.
-func dot(w []byte, zero int, x []byte) (sum int) {
-	x = x[:len(w)]
-	for i, code := range w {
-		sum += (int(code) - zero) * int(int8(x[i]))
-	}
-	return sum
 }

@@ -10,77 +10,27 @@ func quantizeQ8_0NEON(dst *byte, x *float32, chunks int)
 // multiplyQ8_0NEON adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ8_0NEON(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ8_0NEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // expandQ8_0NEON widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ8_0NEON(dst *byte, panel *byte, blocks int)
+func expandQ8_0NEON(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ8_0NEON adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ8_0NEON(out *float32, panel *byte, group *byte, blocks int)
 
-// multiplyQ8_0SDOT adds the products of packed blocks and a power of two of tokens to a tile.
-//
-//go:noescape
-func multiplyQ8_0SDOT(out *float32, panel *byte, group *byte, blocks int, tokens int)
-
-// multiplyExpandedQ8_0SDOT adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ8_0SDOT(out *float32, panel *byte, group *byte, blocks int)
-
-// expandQ8_0I8MM widens packed blocks, for many tokens to use.
-//
-//go:noescape
-func expandQ8_0I8MM(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ8_0I8MM adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ8_0I8MM(out *float32, panel *byte, group *byte, blocks int)
-
-// quantizeQ4_0NEON quantizes one token of a group.
-//
-//go:noescape
-func quantizeQ4_0NEON(dst *byte, x *float32, chunks int)
-
 // multiplyQ4_0NEON adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ4_0NEON(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ4_0NEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // expandQ4_0NEON widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ4_0NEON(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ4_0NEON adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ4_0NEON(out *float32, panel *byte, group *byte, blocks int)
-
-// multiplyQ4_0SDOT adds the products of packed blocks and a power of two of tokens to a tile.
-//
-//go:noescape
-func multiplyQ4_0SDOT(out *float32, panel *byte, group *byte, blocks int, tokens int)
-
-// multiplyExpandedQ4_0SDOT adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ4_0SDOT(out *float32, panel *byte, group *byte, blocks int)
-
-// expandQ4_0I8MM widens packed blocks, for many tokens to use.
-//
-//go:noescape
-func expandQ4_0I8MM(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ4_0I8MM adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ4_0I8MM(out *float32, panel *byte, group *byte, blocks int)
+func expandQ4_0NEON(dst *byte, panel *byte, table *byte, blocks int)
 
 // quantizeQ4_1NEON quantizes one token of a group.
 //
@@ -90,117 +40,37 @@ func quantizeQ4_1NEON(dst *byte, x *float32, chunks int)
 // multiplyQ4_1NEON adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ4_1NEON(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ4_1NEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // expandQ4_1NEON widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ4_1NEON(dst *byte, panel *byte, blocks int)
+func expandQ4_1NEON(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ4_1NEON adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ4_1NEON(out *float32, panel *byte, group *byte, blocks int)
 
-// multiplyQ4_1SDOT adds the products of packed blocks and a power of two of tokens to a tile.
-//
-//go:noescape
-func multiplyQ4_1SDOT(out *float32, panel *byte, group *byte, blocks int, tokens int)
-
-// multiplyExpandedQ4_1SDOT adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ4_1SDOT(out *float32, panel *byte, group *byte, blocks int)
-
-// expandQ4_1I8MM widens packed blocks, for many tokens to use.
-//
-//go:noescape
-func expandQ4_1I8MM(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ4_1I8MM adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ4_1I8MM(out *float32, panel *byte, group *byte, blocks int)
-
-// quantizeQ5_0NEON quantizes one token of a group.
-//
-//go:noescape
-func quantizeQ5_0NEON(dst *byte, x *float32, chunks int)
-
 // multiplyQ5_0NEON adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ5_0NEON(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ5_0NEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // expandQ5_0NEON widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ5_0NEON(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ5_0NEON adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ5_0NEON(out *float32, panel *byte, group *byte, blocks int)
-
-// multiplyQ5_0SDOT adds the products of packed blocks and a power of two of tokens to a tile.
-//
-//go:noescape
-func multiplyQ5_0SDOT(out *float32, panel *byte, group *byte, blocks int, tokens int)
-
-// multiplyExpandedQ5_0SDOT adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ5_0SDOT(out *float32, panel *byte, group *byte, blocks int)
-
-// expandQ5_0I8MM widens packed blocks, for many tokens to use.
-//
-//go:noescape
-func expandQ5_0I8MM(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ5_0I8MM adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ5_0I8MM(out *float32, panel *byte, group *byte, blocks int)
-
-// quantizeQ5_1NEON quantizes one token of a group.
-//
-//go:noescape
-func quantizeQ5_1NEON(dst *byte, x *float32, chunks int)
+func expandQ5_0NEON(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyQ5_1NEON adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ5_1NEON(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ5_1NEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // expandQ5_1NEON widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ5_1NEON(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ5_1NEON adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ5_1NEON(out *float32, panel *byte, group *byte, blocks int)
-
-// multiplyQ5_1SDOT adds the products of packed blocks and a power of two of tokens to a tile.
-//
-//go:noescape
-func multiplyQ5_1SDOT(out *float32, panel *byte, group *byte, blocks int, tokens int)
-
-// multiplyExpandedQ5_1SDOT adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ5_1SDOT(out *float32, panel *byte, group *byte, blocks int)
-
-// expandQ5_1I8MM widens packed blocks, for many tokens to use.
-//
-//go:noescape
-func expandQ5_1I8MM(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ5_1I8MM adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ5_1I8MM(out *float32, panel *byte, group *byte, blocks int)
+func expandQ5_1NEON(dst *byte, panel *byte, table *byte, blocks int)
 
 // quantizeQ4_KNEON quantizes one token of a group.
 //
@@ -210,114 +80,459 @@ func quantizeQ4_KNEON(dst *byte, x *float32, chunks int)
 // multiplyQ4_KNEON adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ4_KNEON(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ4_KNEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // expandQ4_KNEON widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ4_KNEON(dst *byte, panel *byte, blocks int)
+func expandQ4_KNEON(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ4_KNEON adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ4_KNEON(out *float32, panel *byte, group *byte, blocks int)
 
-// multiplyQ4_KSDOT adds the products of packed blocks and a power of two of tokens to a tile.
-//
-//go:noescape
-func multiplyQ4_KSDOT(out *float32, panel *byte, group *byte, blocks int, tokens int)
-
-// multiplyExpandedQ4_KSDOT adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ4_KSDOT(out *float32, panel *byte, group *byte, blocks int)
-
-// expandQ4_KI8MM widens packed blocks, for many tokens to use.
-//
-//go:noescape
-func expandQ4_KI8MM(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ4_KI8MM adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ4_KI8MM(out *float32, panel *byte, group *byte, blocks int)
-
-// quantizeQ5_KNEON quantizes one token of a group.
-//
-//go:noescape
-func quantizeQ5_KNEON(dst *byte, x *float32, chunks int)
-
 // multiplyQ5_KNEON adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ5_KNEON(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ5_KNEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // expandQ5_KNEON widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ5_KNEON(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ5_KNEON adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ5_KNEON(out *float32, panel *byte, group *byte, blocks int)
-
-// multiplyQ5_KSDOT adds the products of packed blocks and a power of two of tokens to a tile.
-//
-//go:noescape
-func multiplyQ5_KSDOT(out *float32, panel *byte, group *byte, blocks int, tokens int)
-
-// multiplyExpandedQ5_KSDOT adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ5_KSDOT(out *float32, panel *byte, group *byte, blocks int)
-
-// expandQ5_KI8MM widens packed blocks, for many tokens to use.
-//
-//go:noescape
-func expandQ5_KI8MM(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ5_KI8MM adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ5_KI8MM(out *float32, panel *byte, group *byte, blocks int)
-
-// quantizeQ6_KNEON quantizes one token of a group.
-//
-//go:noescape
-func quantizeQ6_KNEON(dst *byte, x *float32, chunks int)
+func expandQ5_KNEON(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyQ6_KNEON adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ6_KNEON(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ6_KNEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // expandQ6_KNEON widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ6_KNEON(dst *byte, panel *byte, blocks int)
+func expandQ6_KNEON(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ6_KNEON adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ6_KNEON(out *float32, panel *byte, group *byte, blocks int)
 
+// quantizeQ2_KNEON quantizes one token of a group.
+//
+//go:noescape
+func quantizeQ2_KNEON(dst *byte, x *float32, chunks int)
+
+// multiplyQ2_KNEON adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ2_KNEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// expandQ2_KNEON widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ2_KNEON(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ2_KNEON adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ2_KNEON(out *float32, panel *byte, group *byte, blocks int)
+
+// multiplyQ3_KNEON adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ3_KNEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// expandQ3_KNEON widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ3_KNEON(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyIQ4_NLNEON adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyIQ4_NLNEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// expandIQ4_NLNEON widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandIQ4_NLNEON(dst *byte, panel *byte, table *byte, blocks int)
+
+// quantizeIQ4_XSNEON quantizes one token of a group.
+//
+//go:noescape
+func quantizeIQ4_XSNEON(dst *byte, x *float32, chunks int)
+
+// multiplyIQ4_XSNEON adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyIQ4_XSNEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// expandIQ4_XSNEON widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandIQ4_XSNEON(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedIQ4_XSNEON adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedIQ4_XSNEON(out *float32, panel *byte, group *byte, blocks int)
+
+// multiplyMXFP4NEON adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyMXFP4NEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// expandMXFP4NEON widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandMXFP4NEON(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyNVFP4NEON adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyNVFP4NEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// expandNVFP4NEON widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandNVFP4NEON(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedNVFP4NEON adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedNVFP4NEON(out *float32, panel *byte, group *byte, blocks int)
+
+// lookUpIQ3_SNEON decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ3_SNEON(dst *byte, panel *byte, words *uint32, blocks int)
+
+// lookUpIQ3_XXSNEON decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ3_XXSNEON(dst *byte, panel *byte, words *uint32, blocks int)
+
+// multiplyIQ2_SNEON adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyIQ2_SNEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// lookUpIQ2_SNEON decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ2_SNEON(dst *byte, panel *byte, words *uint32, blocks int)
+
+// expandIQ2_SNEON widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandIQ2_SNEON(dst *byte, panel *byte, table *byte, blocks int)
+
+// lookUpIQ2_XSNEON decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ2_XSNEON(dst *byte, panel *byte, words *uint32, blocks int)
+
+// lookUpIQ2_XXSNEON decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ2_XXSNEON(dst *byte, panel *byte, words *uint32, blocks int)
+
+// lookUpIQ1_MNEON decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ1_MNEON(dst *byte, panel *byte, words *uint32, blocks int)
+
+// lookUpIQ1_SNEON decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ1_SNEON(dst *byte, panel *byte, words *uint32, blocks int)
+
+// multiplyQ2_0NEON adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ2_0NEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// expandQ2_0NEON widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ2_0NEON(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ2_0NEON adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ2_0NEON(out *float32, panel *byte, group *byte, blocks int)
+
+// multiplyQ1_0NEON adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ1_0NEON(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// expandQ1_0NEON widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ1_0NEON(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ1_0NEON adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ1_0NEON(out *float32, panel *byte, group *byte, blocks int)
+
+// multiplyQ8_0SDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ8_0SDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyExpandedQ8_0SDOT adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ8_0SDOT(out *float32, panel *byte, group *byte, blocks int)
+
+// multiplyQ4_0SDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ4_0SDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyQ4_1SDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ4_1SDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyExpandedQ4_1SDOT adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ4_1SDOT(out *float32, panel *byte, group *byte, blocks int)
+
+// multiplyQ5_0SDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ5_0SDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyQ5_1SDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ5_1SDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyQ4_KSDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ4_KSDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyExpandedQ4_KSDOT adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ4_KSDOT(out *float32, panel *byte, group *byte, blocks int)
+
+// multiplyQ5_KSDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ5_KSDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
 // multiplyQ6_KSDOT adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ6_KSDOT(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ6_KSDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // multiplyExpandedQ6_KSDOT adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ6_KSDOT(out *float32, panel *byte, group *byte, blocks int)
 
+// multiplyQ2_KSDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ2_KSDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyExpandedQ2_KSDOT adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ2_KSDOT(out *float32, panel *byte, group *byte, blocks int)
+
+// multiplyQ3_KSDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ3_KSDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyIQ4_NLSDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyIQ4_NLSDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyIQ4_XSSDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyIQ4_XSSDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyExpandedIQ4_XSSDOT adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedIQ4_XSSDOT(out *float32, panel *byte, group *byte, blocks int)
+
+// multiplyMXFP4SDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyMXFP4SDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyNVFP4SDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyNVFP4SDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyExpandedNVFP4SDOT adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedNVFP4SDOT(out *float32, panel *byte, group *byte, blocks int)
+
+// multiplyIQ2_SSDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyIQ2_SSDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyQ2_0SDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ2_0SDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyExpandedQ2_0SDOT adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ2_0SDOT(out *float32, panel *byte, group *byte, blocks int)
+
+// multiplyQ1_0SDOT adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ1_0SDOT(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyExpandedQ1_0SDOT adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ1_0SDOT(out *float32, panel *byte, group *byte, blocks int)
+
+// expandQ8_0I8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ8_0I8MM(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ8_0I8MM adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ8_0I8MM(out *float32, panel *byte, group *byte, blocks int)
+
+// expandQ4_0I8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ4_0I8MM(dst *byte, panel *byte, table *byte, blocks int)
+
+// expandQ4_1I8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ4_1I8MM(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ4_1I8MM adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ4_1I8MM(out *float32, panel *byte, group *byte, blocks int)
+
+// expandQ5_0I8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ5_0I8MM(dst *byte, panel *byte, table *byte, blocks int)
+
+// expandQ5_1I8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ5_1I8MM(dst *byte, panel *byte, table *byte, blocks int)
+
+// expandQ4_KI8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ4_KI8MM(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ4_KI8MM adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ4_KI8MM(out *float32, panel *byte, group *byte, blocks int)
+
+// expandQ5_KI8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ5_KI8MM(dst *byte, panel *byte, table *byte, blocks int)
+
 // expandQ6_KI8MM widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ6_KI8MM(dst *byte, panel *byte, blocks int)
+func expandQ6_KI8MM(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ6_KI8MM adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ6_KI8MM(out *float32, panel *byte, group *byte, blocks int)
+
+// expandQ2_KI8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ2_KI8MM(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ2_KI8MM adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ2_KI8MM(out *float32, panel *byte, group *byte, blocks int)
+
+// expandQ3_KI8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ3_KI8MM(dst *byte, panel *byte, table *byte, blocks int)
+
+// expandIQ4_NLI8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandIQ4_NLI8MM(dst *byte, panel *byte, table *byte, blocks int)
+
+// expandIQ4_XSI8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandIQ4_XSI8MM(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedIQ4_XSI8MM adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedIQ4_XSI8MM(out *float32, panel *byte, group *byte, blocks int)
+
+// expandMXFP4I8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandMXFP4I8MM(dst *byte, panel *byte, table *byte, blocks int)
+
+// expandNVFP4I8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandNVFP4I8MM(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedNVFP4I8MM adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedNVFP4I8MM(out *float32, panel *byte, group *byte, blocks int)
+
+// expandIQ2_SI8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandIQ2_SI8MM(dst *byte, panel *byte, table *byte, blocks int)
+
+// expandQ2_0I8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ2_0I8MM(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ2_0I8MM adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ2_0I8MM(out *float32, panel *byte, group *byte, blocks int)
+
+// expandQ1_0I8MM widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ1_0I8MM(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ1_0I8MM adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ1_0I8MM(out *float32, panel *byte, group *byte, blocks int)

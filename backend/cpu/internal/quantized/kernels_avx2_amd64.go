@@ -2,11 +2,6 @@
 
 package quantized
 
-// putCodesQ8_0AVX2 packs the codes of eight rows into a panel.
-//
-//go:noescape
-func putCodesQ8_0AVX2(panel *byte, codes *byte, blocks int)
-
 // quantizeQ8_0AVX2 quantizes one token of a group.
 //
 //go:noescape
@@ -15,17 +10,17 @@ func quantizeQ8_0AVX2(dst *byte, x *float32, chunks int)
 // multiplyQ8_0AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ8_0AVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ8_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ8_0AVX2 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ8_0AVX2(panel *byte, codes *byte, blocks int)
 
 // multiplyStrandsQ8_0AVX2 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ8_0AVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
-
-// putCodesQ4_0AVX2 packs the codes of eight rows into a panel.
-//
-//go:noescape
-func putCodesQ4_0AVX2(panel *byte, codes *byte, blocks int)
+func multiplyStrandsQ8_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // quantizeQ4_0AVX2 quantizes one token of a group.
 //
@@ -35,27 +30,27 @@ func quantizeQ4_0AVX2(dst *byte, x *float32, chunks int)
 // multiplyQ4_0AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ4_0AVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ4_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ4_0AVX2 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ4_0AVX2(panel *byte, codes *byte, blocks int)
 
 // multiplyStrandsQ4_0AVX2 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_0AVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ4_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_0AVX2 widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ4_0AVX2(dst *byte, panel *byte, blocks int)
+func expandQ4_0AVX2(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ4_0AVX2 adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ4_0AVX2(out *float32, panel *byte, group *byte, blocks int)
-
-// putCodesQ4_1AVX2 packs the codes of eight rows into a panel.
-//
-//go:noescape
-func putCodesQ4_1AVX2(panel *byte, codes *byte, blocks int)
 
 // quantizeQ4_1AVX2 quantizes one token of a group.
 //
@@ -65,27 +60,27 @@ func quantizeQ4_1AVX2(dst *byte, x *float32, chunks int)
 // multiplyQ4_1AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ4_1AVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ4_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ4_1AVX2 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ4_1AVX2(panel *byte, codes *byte, blocks int)
 
 // multiplyStrandsQ4_1AVX2 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_1AVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ4_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_1AVX2 widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ4_1AVX2(dst *byte, panel *byte, blocks int)
+func expandQ4_1AVX2(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ4_1AVX2 adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ4_1AVX2(out *float32, panel *byte, group *byte, blocks int)
-
-// putCodesQ5_0AVX2 packs the codes of eight rows into a panel.
-//
-//go:noescape
-func putCodesQ5_0AVX2(panel *byte, codes *byte, blocks int)
 
 // quantizeQ5_0AVX2 quantizes one token of a group.
 //
@@ -95,57 +90,42 @@ func quantizeQ5_0AVX2(dst *byte, x *float32, chunks int)
 // multiplyQ5_0AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ5_0AVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ5_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ5_0AVX2 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ5_0AVX2(panel *byte, codes *byte, blocks int)
 
 // multiplyStrandsQ5_0AVX2 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_0AVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ5_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_0AVX2 widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ5_0AVX2(dst *byte, panel *byte, blocks int)
+func expandQ5_0AVX2(dst *byte, panel *byte, table *byte, blocks int)
 
-// multiplyExpandedQ5_0AVX2 adds the products of expanded blocks and a whole group of tokens to a tile.
+// multiplyQ5_1AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyExpandedQ5_0AVX2(out *float32, panel *byte, group *byte, blocks int)
+func multiplyQ5_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // putCodesQ5_1AVX2 packs the codes of eight rows into a panel.
 //
 //go:noescape
 func putCodesQ5_1AVX2(panel *byte, codes *byte, blocks int)
 
-// quantizeQ5_1AVX2 quantizes one token of a group.
-//
-//go:noescape
-func quantizeQ5_1AVX2(dst *byte, x *float32, chunks int)
-
-// multiplyQ5_1AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
-//
-//go:noescape
-func multiplyQ5_1AVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
-
 // multiplyStrandsQ5_1AVX2 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_1AVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ5_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_1AVX2 widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ5_1AVX2(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ5_1AVX2 adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ5_1AVX2(out *float32, panel *byte, group *byte, blocks int)
-
-// putCodesQ4_KAVX2 packs the codes of eight rows into a panel.
-//
-//go:noescape
-func putCodesQ4_KAVX2(panel *byte, codes *byte, blocks int)
+func expandQ5_1AVX2(dst *byte, panel *byte, table *byte, blocks int)
 
 // quantizeQ4_KAVX2 quantizes one token of a group.
 //
@@ -155,27 +135,27 @@ func quantizeQ4_KAVX2(dst *byte, x *float32, chunks int)
 // multiplyQ4_KAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ4_KAVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ4_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ4_KAVX2 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ4_KAVX2(panel *byte, codes *byte, blocks int)
 
 // multiplyStrandsQ4_KAVX2 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_KAVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ4_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_KAVX2 widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ4_KAVX2(dst *byte, panel *byte, blocks int)
+func expandQ4_KAVX2(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ4_KAVX2 adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ4_KAVX2(out *float32, panel *byte, group *byte, blocks int)
-
-// putCodesQ5_KAVX2 packs the codes of eight rows into a panel.
-//
-//go:noescape
-func putCodesQ5_KAVX2(panel *byte, codes *byte, blocks int)
 
 // quantizeQ5_KAVX2 quantizes one token of a group.
 //
@@ -185,27 +165,27 @@ func quantizeQ5_KAVX2(dst *byte, x *float32, chunks int)
 // multiplyQ5_KAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ5_KAVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ5_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ5_KAVX2 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ5_KAVX2(panel *byte, codes *byte, blocks int)
 
 // multiplyStrandsQ5_KAVX2 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_KAVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ5_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_KAVX2 widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ5_KAVX2(dst *byte, panel *byte, blocks int)
+func expandQ5_KAVX2(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ5_KAVX2 adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ5_KAVX2(out *float32, panel *byte, group *byte, blocks int)
-
-// putCodesQ6_KAVX2 packs the codes of eight rows into a panel.
-//
-//go:noescape
-func putCodesQ6_KAVX2(panel *byte, codes *byte, blocks int)
 
 // quantizeQ6_KAVX2 quantizes one token of a group.
 //
@@ -215,19 +195,289 @@ func quantizeQ6_KAVX2(dst *byte, x *float32, chunks int)
 // multiplyQ6_KAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ6_KAVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ6_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ6_KAVX2 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ6_KAVX2(panel *byte, codes *byte, blocks int)
 
 // multiplyStrandsQ6_KAVX2 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ6_KAVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ6_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ6_KAVX2 widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ6_KAVX2(dst *byte, panel *byte, blocks int)
+func expandQ6_KAVX2(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ6_KAVX2 adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ6_KAVX2(out *float32, panel *byte, group *byte, blocks int)
+
+// quantizeQ2_KAVX2 quantizes one token of a group.
+//
+//go:noescape
+func quantizeQ2_KAVX2(dst *byte, x *float32, chunks int)
+
+// multiplyQ2_KAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ2_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ2_KAVX2 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ2_KAVX2(panel *byte, codes *byte, blocks int)
+
+// multiplyStrandsQ2_KAVX2 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ2_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandQ2_KAVX2 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ2_KAVX2(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ2_KAVX2 adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ2_KAVX2(out *float32, panel *byte, group *byte, blocks int)
+
+// quantizeQ3_KAVX2 quantizes one token of a group.
+//
+//go:noescape
+func quantizeQ3_KAVX2(dst *byte, x *float32, chunks int)
+
+// multiplyQ3_KAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ3_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ3_KAVX2 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ3_KAVX2(panel *byte, codes *byte, blocks int)
+
+// multiplyStrandsQ3_KAVX2 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ3_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandQ3_KAVX2 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ3_KAVX2(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyIQ4_NLAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyIQ4_NLAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsIQ4_NLAVX2 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsIQ4_NLAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandIQ4_NLAVX2 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandIQ4_NLAVX2(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedIQ4_NLAVX2 adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedIQ4_NLAVX2(out *float32, panel *byte, group *byte, blocks int)
+
+// quantizeIQ4_XSAVX2 quantizes one token of a group.
+//
+//go:noescape
+func quantizeIQ4_XSAVX2(dst *byte, x *float32, chunks int)
+
+// multiplyIQ4_XSAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyIQ4_XSAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesIQ4_XSAVX2 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesIQ4_XSAVX2(panel *byte, codes *byte, blocks int)
+
+// multiplyStrandsIQ4_XSAVX2 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsIQ4_XSAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandIQ4_XSAVX2 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandIQ4_XSAVX2(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedIQ4_XSAVX2 adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedIQ4_XSAVX2(out *float32, panel *byte, group *byte, blocks int)
+
+// quantizeMXFP4AVX2 quantizes one token of a group.
+//
+//go:noescape
+func quantizeMXFP4AVX2(dst *byte, x *float32, chunks int)
+
+// multiplyMXFP4AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyMXFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesMXFP4AVX2 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesMXFP4AVX2(panel *byte, codes *byte, blocks int)
+
+// multiplyStrandsMXFP4AVX2 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsMXFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandMXFP4AVX2 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandMXFP4AVX2(dst *byte, panel *byte, table *byte, blocks int)
+
+// quantizeNVFP4AVX2 quantizes one token of a group.
+//
+//go:noescape
+func quantizeNVFP4AVX2(dst *byte, x *float32, chunks int)
+
+// multiplyNVFP4AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyNVFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesNVFP4AVX2 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesNVFP4AVX2(panel *byte, codes *byte, blocks int)
+
+// multiplyStrandsNVFP4AVX2 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsNVFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandNVFP4AVX2 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandNVFP4AVX2(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedNVFP4AVX2 adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedNVFP4AVX2(out *float32, panel *byte, group *byte, blocks int)
+
+// lookUpIQ3_SAVX2 decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ3_SAVX2(dst *byte, panel *byte, words *uint32, blocks int)
+
+// lookUpIQ3_XXSAVX2 decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ3_XXSAVX2(dst *byte, panel *byte, words *uint32, blocks int)
+
+// multiplyIQ2_SAVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyIQ2_SAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// lookUpIQ2_SAVX2 decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ2_SAVX2(dst *byte, panel *byte, words *uint32, blocks int)
+
+// expandIQ2_SAVX2 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandIQ2_SAVX2(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedIQ2_SAVX2 adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedIQ2_SAVX2(out *float32, panel *byte, group *byte, blocks int)
+
+// lookUpIQ2_XSAVX2 decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ2_XSAVX2(dst *byte, panel *byte, words *uint32, blocks int)
+
+// lookUpIQ2_XXSAVX2 decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ2_XXSAVX2(dst *byte, panel *byte, words *uint32, blocks int)
+
+// lookUpIQ1_MAVX2 decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ1_MAVX2(dst *byte, panel *byte, words *uint32, blocks int)
+
+// lookUpIQ1_SAVX2 decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ1_SAVX2(dst *byte, panel *byte, words *uint32, blocks int)
+
+// quantizeQ2_0AVX2 quantizes one token of a group.
+//
+//go:noescape
+func quantizeQ2_0AVX2(dst *byte, x *float32, chunks int)
+
+// multiplyQ2_0AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ2_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ2_0AVX2 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ2_0AVX2(panel *byte, codes *byte, blocks int)
+
+// multiplyStrandsQ2_0AVX2 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ2_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandQ2_0AVX2 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ2_0AVX2(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ2_0AVX2 adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ2_0AVX2(out *float32, panel *byte, group *byte, blocks int)
+
+// multiplyQ1_0AVX2 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ1_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ1_0AVX2 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ1_0AVX2(panel *byte, codes *byte, blocks int)
+
+// multiplyStrandsQ1_0AVX2 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ1_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandQ1_0AVX2 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ1_0AVX2(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ1_0AVX2 adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ1_0AVX2(out *float32, panel *byte, group *byte, blocks int)

@@ -2,72 +2,6 @@
 
 #include "textflag.h"
 
-// func putCodesQ8_0AVX2(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ8_0AVX2(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+32, DX, BX
-
-block1:
-	ADDQ       $+32, AX
-	LEAQ       (CX), SI
-	VMOVUPS    (SI), Y0
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y1
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y2
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y3
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y4
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y5
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y6
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y7
-	ADDQ       BX, SI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 64(AX)
-	VMOVDQU    Y2, 128(AX)
-	VMOVDQU    Y6, 192(AX)
-	VMOVDQU    Y7, 256(AX)
-	VMOVDQU    Y3, 320(AX)
-	VMOVDQU    Y8, 384(AX)
-	VMOVDQU    Y0, 448(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+512, AX
-	DECQ       DX
-	JNZ        block1
-	VZEROUPPER
-	RET
-
 // func quantizeQ8_0AVX2(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ8_0AVX2(SB), $0-24
@@ -76,7 +10,7 @@ TEXT ·quantizeQ8_0AVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk2:
+chunk1:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y5
 	VMOVUPS     (CX), Y2
 	VPAND       Y5, Y2, Y1
@@ -184,7 +118,7 @@ chunk2:
 	ADDQ        $+128, CX
 	ADDQ        $+272, AX
 	DECQ        DX
-	JNZ         chunk2
+	JNZ         chunk1
 	VZEROUPPER
 	RET
 
@@ -260,20 +194,20 @@ DATA lanes8_00000000_00000002_00000004_00000006<>+16(SB)/8, $0x0000000200000000
 DATA lanes8_00000000_00000002_00000004_00000006<>+24(SB)/8, $0x0000000600000004
 GLOBL lanes8_00000000_00000002_00000004_00000006<>(SB), RODATA|NOPTR, $32
 
-// func multiplyQ8_0AVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ8_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyQ8_0AVX2(SB), $352-40
+TEXT ·multiplyQ8_0AVX2(SB), $352-48
 	MOVQ panel+8(FP), AX
 	MOVQ out+0(FP), CX
-	MOVQ group+16(FP), DX
+	MOVQ group+24(FP), DX
 	LEAQ 31(SP), BX
 	ANDQ $-32, BX
-	MOVQ blocks+24(FP), SI
-	MOVQ tokens+32(FP), DI
+	MOVQ blocks+32(FP), SI
+	MOVQ tokens+40(FP), DI
 	CMPQ DI, $+1
 	JA   over1
 
-block3:
+block2:
 	VCVTPH2PS    (AX), Y0
 	VMOVUPS      Y0, 64(BX)
 	VCVTPH2PS    16(AX), Y0
@@ -383,7 +317,7 @@ block3:
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
 	DECQ         SI
-	JNZ          block3
+	JNZ          block2
 	VZEROUPPER
 	RET
 
@@ -391,7 +325,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block4:
+block3:
 	VCVTPH2PS    (AX), Y0
 	VMOVUPS      Y0, 128(BX)
 	VCVTPH2PS    16(AX), Y0
@@ -574,12 +508,12 @@ block4:
 	VMOVUPS      Y7, 256(CX)
 	VMOVUPS      Y2, 288(CX)
 	DECQ         SI
-	JNZ          block4
+	JNZ          block3
 	VZEROUPPER
 	RET
 
 over2:
-block5:
+block4:
 	VCVTPH2PS    (AX), Y0
 	VMOVUPS      Y0, 256(BX)
 	VCVTPH2PS    16(AX), Y0
@@ -908,23 +842,89 @@ block5:
 	VMOVUPS      Y6, 768(CX)
 	VMOVUPS      Y5, 800(CX)
 	DECQ         SI
-	JNZ          block5
+	JNZ          block4
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ8_0AVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func putCodesQ8_0AVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ8_0AVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block5:
+	ADDQ       $+32, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 64(AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y6, 192(AX)
+	VMOVDQU    Y7, 256(AX)
+	VMOVDQU    Y3, 320(AX)
+	VMOVDQU    Y8, 384(AX)
+	VMOVDQU    Y0, 448(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+512, AX
+	DECQ       DX
+	JNZ        block5
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ8_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ8_0AVX2(SB), $544-40
+TEXT ·multiplyStrandsQ8_0AVX2(SB), $544-48
 	MOVQ panel+8(FP), AX
-	MOVQ stride+32(FP), CX
+	MOVQ stride+40(FP), CX
 	LEAQ (AX)(CX*1), DX
 	LEAQ (DX)(CX*1), BX
 	LEAQ (BX)(CX*1), CX
 	MOVQ out+0(FP), SI
-	MOVQ group+16(FP), DI
+	MOVQ group+24(FP), DI
 	LEAQ 31(SP), R8
 	ANDQ $-32, R8
-	MOVQ blocks+24(FP), R9
+	MOVQ blocks+32(FP), R9
 
 block6:
 	VCVTPH2PS    (AX), Y0
@@ -1307,86 +1307,6 @@ block6:
 	VZEROUPPER
 	RET
 
-// func putCodesQ4_0AVX2(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ4_0AVX2(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+32, DX, BX
-
-block7:
-	ADDQ       $+32, AX
-	LEAQ       (CX), SI
-	VMOVUPS    (SI), Y0
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y1
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y2
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y3
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y4
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y5
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y6
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y7
-	ADDQ       BX, SI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y7, Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y5, Y5
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y8, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
-	VPSLLD     $0x04, Y0, Y0
-	VPOR       Y0, Y6, Y6
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 64(AX)
-	VMOVDQU    Y2, 128(AX)
-	VMOVDQU    Y6, 192(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+256, AX
-	DECQ       DX
-	JNZ        block7
-	VZEROUPPER
-	RET
-
-DATA lanes8_0f0f0f0f<>+0(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA lanes8_0f0f0f0f<>+8(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA lanes8_0f0f0f0f<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA lanes8_0f0f0f0f<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
-GLOBL lanes8_0f0f0f0f<>(SB), RODATA|NOPTR, $32
-
 // func quantizeQ4_0AVX2(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ4_0AVX2(SB), $0-24
@@ -1395,7 +1315,7 @@ TEXT ·quantizeQ4_0AVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk8:
+chunk7:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -1467,7 +1387,7 @@ chunk8:
 	ADDQ        $+128, CX
 	ADDQ        $+208, AX
 	DECQ        DX
-	JNZ         chunk8
+	JNZ         chunk7
 	VZEROUPPER
 	RET
 
@@ -1489,21 +1409,21 @@ DATA lanes8_00000000_00000004<>+16(SB)/8, $0x0000000400000000
 DATA lanes8_00000000_00000004<>+24(SB)/8, $0x0000000400000000
 GLOBL lanes8_00000000_00000004<>(SB), RODATA|NOPTR, $32
 
-// func multiplyQ4_0AVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ4_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyQ4_0AVX2(SB), $352-40
+TEXT ·multiplyQ4_0AVX2(SB), $352-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block9:
+block8:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 64(BX)
 	VCVTPH2PS    16(AX), Y1
@@ -1522,6 +1442,17 @@ block9:
 	VPADDW       Y3, Y1, Y1
 	VPADDW       Y3, Y2, Y2
 	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      (AX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VPADDW       Y4, Y1, Y1
+	VMOVUPS      32(AX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y3
+	VPADDW       Y3, Y2, Y2
+	VBROADCASTSS 8(DX), Y3
 	VMOVUPS      64(AX), Y4
 	VPAND        Y0, Y4, Y4
 	VPMADDUBSW   Y3, Y4, Y4
@@ -1530,21 +1461,14 @@ block9:
 	VPAND        Y0, Y4, Y4
 	VPMADDUBSW   Y3, Y4, Y3
 	VPADDW       Y3, Y2, Y2
-	VBROADCASTSS 8(DX), Y3
-	VMOVUPS      128(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VPMADDUBSW   Y3, Y4, Y4
-	VPADDW       Y4, Y1, Y1
-	VMOVUPS      160(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VPMADDUBSW   Y3, Y4, Y3
-	VPADDW       Y3, Y2, Y2
 	VBROADCASTSS 12(DX), Y3
-	VMOVUPS      192(AX), Y4
+	VMOVUPS      64(AX), Y4
+	VPSRLD       $0x04, Y4, Y4
 	VPAND        Y0, Y4, Y4
 	VPMADDUBSW   Y3, Y4, Y4
 	VPADDW       Y4, Y1, Y1
-	VMOVUPS      224(AX), Y4
+	VMOVUPS      96(AX), Y4
+	VPSRLD       $0x04, Y4, Y4
 	VPAND        Y0, Y4, Y4
 	VPMADDUBSW   Y3, Y4, Y3
 	VPADDW       Y3, Y2, Y2
@@ -1552,29 +1476,16 @@ block9:
 	VPMADDWD     Y3, Y1, Y1
 	VPMADDWD     Y3, Y2, Y2
 	VBROADCASTSS 16(DX), Y3
-	VMOVUPS      (AX), Y4
-	VPSRLD       $0x04, Y4, Y4
+	VMOVUPS      128(AX), Y4
 	VPAND        Y0, Y4, Y4
 	VPMADDUBSW   Y3, Y4, Y4
-	VMOVUPS      32(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
+	VMOVUPS      160(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VPMADDUBSW   Y3, Y5, Y3
 	VBROADCASTSS 48(DX), Y5
 	VPADDW       Y5, Y4, Y4
 	VPADDW       Y5, Y3, Y3
 	VBROADCASTSS 20(DX), Y5
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VPADDW       Y6, Y4, Y4
-	VMOVUPS      96(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y5
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 24(DX), Y5
 	VMOVUPS      128(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -1582,6 +1493,15 @@ block9:
 	VPADDW       Y6, Y4, Y4
 	VMOVUPS      160(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      224(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VPMADDUBSW   Y5, Y6, Y5
 	VPADDW       Y5, Y3, Y3
@@ -1621,7 +1541,7 @@ block9:
 	VMOVUPS      Y4, (CX)
 	VMOVUPS      Y2, 32(CX)
 	DECQ         SI
-	JNZ          block9
+	JNZ          block8
 	VZEROUPPER
 	RET
 
@@ -1629,7 +1549,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block10:
+block9:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 128(BX)
 	VCVTPH2PS    16(AX), Y1
@@ -1654,11 +1574,13 @@ block10:
 	VPADDW       Y5, Y3, Y3
 	VPADDW       Y5, Y4, Y4
 	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      64(AX), Y6
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPMADDUBSW   Y5, Y6, Y7
 	VPADDW       Y7, Y1, Y1
-	VMOVUPS      96(AX), Y7
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPMADDUBSW   Y5, Y7, Y5
 	VPADDW       Y5, Y2, Y2
@@ -1668,11 +1590,11 @@ block10:
 	VPMADDUBSW   Y5, Y7, Y5
 	VPADDW       Y5, Y4, Y4
 	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      128(AX), Y6
+	VMOVUPS      64(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VPMADDUBSW   Y5, Y6, Y7
 	VPADDW       Y7, Y1, Y1
-	VMOVUPS      160(AX), Y7
+	VMOVUPS      96(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPMADDUBSW   Y5, Y7, Y5
 	VPADDW       Y5, Y2, Y2
@@ -1682,11 +1604,13 @@ block10:
 	VPMADDUBSW   Y5, Y7, Y5
 	VPADDW       Y5, Y4, Y4
 	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      192(AX), Y6
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPMADDUBSW   Y5, Y6, Y7
 	VPADDW       Y7, Y1, Y1
-	VMOVUPS      224(AX), Y7
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPMADDUBSW   Y5, Y7, Y5
 	VPADDW       Y5, Y2, Y2
@@ -1702,12 +1626,10 @@ block10:
 	VPMADDWD     Y5, Y3, Y3
 	VPMADDWD     Y5, Y4, Y4
 	VBROADCASTSS 16(DX), Y5
-	VMOVUPS      (AX), Y7
-	VPSRLD       $0x04, Y7, Y7
+	VMOVUPS      128(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPMADDUBSW   Y5, Y7, Y6
-	VMOVUPS      32(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
+	VMOVUPS      160(AX), Y8
 	VPAND        Y0, Y8, Y8
 	VPMADDUBSW   Y5, Y8, Y5
 	VBROADCASTSS 48(DX), Y9
@@ -1720,12 +1642,12 @@ block10:
 	VPADDW       Y9, Y7, Y7
 	VPADDW       Y9, Y8, Y8
 	VBROADCASTSS 20(DX), Y9
-	VMOVUPS      64(AX), Y10
+	VMOVUPS      128(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y6, Y6
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      160(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
@@ -1736,13 +1658,11 @@ block10:
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y8, Y8
 	VBROADCASTSS 24(DX), Y9
-	VMOVUPS      128(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
+	VMOVUPS      192(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y6, Y6
-	VMOVUPS      160(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
+	VMOVUPS      224(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y5, Y5
@@ -1808,12 +1728,12 @@ block10:
 	VMOVUPS      Y8, 256(CX)
 	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
-	JNZ          block10
+	JNZ          block9
 	VZEROUPPER
 	RET
 
 over2:
-block11:
+block10:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    16(AX), Y1
@@ -1850,11 +1770,13 @@ block11:
 	VPADDW       Y9, Y3, Y3
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 4(DX), Y9
-	VMOVUPS      64(AX), Y10
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y1, Y1
@@ -1874,11 +1796,11 @@ block11:
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 8(DX), Y9
-	VMOVUPS      128(AX), Y10
+	VMOVUPS      64(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      160(AX), Y11
+	VMOVUPS      96(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y1, Y1
@@ -1898,11 +1820,13 @@ block11:
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 12(DX), Y9
-	VMOVUPS      192(AX), Y10
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      224(AX), Y11
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y1, Y1
@@ -1942,12 +1866,10 @@ block11:
 	VPMADDWD     Y1, Y4, Y4
 	VMOVUPS      Y4, 224(BX)
 	VBROADCASTSS 16(DX), Y1
-	VMOVUPS      (AX), Y3
-	VPSRLD       $0x04, Y3, Y3
+	VMOVUPS      128(AX), Y3
 	VPAND        Y0, Y3, Y3
 	VPMADDUBSW   Y1, Y3, Y2
-	VMOVUPS      32(AX), Y4
-	VPSRLD       $0x04, Y4, Y4
+	VMOVUPS      160(AX), Y4
 	VPAND        Y0, Y4, Y4
 	VPMADDUBSW   Y1, Y4, Y1
 	VBROADCASTSS 48(DX), Y5
@@ -1972,12 +1894,12 @@ block11:
 	VPADDW       Y9, Y3, Y3
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 20(DX), Y9
-	VMOVUPS      64(AX), Y10
+	VMOVUPS      128(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      160(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
@@ -1998,13 +1920,11 @@ block11:
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 24(DX), Y9
-	VMOVUPS      128(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
+	VMOVUPS      192(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      160(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
+	VMOVUPS      224(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y1, Y1
@@ -2130,24 +2050,104 @@ block11:
 	VMOVUPS      Y11, 768(CX)
 	VMOVUPS      Y4, 800(CX)
 	DECQ         SI
-	JNZ          block11
+	JNZ          block10
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ4_0AVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+DATA lanes8_0f0f0f0f<>+0(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA lanes8_0f0f0f0f<>+8(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA lanes8_0f0f0f0f<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA lanes8_0f0f0f0f<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
+GLOBL lanes8_0f0f0f0f<>(SB), RODATA|NOPTR, $32
+
+// func putCodesQ4_0AVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ4_0AVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block11:
+	ADDQ       $+32, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y6, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y8, Y8
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y2, 64(AX)
+	VMOVDQU    Y7, 128(AX)
+	VMOVDQU    Y8, 192(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+256, AX
+	DECQ       DX
+	JNZ        block11
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ4_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ4_0AVX2(SB), $544-40
+TEXT ·multiplyStrandsQ4_0AVX2(SB), $544-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    31(SP), R8
 	ANDQ    $-32, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
 block12:
 	VCVTPH2PS    (AX), Y1
@@ -2210,6 +2210,47 @@ block12:
 	VPADDW       Y4, Y9, Y9
 	VPADDW       Y4, Y1, Y1
 	VBROADCASTSS 4(DI), Y4
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y4
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 8(DI), Y4
 	VMOVUPS      64(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
@@ -2242,40 +2283,140 @@ block12:
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y4
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 8(DI), Y4
+	VBROADCASTSS 12(DI), Y4
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y4
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 36(DI), Y4
+	VPMADDWD     Y4, Y2, Y2
+	VMOVUPS      Y2, (R8)
+	VPMADDWD     Y4, Y3, Y3
+	VMOVUPS      Y3, 32(R8)
+	VPMADDWD     Y4, Y5, Y5
+	VMOVUPS      Y5, 64(R8)
+	VPMADDWD     Y4, Y6, Y6
+	VMOVUPS      Y6, 96(R8)
+	VPMADDWD     Y4, Y7, Y7
+	VMOVUPS      Y7, 128(R8)
+	VPMADDWD     Y4, Y8, Y8
+	VMOVUPS      Y8, 160(R8)
+	VPMADDWD     Y4, Y9, Y9
+	VMOVUPS      Y9, 192(R8)
+	VPMADDWD     Y4, Y1, Y1
+	VMOVUPS      Y1, 224(R8)
+	VBROADCASTSS 16(DI), Y1
+	VMOVUPS      128(AX), Y2
+	VPAND        Y0, Y2, Y2
+	VPMADDUBSW   Y1, Y2, Y2
+	VMOVUPS      160(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPMADDUBSW   Y1, Y3, Y3
+	VBROADCASTSS 48(DI), Y4
+	VPADDW       Y4, Y2, Y2
+	VPADDW       Y4, Y3, Y3
+	VMOVUPS      128(DX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y1, Y5, Y5
+	VMOVUPS      160(DX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y1, Y6, Y6
+	VPADDW       Y4, Y5, Y5
+	VPADDW       Y4, Y6, Y6
+	VMOVUPS      128(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y1, Y7, Y7
+	VMOVUPS      160(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y1, Y8, Y8
+	VPADDW       Y4, Y7, Y7
+	VPADDW       Y4, Y8, Y8
+	VMOVUPS      128(CX), Y9
+	VPAND        Y0, Y9, Y9
+	VPMADDUBSW   Y1, Y9, Y9
+	VMOVUPS      160(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y1, Y10, Y1
+	VPADDW       Y4, Y9, Y9
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 20(DI), Y4
 	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
 	VPADDW       Y10, Y2, Y2
 	VMOVUPS      160(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
 	VPADDW       Y10, Y3, Y3
 	VMOVUPS      128(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
 	VPADDW       Y10, Y5, Y5
 	VMOVUPS      160(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
 	VPADDW       Y10, Y6, Y6
 	VMOVUPS      128(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
 	VPADDW       Y10, Y7, Y7
 	VMOVUPS      160(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
 	VPADDW       Y10, Y8, Y8
 	VMOVUPS      128(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
 	VPADDW       Y10, Y9, Y9
 	VMOVUPS      160(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y4
 	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 12(DI), Y4
+	VBROADCASTSS 24(DI), Y4
 	VMOVUPS      192(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y10
@@ -2305,147 +2446,6 @@ block12:
 	VPMADDUBSW   Y4, Y10, Y10
 	VPADDW       Y10, Y9, Y9
 	VMOVUPS      224(CX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y4
-	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 36(DI), Y4
-	VPMADDWD     Y4, Y2, Y2
-	VMOVUPS      Y2, (R8)
-	VPMADDWD     Y4, Y3, Y3
-	VMOVUPS      Y3, 32(R8)
-	VPMADDWD     Y4, Y5, Y5
-	VMOVUPS      Y5, 64(R8)
-	VPMADDWD     Y4, Y6, Y6
-	VMOVUPS      Y6, 96(R8)
-	VPMADDWD     Y4, Y7, Y7
-	VMOVUPS      Y7, 128(R8)
-	VPMADDWD     Y4, Y8, Y8
-	VMOVUPS      Y8, 160(R8)
-	VPMADDWD     Y4, Y9, Y9
-	VMOVUPS      Y9, 192(R8)
-	VPMADDWD     Y4, Y1, Y1
-	VMOVUPS      Y1, 224(R8)
-	VBROADCASTSS 16(DI), Y1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VPMADDUBSW   Y1, Y2, Y2
-	VMOVUPS      32(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VPMADDUBSW   Y1, Y3, Y3
-	VBROADCASTSS 48(DI), Y4
-	VPADDW       Y4, Y2, Y2
-	VPADDW       Y4, Y3, Y3
-	VMOVUPS      (DX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        Y0, Y5, Y5
-	VPMADDUBSW   Y1, Y5, Y5
-	VMOVUPS      32(DX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y1, Y6, Y6
-	VPADDW       Y4, Y5, Y5
-	VPADDW       Y4, Y6, Y6
-	VMOVUPS      (BX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y1, Y7, Y7
-	VMOVUPS      32(BX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	VPMADDUBSW   Y1, Y8, Y8
-	VPADDW       Y4, Y7, Y7
-	VPADDW       Y4, Y8, Y8
-	VMOVUPS      (CX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	VPMADDUBSW   Y1, Y9, Y9
-	VMOVUPS      32(CX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y1, Y10, Y1
-	VPADDW       Y4, Y9, Y9
-	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 20(DI), Y4
-	VMOVUPS      64(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y10
-	VPADDW       Y10, Y2, Y2
-	VMOVUPS      96(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y10
-	VPADDW       Y10, Y3, Y3
-	VMOVUPS      64(DX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y10
-	VPADDW       Y10, Y5, Y5
-	VMOVUPS      96(DX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y10
-	VPADDW       Y10, Y6, Y6
-	VMOVUPS      64(BX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y10
-	VPADDW       Y10, Y7, Y7
-	VMOVUPS      96(BX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y10
-	VPADDW       Y10, Y8, Y8
-	VMOVUPS      64(CX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y10
-	VPADDW       Y10, Y9, Y9
-	VMOVUPS      96(CX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y4
-	VPADDW       Y4, Y1, Y1
-	VBROADCASTSS 24(DI), Y4
-	VMOVUPS      128(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y10
-	VPADDW       Y10, Y2, Y2
-	VMOVUPS      160(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y10
-	VPADDW       Y10, Y3, Y3
-	VMOVUPS      128(DX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y10
-	VPADDW       Y10, Y5, Y5
-	VMOVUPS      160(DX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y10
-	VPADDW       Y10, Y6, Y6
-	VMOVUPS      128(BX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y10
-	VPADDW       Y10, Y7, Y7
-	VMOVUPS      160(BX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y10
-	VPADDW       Y10, Y8, Y8
-	VMOVUPS      128(CX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y4, Y10, Y10
-	VPADDW       Y10, Y9, Y9
-	VMOVUPS      160(CX), Y10
-	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y4, Y10, Y4
 	VPADDW       Y4, Y1, Y1
@@ -2590,13 +2590,13 @@ block12:
 	VZEROUPPER
 	RET
 
-// func expandQ4_0AVX2(dst *byte, panel *byte, blocks int)
+// func expandQ4_0AVX2(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·expandQ4_0AVX2(SB), $0-24
+TEXT ·expandQ4_0AVX2(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
 block13:
 	VCVTPH2PS  (CX), Y1
@@ -2612,46 +2612,46 @@ block13:
 	VMOVUPS    32(CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, 32(AX)
-	VMOVUPS    64(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 64(AX)
-	VMOVUPS    96(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 96(AX)
-	VMOVUPS    128(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 128(AX)
-	VMOVUPS    160(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 160(AX)
-	VMOVUPS    192(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 192(AX)
-	VMOVUPS    224(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 224(AX)
 	VMOVUPS    (CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    Y1, 64(AX)
 	VMOVUPS    32(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 288(AX)
+	VMOVUPS    Y1, 96(AX)
+	VMOVUPS    64(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 128(AX)
+	VMOVUPS    96(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 160(AX)
 	VMOVUPS    64(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 320(AX)
+	VMOVUPS    Y1, 192(AX)
 	VMOVUPS    96(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    Y1, 224(AX)
+	VMOVUPS    128(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    160(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 288(AX)
 	VMOVUPS    128(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    Y1, 320(AX)
 	VMOVUPS    160(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    192(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    224(CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, 416(AX)
 	VMOVUPS    192(CX), Y1
@@ -2972,80 +2972,6 @@ block14:
 	VZEROUPPER
 	RET
 
-// func putCodesQ4_1AVX2(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ4_1AVX2(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+32, DX, BX
-
-block15:
-	ADDQ       $+64, AX
-	LEAQ       (CX), SI
-	VMOVUPS    (SI), Y0
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y1
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y2
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y3
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y4
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y5
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y6
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y7
-	ADDQ       BX, SI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y7, Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y5, Y5
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y8, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
-	VPSLLD     $0x04, Y0, Y0
-	VPOR       Y0, Y6, Y6
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 64(AX)
-	VMOVDQU    Y2, 128(AX)
-	VMOVDQU    Y6, 192(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+256, AX
-	DECQ       DX
-	JNZ        block15
-	VZEROUPPER
-	RET
-
 // func quantizeQ4_1AVX2(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ4_1AVX2(SB), $0-24
@@ -3054,7 +2980,7 @@ TEXT ·quantizeQ4_1AVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk16:
+chunk15:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -3131,7 +3057,7 @@ chunk16:
 	ADDQ        $+128, CX
 	ADDQ        $+192, AX
 	DECQ        DX
-	JNZ         chunk16
+	JNZ         chunk15
 	VZEROUPPER
 	RET
 
@@ -3141,21 +3067,21 @@ DATA lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000
 DATA lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+24(SB)/8, $0x0000000300000003
 GLOBL lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>(SB), RODATA|NOPTR, $32
 
-// func multiplyQ4_1AVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ4_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyQ4_1AVX2(SB), $416-40
+TEXT ·multiplyQ4_1AVX2(SB), $416-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block17:
+block16:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 64(BX)
 	VCVTPH2PS    32(AX), Y1
@@ -3175,6 +3101,17 @@ block17:
 	VPAND        Y0, Y3, Y3
 	VPMADDUBSW   Y2, Y3, Y2
 	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      (AX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VPADDW       Y4, Y1, Y1
+	VMOVUPS      32(AX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y3
+	VPADDW       Y3, Y2, Y2
+	VBROADCASTSS 8(DX), Y3
 	VMOVUPS      64(AX), Y4
 	VPAND        Y0, Y4, Y4
 	VPMADDUBSW   Y3, Y4, Y4
@@ -3183,21 +3120,14 @@ block17:
 	VPAND        Y0, Y4, Y4
 	VPMADDUBSW   Y3, Y4, Y3
 	VPADDW       Y3, Y2, Y2
-	VBROADCASTSS 8(DX), Y3
-	VMOVUPS      128(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VPMADDUBSW   Y3, Y4, Y4
-	VPADDW       Y4, Y1, Y1
-	VMOVUPS      160(AX), Y4
-	VPAND        Y0, Y4, Y4
-	VPMADDUBSW   Y3, Y4, Y3
-	VPADDW       Y3, Y2, Y2
 	VBROADCASTSS 12(DX), Y3
-	VMOVUPS      192(AX), Y4
+	VMOVUPS      64(AX), Y4
+	VPSRLD       $0x04, Y4, Y4
 	VPAND        Y0, Y4, Y4
 	VPMADDUBSW   Y3, Y4, Y4
 	VPADDW       Y4, Y1, Y1
-	VMOVUPS      224(AX), Y4
+	VMOVUPS      96(AX), Y4
+	VPSRLD       $0x04, Y4, Y4
 	VPAND        Y0, Y4, Y4
 	VPMADDUBSW   Y3, Y4, Y3
 	VPADDW       Y3, Y2, Y2
@@ -3205,26 +3135,13 @@ block17:
 	VPMADDWD     Y3, Y1, Y1
 	VPMADDWD     Y3, Y2, Y2
 	VBROADCASTSS 16(DX), Y3
-	VMOVUPS      (AX), Y4
-	VPSRLD       $0x04, Y4, Y4
+	VMOVUPS      128(AX), Y4
 	VPAND        Y0, Y4, Y4
 	VPMADDUBSW   Y3, Y4, Y4
-	VMOVUPS      32(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
+	VMOVUPS      160(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VPMADDUBSW   Y3, Y5, Y3
 	VBROADCASTSS 20(DX), Y5
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VPADDW       Y6, Y4, Y4
-	VMOVUPS      96(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y5
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 24(DX), Y5
 	VMOVUPS      128(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -3232,6 +3149,15 @@ block17:
 	VPADDW       Y6, Y4, Y4
 	VMOVUPS      160(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      224(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VPMADDUBSW   Y5, Y6, Y5
 	VPADDW       Y5, Y3, Y3
@@ -3276,7 +3202,7 @@ block17:
 	VMOVUPS      Y4, (CX)
 	VMOVUPS      Y2, 32(CX)
 	DECQ         SI
-	JNZ          block17
+	JNZ          block16
 	VZEROUPPER
 	RET
 
@@ -3284,7 +3210,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block18:
+block17:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 128(BX)
 	VCVTPH2PS    32(AX), Y1
@@ -3307,11 +3233,13 @@ block18:
 	VPMADDUBSW   Y5, Y3, Y3
 	VPMADDUBSW   Y5, Y4, Y4
 	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      64(AX), Y6
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPMADDUBSW   Y5, Y6, Y7
 	VPADDW       Y7, Y1, Y1
-	VMOVUPS      96(AX), Y7
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPMADDUBSW   Y5, Y7, Y5
 	VPADDW       Y5, Y2, Y2
@@ -3321,11 +3249,11 @@ block18:
 	VPMADDUBSW   Y5, Y7, Y5
 	VPADDW       Y5, Y4, Y4
 	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      128(AX), Y6
+	VMOVUPS      64(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VPMADDUBSW   Y5, Y6, Y7
 	VPADDW       Y7, Y1, Y1
-	VMOVUPS      160(AX), Y7
+	VMOVUPS      96(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPMADDUBSW   Y5, Y7, Y5
 	VPADDW       Y5, Y2, Y2
@@ -3335,11 +3263,13 @@ block18:
 	VPMADDUBSW   Y5, Y7, Y5
 	VPADDW       Y5, Y4, Y4
 	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      192(AX), Y6
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	VPMADDUBSW   Y5, Y6, Y7
 	VPADDW       Y7, Y1, Y1
-	VMOVUPS      224(AX), Y7
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	VPMADDUBSW   Y5, Y7, Y5
 	VPADDW       Y5, Y2, Y2
@@ -3355,24 +3285,22 @@ block18:
 	VPMADDWD     Y5, Y3, Y3
 	VPMADDWD     Y5, Y4, Y4
 	VBROADCASTSS 16(DX), Y5
-	VMOVUPS      (AX), Y7
-	VPSRLD       $0x04, Y7, Y7
+	VMOVUPS      128(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VPMADDUBSW   Y5, Y7, Y6
-	VMOVUPS      32(AX), Y8
-	VPSRLD       $0x04, Y8, Y8
+	VMOVUPS      160(AX), Y8
 	VPAND        Y0, Y8, Y8
 	VPMADDUBSW   Y5, Y8, Y5
 	VBROADCASTSS 64(DX), Y9
 	VPMADDUBSW   Y9, Y7, Y7
 	VPMADDUBSW   Y9, Y8, Y8
 	VBROADCASTSS 20(DX), Y9
-	VMOVUPS      64(AX), Y10
+	VMOVUPS      128(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y6, Y6
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      160(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
@@ -3383,13 +3311,11 @@ block18:
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y8, Y8
 	VBROADCASTSS 24(DX), Y9
-	VMOVUPS      128(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
+	VMOVUPS      192(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y6, Y6
-	VMOVUPS      160(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
+	VMOVUPS      224(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y5, Y5
@@ -3463,12 +3389,12 @@ block18:
 	VMOVUPS      Y8, 256(CX)
 	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
-	JNZ          block18
+	JNZ          block17
 	VZEROUPPER
 	RET
 
 over2:
-block19:
+block18:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    32(AX), Y1
@@ -3497,11 +3423,13 @@ block19:
 	VPMADDUBSW   Y9, Y3, Y3
 	VPMADDUBSW   Y9, Y4, Y4
 	VBROADCASTSS 4(DX), Y9
-	VMOVUPS      64(AX), Y10
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y1, Y1
@@ -3521,11 +3449,11 @@ block19:
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 8(DX), Y9
-	VMOVUPS      128(AX), Y10
+	VMOVUPS      64(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      160(AX), Y11
+	VMOVUPS      96(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y1, Y1
@@ -3545,11 +3473,13 @@ block19:
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 12(DX), Y9
-	VMOVUPS      192(AX), Y10
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      224(AX), Y11
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y1, Y1
@@ -3589,12 +3519,10 @@ block19:
 	VPMADDWD     Y1, Y4, Y4
 	VMOVUPS      Y4, 224(BX)
 	VBROADCASTSS 16(DX), Y1
-	VMOVUPS      (AX), Y3
-	VPSRLD       $0x04, Y3, Y3
+	VMOVUPS      128(AX), Y3
 	VPAND        Y0, Y3, Y3
 	VPMADDUBSW   Y1, Y3, Y2
-	VMOVUPS      32(AX), Y4
-	VPSRLD       $0x04, Y4, Y4
+	VMOVUPS      160(AX), Y4
 	VPAND        Y0, Y4, Y4
 	VPMADDUBSW   Y1, Y4, Y1
 	VBROADCASTSS 64(DX), Y5
@@ -3607,12 +3535,12 @@ block19:
 	VPMADDUBSW   Y9, Y3, Y3
 	VPMADDUBSW   Y9, Y4, Y4
 	VBROADCASTSS 20(DX), Y9
-	VMOVUPS      64(AX), Y10
+	VMOVUPS      128(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      160(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
@@ -3633,13 +3561,11 @@ block19:
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 24(DX), Y9
-	VMOVUPS      128(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
+	VMOVUPS      192(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      160(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
+	VMOVUPS      224(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y1, Y1
@@ -3779,24 +3705,98 @@ block19:
 	VMOVUPS      Y11, 768(CX)
 	VMOVUPS      Y4, 800(CX)
 	DECQ         SI
-	JNZ          block19
+	JNZ          block18
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ4_1AVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func putCodesQ4_1AVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ4_1AVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block19:
+	ADDQ       $+64, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y6, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y8, Y8
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y2, 64(AX)
+	VMOVDQU    Y7, 128(AX)
+	VMOVDQU    Y8, 192(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+256, AX
+	DECQ       DX
+	JNZ        block19
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ4_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ4_1AVX2(SB), $800-40
+TEXT ·multiplyStrandsQ4_1AVX2(SB), $800-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    31(SP), R8
 	ANDQ    $-32, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
 block20:
 	VCVTPH2PS    (AX), Y1
@@ -3866,6 +3866,47 @@ block20:
 	VPAND        Y0, Y9, Y9
 	VPMADDUBSW   Y1, Y9, Y1
 	VBROADCASTSS 4(DI), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y4, Y4
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 8(DI), Y9
 	VMOVUPS      64(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
@@ -3898,40 +3939,131 @@ block20:
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y9
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 8(DI), Y9
+	VBROADCASTSS 12(DI), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y4, Y4
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 36(DI), Y9
+	VPMADDWD     Y9, Y2, Y2
+	VMOVUPS      Y2, (R8)
+	VPMADDWD     Y9, Y3, Y3
+	VMOVUPS      Y3, 32(R8)
+	VPMADDWD     Y9, Y4, Y4
+	VMOVUPS      Y4, 64(R8)
+	VPMADDWD     Y9, Y5, Y5
+	VMOVUPS      Y5, 96(R8)
+	VPMADDWD     Y9, Y6, Y6
+	VMOVUPS      Y6, 128(R8)
+	VPMADDWD     Y9, Y7, Y7
+	VMOVUPS      Y7, 160(R8)
+	VPMADDWD     Y9, Y8, Y8
+	VMOVUPS      Y8, 192(R8)
+	VPMADDWD     Y9, Y1, Y1
+	VMOVUPS      Y1, 224(R8)
+	VBROADCASTSS 16(DI), Y1
+	VMOVUPS      128(AX), Y2
+	VPAND        Y0, Y2, Y2
+	VPMADDUBSW   Y1, Y2, Y2
+	VMOVUPS      160(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPMADDUBSW   Y1, Y3, Y3
+	VMOVUPS      128(DX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y1, Y4, Y4
+	VMOVUPS      160(DX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y1, Y5, Y5
+	VMOVUPS      128(BX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y1, Y6, Y6
+	VMOVUPS      160(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y1, Y7, Y7
+	VMOVUPS      128(CX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y1, Y8, Y8
+	VMOVUPS      160(CX), Y9
+	VPAND        Y0, Y9, Y9
+	VPMADDUBSW   Y1, Y9, Y1
+	VBROADCASTSS 20(DI), Y9
 	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
 	VPADDW       Y10, Y2, Y2
 	VMOVUPS      160(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
 	VPADDW       Y10, Y3, Y3
 	VMOVUPS      128(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
 	VPADDW       Y10, Y4, Y4
 	VMOVUPS      160(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
 	VPADDW       Y10, Y5, Y5
 	VMOVUPS      128(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
 	VPADDW       Y10, Y6, Y6
 	VMOVUPS      160(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
 	VPADDW       Y10, Y7, Y7
 	VMOVUPS      128(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
 	VPADDW       Y10, Y8, Y8
 	VMOVUPS      160(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y9
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 12(DI), Y9
+	VBROADCASTSS 24(DI), Y9
 	VMOVUPS      192(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y10
@@ -3961,138 +4093,6 @@ block20:
 	VPMADDUBSW   Y9, Y10, Y10
 	VPADDW       Y10, Y8, Y8
 	VMOVUPS      224(CX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y9
-	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 36(DI), Y9
-	VPMADDWD     Y9, Y2, Y2
-	VMOVUPS      Y2, (R8)
-	VPMADDWD     Y9, Y3, Y3
-	VMOVUPS      Y3, 32(R8)
-	VPMADDWD     Y9, Y4, Y4
-	VMOVUPS      Y4, 64(R8)
-	VPMADDWD     Y9, Y5, Y5
-	VMOVUPS      Y5, 96(R8)
-	VPMADDWD     Y9, Y6, Y6
-	VMOVUPS      Y6, 128(R8)
-	VPMADDWD     Y9, Y7, Y7
-	VMOVUPS      Y7, 160(R8)
-	VPMADDWD     Y9, Y8, Y8
-	VMOVUPS      Y8, 192(R8)
-	VPMADDWD     Y9, Y1, Y1
-	VMOVUPS      Y1, 224(R8)
-	VBROADCASTSS 16(DI), Y1
-	VMOVUPS      (AX), Y2
-	VPSRLD       $0x04, Y2, Y2
-	VPAND        Y0, Y2, Y2
-	VPMADDUBSW   Y1, Y2, Y2
-	VMOVUPS      32(AX), Y3
-	VPSRLD       $0x04, Y3, Y3
-	VPAND        Y0, Y3, Y3
-	VPMADDUBSW   Y1, Y3, Y3
-	VMOVUPS      (DX), Y4
-	VPSRLD       $0x04, Y4, Y4
-	VPAND        Y0, Y4, Y4
-	VPMADDUBSW   Y1, Y4, Y4
-	VMOVUPS      32(DX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        Y0, Y5, Y5
-	VPMADDUBSW   Y1, Y5, Y5
-	VMOVUPS      (BX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y1, Y6, Y6
-	VMOVUPS      32(BX), Y7
-	VPSRLD       $0x04, Y7, Y7
-	VPAND        Y0, Y7, Y7
-	VPMADDUBSW   Y1, Y7, Y7
-	VMOVUPS      (CX), Y8
-	VPSRLD       $0x04, Y8, Y8
-	VPAND        Y0, Y8, Y8
-	VPMADDUBSW   Y1, Y8, Y8
-	VMOVUPS      32(CX), Y9
-	VPSRLD       $0x04, Y9, Y9
-	VPAND        Y0, Y9, Y9
-	VPMADDUBSW   Y1, Y9, Y1
-	VBROADCASTSS 20(DI), Y9
-	VMOVUPS      64(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y2, Y2
-	VMOVUPS      96(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y3, Y3
-	VMOVUPS      64(DX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y4, Y4
-	VMOVUPS      96(DX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y5, Y5
-	VMOVUPS      64(BX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y6, Y6
-	VMOVUPS      96(BX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y7, Y7
-	VMOVUPS      64(CX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y8, Y8
-	VMOVUPS      96(CX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y9
-	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 24(DI), Y9
-	VMOVUPS      128(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y2, Y2
-	VMOVUPS      160(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y3, Y3
-	VMOVUPS      128(DX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y4, Y4
-	VMOVUPS      160(DX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y5, Y5
-	VMOVUPS      128(BX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y6, Y6
-	VMOVUPS      160(BX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y7, Y7
-	VMOVUPS      128(CX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y8, Y8
-	VMOVUPS      160(CX), Y10
-	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y9
 	VPADDW       Y9, Y1, Y1
@@ -4254,13 +4254,13 @@ block20:
 	VZEROUPPER
 	RET
 
-// func expandQ4_1AVX2(dst *byte, panel *byte, blocks int)
+// func expandQ4_1AVX2(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·expandQ4_1AVX2(SB), $0-24
+TEXT ·expandQ4_1AVX2(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
 block21:
 	VCVTPH2PS  (CX), Y1
@@ -4280,46 +4280,46 @@ block21:
 	VMOVUPS    32(CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, 32(AX)
-	VMOVUPS    64(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 64(AX)
-	VMOVUPS    96(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 96(AX)
-	VMOVUPS    128(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 128(AX)
-	VMOVUPS    160(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 160(AX)
-	VMOVUPS    192(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 192(AX)
-	VMOVUPS    224(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 224(AX)
 	VMOVUPS    (CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    Y1, 64(AX)
 	VMOVUPS    32(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 288(AX)
+	VMOVUPS    Y1, 96(AX)
+	VMOVUPS    64(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 128(AX)
+	VMOVUPS    96(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 160(AX)
 	VMOVUPS    64(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 320(AX)
+	VMOVUPS    Y1, 192(AX)
 	VMOVUPS    96(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    Y1, 224(AX)
+	VMOVUPS    128(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    160(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 288(AX)
 	VMOVUPS    128(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    Y1, 320(AX)
 	VMOVUPS    160(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    192(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    224(CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, 416(AX)
 	VMOVUPS    192(CX), Y1
@@ -4630,126 +4630,6 @@ block22:
 	VZEROUPPER
 	RET
 
-// func putCodesQ5_0AVX2(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ5_0AVX2(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+32, DX, BX
-
-block23:
-	ADDQ       $+32, AX
-	LEAQ       (CX), SI
-	VMOVUPS    (SI), Y0
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y1
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y2
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y3
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y4
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y5
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y6
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y7
-	ADDQ       BX, SI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
-	VPSLLD     $0x05, Y4, Y4
-	VPOR       Y4, Y5, Y5
-	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
-	VPSLLD     $0x02, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
-	VPSLLD     $0x07, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
-	VPSLLD     $0x01, Y3, Y3
-	VPOR       Y3, Y6, Y6
-	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
-	VPSLLD     $0x06, Y3, Y3
-	VPOR       Y3, Y6, Y6
-	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
-	VPSLLD     $0x03, Y0, Y0
-	VPOR       Y0, Y7, Y7
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 64(AX)
-	VMOVDQU    Y2, 128(AX)
-	VMOVDQU    Y6, 192(AX)
-	VMOVDQU    Y7, 256(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+320, AX
-	DECQ       DX
-	JNZ        block23
-	VZEROUPPER
-	RET
-
-DATA lanes8_07070707<>+0(SB)/8, $0x0707070707070707
-DATA lanes8_07070707<>+8(SB)/8, $0x0707070707070707
-DATA lanes8_07070707<>+16(SB)/8, $0x0707070707070707
-DATA lanes8_07070707<>+24(SB)/8, $0x0707070707070707
-GLOBL lanes8_07070707<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_18181818<>+0(SB)/8, $0x1818181818181818
-DATA lanes8_18181818<>+8(SB)/8, $0x1818181818181818
-DATA lanes8_18181818<>+16(SB)/8, $0x1818181818181818
-DATA lanes8_18181818<>+24(SB)/8, $0x1818181818181818
-GLOBL lanes8_18181818<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_0e0e0e0e<>+0(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA lanes8_0e0e0e0e<>+8(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA lanes8_0e0e0e0e<>+16(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA lanes8_0e0e0e0e<>+24(SB)/8, $0x0e0e0e0e0e0e0e0e
-GLOBL lanes8_0e0e0e0e<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_10101010<>+0(SB)/8, $0x1010101010101010
-DATA lanes8_10101010<>+8(SB)/8, $0x1010101010101010
-DATA lanes8_10101010<>+16(SB)/8, $0x1010101010101010
-DATA lanes8_10101010<>+24(SB)/8, $0x1010101010101010
-GLOBL lanes8_10101010<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_03030303<>+0(SB)/8, $0x0303030303030303
-DATA lanes8_03030303<>+8(SB)/8, $0x0303030303030303
-DATA lanes8_03030303<>+16(SB)/8, $0x0303030303030303
-DATA lanes8_03030303<>+24(SB)/8, $0x0303030303030303
-GLOBL lanes8_03030303<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_1c1c1c1c<>+0(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA lanes8_1c1c1c1c<>+8(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA lanes8_1c1c1c1c<>+16(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA lanes8_1c1c1c1c<>+24(SB)/8, $0x1c1c1c1c1c1c1c1c
-GLOBL lanes8_1c1c1c1c<>(SB), RODATA|NOPTR, $32
-
 // func quantizeQ5_0AVX2(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ5_0AVX2(SB), $0-24
@@ -4758,7 +4638,7 @@ TEXT ·quantizeQ5_0AVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk24:
+chunk23:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -4830,7 +4710,7 @@ chunk24:
 	ADDQ        $+128, CX
 	ADDQ        $+208, AX
 	DECQ        DX
-	JNZ         chunk24
+	JNZ         chunk23
 	VZEROUPPER
 	RET
 
@@ -4840,21 +4720,21 @@ DATA lanes8_fff0fff0<>+16(SB)/8, $0xfff0fff0fff0fff0
 DATA lanes8_fff0fff0<>+24(SB)/8, $0xfff0fff0fff0fff0
 GLOBL lanes8_fff0fff0<>(SB), RODATA|NOPTR, $32
 
-// func multiplyQ5_0AVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ5_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyQ5_0AVX2(SB), $352-40
+TEXT ·multiplyQ5_0AVX2(SB), $352-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block25:
+block24:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 64(BX)
 	VCVTPH2PS    16(AX), Y1
@@ -5003,7 +4883,7 @@ block25:
 	VMOVUPS      Y4, (CX)
 	VMOVUPS      Y2, 32(CX)
 	DECQ         SI
-	JNZ          block25
+	JNZ          block24
 	VZEROUPPER
 	RET
 
@@ -5011,7 +4891,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block26:
+block25:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 128(BX)
 	VCVTPH2PS    16(AX), Y1
@@ -5221,12 +5101,12 @@ block26:
 	VMOVUPS      Y8, 256(CX)
 	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
-	JNZ          block26
+	JNZ          block25
 	VZEROUPPER
 	RET
 
 over2:
-block27:
+block26:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    16(AX), Y1
@@ -5574,7 +5454,7 @@ block27:
 	VMOVUPS      Y11, 768(CX)
 	VMOVUPS      Y4, 800(CX)
 	DECQ         SI
-	JNZ          block27
+	JNZ          block26
 	VZEROUPPER
 	RET
 
@@ -5584,20 +5464,140 @@ DATA lanes8_1f1f1f1f<>+16(SB)/8, $0x1f1f1f1f1f1f1f1f
 DATA lanes8_1f1f1f1f<>+24(SB)/8, $0x1f1f1f1f1f1f1f1f
 GLOBL lanes8_1f1f1f1f<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ5_0AVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+DATA lanes8_07070707<>+0(SB)/8, $0x0707070707070707
+DATA lanes8_07070707<>+8(SB)/8, $0x0707070707070707
+DATA lanes8_07070707<>+16(SB)/8, $0x0707070707070707
+DATA lanes8_07070707<>+24(SB)/8, $0x0707070707070707
+GLOBL lanes8_07070707<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_18181818<>+0(SB)/8, $0x1818181818181818
+DATA lanes8_18181818<>+8(SB)/8, $0x1818181818181818
+DATA lanes8_18181818<>+16(SB)/8, $0x1818181818181818
+DATA lanes8_18181818<>+24(SB)/8, $0x1818181818181818
+GLOBL lanes8_18181818<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_0e0e0e0e<>+0(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA lanes8_0e0e0e0e<>+8(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA lanes8_0e0e0e0e<>+16(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA lanes8_0e0e0e0e<>+24(SB)/8, $0x0e0e0e0e0e0e0e0e
+GLOBL lanes8_0e0e0e0e<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_10101010<>+0(SB)/8, $0x1010101010101010
+DATA lanes8_10101010<>+8(SB)/8, $0x1010101010101010
+DATA lanes8_10101010<>+16(SB)/8, $0x1010101010101010
+DATA lanes8_10101010<>+24(SB)/8, $0x1010101010101010
+GLOBL lanes8_10101010<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_03030303<>+0(SB)/8, $0x0303030303030303
+DATA lanes8_03030303<>+8(SB)/8, $0x0303030303030303
+DATA lanes8_03030303<>+16(SB)/8, $0x0303030303030303
+DATA lanes8_03030303<>+24(SB)/8, $0x0303030303030303
+GLOBL lanes8_03030303<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_1c1c1c1c<>+0(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA lanes8_1c1c1c1c<>+8(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA lanes8_1c1c1c1c<>+16(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA lanes8_1c1c1c1c<>+24(SB)/8, $0x1c1c1c1c1c1c1c1c
+GLOBL lanes8_1c1c1c1c<>(SB), RODATA|NOPTR, $32
+
+// func putCodesQ5_0AVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ5_0AVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block27:
+	ADDQ       $+32, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
+	VPSLLD     $0x05, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
+	VPSLLD     $0x07, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
+	VPSLLD     $0x01, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
+	VPSLLD     $0x03, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 64(AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y6, 192(AX)
+	VMOVDQU    Y7, 256(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+320, AX
+	DECQ       DX
+	JNZ        block27
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ5_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ5_0AVX2(SB), $544-40
+TEXT ·multiplyStrandsQ5_0AVX2(SB), $544-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    31(SP), R8
 	ANDQ    $-32, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
 block28:
 	VCVTPH2PS    (AX), Y1
@@ -6164,13 +6164,13 @@ block28:
 	VZEROUPPER
 	RET
 
-// func expandQ5_0AVX2(dst *byte, panel *byte, blocks int)
+// func expandQ5_0AVX2(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·expandQ5_0AVX2(SB), $0-24
+TEXT ·expandQ5_0AVX2(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
 block29:
 	VCVTPH2PS  (CX), Y1
@@ -6278,493 +6278,21 @@ block29:
 	VZEROUPPER
 	RET
 
-// func multiplyExpandedQ5_0AVX2(out *float32, panel *byte, group *byte, blocks int)
-// Requires: AVX, AVX2, FMA3
-TEXT ·multiplyExpandedQ5_0AVX2(SB), $352-32
-	MOVQ panel+8(FP), AX
-	MOVQ out+0(FP), CX
-	MOVQ group+16(FP), DX
-	LEAQ 31(SP), BX
-	ANDQ $-32, BX
-	MOVQ blocks+24(FP), SI
-
-block30:
-	LEAQ         (AX), DI
-	ADDQ         $+64, AX
-	LEAQ         (DX), R8
-	VBROADCASTSS (DX), Y0
-	VMOVUPS      (AX), Y2
-	VPMADDUBSW   Y0, Y2, Y1
-	VMOVUPS      32(AX), Y3
-	VPMADDUBSW   Y0, Y3, Y0
-	VBROADCASTSS 44(DX), Y4
-	VPADDW       Y4, Y1, Y1
-	VPADDW       Y4, Y0, Y0
-	VBROADCASTSS 52(DX), Y4
-	VPMADDUBSW   Y4, Y2, Y5
-	VPMADDUBSW   Y4, Y3, Y4
-	VBROADCASTSS 96(DX), Y6
-	VPADDW       Y6, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 104(DX), Y6
-	VPMADDUBSW   Y6, Y2, Y7
-	VPMADDUBSW   Y6, Y3, Y6
-	VBROADCASTSS 148(DX), Y8
-	VPADDW       Y8, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 156(DX), Y8
-	VPMADDUBSW   Y8, Y2, Y2
-	VPMADDUBSW   Y8, Y3, Y3
-	VBROADCASTSS 200(DX), Y8
-	VPADDW       Y8, Y2, Y2
-	VPADDW       Y8, Y3, Y3
-	VBROADCASTSS 4(DX), Y8
-	VMOVUPS      64(AX), Y9
-	VPMADDUBSW   Y8, Y9, Y10
-	VPADDW       Y10, Y1, Y1
-	VMOVUPS      96(AX), Y10
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y0, Y0
-	VBROADCASTSS 56(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y5, Y5
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 108(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y7, Y7
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 160(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y9
-	VPADDW       Y9, Y2, Y2
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y3, Y3
-	VBROADCASTSS 8(DX), Y8
-	VMOVUPS      128(AX), Y9
-	VPMADDUBSW   Y8, Y9, Y10
-	VPADDW       Y10, Y1, Y1
-	VMOVUPS      160(AX), Y10
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y0, Y0
-	VBROADCASTSS 60(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y5, Y5
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 112(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y7, Y7
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 164(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y9
-	VPADDW       Y9, Y2, Y2
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y3, Y3
-	VBROADCASTSS 12(DX), Y8
-	VMOVUPS      192(AX), Y9
-	VPMADDUBSW   Y8, Y9, Y10
-	VPADDW       Y10, Y1, Y1
-	VMOVUPS      224(AX), Y10
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y0, Y0
-	VBROADCASTSS 64(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y5, Y5
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 116(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y7, Y7
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 168(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y9
-	VPADDW       Y9, Y2, Y2
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y3, Y3
-	VBROADCASTSS 36(DX), Y8
-	VPMADDWD     Y8, Y1, Y1
-	VMOVUPS      Y1, (BX)
-	VPMADDWD     Y8, Y0, Y0
-	VMOVUPS      Y0, 32(BX)
-	VBROADCASTSS 88(DX), Y0
-	VPMADDWD     Y0, Y5, Y5
-	VMOVUPS      Y5, 64(BX)
-	VPMADDWD     Y0, Y4, Y4
-	VMOVUPS      Y4, 96(BX)
-	VBROADCASTSS 140(DX), Y0
-	VPMADDWD     Y0, Y7, Y7
-	VMOVUPS      Y7, 128(BX)
-	VPMADDWD     Y0, Y6, Y6
-	VMOVUPS      Y6, 160(BX)
-	VBROADCASTSS 192(DX), Y0
-	VPMADDWD     Y0, Y2, Y2
-	VMOVUPS      Y2, 192(BX)
-	VPMADDWD     Y0, Y3, Y3
-	VMOVUPS      Y3, 224(BX)
-	VBROADCASTSS 16(DX), Y0
-	VMOVUPS      256(AX), Y2
-	VPMADDUBSW   Y0, Y2, Y1
-	VMOVUPS      288(AX), Y3
-	VPMADDUBSW   Y0, Y3, Y0
-	VBROADCASTSS 48(DX), Y4
-	VPADDW       Y4, Y1, Y1
-	VPADDW       Y4, Y0, Y0
-	VBROADCASTSS 68(DX), Y4
-	VPMADDUBSW   Y4, Y2, Y5
-	VPMADDUBSW   Y4, Y3, Y4
-	VBROADCASTSS 100(DX), Y6
-	VPADDW       Y6, Y5, Y5
-	VPADDW       Y6, Y4, Y4
-	VBROADCASTSS 120(DX), Y6
-	VPMADDUBSW   Y6, Y2, Y7
-	VPMADDUBSW   Y6, Y3, Y6
-	VBROADCASTSS 152(DX), Y8
-	VPADDW       Y8, Y7, Y7
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 172(DX), Y8
-	VPMADDUBSW   Y8, Y2, Y2
-	VPMADDUBSW   Y8, Y3, Y3
-	VBROADCASTSS 204(DX), Y8
-	VPADDW       Y8, Y2, Y2
-	VPADDW       Y8, Y3, Y3
-	VBROADCASTSS 20(DX), Y8
-	VMOVUPS      320(AX), Y9
-	VPMADDUBSW   Y8, Y9, Y10
-	VPADDW       Y10, Y1, Y1
-	VMOVUPS      352(AX), Y10
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y0, Y0
-	VBROADCASTSS 72(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y5, Y5
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 124(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y7, Y7
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 176(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y9
-	VPADDW       Y9, Y2, Y2
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y3, Y3
-	VBROADCASTSS 24(DX), Y8
-	VMOVUPS      384(AX), Y9
-	VPMADDUBSW   Y8, Y9, Y10
-	VPADDW       Y10, Y1, Y1
-	VMOVUPS      416(AX), Y10
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y0, Y0
-	VBROADCASTSS 76(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y5, Y5
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 128(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y7, Y7
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 180(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y9
-	VPADDW       Y9, Y2, Y2
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y3, Y3
-	VBROADCASTSS 28(DX), Y8
-	VMOVUPS      448(AX), Y9
-	VPMADDUBSW   Y8, Y9, Y10
-	VPADDW       Y10, Y1, Y1
-	VMOVUPS      480(AX), Y10
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y0, Y0
-	VBROADCASTSS 80(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y5, Y5
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 132(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y7, Y7
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 184(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y9
-	VPADDW       Y9, Y2, Y2
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y3, Y3
-	VBROADCASTSS 40(DX), Y8
-	VPMADDWD     Y8, Y1, Y1
-	VPADDD       (BX), Y1, Y1
-	VMOVUPS      Y1, (BX)
-	VPMADDWD     Y8, Y0, Y0
-	VPADDD       32(BX), Y0, Y0
-	VMOVUPS      Y0, 32(BX)
-	VBROADCASTSS 92(DX), Y0
-	VPMADDWD     Y0, Y5, Y5
-	VPADDD       64(BX), Y5, Y5
-	VMOVUPS      Y5, 64(BX)
-	VPMADDWD     Y0, Y4, Y4
-	VPADDD       96(BX), Y4, Y4
-	VMOVUPS      Y4, 96(BX)
-	VBROADCASTSS 144(DX), Y0
-	VPMADDWD     Y0, Y7, Y7
-	VPADDD       128(BX), Y7, Y7
-	VMOVUPS      Y7, 128(BX)
-	VPMADDWD     Y0, Y6, Y6
-	VPADDD       160(BX), Y6, Y6
-	VMOVUPS      Y6, 160(BX)
-	VBROADCASTSS 196(DX), Y0
-	VPMADDWD     Y0, Y2, Y2
-	VPADDD       192(BX), Y2, Y2
-	VMOVUPS      Y2, 192(BX)
-	VPMADDWD     Y0, Y3, Y3
-	VPADDD       224(BX), Y3, Y3
-	VMOVUPS      Y3, 224(BX)
-	ADDQ         $+512, AX
-	ADDQ         $+208, DX
-	VCVTDQ2PS    (BX), Y0
-	VBROADCASTSS 32(R8), Y1
-	VMULPS       Y1, Y0, Y0
-	VMOVUPS      (CX), Y2
-	VMOVUPS      (DI), Y3
-	VFMADD231PS  Y0, Y3, Y2
-	VCVTDQ2PS    32(BX), Y0
-	VMULPS       Y1, Y0, Y0
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      32(DI), Y4
-	VFMADD231PS  Y0, Y4, Y1
-	VCVTDQ2PS    64(BX), Y0
-	VBROADCASTSS 84(R8), Y5
-	VMULPS       Y5, Y0, Y0
-	VMOVUPS      256(CX), Y6
-	VFMADD231PS  Y0, Y3, Y6
-	VCVTDQ2PS    96(BX), Y0
-	VMULPS       Y5, Y0, Y0
-	VMOVUPS      288(CX), Y5
-	VFMADD231PS  Y0, Y4, Y5
-	VCVTDQ2PS    128(BX), Y0
-	VBROADCASTSS 136(R8), Y7
-	VMULPS       Y7, Y0, Y0
-	VMOVUPS      512(CX), Y8
-	VFMADD231PS  Y0, Y3, Y8
-	VCVTDQ2PS    160(BX), Y0
-	VMULPS       Y7, Y0, Y0
-	VMOVUPS      544(CX), Y7
-	VFMADD231PS  Y0, Y4, Y7
-	VCVTDQ2PS    192(BX), Y0
-	VBROADCASTSS 188(R8), Y9
-	VMULPS       Y9, Y0, Y0
-	VMOVUPS      768(CX), Y10
-	VFMADD231PS  Y0, Y3, Y10
-	VCVTDQ2PS    224(BX), Y0
-	VMULPS       Y9, Y0, Y0
-	VMOVUPS      800(CX), Y3
-	VFMADD231PS  Y0, Y4, Y3
-	VMOVUPS      Y2, (CX)
-	VMOVUPS      Y1, 32(CX)
-	VMOVUPS      Y6, 256(CX)
-	VMOVUPS      Y5, 288(CX)
-	VMOVUPS      Y8, 512(CX)
-	VMOVUPS      Y7, 544(CX)
-	VMOVUPS      Y10, 768(CX)
-	VMOVUPS      Y3, 800(CX)
-	DECQ         SI
-	JNZ          block30
-	VZEROUPPER
-	RET
-
-// func putCodesQ5_1AVX2(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ5_1AVX2(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+32, DX, BX
-
-block31:
-	ADDQ       $+64, AX
-	LEAQ       (CX), SI
-	VMOVUPS    (SI), Y0
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y1
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y2
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y3
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y4
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y5
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y6
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y7
-	ADDQ       BX, SI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
-	VPSLLD     $0x05, Y4, Y4
-	VPOR       Y4, Y5, Y5
-	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
-	VPSLLD     $0x02, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
-	VPSLLD     $0x07, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
-	VPSLLD     $0x01, Y3, Y3
-	VPOR       Y3, Y6, Y6
-	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
-	VPSLLD     $0x06, Y3, Y3
-	VPOR       Y3, Y6, Y6
-	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
-	VPSLLD     $0x03, Y0, Y0
-	VPOR       Y0, Y7, Y7
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 64(AX)
-	VMOVDQU    Y2, 128(AX)
-	VMOVDQU    Y6, 192(AX)
-	VMOVDQU    Y7, 256(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+320, AX
-	DECQ       DX
-	JNZ        block31
-	VZEROUPPER
-	RET
-
-// func quantizeQ5_1AVX2(dst *byte, x *float32, chunks int)
-// Requires: AVX, AVX2
-TEXT ·quantizeQ5_1AVX2(SB), $0-24
-	MOVQ    dst+0(FP), AX
-	MOVQ    x+8(FP), CX
-	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
-	MOVQ    chunks+16(FP), DX
-
-chunk32:
-	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
-	VMOVUPS     (CX), Y1
-	VPAND       Y4, Y1, Y1
-	VMOVUPS     32(CX), Y2
-	VPAND       Y4, Y2, Y2
-	VMOVUPS     64(CX), Y3
-	VPAND       Y4, Y3, Y3
-	VMOVUPS     96(CX), Y5
-	VPAND       Y4, Y5, Y4
-	VPUNPCKLDQ  Y2, Y1, Y5
-	VPUNPCKHDQ  Y2, Y1, Y1
-	VPMAXSD     Y1, Y5, Y5
-	VPUNPCKLDQ  Y4, Y3, Y1
-	VPUNPCKHDQ  Y4, Y3, Y3
-	VPMAXSD     Y3, Y1, Y1
-	VPUNPCKLQDQ Y1, Y5, Y2
-	VPUNPCKHQDQ Y1, Y5, Y5
-	VPMAXSD     Y5, Y2, Y2
-	VPERM2I128  $0x01, Y2, Y2, Y1
-	VPMAXSD     Y1, Y2, Y2
-	VPSHUFD     $0xb1, Y2, Y1
-	VPMAXSD     Y1, Y2, Y2
-	VPSHUFD     $0xb1, Y2, Y1
-	VPMAXSD     Y1, Y2, Y1
-	VPSHUFD     $0x4e, Y1, Y3
-	VPMAXSD     Y3, Y1, Y1
-	VPMAXSD     lanes8_09aa2425<>+0(SB), Y1, Y1
-	VMULPS      lanes8_39800000<>+0(SB), Y1, Y1
-	VDIVPS      Y0, Y1, Y3
-	VMOVSS      X3, 32(AX)
-	VDIVPS      Y1, Y2, Y3
-	VROUNDPS    $0x0a, Y3, Y3
-	VMULPS      Y1, Y3, Y2
-	VCVTPS2DQ   Y3, Y3
-	VPMULLD     lanes8_00010001<>+0(SB), Y3, Y3
-	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y1
-	VPERMD      Y3, Y1, Y1
-	VMOVSD      X1, 36(AX)
-	VDIVPS      Y0, Y2, Y1
-	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
-	VDIVPS      Y2, Y0, Y2
-	VPSHUFD     $0x00, Y2, Y3
-	VMULPS      (CX), Y3, Y3
-	VCVTPS2DQ   Y3, Y3
-	VPSHUFD     $0x55, Y2, Y4
-	VMULPS      32(CX), Y4, Y4
-	VCVTPS2DQ   Y4, Y4
-	VPSHUFD     $0xaa, Y2, Y5
-	VMULPS      64(CX), Y5, Y5
-	VCVTPS2DQ   Y5, Y5
-	VPSHUFD     $0xff, Y2, Y2
-	VMULPS      96(CX), Y2, Y2
-	VCVTPS2DQ   Y2, Y2
-	VPACKSSDW   Y4, Y3, Y3
-	VPACKSSDW   Y2, Y5, Y5
-	VPACKSSWB   Y5, Y3, Y3
-	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y2
-	VPERMD      Y3, Y2, Y3
-	VMOVUPS     lanes8_01010101<>+0(SB), Y2
-	VMOVDQU     Y3, (AX)
-	VPMADDUBSW  Y3, Y2, Y2
-	VPSHUFD     $0xb1, Y2, Y3
-	VPADDW      Y3, Y2, Y2
-	VPSHUFD     $0x4e, Y2, Y3
-	VPADDW      Y3, Y2, Y2
-	VPMADDWD    lanes8_00010001<>+0(SB), Y2, Y2
-	VCVTDQ2PS   Y2, Y2
-	VMOVUPS     lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+0(SB), Y3
-	VPERMD      Y1, Y3, Y1
-	VMULPS      Y1, Y2, Y2
-	VPERM2I128  $0x01, Y2, Y2, Y1
-	VADDPS      Y1, Y2, Y2
-	VMOVSS      X2, 44(AX)
-	ADDQ        $+128, CX
-	ADDQ        $+192, AX
-	DECQ        DX
-	JNZ         chunk32
-	VZEROUPPER
-	RET
-
-// func multiplyQ5_1AVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ5_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyQ5_1AVX2(SB), $416-40
+TEXT ·multiplyQ5_1AVX2(SB), $416-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block33:
+block30:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 64(BX)
 	VCVTPH2PS    32(AX), Y1
@@ -6916,7 +6444,7 @@ block33:
 	VMOVUPS      Y4, (CX)
 	VMOVUPS      Y2, 32(CX)
 	DECQ         SI
-	JNZ          block33
+	JNZ          block30
 	VZEROUPPER
 	RET
 
@@ -6924,7 +6452,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block34:
+block31:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 128(BX)
 	VCVTPH2PS    32(AX), Y1
@@ -7134,12 +6662,12 @@ block34:
 	VMOVUPS      Y8, 256(CX)
 	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
-	JNZ          block34
+	JNZ          block31
 	VZEROUPPER
 	RET
 
 over2:
-block35:
+block32:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    32(AX), Y1
@@ -7481,26 +7009,110 @@ block35:
 	VMOVUPS      Y11, 768(CX)
 	VMOVUPS      Y4, 800(CX)
 	DECQ         SI
-	JNZ          block35
+	JNZ          block32
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ5_1AVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func putCodesQ5_1AVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ5_1AVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block33:
+	ADDQ       $+64, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
+	VPSLLD     $0x05, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
+	VPSLLD     $0x07, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
+	VPSLLD     $0x01, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
+	VPSLLD     $0x03, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 64(AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y6, 192(AX)
+	VMOVDQU    Y7, 256(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+320, AX
+	DECQ       DX
+	JNZ        block33
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ5_1AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ5_1AVX2(SB), $800-40
+TEXT ·multiplyStrandsQ5_1AVX2(SB), $800-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    31(SP), R8
 	ANDQ    $-32, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
-block36:
+block34:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 256(R8)
 	VCVTPH2PS    32(AX), Y1
@@ -8076,19 +7688,19 @@ block36:
 	VMOVUPS      Y9, 768(SI)
 	VMOVUPS      Y2, 800(SI)
 	DECQ         R9
-	JNZ          block36
+	JNZ          block34
 	VZEROUPPER
 	RET
 
-// func expandQ5_1AVX2(dst *byte, panel *byte, blocks int)
+// func expandQ5_1AVX2(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·expandQ5_1AVX2(SB), $0-24
+TEXT ·expandQ5_1AVX2(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
-block37:
+block35:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -8194,375 +7806,7 @@ block37:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block37
-	VZEROUPPER
-	RET
-
-// func multiplyExpandedQ5_1AVX2(out *float32, panel *byte, group *byte, blocks int)
-// Requires: AVX, AVX2, FMA3
-TEXT ·multiplyExpandedQ5_1AVX2(SB), $416-32
-	MOVQ panel+8(FP), AX
-	MOVQ out+0(FP), CX
-	MOVQ group+16(FP), DX
-	LEAQ 31(SP), BX
-	ANDQ $-32, BX
-	MOVQ blocks+24(FP), SI
-
-block38:
-	LEAQ         (AX), DI
-	ADDQ         $+128, AX
-	LEAQ         (DX), R8
-	VBROADCASTSS (DX), Y0
-	VMOVUPS      (AX), Y2
-	VPMADDUBSW   Y0, Y2, Y1
-	VMOVUPS      32(AX), Y3
-	VPMADDUBSW   Y0, Y3, Y0
-	VBROADCASTSS 48(DX), Y4
-	VPMADDUBSW   Y4, Y2, Y5
-	VPMADDUBSW   Y4, Y3, Y4
-	VBROADCASTSS 96(DX), Y6
-	VPMADDUBSW   Y6, Y2, Y7
-	VPMADDUBSW   Y6, Y3, Y6
-	VBROADCASTSS 144(DX), Y8
-	VPMADDUBSW   Y8, Y2, Y2
-	VPMADDUBSW   Y8, Y3, Y3
-	VBROADCASTSS 4(DX), Y8
-	VMOVUPS      64(AX), Y9
-	VPMADDUBSW   Y8, Y9, Y10
-	VPADDW       Y10, Y1, Y1
-	VMOVUPS      96(AX), Y10
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y0, Y0
-	VBROADCASTSS 52(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y5, Y5
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 100(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y7, Y7
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 148(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y9
-	VPADDW       Y9, Y2, Y2
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y3, Y3
-	VBROADCASTSS 8(DX), Y8
-	VMOVUPS      128(AX), Y9
-	VPMADDUBSW   Y8, Y9, Y10
-	VPADDW       Y10, Y1, Y1
-	VMOVUPS      160(AX), Y10
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y0, Y0
-	VBROADCASTSS 56(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y5, Y5
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 104(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y7, Y7
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 152(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y9
-	VPADDW       Y9, Y2, Y2
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y3, Y3
-	VBROADCASTSS 12(DX), Y8
-	VMOVUPS      192(AX), Y9
-	VPMADDUBSW   Y8, Y9, Y10
-	VPADDW       Y10, Y1, Y1
-	VMOVUPS      224(AX), Y10
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y0, Y0
-	VBROADCASTSS 60(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y5, Y5
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 108(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y7, Y7
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 156(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y9
-	VPADDW       Y9, Y2, Y2
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y3, Y3
-	VBROADCASTSS 36(DX), Y8
-	VPMADDWD     Y8, Y1, Y1
-	VMOVUPS      Y1, (BX)
-	VPMADDWD     Y8, Y0, Y0
-	VMOVUPS      Y0, 32(BX)
-	VBROADCASTSS 84(DX), Y0
-	VPMADDWD     Y0, Y5, Y5
-	VMOVUPS      Y5, 64(BX)
-	VPMADDWD     Y0, Y4, Y4
-	VMOVUPS      Y4, 96(BX)
-	VBROADCASTSS 132(DX), Y0
-	VPMADDWD     Y0, Y7, Y7
-	VMOVUPS      Y7, 128(BX)
-	VPMADDWD     Y0, Y6, Y6
-	VMOVUPS      Y6, 160(BX)
-	VBROADCASTSS 180(DX), Y0
-	VPMADDWD     Y0, Y2, Y2
-	VMOVUPS      Y2, 192(BX)
-	VPMADDWD     Y0, Y3, Y3
-	VMOVUPS      Y3, 224(BX)
-	VBROADCASTSS 16(DX), Y0
-	VMOVUPS      256(AX), Y2
-	VPMADDUBSW   Y0, Y2, Y1
-	VMOVUPS      288(AX), Y3
-	VPMADDUBSW   Y0, Y3, Y0
-	VBROADCASTSS 64(DX), Y4
-	VPMADDUBSW   Y4, Y2, Y5
-	VPMADDUBSW   Y4, Y3, Y4
-	VBROADCASTSS 112(DX), Y6
-	VPMADDUBSW   Y6, Y2, Y7
-	VPMADDUBSW   Y6, Y3, Y6
-	VBROADCASTSS 160(DX), Y8
-	VPMADDUBSW   Y8, Y2, Y2
-	VPMADDUBSW   Y8, Y3, Y3
-	VBROADCASTSS 20(DX), Y8
-	VMOVUPS      320(AX), Y9
-	VPMADDUBSW   Y8, Y9, Y10
-	VPADDW       Y10, Y1, Y1
-	VMOVUPS      352(AX), Y10
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y0, Y0
-	VBROADCASTSS 68(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y5, Y5
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 116(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y7, Y7
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 164(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y9
-	VPADDW       Y9, Y2, Y2
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y3, Y3
-	VBROADCASTSS 24(DX), Y8
-	VMOVUPS      384(AX), Y9
-	VPMADDUBSW   Y8, Y9, Y10
-	VPADDW       Y10, Y1, Y1
-	VMOVUPS      416(AX), Y10
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y0, Y0
-	VBROADCASTSS 72(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y5, Y5
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 120(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y7, Y7
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 168(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y9
-	VPADDW       Y9, Y2, Y2
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y3, Y3
-	VBROADCASTSS 28(DX), Y8
-	VMOVUPS      448(AX), Y9
-	VPMADDUBSW   Y8, Y9, Y10
-	VPADDW       Y10, Y1, Y1
-	VMOVUPS      480(AX), Y10
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y0, Y0
-	VBROADCASTSS 76(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y5, Y5
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y4, Y4
-	VBROADCASTSS 124(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y11
-	VPADDW       Y11, Y7, Y7
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y6, Y6
-	VBROADCASTSS 172(DX), Y8
-	VPMADDUBSW   Y8, Y9, Y9
-	VPADDW       Y9, Y2, Y2
-	VPMADDUBSW   Y8, Y10, Y8
-	VPADDW       Y8, Y3, Y3
-	VBROADCASTSS 40(DX), Y8
-	VPMADDWD     Y8, Y1, Y1
-	VPADDD       (BX), Y1, Y1
-	VMOVUPS      Y1, (BX)
-	VPMADDWD     Y8, Y0, Y0
-	VPADDD       32(BX), Y0, Y0
-	VMOVUPS      Y0, 32(BX)
-	VBROADCASTSS 88(DX), Y0
-	VPMADDWD     Y0, Y5, Y5
-	VPADDD       64(BX), Y5, Y5
-	VMOVUPS      Y5, 64(BX)
-	VPMADDWD     Y0, Y4, Y4
-	VPADDD       96(BX), Y4, Y4
-	VMOVUPS      Y4, 96(BX)
-	VBROADCASTSS 136(DX), Y0
-	VPMADDWD     Y0, Y7, Y7
-	VPADDD       128(BX), Y7, Y7
-	VMOVUPS      Y7, 128(BX)
-	VPMADDWD     Y0, Y6, Y6
-	VPADDD       160(BX), Y6, Y6
-	VMOVUPS      Y6, 160(BX)
-	VBROADCASTSS 184(DX), Y0
-	VPMADDWD     Y0, Y2, Y2
-	VPADDD       192(BX), Y2, Y2
-	VMOVUPS      Y2, 192(BX)
-	VPMADDWD     Y0, Y3, Y3
-	VPADDD       224(BX), Y3, Y3
-	VMOVUPS      Y3, 224(BX)
-	ADDQ         $+512, AX
-	ADDQ         $+192, DX
-	VCVTDQ2PS    (BX), Y0
-	VBROADCASTSS 32(R8), Y1
-	VMULPS       Y1, Y0, Y0
-	VMOVUPS      (CX), Y2
-	VMOVUPS      (DI), Y3
-	VFMADD231PS  Y0, Y3, Y2
-	VCVTDQ2PS    32(BX), Y0
-	VMULPS       Y1, Y0, Y0
-	VMOVUPS      32(CX), Y1
-	VMOVUPS      32(DI), Y4
-	VFMADD231PS  Y0, Y4, Y1
-	VCVTDQ2PS    64(BX), Y0
-	VBROADCASTSS 80(R8), Y5
-	VMULPS       Y5, Y0, Y0
-	VMOVUPS      256(CX), Y6
-	VFMADD231PS  Y0, Y3, Y6
-	VCVTDQ2PS    96(BX), Y0
-	VMULPS       Y5, Y0, Y0
-	VMOVUPS      288(CX), Y5
-	VFMADD231PS  Y0, Y4, Y5
-	VCVTDQ2PS    128(BX), Y0
-	VBROADCASTSS 128(R8), Y7
-	VMULPS       Y7, Y0, Y0
-	VMOVUPS      512(CX), Y8
-	VFMADD231PS  Y0, Y3, Y8
-	VCVTDQ2PS    160(BX), Y0
-	VMULPS       Y7, Y0, Y0
-	VMOVUPS      544(CX), Y7
-	VFMADD231PS  Y0, Y4, Y7
-	VCVTDQ2PS    192(BX), Y0
-	VBROADCASTSS 176(R8), Y9
-	VMULPS       Y9, Y0, Y0
-	VMOVUPS      768(CX), Y10
-	VFMADD231PS  Y0, Y3, Y10
-	VCVTDQ2PS    224(BX), Y0
-	VMULPS       Y9, Y0, Y0
-	VMOVUPS      800(CX), Y3
-	VFMADD231PS  Y0, Y4, Y3
-	VBROADCASTSS 44(R8), Y0
-	VMOVUPS      64(DI), Y4
-	VFMADD231PS  Y4, Y0, Y2
-	VMOVUPS      96(DI), Y9
-	VFMADD231PS  Y9, Y0, Y1
-	VBROADCASTSS 92(R8), Y0
-	VFMADD231PS  Y4, Y0, Y6
-	VFMADD231PS  Y9, Y0, Y5
-	VBROADCASTSS 140(R8), Y0
-	VFMADD231PS  Y4, Y0, Y8
-	VFMADD231PS  Y9, Y0, Y7
-	VBROADCASTSS 188(R8), Y0
-	VFMADD231PS  Y4, Y0, Y10
-	VFMADD231PS  Y9, Y0, Y3
-	VMOVUPS      Y2, (CX)
-	VMOVUPS      Y1, 32(CX)
-	VMOVUPS      Y6, 256(CX)
-	VMOVUPS      Y5, 288(CX)
-	VMOVUPS      Y8, 512(CX)
-	VMOVUPS      Y7, 544(CX)
-	VMOVUPS      Y10, 768(CX)
-	VMOVUPS      Y3, 800(CX)
-	DECQ         SI
-	JNZ          block38
-	VZEROUPPER
-	RET
-
-// func putCodesQ4_KAVX2(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ4_KAVX2(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+256, DX, BX
-
-block39:
-	ADDQ $+256, AX
-	MOVQ $+8, SI
-
-chunk40:
-	LEAQ       (CX), DI
-	VMOVUPS    (DI), Y0
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y1
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y2
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y3
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y4
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y5
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y6
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y7
-	ADDQ       BX, DI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y7, Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y5, Y5
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y8, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
-	VPSLLD     $0x04, Y0, Y0
-	VPOR       Y0, Y6, Y6
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 64(AX)
-	VMOVDQU    Y2, 128(AX)
-	VMOVDQU    Y6, 192(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+256, AX
-	DECQ       SI
-	JNZ        chunk40
-	DECQ       DX
-	JNZ        block39
+	JNZ        block35
 	VZEROUPPER
 	RET
 
@@ -8574,7 +7818,7 @@ TEXT ·quantizeQ4_KAVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk41:
+chunk36:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -8600,9 +7844,7 @@ chunk41:
 	VPSHUFD     $0x4e, Y2, Y1
 	VPMAXSD     Y1, Y2, Y2
 	VDIVPS      Y0, Y2, Y1
-	VMOVUPS     lanes8_00000000<>+0(SB), Y3
-	VPERMD      Y1, Y3, Y3
-	VMOVSS      X3, 32(AX)
+	VMOVSS      X1, 32(AX)
 	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
 	VDIVPS      Y2, Y0, Y2
 	VPSHUFD     $0x00, Y2, Y3
@@ -8640,31 +7882,25 @@ chunk41:
 	ADDQ        $+128, CX
 	ADDQ        $+160, AX
 	DECQ        DX
-	JNZ         chunk41
+	JNZ         chunk36
 	VZEROUPPER
 	RET
 
-DATA lanes8_00000000<>+0(SB)/8, $0x0000000000000000
-DATA lanes8_00000000<>+8(SB)/8, $0x0000000000000000
-DATA lanes8_00000000<>+16(SB)/8, $0x0000000000000000
-DATA lanes8_00000000<>+24(SB)/8, $0x0000000000000000
-GLOBL lanes8_00000000<>(SB), RODATA|NOPTR, $32
-
-// func multiplyQ4_KAVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ4_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyQ4_KAVX2(SB), $1376-40
+TEXT ·multiplyQ4_KAVX2(SB), $1376-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block42:
+block37:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 64(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -8813,7 +8049,7 @@ block42:
 	VMOVUPS    Y2, Y2
 	MOVQ       $+8, R9
 
-chunk43:
+chunk38:
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -8822,33 +8058,6 @@ chunk43:
 	VPAND        Y0, Y5, Y5
 	VPMADDUBSW   Y3, Y5, Y3
 	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      64(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VPADDW       Y6, Y4, Y4
-	VMOVUPS      96(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y5
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      128(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VPADDW       Y6, Y4, Y4
-	VMOVUPS      160(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y5
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      192(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y6
-	VPADDW       Y6, Y4, Y4
-	VMOVUPS      224(AX), Y6
-	VPAND        Y0, Y6, Y6
-	VPMADDUBSW   Y5, Y6, Y5
-	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 16(DX), Y5
 	VMOVUPS      (AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -8859,7 +8068,16 @@ chunk43:
 	VPAND        Y0, Y6, Y6
 	VPMADDUBSW   Y5, Y6, Y5
 	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 20(DX), Y5
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 12(DX), Y5
 	VMOVUPS      64(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -8870,7 +8088,16 @@ chunk43:
 	VPAND        Y0, Y6, Y6
 	VPMADDUBSW   Y5, Y6, Y5
 	VPADDW       Y5, Y3, Y3
-	VBROADCASTSS 24(DX), Y5
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 20(DX), Y5
 	VMOVUPS      128(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -8878,6 +8105,15 @@ chunk43:
 	VPADDW       Y6, Y4, Y4
 	VMOVUPS      160(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      224(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VPMADDUBSW   Y5, Y6, Y5
 	VPADDW       Y5, Y3, Y3
@@ -8909,7 +8145,7 @@ chunk43:
 	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk43
+	JNZ          chunk38
 	VMOVUPS      (CX), Y3
 	VMOVUPS      64(BX), Y4
 	VFMADD231PS  Y1, Y4, Y3
@@ -8959,7 +8195,7 @@ chunk43:
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
 	DECQ         SI
-	JNZ          block42
+	JNZ          block37
 	VZEROUPPER
 	RET
 
@@ -8967,7 +8203,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block44:
+block39:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 128(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -9118,7 +8354,7 @@ block44:
 	VMOVUPS    Y4, Y4
 	MOVQ       $+8, R9
 
-chunk45:
+chunk40:
 	VBROADCASTSS (DX), Y5
 	VMOVUPS      (AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -9130,48 +8366,6 @@ chunk45:
 	VPMADDUBSW   Y9, Y7, Y7
 	VPMADDUBSW   Y9, Y8, Y8
 	VBROADCASTSS 4(DX), Y9
-	VMOVUPS      64(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VPADDW       Y11, Y6, Y6
-	VMOVUPS      96(AX), Y11
-	VPAND        Y0, Y11, Y11
-	VPMADDUBSW   Y9, Y11, Y9
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 44(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y7, Y7
-	VPMADDUBSW   Y9, Y11, Y9
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 8(DX), Y9
-	VMOVUPS      128(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VPADDW       Y11, Y6, Y6
-	VMOVUPS      160(AX), Y11
-	VPAND        Y0, Y11, Y11
-	VPMADDUBSW   Y9, Y11, Y9
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 48(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y7, Y7
-	VPMADDUBSW   Y9, Y11, Y9
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 12(DX), Y9
-	VMOVUPS      192(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y11
-	VPADDW       Y11, Y6, Y6
-	VMOVUPS      224(AX), Y11
-	VPAND        Y0, Y11, Y11
-	VPMADDUBSW   Y9, Y11, Y9
-	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 52(DX), Y9
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y7, Y7
-	VPMADDUBSW   Y9, Y11, Y9
-	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 16(DX), Y9
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -9182,12 +8376,26 @@ chunk45:
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 56(DX), Y9
+	VBROADCASTSS 44(DX), Y9
 	VPMADDUBSW   Y9, Y10, Y10
 	VPADDW       Y10, Y7, Y7
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 20(DX), Y9
+	VBROADCASTSS 8(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 48(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 12(DX), Y9
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -9198,12 +8406,26 @@ chunk45:
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y5, Y5
-	VBROADCASTSS 60(DX), Y9
+	VBROADCASTSS 52(DX), Y9
 	VPMADDUBSW   Y9, Y10, Y10
 	VPADDW       Y10, Y7, Y7
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y8, Y8
-	VBROADCASTSS 24(DX), Y9
+	VBROADCASTSS 16(DX), Y9
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 56(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 20(DX), Y9
 	VMOVUPS      128(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -9211,6 +8433,20 @@ chunk45:
 	VPADDW       Y11, Y6, Y6
 	VMOVUPS      160(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 60(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 24(DX), Y9
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      224(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y5, Y5
@@ -9259,7 +8495,7 @@ chunk45:
 	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk45
+	JNZ          chunk40
 	VMOVUPS      (CX), Y5
 	VMOVUPS      128(BX), Y6
 	VFMADD231PS  Y1, Y6, Y5
@@ -9339,12 +8575,12 @@ chunk45:
 	VMOVUPS      Y2, 256(CX)
 	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
-	JNZ          block44
+	JNZ          block39
 	VZEROUPPER
 	RET
 
 over2:
-block46:
+block41:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -9499,7 +8735,7 @@ block46:
 	VMOVUPS    Y1, 224(BX)
 	MOVQ       $+8, R9
 
-chunk47:
+chunk42:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -9517,11 +8753,13 @@ chunk47:
 	VPMADDUBSW   Y9, Y3, Y3
 	VPMADDUBSW   Y9, Y4, Y4
 	VBROADCASTSS 4(DX), Y9
-	VMOVUPS      64(AX), Y10
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y1, Y1
@@ -9541,11 +8779,11 @@ chunk47:
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 8(DX), Y9
-	VMOVUPS      128(AX), Y10
+	VMOVUPS      64(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      160(AX), Y11
+	VMOVUPS      96(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y1, Y1
@@ -9565,11 +8803,13 @@ chunk47:
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 12(DX), Y9
-	VMOVUPS      192(AX), Y10
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      224(AX), Y11
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y1, Y1
@@ -9589,13 +8829,11 @@ chunk47:
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 16(DX), Y9
-	VMOVUPS      (AX), Y10
-	VPSRLD       $0x04, Y10, Y10
+	VMOVUPS      128(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      32(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
+	VMOVUPS      160(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y1, Y1
@@ -9615,12 +8853,12 @@ chunk47:
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 20(DX), Y9
-	VMOVUPS      64(AX), Y10
+	VMOVUPS      128(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      160(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
@@ -9641,13 +8879,11 @@ chunk47:
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y4, Y4
 	VBROADCASTSS 24(DX), Y9
-	VMOVUPS      128(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
+	VMOVUPS      192(AX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y11
 	VPADDW       Y11, Y2, Y2
-	VMOVUPS      160(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
+	VMOVUPS      224(AX), Y11
 	VPAND        Y0, Y11, Y11
 	VPMADDUBSW   Y9, Y11, Y9
 	VPADDW       Y9, Y1, Y1
@@ -9738,7 +8974,7 @@ chunk47:
 	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk47
+	JNZ          chunk42
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -9878,7 +9114,7 @@ chunk47:
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
 	DECQ         SI
-	JNZ          block46
+	JNZ          block41
 	VZEROUPPER
 	RET
 
@@ -9948,22 +9184,101 @@ DATA lanes8_30303030<>+16(SB)/8, $0x3030303030303030
 DATA lanes8_30303030<>+24(SB)/8, $0x3030303030303030
 GLOBL lanes8_30303030<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ4_KAVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func putCodesQ4_KAVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ4_KAVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block43:
+	ADDQ $+256, AX
+	MOVQ $+8, SI
+
+chunk44:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y6, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y8, Y8
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y2, 64(AX)
+	VMOVDQU    Y7, 128(AX)
+	VMOVDQU    Y8, 192(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+256, AX
+	DECQ       SI
+	JNZ        chunk44
+	DECQ       DX
+	JNZ        block43
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ4_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ4_KAVX2(SB), $4640-40
+TEXT ·multiplyStrandsQ4_KAVX2(SB), $4640-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    31(SP), R8
 	ANDQ    $-32, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
-block48:
+block45:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(R8)
 	VCVTPH2PS  32(AX), Y1
@@ -10541,7 +9856,7 @@ block48:
 	VMOVUPS    Y1, 224(R8)
 	MOVQ       $+8, R12
 
-chunk49:
+chunk46:
 	VBROADCASTSS (DI), Y1
 	VMOVUPS      (AX), Y2
 	VPAND        Y0, Y2, Y2
@@ -10568,105 +9883,6 @@ chunk49:
 	VPAND        Y0, Y9, Y9
 	VPMADDUBSW   Y1, Y9, Y1
 	VBROADCASTSS 4(DI), Y9
-	VMOVUPS      64(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y2, Y2
-	VMOVUPS      96(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y3, Y3
-	VMOVUPS      64(DX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y4, Y4
-	VMOVUPS      96(DX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y5, Y5
-	VMOVUPS      64(BX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y6, Y6
-	VMOVUPS      96(BX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y7, Y7
-	VMOVUPS      64(CX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y8, Y8
-	VMOVUPS      96(CX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y9
-	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 8(DI), Y9
-	VMOVUPS      128(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y2, Y2
-	VMOVUPS      160(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y3, Y3
-	VMOVUPS      128(DX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y4, Y4
-	VMOVUPS      160(DX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y5, Y5
-	VMOVUPS      128(BX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y6, Y6
-	VMOVUPS      160(BX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y7, Y7
-	VMOVUPS      128(CX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y8, Y8
-	VMOVUPS      160(CX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y9
-	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 12(DI), Y9
-	VMOVUPS      192(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y2, Y2
-	VMOVUPS      224(AX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y3, Y3
-	VMOVUPS      192(DX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y4, Y4
-	VMOVUPS      224(DX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y5, Y5
-	VMOVUPS      192(BX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y6, Y6
-	VMOVUPS      224(BX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y7, Y7
-	VMOVUPS      192(CX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y10
-	VPADDW       Y10, Y8, Y8
-	VMOVUPS      224(CX), Y10
-	VPAND        Y0, Y10, Y10
-	VPMADDUBSW   Y9, Y10, Y9
-	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 16(DI), Y9
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -10707,7 +9923,40 @@ chunk49:
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y9
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 20(DI), Y9
+	VBROADCASTSS 8(DI), Y9
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      96(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      64(DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y4, Y4
+	VMOVUPS      96(DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      64(BX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      96(BX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      64(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      96(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 12(DI), Y9
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -10748,7 +9997,40 @@ chunk49:
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y9
 	VPADDW       Y9, Y1, Y1
-	VBROADCASTSS 24(DI), Y9
+	VBROADCASTSS 16(DI), Y9
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      128(DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y4, Y4
+	VMOVUPS      160(DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      128(BX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      160(BX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      128(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      160(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 20(DI), Y9
 	VMOVUPS      128(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -10786,6 +10068,39 @@ chunk49:
 	VPADDW       Y10, Y8, Y8
 	VMOVUPS      160(CX), Y10
 	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 24(DI), Y9
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      224(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      192(DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y4, Y4
+	VMOVUPS      224(DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      192(BX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      224(BX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      192(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      224(CX), Y10
 	VPAND        Y0, Y10, Y10
 	VPMADDUBSW   Y9, Y10, Y9
 	VPADDW       Y9, Y1, Y1
@@ -10894,7 +10209,7 @@ chunk49:
 	ADDQ         $+160, DI
 	ADDQ         $+64, R11
 	DECQ         R12
-	JNZ          chunk49
+	JNZ          chunk46
 	VMOVUPS      (SI), Y1
 	VMOVUPS      256(R8), Y2
 	VFMADD231PS  (R8), Y2, Y1
@@ -11064,19 +10379,19 @@ chunk49:
 	VMOVUPS      Y7, 768(SI)
 	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
-	JNZ          block48
+	JNZ          block45
 	VZEROUPPER
 	RET
 
-// func expandQ4_KAVX2(dst *byte, panel *byte, blocks int)
+// func expandQ4_KAVX2(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·expandQ4_KAVX2(SB), $0-24
+TEXT ·expandQ4_KAVX2(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
-block50:
+block47:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -11221,53 +10536,53 @@ block50:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk51:
+chunk48:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
 	VMOVUPS    32(CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, 32(AX)
-	VMOVUPS    64(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 64(AX)
-	VMOVUPS    96(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 96(AX)
-	VMOVUPS    128(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 128(AX)
-	VMOVUPS    160(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 160(AX)
-	VMOVUPS    192(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 192(AX)
-	VMOVUPS    224(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 224(AX)
 	VMOVUPS    (CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    Y1, 64(AX)
 	VMOVUPS    32(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 288(AX)
+	VMOVUPS    Y1, 96(AX)
+	VMOVUPS    64(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 128(AX)
+	VMOVUPS    96(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 160(AX)
 	VMOVUPS    64(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 320(AX)
+	VMOVUPS    Y1, 192(AX)
 	VMOVUPS    96(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    Y1, 224(AX)
+	VMOVUPS    128(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    160(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 288(AX)
 	VMOVUPS    128(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    Y1, 320(AX)
 	VMOVUPS    160(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    192(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    224(CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, 416(AX)
 	VMOVUPS    192(CX), Y1
@@ -11285,9 +10600,9 @@ chunk51:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk51
+	JNZ        chunk48
 	DECQ       DX
-	JNZ        block50
+	JNZ        block47
 	VZEROUPPER
 	RET
 
@@ -11301,7 +10616,7 @@ TEXT ·multiplyExpandedQ4_KAVX2(SB), $1376-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block52:
+block49:
 	LEAQ    (AX), DI
 	ADDQ    $+1088, AX
 	LEAQ    (DX), R8
@@ -11317,7 +10632,7 @@ block52:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+8, R10
 
-chunk53:
+chunk50:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VPMADDUBSW   Y0, Y2, Y1
@@ -11528,7 +10843,7 @@ chunk53:
 	ADDQ         $+160, DX
 	ADDQ         $+64, R9
 	DECQ         R10
-	JNZ          chunk53
+	JNZ          chunk50
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -11668,96 +10983,7 @@ chunk53:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block52
-	VZEROUPPER
-	RET
-
-// func putCodesQ5_KAVX2(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ5_KAVX2(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+256, DX, BX
-
-block54:
-	ADDQ $+256, AX
-	MOVQ $+8, SI
-
-chunk55:
-	LEAQ       (CX), DI
-	VMOVUPS    (DI), Y0
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y1
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y2
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y3
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y4
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y5
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y6
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y7
-	ADDQ       BX, DI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
-	VPSLLD     $0x05, Y4, Y4
-	VPOR       Y4, Y5, Y5
-	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
-	VPSLLD     $0x02, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
-	VPSLLD     $0x07, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
-	VPSLLD     $0x01, Y3, Y3
-	VPOR       Y3, Y6, Y6
-	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
-	VPSLLD     $0x06, Y3, Y3
-	VPOR       Y3, Y6, Y6
-	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
-	VPSLLD     $0x03, Y0, Y0
-	VPOR       Y0, Y7, Y7
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 64(AX)
-	VMOVDQU    Y2, 128(AX)
-	VMOVDQU    Y6, 192(AX)
-	VMOVDQU    Y7, 256(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+320, AX
-	DECQ       SI
-	JNZ        chunk55
-	DECQ       DX
-	JNZ        block54
+	JNZ          block49
 	VZEROUPPER
 	RET
 
@@ -11769,7 +10995,7 @@ TEXT ·quantizeQ5_KAVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk56:
+chunk51:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -11833,25 +11059,25 @@ chunk56:
 	ADDQ        $+128, CX
 	ADDQ        $+176, AX
 	DECQ        DX
-	JNZ         chunk56
+	JNZ         chunk51
 	VZEROUPPER
 	RET
 
-// func multiplyQ5_KAVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ5_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyQ5_KAVX2(SB), $1376-40
+TEXT ·multiplyQ5_KAVX2(SB), $1376-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block57:
+block52:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 64(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -12000,7 +11226,7 @@ block57:
 	VMOVUPS    Y2, Y2
 	MOVQ       $+8, R9
 
-chunk58:
+chunk53:
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -12134,7 +11360,7 @@ chunk58:
 	ADDQ         $+176, DX
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk58
+	JNZ          chunk53
 	VMOVUPS      (CX), Y3
 	VMOVUPS      64(BX), Y4
 	VFMADD231PS  Y1, Y4, Y3
@@ -12184,7 +11410,7 @@ chunk58:
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
 	DECQ         SI
-	JNZ          block57
+	JNZ          block52
 	VZEROUPPER
 	RET
 
@@ -12192,7 +11418,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block59:
+block54:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 128(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -12343,7 +11569,7 @@ block59:
 	VMOVUPS    Y4, Y4
 	MOVQ       $+8, R9
 
-chunk60:
+chunk55:
 	VBROADCASTSS (DX), Y5
 	VMOVUPS      (AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -12527,7 +11753,7 @@ chunk60:
 	ADDQ         $+176, DX
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk60
+	JNZ          chunk55
 	VMOVUPS      (CX), Y5
 	VMOVUPS      128(BX), Y6
 	VFMADD231PS  Y1, Y6, Y5
@@ -12607,12 +11833,12 @@ chunk60:
 	VMOVUPS      Y2, 256(CX)
 	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
-	JNZ          block59
+	JNZ          block54
 	VZEROUPPER
 	RET
 
 over2:
-block61:
+block56:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -12767,7 +11993,7 @@ block61:
 	VMOVUPS    Y1, 224(BX)
 	MOVQ       $+8, R9
 
-chunk62:
+chunk57:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -13067,7 +12293,7 @@ chunk62:
 	ADDQ         $+176, DX
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk62
+	JNZ          chunk57
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -13207,26 +12433,115 @@ chunk62:
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
 	DECQ         SI
-	JNZ          block61
+	JNZ          block56
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ5_KAVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func putCodesQ5_KAVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ5_KAVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block58:
+	ADDQ $+256, AX
+	MOVQ $+8, SI
+
+chunk59:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
+	VPSLLD     $0x05, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
+	VPSLLD     $0x07, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
+	VPSLLD     $0x01, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
+	VPSLLD     $0x03, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 64(AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y6, 192(AX)
+	VMOVDQU    Y7, 256(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+320, AX
+	DECQ       SI
+	JNZ        chunk59
+	DECQ       DX
+	JNZ        block58
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ5_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ5_KAVX2(SB), $4640-40
+TEXT ·multiplyStrandsQ5_KAVX2(SB), $4640-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    31(SP), R8
 	ANDQ    $-32, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
-block63:
+block60:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(R8)
 	VCVTPH2PS  32(AX), Y1
@@ -13804,7 +13119,7 @@ block63:
 	VMOVUPS    Y1, 224(R8)
 	MOVQ       $+8, R12
 
-chunk64:
+chunk61:
 	VBROADCASTSS (DI), Y1
 	VMOVUPS      (AX), Y2
 	VPAND        Y0, Y2, Y2
@@ -14314,7 +13629,7 @@ chunk64:
 	ADDQ         $+176, DI
 	ADDQ         $+64, R11
 	DECQ         R12
-	JNZ          chunk64
+	JNZ          chunk61
 	VMOVUPS      (SI), Y1
 	VMOVUPS      256(R8), Y2
 	VFMADD231PS  (R8), Y2, Y1
@@ -14484,19 +13799,19 @@ chunk64:
 	VMOVUPS      Y7, 768(SI)
 	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
-	JNZ          block63
+	JNZ          block60
 	VZEROUPPER
 	RET
 
-// func expandQ5_KAVX2(dst *byte, panel *byte, blocks int)
+// func expandQ5_KAVX2(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·expandQ5_KAVX2(SB), $0-24
+TEXT ·expandQ5_KAVX2(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
-block65:
+block62:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -14641,7 +13956,7 @@ block65:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk66:
+chunk63:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -14736,9 +14051,9 @@ chunk66:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk66
+	JNZ        chunk63
 	DECQ       DX
-	JNZ        block65
+	JNZ        block62
 	VZEROUPPER
 	RET
 
@@ -14752,7 +14067,7 @@ TEXT ·multiplyExpandedQ5_KAVX2(SB), $1376-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block67:
+block64:
 	LEAQ    (AX), DI
 	ADDQ    $+1088, AX
 	LEAQ    (DX), R8
@@ -14768,7 +14083,7 @@ block67:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+8, R10
 
-chunk68:
+chunk65:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VPMADDUBSW   Y0, Y2, Y1
@@ -15009,7 +14324,7 @@ chunk68:
 	ADDQ         $+176, DX
 	ADDQ         $+64, R9
 	DECQ         R10
-	JNZ          chunk68
+	JNZ          chunk65
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -15149,94 +14464,7 @@ chunk68:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block67
-	VZEROUPPER
-	RET
-
-// func putCodesQ6_KAVX2(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ6_KAVX2(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+256, DX, BX
-
-block69:
-	ADDQ $+288, AX
-	MOVQ $+8, SI
-
-chunk70:
-	LEAQ       (CX), DI
-	VMOVUPS    (DI), Y0
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y1
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y2
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y3
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y4
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y5
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y6
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y7
-	ADDQ       BX, DI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VPAND      lanes8_03030303<>+0(SB), Y8, Y4
-	VPSLLD     $0x06, Y4, Y4
-	VPOR       Y4, Y5, Y5
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y8, Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y1, Y1
-	VPAND      lanes8_30303030<>+0(SB), Y8, Y4
-	VPSLLD     $0x02, Y4, Y4
-	VPOR       Y4, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y0, Y4
-	VPSLLD     $0x06, Y4, Y4
-	VPOR       Y4, Y6, Y6
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y0, Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y7, Y7
-	VPAND      lanes8_30303030<>+0(SB), Y0, Y0
-	VPSLLD     $0x02, Y0, Y0
-	VPOR       Y0, Y3, Y3
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 64(AX)
-	VMOVDQU    Y2, 128(AX)
-	VMOVDQU    Y6, 192(AX)
-	VMOVDQU    Y7, 256(AX)
-	VMOVDQU    Y3, 320(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+384, AX
-	DECQ       SI
-	JNZ        chunk70
-	DECQ       DX
-	JNZ        block69
+	JNZ          block64
 	VZEROUPPER
 	RET
 
@@ -15248,7 +14476,7 @@ TEXT ·quantizeQ6_KAVX2(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk71:
+chunk66:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -15308,7 +14536,7 @@ chunk71:
 	ADDQ        $+128, CX
 	ADDQ        $+192, AX
 	DECQ        DX
-	JNZ         chunk71
+	JNZ         chunk66
 	VZEROUPPER
 	RET
 
@@ -15318,21 +14546,21 @@ DATA lanes8_ffe0ffe0<>+16(SB)/8, $0xffe0ffe0ffe0ffe0
 DATA lanes8_ffe0ffe0<>+24(SB)/8, $0xffe0ffe0ffe0ffe0
 GLOBL lanes8_ffe0ffe0<>(SB), RODATA|NOPTR, $32
 
-// func multiplyQ6_KAVX2(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ6_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyQ6_KAVX2(SB), $1376-40
+TEXT ·multiplyQ6_KAVX2(SB), $1376-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_3f3f3f3f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block72:
+block67:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 64(BX)
 	VMOVUPS    32(AX), Y1
@@ -15453,7 +14681,7 @@ block72:
 	VMOVUPS    Y2, Y2
 	MOVQ       $+8, R8
 
-chunk73:
+chunk68:
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y4
 	VPAND        Y0, Y4, Y4
@@ -15592,7 +14820,7 @@ chunk73:
 	ADDQ         $+192, DX
 	ADDQ         $+128, DI
 	DECQ         R8
-	JNZ          chunk73
+	JNZ          chunk68
 	VMOVUPS      (CX), Y3
 	VMOVUPS      64(BX), Y4
 	VFMADD231PS  Y1, Y4, Y3
@@ -15602,7 +14830,7 @@ chunk73:
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
 	DECQ         SI
-	JNZ          block72
+	JNZ          block67
 	VZEROUPPER
 	RET
 
@@ -15610,7 +14838,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block74:
+block69:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 128(BX)
 	VMOVUPS    32(AX), Y1
@@ -15733,7 +14961,7 @@ block74:
 	VMOVUPS    Y4, Y4
 	MOVQ       $+8, R8
 
-chunk75:
+chunk70:
 	VBROADCASTSS (DX), Y5
 	VMOVUPS      (AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -15928,7 +15156,7 @@ chunk75:
 	ADDQ         $+192, DX
 	ADDQ         $+128, DI
 	DECQ         R8
-	JNZ          chunk75
+	JNZ          chunk70
 	VMOVUPS      (CX), Y5
 	VMOVUPS      128(BX), Y6
 	VFMADD231PS  Y1, Y6, Y5
@@ -15944,12 +15172,12 @@ chunk75:
 	VMOVUPS      Y2, 256(CX)
 	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
-	JNZ          block74
+	JNZ          block69
 	VZEROUPPER
 	RET
 
 over2:
-block76:
+block71:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VMOVUPS    32(AX), Y1
@@ -16076,7 +15304,7 @@ block76:
 	VMOVUPS    Y1, 224(BX)
 	MOVQ       $+8, R8
 
-chunk77:
+chunk72:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -16399,7 +15627,7 @@ chunk77:
 	ADDQ         $+192, DX
 	ADDQ         $+128, DI
 	DECQ         R8
-	JNZ          chunk77
+	JNZ          chunk72
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -16427,7 +15655,7 @@ chunk77:
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
 	DECQ         SI
-	JNZ          block76
+	JNZ          block71
 	VZEROUPPER
 	RET
 
@@ -16455,22 +15683,109 @@ DATA lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+16(SB)/8, $0x0784078403800380
 DATA lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+24(SB)/8, $0x0f8c0f8c0b880b88
 GLOBL lanes8_03800380_07840784_0b880b88_0f8c0f8c<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ6_KAVX2(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func putCodesQ6_KAVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ6_KAVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block73:
+	ADDQ $+288, AX
+	MOVQ $+8, SI
+
+chunk74:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_03030303<>+0(SB), Y8, Y4
+	VPSLLD     $0x06, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y8, Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y1, Y1
+	VPAND      lanes8_30303030<>+0(SB), Y8, Y4
+	VPSLLD     $0x02, Y4, Y4
+	VPOR       Y4, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y4
+	VPSLLD     $0x06, Y4, Y4
+	VPOR       Y4, Y6, Y6
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y0, Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y7, Y7
+	VPAND      lanes8_30303030<>+0(SB), Y0, Y0
+	VPSLLD     $0x02, Y0, Y0
+	VPOR       Y0, Y3, Y3
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 64(AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y6, 192(AX)
+	VMOVDQU    Y7, 256(AX)
+	VMOVDQU    Y3, 320(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+384, AX
+	DECQ       SI
+	JNZ        chunk74
+	DECQ       DX
+	JNZ        block73
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ6_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ6_KAVX2(SB), $4640-40
+TEXT ·multiplyStrandsQ6_KAVX2(SB), $4640-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_3f3f3f3f<>+0(SB), Y0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    31(SP), R8
 	ANDQ    $-32, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
-block78:
+block75:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(R8)
 	VMOVUPS    32(AX), Y1
@@ -16939,7 +16254,7 @@ block78:
 	VMOVUPS    Y1, 224(R8)
 	MOVQ       $+8, R11
 
-chunk79:
+chunk76:
 	VBROADCASTSS (DI), Y1
 	VMOVUPS      (AX), Y2
 	VPAND        Y0, Y2, Y2
@@ -17463,7 +16778,7 @@ chunk79:
 	ADDQ         $+192, DI
 	ADDQ         $+128, R10
 	DECQ         R11
-	JNZ          chunk79
+	JNZ          chunk76
 	VMOVUPS      (SI), Y1
 	VMOVUPS      256(R8), Y2
 	VFMADD231PS  (R8), Y2, Y1
@@ -17497,19 +16812,19 @@ chunk79:
 	VMOVUPS      Y7, 768(SI)
 	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
-	JNZ          block78
+	JNZ          block75
 	VZEROUPPER
 	RET
 
-// func expandQ6_KAVX2(dst *byte, panel *byte, blocks int)
+// func expandQ6_KAVX2(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·expandQ6_KAVX2(SB), $0-24
+TEXT ·expandQ6_KAVX2(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes8_3f3f3f3f<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
-block80:
+block77:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VMOVUPS    32(CX), Y1
@@ -17627,7 +16942,7 @@ block80:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk81:
+chunk78:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -17721,9 +17036,9 @@ chunk81:
 	ADDQ       $+384, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk81
+	JNZ        chunk78
 	DECQ       DX
-	JNZ        block80
+	JNZ        block77
 	VZEROUPPER
 	RET
 
@@ -17737,7 +17052,7 @@ TEXT ·multiplyExpandedQ6_KAVX2(SB), $1376-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block82:
+block79:
 	LEAQ    (AX), DI
 	ADDQ    $+1088, AX
 	LEAQ    64(DI), R8
@@ -17752,7 +17067,7 @@ block82:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+8, R9
 
-chunk83:
+chunk80:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VPMADDUBSW   Y0, Y2, Y1
@@ -18017,7 +17332,7 @@ chunk83:
 	ADDQ         $+192, DX
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk83
+	JNZ          chunk80
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -18045,6 +17360,23296 @@ chunk83:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
+	JNZ          block79
+	VZEROUPPER
+	RET
+
+// func quantizeQ2_KAVX2(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeQ2_KAVX2(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk81:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSD      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y2
+	VPSHUFD     $0x00, Y2, Y3
+	VMULPS      (CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0x55, Y2, Y4
+	VMULPS      32(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xaa, Y2, Y5
+	VMULPS      64(CX), Y5, Y5
+	VCVTPS2DQ   Y5, Y5
+	VPSHUFD     $0xff, Y2, Y2
+	VMULPS      96(CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPACKSSDW   Y4, Y3, Y3
+	VPACKSSDW   Y2, Y5, Y5
+	VPACKSSWB   Y5, Y3, Y3
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y2
+	VPERMD      Y3, Y2, Y3
+	VMOVUPS     lanes8_01010101<>+0(SB), Y2
+	VMOVDQU     Y3, (AX)
+	VPMADDUBSW  Y3, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPSHUFD     $0x4e, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPMADDWD    lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS   Y2, Y2
+	VMOVUPS     lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y1
+	VMULPS      Y1, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y1
+	VMOVSD      X1, 40(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+192, AX
+	DECQ        DX
+	JNZ         chunk81
+	VZEROUPPER
+	RET
+
+// func multiplyQ2_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ2_KAVX2(SB), $2400-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_03030303<>+0(SB), Y0
+	MOVQ    out+0(FP), CX
+	MOVQ    group+24(FP), DX
+	LEAQ    31(SP), BX
+	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
+	CMPQ    DI, $+1
+	JA      over1
+
+block82:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 64(BX)
+	VCVTPH2PS  32(AX), Y1
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 128(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 192(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 256(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 320(BX)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 384(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 448(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 512(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 576(BX)
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 640(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 704(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 768(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 832(BX)
+	VMOVUPS    128(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 896(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 960(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1024(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 1088(BX)
+	VMOVUPS    192(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1152(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1216(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1280(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1344(BX)
+	VMOVUPS    192(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1408(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1472(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1536(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1600(BX)
+	VMOVUPS    256(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1664(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1728(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1792(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1856(BX)
+	VMOVUPS    256(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1920(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1984(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2048(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2112(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 96(BX)
+	VCVTPH2PS  48(AX), Y1
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 160(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 224(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 288(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 352(BX)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 416(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 480(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 544(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 608(BX)
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 672(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 736(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 800(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 864(BX)
+	VMOVUPS    160(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 928(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 992(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1056(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 1120(BX)
+	VMOVUPS    224(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1184(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1248(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1312(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1376(BX)
+	VMOVUPS    224(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1440(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1504(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1568(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1632(BX)
+	VMOVUPS    288(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1696(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1760(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1824(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1888(BX)
+	VMOVUPS    288(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1952(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2016(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2080(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2144(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	ADDQ       $+320, AX
+	LEAQ       (DX), DI
+	LEAQ       128(BX), R8
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+8, R9
+
+chunk83:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 32(DX), Y5
+	VMOVUPS      (R8), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y5, Y1
+	VMOVUPS      32(R8), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD231PS  Y3, Y5, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      64(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VMOVUPS      96(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 36(DX), Y5
+	VMOVUPS      64(R8), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y5, Y1
+	VMOVUPS      96(R8), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD231PS  Y3, Y5, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk83
+	VMOVUPS      (CX), Y3
+	VMOVUPS      64(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      96(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VBROADCASTSS 40(DI), Y2
+	VMOVUPS      1152(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1184(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 44(DI), Y2
+	VMOVUPS      1216(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1248(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 232(DI), Y2
+	VMOVUPS      1280(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1312(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 236(DI), Y2
+	VMOVUPS      1344(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1376(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 424(DI), Y2
+	VMOVUPS      1408(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1440(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 428(DI), Y2
+	VMOVUPS      1472(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1504(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 616(DI), Y2
+	VMOVUPS      1536(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1568(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 620(DI), Y2
+	VMOVUPS      1600(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1632(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 808(DI), Y2
+	VMOVUPS      1664(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1696(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 812(DI), Y2
+	VMOVUPS      1728(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1760(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 1000(DI), Y2
+	VMOVUPS      1792(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1824(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 1004(DI), Y2
+	VMOVUPS      1856(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1888(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 1192(DI), Y2
+	VMOVUPS      1920(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1952(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 1196(DI), Y2
+	VMOVUPS      1984(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      2016(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 1384(DI), Y2
+	VMOVUPS      2048(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      2080(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 1388(DI), Y2
+	VMOVUPS      2112(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      2144(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	DECQ         SI
 	JNZ          block82
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ DI, $+2
+	JA   over2
+
+block84:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 128(BX)
+	VCVTPH2PS  32(AX), Y1
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 192(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 256(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 320(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 384(BX)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 448(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 512(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 576(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 640(BX)
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 704(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 768(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 832(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 896(BX)
+	VMOVUPS    128(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 960(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1024(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1088(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 1152(BX)
+	VMOVUPS    192(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1216(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1280(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1344(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1408(BX)
+	VMOVUPS    192(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1472(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1536(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1600(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1664(BX)
+	VMOVUPS    256(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1728(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1792(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1856(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1920(BX)
+	VMOVUPS    256(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1984(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2048(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2112(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2176(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 160(BX)
+	VCVTPH2PS  48(AX), Y1
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 224(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 288(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 352(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 416(BX)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 480(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 544(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 608(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 672(BX)
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 736(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 800(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 864(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 928(BX)
+	VMOVUPS    160(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 992(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1056(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1120(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 1184(BX)
+	VMOVUPS    224(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1248(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1312(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1376(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1440(BX)
+	VMOVUPS    224(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1504(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1568(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1632(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1696(BX)
+	VMOVUPS    288(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1760(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1824(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1888(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1952(BX)
+	VMOVUPS    288(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2016(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2080(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2144(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2208(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	ADDQ       $+320, AX
+	LEAQ       (DX), DI
+	LEAQ       192(BX), R8
+	VXORPS     Y4, Y4, Y4
+	VMOVUPS    Y4, Y1
+	VMOVUPS    Y4, Y2
+	VMOVUPS    Y4, Y3
+	VMOVUPS    Y4, Y4
+	MOVQ       $+8, R9
+
+chunk85:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y6
+	VMOVUPS      32(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y5, Y8, Y5
+	VBROADCASTSS 48(DX), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDUBSW   Y9, Y8, Y8
+	VBROADCASTSS 4(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 52(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 8(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 56(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 12(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 60(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 32(DX), Y9
+	VMOVUPS      (R8), Y10
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y9, Y1
+	VMOVUPS      32(R8), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y9, Y2
+	VBROADCASTSS 80(DX), Y5
+	VPMADDWD     Y10, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VPMADDWD     Y6, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y4
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      64(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y6
+	VMOVUPS      96(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y5, Y8, Y5
+	VBROADCASTSS 64(DX), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDUBSW   Y9, Y8, Y8
+	VBROADCASTSS 20(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 68(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 24(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 72(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 28(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 76(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 36(DX), Y9
+	VMOVUPS      64(R8), Y10
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y9, Y1
+	VMOVUPS      96(R8), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y9, Y2
+	VBROADCASTSS 84(DX), Y5
+	VPMADDWD     Y10, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VPMADDWD     Y6, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk85
+	VMOVUPS      (CX), Y5
+	VMOVUPS      128(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      160(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VBROADCASTSS 40(DI), Y4
+	VMOVUPS      1216(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1248(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 88(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 44(DI), Y4
+	VMOVUPS      1280(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1312(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 92(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 232(DI), Y4
+	VMOVUPS      1344(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1376(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 280(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 236(DI), Y4
+	VMOVUPS      1408(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1440(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 284(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 424(DI), Y4
+	VMOVUPS      1472(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1504(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 472(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 428(DI), Y4
+	VMOVUPS      1536(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1568(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 476(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 616(DI), Y4
+	VMOVUPS      1600(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1632(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 664(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 620(DI), Y4
+	VMOVUPS      1664(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1696(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 668(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 808(DI), Y4
+	VMOVUPS      1728(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1760(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 856(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 812(DI), Y4
+	VMOVUPS      1792(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1824(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 860(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 1000(DI), Y4
+	VMOVUPS      1856(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1888(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1048(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 1004(DI), Y4
+	VMOVUPS      1920(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1952(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1052(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 1192(DI), Y4
+	VMOVUPS      1984(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      2016(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1240(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 1196(DI), Y4
+	VMOVUPS      2048(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      2080(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1244(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 1384(DI), Y4
+	VMOVUPS      2112(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      2144(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1432(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 1388(DI), Y4
+	VMOVUPS      2176(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      2208(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1436(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	DECQ         SI
+	JNZ          block84
+	VZEROUPPER
+	RET
+
+over2:
+block86:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 256(BX)
+	VCVTPH2PS  32(AX), Y1
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 320(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 384(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 448(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 512(BX)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 576(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 640(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 704(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 768(BX)
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 832(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 896(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 960(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 1024(BX)
+	VMOVUPS    128(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1088(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1152(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1216(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 1280(BX)
+	VMOVUPS    192(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1344(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1408(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1472(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1536(BX)
+	VMOVUPS    192(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1600(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1664(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1728(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1792(BX)
+	VMOVUPS    256(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1856(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1920(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1984(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2048(BX)
+	VMOVUPS    256(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2112(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2176(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2240(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2304(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 288(BX)
+	VCVTPH2PS  48(AX), Y1
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 352(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 416(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 480(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 544(BX)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 608(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 672(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 736(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 800(BX)
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 864(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 928(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 992(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 1056(BX)
+	VMOVUPS    160(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1120(BX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1184(BX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1248(BX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 1312(BX)
+	VMOVUPS    224(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1376(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1440(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1504(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1568(BX)
+	VMOVUPS    224(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1632(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1696(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1760(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1824(BX)
+	VMOVUPS    288(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1888(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1952(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2016(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2080(BX)
+	VMOVUPS    288(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2144(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2208(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2272(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2336(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	ADDQ       $+320, AX
+	LEAQ       (DX), DI
+	LEAQ       320(BX), R8
+	VXORPS     Y1, Y1, Y1
+	VMOVUPS    Y1, (BX)
+	VMOVUPS    Y1, 32(BX)
+	VMOVUPS    Y1, 64(BX)
+	VMOVUPS    Y1, 96(BX)
+	VMOVUPS    Y1, 128(BX)
+	VMOVUPS    Y1, 160(BX)
+	VMOVUPS    Y1, 192(BX)
+	VMOVUPS    Y1, 224(BX)
+	MOVQ       $+8, R9
+
+chunk87:
+	VBROADCASTSS (DX), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPMADDUBSW   Y1, Y3, Y2
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y1, Y4, Y1
+	VBROADCASTSS 48(DX), Y5
+	VPMADDUBSW   Y5, Y3, Y6
+	VPMADDUBSW   Y5, Y4, Y5
+	VBROADCASTSS 96(DX), Y7
+	VPMADDUBSW   Y7, Y3, Y8
+	VPMADDUBSW   Y7, Y4, Y7
+	VBROADCASTSS 144(DX), Y9
+	VPMADDUBSW   Y9, Y3, Y3
+	VPMADDUBSW   Y9, Y4, Y4
+	VBROADCASTSS 4(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 52(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 100(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 148(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 8(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 56(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 104(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 152(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 12(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 60(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 108(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 156(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 32(DX), Y9
+	VMOVUPS      (R8), Y10
+	VPMADDWD     Y10, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (BX), Y9, Y2
+	VMOVUPS      Y2, (BX)
+	VMOVUPS      32(R8), Y2
+	VPMADDWD     Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  32(BX), Y9, Y1
+	VMOVUPS      Y1, 32(BX)
+	VBROADCASTSS 80(DX), Y1
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VPMADDWD     Y2, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  96(BX), Y1, Y5
+	VMOVUPS      Y5, 96(BX)
+	VBROADCASTSS 128(DX), Y1
+	VPMADDWD     Y10, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VPMADDWD     Y2, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  160(BX), Y1, Y7
+	VMOVUPS      Y7, 160(BX)
+	VBROADCASTSS 176(DX), Y1
+	VPMADDWD     Y10, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(BX), Y1, Y3
+	VMOVUPS      Y3, 192(BX)
+	VPMADDWD     Y2, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  224(BX), Y1, Y4
+	VMOVUPS      Y4, 224(BX)
+	VBROADCASTSS 16(DX), Y1
+	VMOVUPS      64(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPMADDUBSW   Y1, Y3, Y2
+	VMOVUPS      96(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y1, Y4, Y1
+	VBROADCASTSS 64(DX), Y5
+	VPMADDUBSW   Y5, Y3, Y6
+	VPMADDUBSW   Y5, Y4, Y5
+	VBROADCASTSS 112(DX), Y7
+	VPMADDUBSW   Y7, Y3, Y8
+	VPMADDUBSW   Y7, Y4, Y7
+	VBROADCASTSS 160(DX), Y9
+	VPMADDUBSW   Y9, Y3, Y3
+	VPMADDUBSW   Y9, Y4, Y4
+	VBROADCASTSS 20(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 68(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 116(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 164(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 24(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 72(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 120(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 168(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 28(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 76(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 124(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 172(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 36(DX), Y9
+	VMOVUPS      64(R8), Y10
+	VPMADDWD     Y10, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (BX), Y9, Y2
+	VMOVUPS      Y2, (BX)
+	VMOVUPS      96(R8), Y2
+	VPMADDWD     Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  32(BX), Y9, Y1
+	VMOVUPS      Y1, 32(BX)
+	VBROADCASTSS 84(DX), Y1
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VPMADDWD     Y2, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  96(BX), Y1, Y5
+	VMOVUPS      Y5, 96(BX)
+	VBROADCASTSS 132(DX), Y1
+	VPMADDWD     Y10, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VPMADDWD     Y2, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  160(BX), Y1, Y7
+	VMOVUPS      Y7, 160(BX)
+	VBROADCASTSS 180(DX), Y1
+	VPMADDWD     Y10, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(BX), Y1, Y3
+	VMOVUPS      Y3, 192(BX)
+	VPMADDWD     Y2, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  224(BX), Y1, Y4
+	VMOVUPS      Y4, 224(BX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk87
+	VMOVUPS      (CX), Y1
+	VMOVUPS      256(BX), Y2
+	VFMADD231PS  (BX), Y2, Y1
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  32(BX), Y4, Y3
+	VMOVUPS      256(CX), Y5
+	VFMADD231PS  64(BX), Y2, Y5
+	VMOVUPS      288(CX), Y6
+	VFMADD231PS  96(BX), Y4, Y6
+	VMOVUPS      512(CX), Y7
+	VFMADD231PS  128(BX), Y2, Y7
+	VMOVUPS      544(CX), Y8
+	VFMADD231PS  160(BX), Y4, Y8
+	VMOVUPS      768(CX), Y9
+	VFMADD231PS  192(BX), Y2, Y9
+	VMOVUPS      800(CX), Y2
+	VFMADD231PS  224(BX), Y4, Y2
+	VBROADCASTSS 40(DI), Y4
+	VMOVUPS      1344(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1376(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 88(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 136(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 184(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 44(DI), Y4
+	VMOVUPS      1408(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1440(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 92(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 140(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 188(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 232(DI), Y4
+	VMOVUPS      1472(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1504(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 280(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 328(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 376(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 236(DI), Y4
+	VMOVUPS      1536(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1568(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 284(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 332(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 380(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 424(DI), Y4
+	VMOVUPS      1600(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1632(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 472(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 520(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 568(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 428(DI), Y4
+	VMOVUPS      1664(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1696(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 476(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 524(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 572(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 616(DI), Y4
+	VMOVUPS      1728(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1760(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 664(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 712(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 760(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 620(DI), Y4
+	VMOVUPS      1792(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1824(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 668(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 716(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 764(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 808(DI), Y4
+	VMOVUPS      1856(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1888(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 856(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 904(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 952(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 812(DI), Y4
+	VMOVUPS      1920(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1952(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 860(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 908(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 956(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 1000(DI), Y4
+	VMOVUPS      1984(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      2016(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1048(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1096(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1144(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 1004(DI), Y4
+	VMOVUPS      2048(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      2080(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1052(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1100(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1148(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 1192(DI), Y4
+	VMOVUPS      2112(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      2144(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1240(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1288(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1336(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 1196(DI), Y4
+	VMOVUPS      2176(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      2208(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1244(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1292(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1340(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 1384(DI), Y4
+	VMOVUPS      2240(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      2272(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1432(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1480(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1528(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 1388(DI), Y4
+	VMOVUPS      2304(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      2336(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1436(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1484(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1532(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VMOVUPS      Y1, (CX)
+	VMOVUPS      Y3, 32(CX)
+	VMOVUPS      Y5, 256(CX)
+	VMOVUPS      Y6, 288(CX)
+	VMOVUPS      Y7, 512(CX)
+	VMOVUPS      Y8, 544(CX)
+	VMOVUPS      Y9, 768(CX)
+	VMOVUPS      Y2, 800(CX)
+	DECQ         SI
+	JNZ          block86
+	VZEROUPPER
+	RET
+
+// func putCodesQ2_KAVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ2_KAVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block88:
+	ADDQ $+320, AX
+	MOVQ $+8, SI
+
+chunk89:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_03030303<>+0(SB), Y6, Y1
+	VPSLLD     $0x06, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_03030303<>+0(SB), Y3, Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_03030303<>+0(SB), Y8, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y0
+	VPSLLD     $0x06, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y7, 64(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+128, AX
+	DECQ       SI
+	JNZ        chunk89
+	DECQ       DX
+	JNZ        block88
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ2_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ2_KAVX2(SB), $8736-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_03030303<>+0(SB), Y0
+	MOVQ    stride+40(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+24(FP), DI
+	LEAQ    31(SP), R8
+	ANDQ    $-32, R8
+	MOVQ    blocks+32(FP), R9
+
+block90:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 256(R8)
+	VCVTPH2PS  32(AX), Y1
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 320(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 384(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 448(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 512(R8)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 576(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 640(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 704(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 768(R8)
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 832(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 896(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 960(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 1024(R8)
+	VMOVUPS    128(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1088(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1152(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1216(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 1280(R8)
+	VMOVUPS    192(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1344(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1408(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1472(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1536(R8)
+	VMOVUPS    192(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1600(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1664(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1728(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1792(R8)
+	VMOVUPS    256(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1856(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1920(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1984(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2048(R8)
+	VMOVUPS    256(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2112(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2176(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2240(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2304(R8)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 288(R8)
+	VCVTPH2PS  48(AX), Y1
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 352(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 416(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 480(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 544(R8)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 608(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 672(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 736(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 800(R8)
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 864(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 928(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 992(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 1056(R8)
+	VMOVUPS    160(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1120(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1184(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 1248(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 1312(R8)
+	VMOVUPS    224(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1376(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1440(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1504(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1568(R8)
+	VMOVUPS    224(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1632(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1696(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1760(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1824(R8)
+	VMOVUPS    288(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1888(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1952(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2016(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2080(R8)
+	VMOVUPS    288(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2144(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2208(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2272(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2336(R8)
+	PREFETCHT0 256(AX)
+	PREFETCHT0 320(AX)
+	PREFETCHT0 384(AX)
+	PREFETCHT0 448(AX)
+	PREFETCHT0 512(AX)
+	ADDQ       $+320, AX
+	VCVTPH2PS  (DX), Y1
+	VMOVUPS    Y1, 2368(R8)
+	VCVTPH2PS  32(DX), Y1
+	VMOVUPS    64(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 2432(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 2496(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 2560(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 2624(R8)
+	VMOVUPS    64(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 2688(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 2752(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 2816(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 2880(R8)
+	VMOVUPS    128(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 2944(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 3008(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 3072(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 3136(R8)
+	VMOVUPS    128(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 3200(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 3264(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 3328(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 3392(R8)
+	VMOVUPS    192(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3456(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3520(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3584(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3648(R8)
+	VMOVUPS    192(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3712(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3776(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3840(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3904(R8)
+	VMOVUPS    256(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3968(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4032(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4096(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4160(R8)
+	VMOVUPS    256(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4224(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4288(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4352(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4416(R8)
+	VCVTPH2PS  16(DX), Y1
+	VMOVUPS    Y1, 2400(R8)
+	VCVTPH2PS  48(DX), Y1
+	VMOVUPS    96(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 2464(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 2528(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 2592(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 2656(R8)
+	VMOVUPS    96(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 2720(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 2784(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 2848(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 2912(R8)
+	VMOVUPS    160(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 2976(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 3040(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 3104(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 3168(R8)
+	VMOVUPS    160(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 3232(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 3296(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 3360(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 3424(R8)
+	VMOVUPS    224(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3488(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3552(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3616(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3680(R8)
+	VMOVUPS    224(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3744(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3808(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3872(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3936(R8)
+	VMOVUPS    288(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4000(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4064(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4128(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4192(R8)
+	VMOVUPS    288(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4256(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4320(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4384(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4448(R8)
+	PREFETCHT0 256(DX)
+	PREFETCHT0 320(DX)
+	PREFETCHT0 384(DX)
+	PREFETCHT0 448(DX)
+	PREFETCHT0 512(DX)
+	ADDQ       $+320, DX
+	VCVTPH2PS  (BX), Y1
+	VMOVUPS    Y1, 4480(R8)
+	VCVTPH2PS  32(BX), Y1
+	VMOVUPS    64(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 4544(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 4608(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 4672(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 4736(R8)
+	VMOVUPS    64(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 4800(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 4864(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 4928(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 4992(R8)
+	VMOVUPS    128(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 5056(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 5120(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 5184(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 5248(R8)
+	VMOVUPS    128(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 5312(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 5376(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 5440(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 5504(R8)
+	VMOVUPS    192(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5568(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5632(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5696(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 5760(R8)
+	VMOVUPS    192(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5824(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5888(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5952(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 6016(R8)
+	VMOVUPS    256(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6080(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6144(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6208(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 6272(R8)
+	VMOVUPS    256(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6336(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6400(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6464(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 6528(R8)
+	VCVTPH2PS  16(BX), Y1
+	VMOVUPS    Y1, 4512(R8)
+	VCVTPH2PS  48(BX), Y1
+	VMOVUPS    96(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 4576(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 4640(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 4704(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 4768(R8)
+	VMOVUPS    96(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 4832(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 4896(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 4960(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 5024(R8)
+	VMOVUPS    160(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 5088(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 5152(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 5216(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 5280(R8)
+	VMOVUPS    160(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 5344(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 5408(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 5472(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 5536(R8)
+	VMOVUPS    224(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5600(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5664(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5728(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 5792(R8)
+	VMOVUPS    224(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5856(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5920(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5984(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 6048(R8)
+	VMOVUPS    288(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6112(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6176(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6240(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 6304(R8)
+	VMOVUPS    288(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6368(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6432(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6496(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 6560(R8)
+	PREFETCHT0 256(BX)
+	PREFETCHT0 320(BX)
+	PREFETCHT0 384(BX)
+	PREFETCHT0 448(BX)
+	PREFETCHT0 512(BX)
+	ADDQ       $+320, BX
+	VCVTPH2PS  (CX), Y1
+	VMOVUPS    Y1, 6592(R8)
+	VCVTPH2PS  32(CX), Y1
+	VMOVUPS    64(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 6656(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 6720(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 6784(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 6848(R8)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 6912(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 6976(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 7040(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 7104(R8)
+	VMOVUPS    128(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 7168(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 7232(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 7296(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 7360(R8)
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 7424(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 7488(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 7552(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 7616(R8)
+	VMOVUPS    192(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7680(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7744(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7808(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 7872(R8)
+	VMOVUPS    192(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7936(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8000(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8064(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 8128(R8)
+	VMOVUPS    256(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8192(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8256(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8320(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 8384(R8)
+	VMOVUPS    256(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8448(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8512(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8576(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 8640(R8)
+	VCVTPH2PS  16(CX), Y1
+	VMOVUPS    Y1, 6624(R8)
+	VCVTPH2PS  48(CX), Y1
+	VMOVUPS    96(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 6688(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 6752(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 6816(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 6880(R8)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 6944(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 7008(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 7072(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 7136(R8)
+	VMOVUPS    160(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 7200(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 7264(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 7328(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 7392(R8)
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 7456(R8)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 7520(R8)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 7584(R8)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 7648(R8)
+	VMOVUPS    224(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7712(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7776(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7840(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 7904(R8)
+	VMOVUPS    224(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7968(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8032(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8096(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 8160(R8)
+	VMOVUPS    288(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8224(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8288(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8352(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 8416(R8)
+	VMOVUPS    288(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8480(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8544(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8608(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 8672(R8)
+	PREFETCHT0 256(CX)
+	PREFETCHT0 320(CX)
+	PREFETCHT0 384(CX)
+	PREFETCHT0 448(CX)
+	PREFETCHT0 512(CX)
+	ADDQ       $+320, CX
+	LEAQ       (DI), R10
+	LEAQ       320(R8), R11
+	VXORPS     Y1, Y1, Y1
+	VMOVUPS    Y1, (R8)
+	VMOVUPS    Y1, 32(R8)
+	VMOVUPS    Y1, 64(R8)
+	VMOVUPS    Y1, 96(R8)
+	VMOVUPS    Y1, 128(R8)
+	VMOVUPS    Y1, 160(R8)
+	VMOVUPS    Y1, 192(R8)
+	VMOVUPS    Y1, 224(R8)
+	MOVQ       $+8, R12
+
+chunk91:
+	VBROADCASTSS (DI), Y1
+	VMOVUPS      (AX), Y2
+	VPAND        Y0, Y2, Y2
+	VPMADDUBSW   Y1, Y2, Y2
+	VMOVUPS      32(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPMADDUBSW   Y1, Y3, Y3
+	VMOVUPS      (DX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y1, Y4, Y4
+	VMOVUPS      32(DX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y1, Y5, Y5
+	VMOVUPS      (BX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y1, Y6, Y6
+	VMOVUPS      32(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y1, Y7, Y7
+	VMOVUPS      (CX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y1, Y8, Y8
+	VMOVUPS      32(CX), Y9
+	VPAND        Y0, Y9, Y9
+	VPMADDUBSW   Y1, Y9, Y1
+	VBROADCASTSS 4(DI), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y4, Y4
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 8(DI), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y4, Y4
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 12(DI), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y4, Y4
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 32(DI), Y9
+	VMOVUPS      (R11), Y10
+	VPMADDWD     Y10, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (R8), Y9, Y2
+	VMOVUPS      Y2, (R8)
+	VMOVUPS      32(R11), Y2
+	VPMADDWD     Y2, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(R8), Y9, Y3
+	VMOVUPS      Y3, 32(R8)
+	VMOVUPS      2112(R11), Y2
+	VPMADDWD     Y2, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  64(R8), Y9, Y4
+	VMOVUPS      Y4, 64(R8)
+	VMOVUPS      2144(R11), Y2
+	VPMADDWD     Y2, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  96(R8), Y9, Y5
+	VMOVUPS      Y5, 96(R8)
+	VMOVUPS      4224(R11), Y2
+	VPMADDWD     Y2, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  128(R8), Y9, Y6
+	VMOVUPS      Y6, 128(R8)
+	VMOVUPS      4256(R11), Y2
+	VPMADDWD     Y2, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  160(R8), Y9, Y7
+	VMOVUPS      Y7, 160(R8)
+	VMOVUPS      6336(R11), Y2
+	VPMADDWD     Y2, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  192(R8), Y9, Y8
+	VMOVUPS      Y8, 192(R8)
+	VMOVUPS      6368(R11), Y2
+	VPMADDWD     Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  224(R8), Y9, Y1
+	VMOVUPS      Y1, 224(R8)
+	VBROADCASTSS 16(DI), Y1
+	VMOVUPS      64(AX), Y2
+	VPAND        Y0, Y2, Y2
+	VPMADDUBSW   Y1, Y2, Y2
+	VMOVUPS      96(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPMADDUBSW   Y1, Y3, Y3
+	VMOVUPS      64(DX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y1, Y4, Y4
+	VMOVUPS      96(DX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y1, Y5, Y5
+	VMOVUPS      64(BX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y1, Y6, Y6
+	VMOVUPS      96(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y1, Y7, Y7
+	VMOVUPS      64(CX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y1, Y8, Y8
+	VMOVUPS      96(CX), Y9
+	VPAND        Y0, Y9, Y9
+	VPMADDUBSW   Y1, Y9, Y1
+	VBROADCASTSS 20(DI), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y4, Y4
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 24(DI), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y4, Y4
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 28(DI), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y4, Y4
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 36(DI), Y9
+	VMOVUPS      64(R11), Y10
+	VPMADDWD     Y10, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (R8), Y9, Y2
+	VMOVUPS      Y2, (R8)
+	VMOVUPS      96(R11), Y2
+	VPMADDWD     Y2, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(R8), Y9, Y3
+	VMOVUPS      Y3, 32(R8)
+	VMOVUPS      2176(R11), Y2
+	VPMADDWD     Y2, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  64(R8), Y9, Y4
+	VMOVUPS      Y4, 64(R8)
+	VMOVUPS      2208(R11), Y2
+	VPMADDWD     Y2, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  96(R8), Y9, Y5
+	VMOVUPS      Y5, 96(R8)
+	VMOVUPS      4288(R11), Y2
+	VPMADDWD     Y2, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  128(R8), Y9, Y6
+	VMOVUPS      Y6, 128(R8)
+	VMOVUPS      4320(R11), Y2
+	VPMADDWD     Y2, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  160(R8), Y9, Y7
+	VMOVUPS      Y7, 160(R8)
+	VMOVUPS      6400(R11), Y2
+	VPMADDWD     Y2, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  192(R8), Y9, Y8
+	VMOVUPS      Y8, 192(R8)
+	VMOVUPS      6432(R11), Y2
+	VPMADDWD     Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  224(R8), Y9, Y1
+	VMOVUPS      Y1, 224(R8)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	ADDQ         $+128, AX
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	ADDQ         $+128, DX
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	ADDQ         $+128, BX
+	PREFETCHT0   256(CX)
+	PREFETCHT0   320(CX)
+	ADDQ         $+128, CX
+	ADDQ         $+192, DI
+	ADDQ         $+128, R11
+	DECQ         R12
+	JNZ          chunk91
+	VMOVUPS      (SI), Y1
+	VMOVUPS      256(R8), Y2
+	VFMADD231PS  (R8), Y2, Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      288(R8), Y3
+	VFMADD231PS  32(R8), Y3, Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      2368(R8), Y4
+	VFMADD231PS  64(R8), Y4, Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      2400(R8), Y5
+	VFMADD231PS  96(R8), Y5, Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      4480(R8), Y6
+	VFMADD231PS  128(R8), Y6, Y5
+	VMOVUPS      544(SI), Y6
+	VMOVUPS      4512(R8), Y7
+	VFMADD231PS  160(R8), Y7, Y6
+	VMOVUPS      768(SI), Y7
+	VMOVUPS      6592(R8), Y8
+	VFMADD231PS  192(R8), Y8, Y7
+	VMOVUPS      800(SI), Y8
+	VMOVUPS      6624(R8), Y9
+	VFMADD231PS  224(R8), Y9, Y8
+	VBROADCASTSS 40(R10), Y9
+	VMOVUPS      1344(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1376(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3456(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3488(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      5568(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      5600(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      7680(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      7712(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 44(R10), Y9
+	VMOVUPS      1408(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1440(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3520(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3552(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      5632(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      5664(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      7744(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      7776(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 232(R10), Y9
+	VMOVUPS      1472(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1504(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3584(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3616(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      5696(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      5728(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      7808(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      7840(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 236(R10), Y9
+	VMOVUPS      1536(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1568(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3648(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3680(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      5760(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      5792(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      7872(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      7904(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 424(R10), Y9
+	VMOVUPS      1600(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1632(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3712(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3744(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      5824(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      5856(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      7936(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      7968(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 428(R10), Y9
+	VMOVUPS      1664(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1696(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3776(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3808(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      5888(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      5920(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8000(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8032(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 616(R10), Y9
+	VMOVUPS      1728(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1760(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3840(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3872(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      5952(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      5984(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8064(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8096(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 620(R10), Y9
+	VMOVUPS      1792(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1824(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3904(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3936(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6016(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6048(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8128(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8160(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 808(R10), Y9
+	VMOVUPS      1856(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1888(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3968(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4000(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6080(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6112(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8192(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8224(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 812(R10), Y9
+	VMOVUPS      1920(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1952(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      4032(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4064(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6144(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6176(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8256(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8288(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 1000(R10), Y9
+	VMOVUPS      1984(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      2016(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      4096(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4128(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6208(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6240(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8320(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8352(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 1004(R10), Y9
+	VMOVUPS      2048(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      2080(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      4160(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4192(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6272(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6304(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8384(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8416(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 1192(R10), Y9
+	VMOVUPS      2112(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      2144(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      4224(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4256(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6336(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6368(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8448(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8480(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 1196(R10), Y9
+	VMOVUPS      2176(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      2208(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      4288(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4320(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6400(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6432(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8512(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8544(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 1384(R10), Y9
+	VMOVUPS      2240(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      2272(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      4352(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4384(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6464(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6496(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8576(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8608(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 1388(R10), Y9
+	VMOVUPS      2304(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      2336(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      4416(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4448(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6528(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6560(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8640(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8672(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y3, 256(SI)
+	VMOVUPS      Y4, 288(SI)
+	VMOVUPS      Y5, 512(SI)
+	VMOVUPS      Y6, 544(SI)
+	VMOVUPS      Y7, 768(SI)
+	VMOVUPS      Y8, 800(SI)
+	DECQ         R9
+	JNZ          block90
+	VZEROUPPER
+	RET
+
+// func expandQ2_KAVX2(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandQ2_KAVX2(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	VMOVUPS lanes8_03030303<>+0(SB), Y0
+	MOVQ    blocks+24(FP), DX
+
+block92:
+	VCVTPH2PS  (CX), Y1
+	VMOVUPS    Y1, (AX)
+	VCVTPH2PS  32(CX), Y1
+	VMOVUPS    64(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 64(AX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 128(AX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 192(AX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 256(AX)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 320(AX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 384(AX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 448(AX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 512(AX)
+	VMOVUPS    128(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 576(AX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 640(AX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 704(AX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 768(AX)
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 832(AX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 896(AX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 960(AX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 1024(AX)
+	VMOVUPS    192(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1088(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1152(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1216(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1280(AX)
+	VMOVUPS    192(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1344(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1408(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1472(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1536(AX)
+	VMOVUPS    256(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1600(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1664(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1728(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1792(AX)
+	VMOVUPS    256(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1856(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1920(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1984(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2048(AX)
+	VCVTPH2PS  16(CX), Y1
+	VMOVUPS    Y1, 32(AX)
+	VCVTPH2PS  48(CX), Y1
+	VMOVUPS    96(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 96(AX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 160(AX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 224(AX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 288(AX)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 352(AX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 416(AX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 480(AX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 544(AX)
+	VMOVUPS    160(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 608(AX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 672(AX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 736(AX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 800(AX)
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80008000_84048404_88088808_8c0c8c0c<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 864(AX)
+	VPSHUFB    lanes8_80018001_84058405_88098809_8c0d8c0d<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 928(AX)
+	VPSHUFB    lanes8_80028002_84068406_880a880a_8c0e8c0e<>+0(SB), Y2, Y3
+	VMOVUPS    Y3, 992(AX)
+	VPSHUFB    lanes8_80038003_84078407_880b880b_8c0f8c0f<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 1056(AX)
+	VMOVUPS    224(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1120(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1184(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1248(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1312(AX)
+	VMOVUPS    224(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1376(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1440(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1504(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1568(AX)
+	VMOVUPS    288(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1632(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1696(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1760(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1824(AX)
+	VMOVUPS    288(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1888(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1952(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2016(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2080(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	ADDQ       $+320, CX
+	ADDQ       $+2112, AX
+	MOVQ       $+8, BX
+
+chunk93:
+	VMOVUPS    (CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, (AX)
+	VMOVUPS    32(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 32(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 64(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 96(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 128(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 160(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 192(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 224(AX)
+	VMOVUPS    64(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    96(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 288(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 320(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 416(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 448(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	ADDQ       $+128, CX
+	ADDQ       $+512, AX
+	DECQ       BX
+	JNZ        chunk93
+	DECQ       DX
+	JNZ        block92
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedQ2_KAVX2(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·multiplyExpandedQ2_KAVX2(SB), $2400-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 31(SP), BX
+	ANDQ $-32, BX
+	MOVQ blocks+24(FP), SI
+
+block94:
+	LEAQ    (AX), DI
+	ADDQ    $+2112, AX
+	LEAQ    (DX), R8
+	LEAQ    64(DI), R9
+	VXORPS  Y0, Y0, Y0
+	VMOVUPS Y0, (BX)
+	VMOVUPS Y0, 32(BX)
+	VMOVUPS Y0, 64(BX)
+	VMOVUPS Y0, 96(BX)
+	VMOVUPS Y0, 128(BX)
+	VMOVUPS Y0, 160(BX)
+	VMOVUPS Y0, 192(BX)
+	VMOVUPS Y0, 224(BX)
+	MOVQ    $+8, R10
+
+chunk95:
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VPMADDUBSW   Y0, Y2, Y1
+	VMOVUPS      32(AX), Y3
+	VPMADDUBSW   Y0, Y3, Y0
+	VBROADCASTSS 48(DX), Y4
+	VPMADDUBSW   Y4, Y2, Y5
+	VPMADDUBSW   Y4, Y3, Y4
+	VBROADCASTSS 96(DX), Y6
+	VPMADDUBSW   Y6, Y2, Y7
+	VPMADDUBSW   Y6, Y3, Y6
+	VBROADCASTSS 144(DX), Y8
+	VPMADDUBSW   Y8, Y2, Y2
+	VPMADDUBSW   Y8, Y3, Y3
+	VBROADCASTSS 4(DX), Y8
+	VMOVUPS      64(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      96(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 52(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 100(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 148(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 8(DX), Y8
+	VMOVUPS      128(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      160(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 56(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 104(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 152(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 12(DX), Y8
+	VMOVUPS      192(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      224(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 60(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 108(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 156(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 32(DX), Y8
+	VMOVUPS      (R9), Y9
+	VPMADDWD     Y9, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  (BX), Y8, Y1
+	VMOVUPS      Y1, (BX)
+	VMOVUPS      32(R9), Y1
+	VPMADDWD     Y1, Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VFMADD213PS  32(BX), Y8, Y0
+	VMOVUPS      Y0, 32(BX)
+	VBROADCASTSS 80(DX), Y0
+	VPMADDWD     Y9, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VPMADDWD     Y1, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  96(BX), Y0, Y4
+	VMOVUPS      Y4, 96(BX)
+	VBROADCASTSS 128(DX), Y0
+	VPMADDWD     Y9, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VPMADDWD     Y1, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  160(BX), Y0, Y6
+	VMOVUPS      Y6, 160(BX)
+	VBROADCASTSS 176(DX), Y0
+	VPMADDWD     Y9, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  192(BX), Y0, Y2
+	VMOVUPS      Y2, 192(BX)
+	VPMADDWD     Y1, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  224(BX), Y0, Y3
+	VMOVUPS      Y3, 224(BX)
+	VBROADCASTSS 16(DX), Y0
+	VMOVUPS      256(AX), Y2
+	VPMADDUBSW   Y0, Y2, Y1
+	VMOVUPS      288(AX), Y3
+	VPMADDUBSW   Y0, Y3, Y0
+	VBROADCASTSS 64(DX), Y4
+	VPMADDUBSW   Y4, Y2, Y5
+	VPMADDUBSW   Y4, Y3, Y4
+	VBROADCASTSS 112(DX), Y6
+	VPMADDUBSW   Y6, Y2, Y7
+	VPMADDUBSW   Y6, Y3, Y6
+	VBROADCASTSS 160(DX), Y8
+	VPMADDUBSW   Y8, Y2, Y2
+	VPMADDUBSW   Y8, Y3, Y3
+	VBROADCASTSS 20(DX), Y8
+	VMOVUPS      320(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      352(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 68(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 116(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 164(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 24(DX), Y8
+	VMOVUPS      384(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      416(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 72(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 120(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 168(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 28(DX), Y8
+	VMOVUPS      448(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      480(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 76(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 124(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 172(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 36(DX), Y8
+	VMOVUPS      64(R9), Y9
+	VPMADDWD     Y9, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  (BX), Y8, Y1
+	VMOVUPS      Y1, (BX)
+	VMOVUPS      96(R9), Y1
+	VPMADDWD     Y1, Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VFMADD213PS  32(BX), Y8, Y0
+	VMOVUPS      Y0, 32(BX)
+	VBROADCASTSS 84(DX), Y0
+	VPMADDWD     Y9, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VPMADDWD     Y1, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  96(BX), Y0, Y4
+	VMOVUPS      Y4, 96(BX)
+	VBROADCASTSS 132(DX), Y0
+	VPMADDWD     Y9, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VPMADDWD     Y1, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  160(BX), Y0, Y6
+	VMOVUPS      Y6, 160(BX)
+	VBROADCASTSS 180(DX), Y0
+	VPMADDWD     Y9, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  192(BX), Y0, Y2
+	VMOVUPS      Y2, 192(BX)
+	VPMADDWD     Y1, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  224(BX), Y0, Y3
+	VMOVUPS      Y3, 224(BX)
+	ADDQ         $+512, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk95
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VBROADCASTSS 40(R8), Y3
+	VMOVUPS      1088(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1120(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 88(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 136(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 184(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 44(R8), Y3
+	VMOVUPS      1152(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1184(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 92(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 140(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 188(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 232(R8), Y3
+	VMOVUPS      1216(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1248(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 280(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 328(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 376(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 236(R8), Y3
+	VMOVUPS      1280(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1312(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 284(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 332(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 380(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 424(R8), Y3
+	VMOVUPS      1344(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1376(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 472(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 520(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 568(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 428(R8), Y3
+	VMOVUPS      1408(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1440(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 476(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 524(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 572(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 616(R8), Y3
+	VMOVUPS      1472(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1504(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 664(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 712(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 760(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 620(R8), Y3
+	VMOVUPS      1536(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1568(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 668(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 716(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 764(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 808(R8), Y3
+	VMOVUPS      1600(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1632(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 856(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 904(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 952(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 812(R8), Y3
+	VMOVUPS      1664(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1696(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 860(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 908(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 956(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 1000(R8), Y3
+	VMOVUPS      1728(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1760(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1048(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1096(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1144(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 1004(R8), Y3
+	VMOVUPS      1792(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1824(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1052(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1100(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1148(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 1192(R8), Y3
+	VMOVUPS      1856(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1888(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1240(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1288(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1336(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 1196(R8), Y3
+	VMOVUPS      1920(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1952(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1244(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1292(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1340(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 1384(R8), Y3
+	VMOVUPS      1984(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      2016(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1432(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1480(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1528(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 1388(R8), Y3
+	VMOVUPS      2048(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      2080(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1436(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1484(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1532(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
+	VMOVUPS      Y1, 800(CX)
+	DECQ         SI
+	JNZ          block94
+	VZEROUPPER
+	RET
+
+// func quantizeQ3_KAVX2(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeQ3_KAVX2(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk96:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSD      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMULLW     lanes8_fffcfffc<>+0(SB), Y1, Y1
+	VMOVUPS     lanes8_00000000_00000004<>+0(SB), Y2
+	VPERMD      Y1, Y2, Y2
+	VMOVSD      X2, 40(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+192, AX
+	DECQ        DX
+	JNZ         chunk96
+	VZEROUPPER
+	RET
+
+DATA lanes8_fffcfffc<>+0(SB)/8, $0xfffcfffcfffcfffc
+DATA lanes8_fffcfffc<>+8(SB)/8, $0xfffcfffcfffcfffc
+DATA lanes8_fffcfffc<>+16(SB)/8, $0xfffcfffcfffcfffc
+DATA lanes8_fffcfffc<>+24(SB)/8, $0xfffcfffcfffcfffc
+GLOBL lanes8_fffcfffc<>(SB), RODATA|NOPTR, $32
+
+// func multiplyQ3_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ3_KAVX2(SB), $1376-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_07070707<>+0(SB), Y0
+	MOVQ    out+0(FP), CX
+	MOVQ    group+24(FP), DX
+	LEAQ    31(SP), BX
+	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
+	CMPQ    DI, $+1
+	JA      over1
+
+block97:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 64(BX)
+	VMOVUPS    32(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 128(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 192(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 256(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 320(BX)
+	VMOVUPS    96(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 384(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 448(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 512(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 576(BX)
+	VMOVUPS    160(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 640(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 704(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 768(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 832(BX)
+	VMOVUPS    224(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 896(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 960(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1024(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1088(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 96(BX)
+	VMOVUPS    64(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 160(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 224(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 288(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 352(BX)
+	VMOVUPS    128(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 416(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 480(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 544(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 608(BX)
+	VMOVUPS    192(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 672(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 736(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 800(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 864(BX)
+	VMOVUPS    256(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 928(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 992(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1056(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1120(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	ADDQ       $+288, AX
+	LEAQ       128(BX), DI
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+8, R8
+
+chunk98:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 40(DX), Y5
+	VPADDW       Y5, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x03, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x03, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 32(DX), Y5
+	VMOVUPS      (DI), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y5, Y1
+	VMOVUPS      32(DI), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD231PS  Y3, Y5, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      (AX), Y4
+	VPSRLD       $0x06, Y4, Y4
+	VPAND        lanes8_03030303<>+0(SB), Y4, Y4
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x01, Y5, Y5
+	VPAND        lanes8_04040404<>+0(SB), Y5, Y5
+	VPOR         Y5, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        lanes8_04040404<>+0(SB), Y6, Y6
+	VPOR         Y6, Y5, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 44(DX), Y5
+	VPADDW       Y5, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x07, Y6, Y6
+	VPAND        lanes8_01010101<>+0(SB), Y6, Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_06060606<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x07, Y6, Y6
+	VPAND        lanes8_01010101<>+0(SB), Y6, Y6
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_06060606<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x05, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      160(AX), Y6
+	VPSRLD       $0x05, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 36(DX), Y5
+	VMOVUPS      64(DI), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y5, Y1
+	VMOVUPS      96(DI), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD231PS  Y3, Y5, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+192, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, DI
+	DECQ         R8
+	JNZ          chunk98
+	VMOVUPS      (CX), Y3
+	VMOVUPS      64(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      96(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	DECQ         SI
+	JNZ          block97
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ DI, $+2
+	JA   over2
+
+block99:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 128(BX)
+	VMOVUPS    32(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 192(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 256(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 320(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 384(BX)
+	VMOVUPS    96(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 448(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 512(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 576(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 640(BX)
+	VMOVUPS    160(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 704(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 768(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 832(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 896(BX)
+	VMOVUPS    224(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 960(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1024(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1088(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1152(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 160(BX)
+	VMOVUPS    64(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 224(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 288(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 352(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 416(BX)
+	VMOVUPS    128(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 480(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 544(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 608(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 672(BX)
+	VMOVUPS    192(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 736(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 800(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 864(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 928(BX)
+	VMOVUPS    256(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 992(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1056(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1120(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1184(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	ADDQ       $+288, AX
+	LEAQ       192(BX), DI
+	VXORPS     Y4, Y4, Y4
+	VMOVUPS    Y4, Y1
+	VMOVUPS    Y4, Y2
+	VMOVUPS    Y4, Y3
+	VMOVUPS    Y4, Y4
+	MOVQ       $+8, R8
+
+chunk100:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y6
+	VMOVUPS      32(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y5, Y8, Y5
+	VBROADCASTSS 40(DX), Y9
+	VPADDW       Y9, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 48(DX), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDUBSW   Y9, Y8, Y8
+	VBROADCASTSS 88(DX), Y9
+	VPADDW       Y9, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 4(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 52(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 8(DX), Y9
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 56(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 12(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 60(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 32(DX), Y9
+	VMOVUPS      (DI), Y10
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y9, Y1
+	VMOVUPS      32(DI), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y9, Y2
+	VBROADCASTSS 80(DX), Y5
+	VPMADDWD     Y10, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VPMADDWD     Y6, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y4
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x06, Y7, Y7
+	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        lanes8_04040404<>+0(SB), Y6, Y6
+	VPOR         Y6, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y6
+	VMOVUPS      32(AX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      96(AX), Y9
+	VPSRLD       $0x01, Y9, Y9
+	VPAND        lanes8_04040404<>+0(SB), Y9, Y9
+	VPOR         Y9, Y8, Y8
+	VPMADDUBSW   Y5, Y8, Y5
+	VBROADCASTSS 44(DX), Y9
+	VPADDW       Y9, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 64(DX), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDUBSW   Y9, Y8, Y8
+	VBROADCASTSS 92(DX), Y9
+	VPADDW       Y9, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 20(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 68(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 24(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_06060606<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 72(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 28(DX), Y9
+	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 76(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 36(DX), Y9
+	VMOVUPS      64(DI), Y10
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y9, Y1
+	VMOVUPS      96(DI), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y9, Y2
+	VBROADCASTSS 84(DX), Y5
+	VPMADDWD     Y10, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VPMADDWD     Y6, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+192, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, DI
+	DECQ         R8
+	JNZ          chunk100
+	VMOVUPS      (CX), Y5
+	VMOVUPS      128(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      160(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	DECQ         SI
+	JNZ          block99
+	VZEROUPPER
+	RET
+
+over2:
+block101:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 256(BX)
+	VMOVUPS    32(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 320(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 384(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 448(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 512(BX)
+	VMOVUPS    96(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 576(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 640(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 704(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 768(BX)
+	VMOVUPS    160(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 832(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 896(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 960(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1024(BX)
+	VMOVUPS    224(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1088(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1152(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1216(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1280(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 288(BX)
+	VMOVUPS    64(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 352(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 416(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 480(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 544(BX)
+	VMOVUPS    128(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 608(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 672(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 736(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 800(BX)
+	VMOVUPS    192(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 864(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 928(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 992(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1056(BX)
+	VMOVUPS    256(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1120(BX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1184(BX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1248(BX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1312(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	ADDQ       $+288, AX
+	LEAQ       320(BX), DI
+	VXORPS     Y1, Y1, Y1
+	VMOVUPS    Y1, (BX)
+	VMOVUPS    Y1, 32(BX)
+	VMOVUPS    Y1, 64(BX)
+	VMOVUPS    Y1, 96(BX)
+	VMOVUPS    Y1, 128(BX)
+	VMOVUPS    Y1, 160(BX)
+	VMOVUPS    Y1, 192(BX)
+	VMOVUPS    Y1, 224(BX)
+	MOVQ       $+8, R8
+
+chunk102:
+	VBROADCASTSS (DX), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPMADDUBSW   Y1, Y3, Y2
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y1, Y4, Y1
+	VBROADCASTSS 40(DX), Y5
+	VPADDW       Y5, Y2, Y2
+	VPADDW       Y5, Y1, Y1
+	VBROADCASTSS 48(DX), Y5
+	VPMADDUBSW   Y5, Y3, Y6
+	VPMADDUBSW   Y5, Y4, Y5
+	VBROADCASTSS 88(DX), Y7
+	VPADDW       Y7, Y6, Y6
+	VPADDW       Y7, Y5, Y5
+	VBROADCASTSS 96(DX), Y7
+	VPMADDUBSW   Y7, Y3, Y8
+	VPMADDUBSW   Y7, Y4, Y7
+	VBROADCASTSS 136(DX), Y9
+	VPADDW       Y9, Y8, Y8
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 144(DX), Y9
+	VPMADDUBSW   Y9, Y3, Y3
+	VPMADDUBSW   Y9, Y4, Y4
+	VBROADCASTSS 184(DX), Y9
+	VPADDW       Y9, Y3, Y3
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 4(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 52(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 100(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 148(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 8(DX), Y9
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 56(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 104(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 152(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 12(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 60(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 108(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 156(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 32(DX), Y9
+	VMOVUPS      (DI), Y10
+	VPMADDWD     Y10, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (BX), Y9, Y2
+	VMOVUPS      Y2, (BX)
+	VMOVUPS      32(DI), Y2
+	VPMADDWD     Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  32(BX), Y9, Y1
+	VMOVUPS      Y1, 32(BX)
+	VBROADCASTSS 80(DX), Y1
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VPMADDWD     Y2, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  96(BX), Y1, Y5
+	VMOVUPS      Y5, 96(BX)
+	VBROADCASTSS 128(DX), Y1
+	VPMADDWD     Y10, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VPMADDWD     Y2, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  160(BX), Y1, Y7
+	VMOVUPS      Y7, 160(BX)
+	VBROADCASTSS 176(DX), Y1
+	VPMADDWD     Y10, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(BX), Y1, Y3
+	VMOVUPS      Y3, 192(BX)
+	VPMADDWD     Y2, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  224(BX), Y1, Y4
+	VMOVUPS      Y4, 224(BX)
+	VBROADCASTSS 16(DX), Y1
+	VMOVUPS      (AX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      64(AX), Y2
+	VPSRLD       $0x01, Y2, Y2
+	VPAND        lanes8_04040404<>+0(SB), Y2, Y2
+	VPOR         Y2, Y3, Y3
+	VPMADDUBSW   Y1, Y3, Y2
+	VMOVUPS      32(AX), Y4
+	VPSRLD       $0x06, Y4, Y4
+	VPAND        lanes8_03030303<>+0(SB), Y4, Y4
+	VMOVUPS      96(AX), Y5
+	VPSRLD       $0x01, Y5, Y5
+	VPAND        lanes8_04040404<>+0(SB), Y5, Y5
+	VPOR         Y5, Y4, Y4
+	VPMADDUBSW   Y1, Y4, Y1
+	VBROADCASTSS 44(DX), Y5
+	VPADDW       Y5, Y2, Y2
+	VPADDW       Y5, Y1, Y1
+	VBROADCASTSS 64(DX), Y5
+	VPMADDUBSW   Y5, Y3, Y6
+	VPMADDUBSW   Y5, Y4, Y5
+	VBROADCASTSS 92(DX), Y7
+	VPADDW       Y7, Y6, Y6
+	VPADDW       Y7, Y5, Y5
+	VBROADCASTSS 112(DX), Y7
+	VPMADDUBSW   Y7, Y3, Y8
+	VPMADDUBSW   Y7, Y4, Y7
+	VBROADCASTSS 140(DX), Y9
+	VPADDW       Y9, Y8, Y8
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 160(DX), Y9
+	VPMADDUBSW   Y9, Y3, Y3
+	VPMADDUBSW   Y9, Y4, Y4
+	VBROADCASTSS 188(DX), Y9
+	VPADDW       Y9, Y3, Y3
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 20(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 68(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 116(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 164(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 24(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_06060606<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 72(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 120(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 168(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 28(DX), Y9
+	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 76(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 124(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 172(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 36(DX), Y9
+	VMOVUPS      64(DI), Y10
+	VPMADDWD     Y10, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (BX), Y9, Y2
+	VMOVUPS      Y2, (BX)
+	VMOVUPS      96(DI), Y2
+	VPMADDWD     Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  32(BX), Y9, Y1
+	VMOVUPS      Y1, 32(BX)
+	VBROADCASTSS 84(DX), Y1
+	VPMADDWD     Y10, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VPMADDWD     Y2, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  96(BX), Y1, Y5
+	VMOVUPS      Y5, 96(BX)
+	VBROADCASTSS 132(DX), Y1
+	VPMADDWD     Y10, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VPMADDWD     Y2, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  160(BX), Y1, Y7
+	VMOVUPS      Y7, 160(BX)
+	VBROADCASTSS 180(DX), Y1
+	VPMADDWD     Y10, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(BX), Y1, Y3
+	VMOVUPS      Y3, 192(BX)
+	VPMADDWD     Y2, Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  224(BX), Y1, Y4
+	VMOVUPS      Y4, 224(BX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+192, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, DI
+	DECQ         R8
+	JNZ          chunk102
+	VMOVUPS      (CX), Y1
+	VMOVUPS      256(BX), Y2
+	VFMADD231PS  (BX), Y2, Y1
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  32(BX), Y4, Y3
+	VMOVUPS      256(CX), Y5
+	VFMADD231PS  64(BX), Y2, Y5
+	VMOVUPS      288(CX), Y6
+	VFMADD231PS  96(BX), Y4, Y6
+	VMOVUPS      512(CX), Y7
+	VFMADD231PS  128(BX), Y2, Y7
+	VMOVUPS      544(CX), Y8
+	VFMADD231PS  160(BX), Y4, Y8
+	VMOVUPS      768(CX), Y9
+	VFMADD231PS  192(BX), Y2, Y9
+	VMOVUPS      800(CX), Y2
+	VFMADD231PS  224(BX), Y4, Y2
+	VMOVUPS      Y1, (CX)
+	VMOVUPS      Y3, 32(CX)
+	VMOVUPS      Y5, 256(CX)
+	VMOVUPS      Y6, 288(CX)
+	VMOVUPS      Y7, 512(CX)
+	VMOVUPS      Y8, 544(CX)
+	VMOVUPS      Y9, 768(CX)
+	VMOVUPS      Y2, 800(CX)
+	DECQ         SI
+	JNZ          block101
+	VZEROUPPER
+	RET
+
+DATA lanes8_04040404<>+0(SB)/8, $0x0404040404040404
+DATA lanes8_04040404<>+8(SB)/8, $0x0404040404040404
+DATA lanes8_04040404<>+16(SB)/8, $0x0404040404040404
+DATA lanes8_04040404<>+24(SB)/8, $0x0404040404040404
+GLOBL lanes8_04040404<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_06060606<>+0(SB)/8, $0x0606060606060606
+DATA lanes8_06060606<>+8(SB)/8, $0x0606060606060606
+DATA lanes8_06060606<>+16(SB)/8, $0x0606060606060606
+DATA lanes8_06060606<>+24(SB)/8, $0x0606060606060606
+GLOBL lanes8_06060606<>(SB), RODATA|NOPTR, $32
+
+// func putCodesQ3_KAVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ3_KAVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block103:
+	ADDQ $+288, AX
+	MOVQ $+8, SI
+
+chunk104:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_07070707<>+0(SB), Y6, Y4
+	VPSLLD     $0x03, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_03030303<>+0(SB), Y7, Y4
+	VPSLLD     $0x06, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_04040404<>+0(SB), Y7, Y4
+	VPSLLD     $0x01, Y4, Y4
+	VPOR       Y4, Y1, Y1
+	VPAND      lanes8_07070707<>+0(SB), Y3, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
+	VPSLLD     $0x07, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_06060606<>+0(SB), Y8, Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_07070707<>+0(SB), Y0, Y0
+	VPSLLD     $0x05, Y0, Y0
+	VPOR       Y0, Y2, Y2
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 64(AX)
+	VMOVDQU    Y2, 128(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+192, AX
+	DECQ       SI
+	JNZ        chunk104
+	DECQ       DX
+	JNZ        block103
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ3_KAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ3_KAVX2(SB), $4640-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_07070707<>+0(SB), Y0
+	MOVQ    stride+40(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+24(FP), DI
+	LEAQ    31(SP), R8
+	ANDQ    $-32, R8
+	MOVQ    blocks+32(FP), R9
+
+block105:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 256(R8)
+	VMOVUPS    32(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 320(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 384(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 448(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 512(R8)
+	VMOVUPS    96(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 576(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 640(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 704(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 768(R8)
+	VMOVUPS    160(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 832(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 896(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 960(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1024(R8)
+	VMOVUPS    224(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1088(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1152(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1216(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1280(R8)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 288(R8)
+	VMOVUPS    64(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 352(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 416(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 480(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 544(R8)
+	VMOVUPS    128(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 608(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 672(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 736(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 800(R8)
+	VMOVUPS    192(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 864(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 928(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 992(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1056(R8)
+	VMOVUPS    256(AX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1120(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1184(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1248(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1312(R8)
+	PREFETCHT0 256(AX)
+	PREFETCHT0 320(AX)
+	PREFETCHT0 384(AX)
+	PREFETCHT0 448(AX)
+	PREFETCHT0 512(AX)
+	ADDQ       $+288, AX
+	VCVTPH2PS  (DX), Y1
+	VMOVUPS    Y1, 1344(R8)
+	VMOVUPS    32(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1408(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1472(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1536(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1600(R8)
+	VMOVUPS    96(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1664(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1728(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1792(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1856(R8)
+	VMOVUPS    160(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1920(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1984(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2048(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 2112(R8)
+	VMOVUPS    224(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2176(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2240(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2304(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 2368(R8)
+	VCVTPH2PS  16(DX), Y1
+	VMOVUPS    Y1, 1376(R8)
+	VMOVUPS    64(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1440(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1504(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1568(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1632(R8)
+	VMOVUPS    128(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1696(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1760(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1824(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1888(R8)
+	VMOVUPS    192(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 1952(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2016(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2080(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 2144(R8)
+	VMOVUPS    256(DX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2208(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2272(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2336(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 2400(R8)
+	PREFETCHT0 256(DX)
+	PREFETCHT0 320(DX)
+	PREFETCHT0 384(DX)
+	PREFETCHT0 448(DX)
+	PREFETCHT0 512(DX)
+	ADDQ       $+288, DX
+	VCVTPH2PS  (BX), Y1
+	VMOVUPS    Y1, 2432(R8)
+	VMOVUPS    32(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2496(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2560(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2624(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 2688(R8)
+	VMOVUPS    96(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2752(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2816(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2880(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 2944(R8)
+	VMOVUPS    160(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3008(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3072(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3136(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 3200(R8)
+	VMOVUPS    224(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3264(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3328(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3392(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 3456(R8)
+	VCVTPH2PS  16(BX), Y1
+	VMOVUPS    Y1, 2464(R8)
+	VMOVUPS    64(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2528(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2592(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2656(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 2720(R8)
+	VMOVUPS    128(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2784(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2848(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 2912(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 2976(R8)
+	VMOVUPS    192(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3040(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3104(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3168(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 3232(R8)
+	VMOVUPS    256(BX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3296(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3360(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3424(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 3488(R8)
+	PREFETCHT0 256(BX)
+	PREFETCHT0 320(BX)
+	PREFETCHT0 384(BX)
+	PREFETCHT0 448(BX)
+	PREFETCHT0 512(BX)
+	ADDQ       $+288, BX
+	VCVTPH2PS  (CX), Y1
+	VMOVUPS    Y1, 3520(R8)
+	VMOVUPS    32(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3584(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3648(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3712(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 3776(R8)
+	VMOVUPS    96(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3840(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3904(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3968(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 4032(R8)
+	VMOVUPS    160(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 4096(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 4160(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 4224(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 4288(R8)
+	VMOVUPS    224(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 4352(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 4416(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 4480(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 4544(R8)
+	VCVTPH2PS  16(CX), Y1
+	VMOVUPS    Y1, 3552(R8)
+	VMOVUPS    64(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3616(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3680(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3744(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 3808(R8)
+	VMOVUPS    128(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3872(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 3936(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 4000(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 4064(R8)
+	VMOVUPS    192(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 4128(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 4192(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 4256(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 4320(R8)
+	VMOVUPS    256(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 4384(R8)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 4448(R8)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 4512(R8)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 4576(R8)
+	PREFETCHT0 256(CX)
+	PREFETCHT0 320(CX)
+	PREFETCHT0 384(CX)
+	PREFETCHT0 448(CX)
+	PREFETCHT0 512(CX)
+	ADDQ       $+288, CX
+	LEAQ       320(R8), R10
+	VXORPS     Y1, Y1, Y1
+	VMOVUPS    Y1, (R8)
+	VMOVUPS    Y1, 32(R8)
+	VMOVUPS    Y1, 64(R8)
+	VMOVUPS    Y1, 96(R8)
+	VMOVUPS    Y1, 128(R8)
+	VMOVUPS    Y1, 160(R8)
+	VMOVUPS    Y1, 192(R8)
+	VMOVUPS    Y1, 224(R8)
+	MOVQ       $+8, R11
+
+chunk106:
+	VBROADCASTSS (DI), Y1
+	VMOVUPS      (AX), Y2
+	VPAND        Y0, Y2, Y2
+	VPMADDUBSW   Y1, Y2, Y2
+	VMOVUPS      32(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPMADDUBSW   Y1, Y3, Y3
+	VBROADCASTSS 40(DI), Y4
+	VPADDW       Y4, Y2, Y2
+	VPADDW       Y4, Y3, Y3
+	VMOVUPS      (DX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y1, Y5, Y5
+	VMOVUPS      32(DX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y1, Y6, Y6
+	VPADDW       Y4, Y5, Y5
+	VPADDW       Y4, Y6, Y6
+	VMOVUPS      (BX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y1, Y7, Y7
+	VMOVUPS      32(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y1, Y8, Y8
+	VPADDW       Y4, Y7, Y7
+	VPADDW       Y4, Y8, Y8
+	VMOVUPS      (CX), Y9
+	VPAND        Y0, Y9, Y9
+	VPMADDUBSW   Y1, Y9, Y9
+	VMOVUPS      32(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y1, Y10, Y1
+	VPADDW       Y4, Y9, Y9
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 4(DI), Y4
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      96(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      64(DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      96(DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      64(BX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      96(BX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      64(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VMOVUPS      96(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y4
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 8(DI), Y4
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      128(DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      160(DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      128(BX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      160(BX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      128(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VMOVUPS      160(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y4
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 12(DI), Y4
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y4
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 32(DI), Y4
+	VMOVUPS      (R10), Y10
+	VPMADDWD     Y10, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (R8), Y4, Y2
+	VMOVUPS      Y2, (R8)
+	VMOVUPS      32(R10), Y2
+	VPMADDWD     Y2, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(R8), Y4, Y3
+	VMOVUPS      Y3, 32(R8)
+	VMOVUPS      1088(R10), Y2
+	VPMADDWD     Y2, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(R8), Y4, Y5
+	VMOVUPS      Y5, 64(R8)
+	VMOVUPS      1120(R10), Y2
+	VPMADDWD     Y2, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  96(R8), Y4, Y6
+	VMOVUPS      Y6, 96(R8)
+	VMOVUPS      2176(R10), Y2
+	VPMADDWD     Y2, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(R8), Y4, Y7
+	VMOVUPS      Y7, 128(R8)
+	VMOVUPS      2208(R10), Y2
+	VPMADDWD     Y2, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  160(R8), Y4, Y8
+	VMOVUPS      Y8, 160(R8)
+	VMOVUPS      3264(R10), Y2
+	VPMADDWD     Y2, Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  192(R8), Y4, Y9
+	VMOVUPS      Y9, 192(R8)
+	VMOVUPS      3296(R10), Y2
+	VPMADDWD     Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  224(R8), Y4, Y1
+	VMOVUPS      Y1, 224(R8)
+	VBROADCASTSS 16(DI), Y1
+	VMOVUPS      (AX), Y2
+	VPSRLD       $0x06, Y2, Y2
+	VPAND        lanes8_03030303<>+0(SB), Y2, Y2
+	VMOVUPS      64(AX), Y3
+	VPSRLD       $0x01, Y3, Y3
+	VPAND        lanes8_04040404<>+0(SB), Y3, Y3
+	VPOR         Y3, Y2, Y2
+	VPMADDUBSW   Y1, Y2, Y2
+	VMOVUPS      32(AX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      96(AX), Y4
+	VPSRLD       $0x01, Y4, Y4
+	VPAND        lanes8_04040404<>+0(SB), Y4, Y4
+	VPOR         Y4, Y3, Y3
+	VPMADDUBSW   Y1, Y3, Y3
+	VBROADCASTSS 44(DI), Y4
+	VPADDW       Y4, Y2, Y2
+	VPADDW       Y4, Y3, Y3
+	VMOVUPS      (DX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      64(DX), Y6
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        lanes8_04040404<>+0(SB), Y6, Y6
+	VPOR         Y6, Y5, Y5
+	VPMADDUBSW   Y1, Y5, Y5
+	VMOVUPS      32(DX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
+	VMOVUPS      96(DX), Y7
+	VPSRLD       $0x01, Y7, Y7
+	VPAND        lanes8_04040404<>+0(SB), Y7, Y7
+	VPOR         Y7, Y6, Y6
+	VPMADDUBSW   Y1, Y6, Y6
+	VPADDW       Y4, Y5, Y5
+	VPADDW       Y4, Y6, Y6
+	VMOVUPS      (BX), Y7
+	VPSRLD       $0x06, Y7, Y7
+	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
+	VMOVUPS      64(BX), Y8
+	VPSRLD       $0x01, Y8, Y8
+	VPAND        lanes8_04040404<>+0(SB), Y8, Y8
+	VPOR         Y8, Y7, Y7
+	VPMADDUBSW   Y1, Y7, Y7
+	VMOVUPS      32(BX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      96(BX), Y9
+	VPSRLD       $0x01, Y9, Y9
+	VPAND        lanes8_04040404<>+0(SB), Y9, Y9
+	VPOR         Y9, Y8, Y8
+	VPMADDUBSW   Y1, Y8, Y8
+	VPADDW       Y4, Y7, Y7
+	VPADDW       Y4, Y8, Y8
+	VMOVUPS      (CX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        lanes8_04040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y9, Y9
+	VPMADDUBSW   Y1, Y9, Y9
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      96(CX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_04040404<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y1, Y10, Y1
+	VPADDW       Y4, Y9, Y9
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 20(DI), Y4
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y4
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 24(DI), Y4
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y4
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 28(DI), Y4
+	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      160(AX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      128(DX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      160(DX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      128(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      160(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      128(CX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VMOVUPS      160(CX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y4
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 36(DI), Y4
+	VMOVUPS      64(R10), Y10
+	VPMADDWD     Y10, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (R8), Y4, Y2
+	VMOVUPS      Y2, (R8)
+	VMOVUPS      96(R10), Y2
+	VPMADDWD     Y2, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(R8), Y4, Y3
+	VMOVUPS      Y3, 32(R8)
+	VMOVUPS      1152(R10), Y2
+	VPMADDWD     Y2, Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(R8), Y4, Y5
+	VMOVUPS      Y5, 64(R8)
+	VMOVUPS      1184(R10), Y2
+	VPMADDWD     Y2, Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  96(R8), Y4, Y6
+	VMOVUPS      Y6, 96(R8)
+	VMOVUPS      2240(R10), Y2
+	VPMADDWD     Y2, Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(R8), Y4, Y7
+	VMOVUPS      Y7, 128(R8)
+	VMOVUPS      2272(R10), Y2
+	VPMADDWD     Y2, Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  160(R8), Y4, Y8
+	VMOVUPS      Y8, 160(R8)
+	VMOVUPS      3328(R10), Y2
+	VPMADDWD     Y2, Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  192(R8), Y4, Y9
+	VMOVUPS      Y9, 192(R8)
+	VMOVUPS      3360(R10), Y2
+	VPMADDWD     Y2, Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  224(R8), Y4, Y1
+	VMOVUPS      Y1, 224(R8)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	PREFETCHT0   384(AX)
+	ADDQ         $+192, AX
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	PREFETCHT0   384(DX)
+	ADDQ         $+192, DX
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	PREFETCHT0   384(BX)
+	ADDQ         $+192, BX
+	PREFETCHT0   256(CX)
+	PREFETCHT0   320(CX)
+	PREFETCHT0   384(CX)
+	ADDQ         $+192, CX
+	ADDQ         $+192, DI
+	ADDQ         $+128, R10
+	DECQ         R11
+	JNZ          chunk106
+	VMOVUPS      (SI), Y1
+	VMOVUPS      256(R8), Y2
+	VFMADD231PS  (R8), Y2, Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      288(R8), Y3
+	VFMADD231PS  32(R8), Y3, Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      1344(R8), Y4
+	VFMADD231PS  64(R8), Y4, Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      1376(R8), Y5
+	VFMADD231PS  96(R8), Y5, Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      2432(R8), Y6
+	VFMADD231PS  128(R8), Y6, Y5
+	VMOVUPS      544(SI), Y6
+	VMOVUPS      2464(R8), Y7
+	VFMADD231PS  160(R8), Y7, Y6
+	VMOVUPS      768(SI), Y7
+	VMOVUPS      3520(R8), Y8
+	VFMADD231PS  192(R8), Y8, Y7
+	VMOVUPS      800(SI), Y8
+	VMOVUPS      3552(R8), Y9
+	VFMADD231PS  224(R8), Y9, Y8
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y3, 256(SI)
+	VMOVUPS      Y4, 288(SI)
+	VMOVUPS      Y5, 512(SI)
+	VMOVUPS      Y6, 544(SI)
+	VMOVUPS      Y7, 768(SI)
+	VMOVUPS      Y8, 800(SI)
+	DECQ         R9
+	JNZ          block105
+	VZEROUPPER
+	RET
+
+// func expandQ3_KAVX2(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandQ3_KAVX2(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	VMOVUPS lanes8_07070707<>+0(SB), Y0
+	MOVQ    blocks+24(FP), DX
+
+block107:
+	VCVTPH2PS  (CX), Y1
+	VMOVUPS    Y1, (AX)
+	VMOVUPS    32(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 64(AX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 128(AX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 192(AX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    96(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 320(AX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 384(AX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 448(AX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 512(AX)
+	VMOVUPS    160(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 576(AX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 640(AX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 704(AX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 768(AX)
+	VMOVUPS    224(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 832(AX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 896(AX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 960(AX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1024(AX)
+	VCVTPH2PS  16(CX), Y1
+	VMOVUPS    Y1, 32(AX)
+	VMOVUPS    64(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 96(AX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 160(AX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 224(AX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 288(AX)
+	VMOVUPS    128(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 352(AX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 416(AX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 480(AX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 544(AX)
+	VMOVUPS    192(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 608(AX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 672(AX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 736(AX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 800(AX)
+	VMOVUPS    256(CX), Y1
+	VPSHUFB    lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 864(AX)
+	VPSHUFB    lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 928(AX)
+	VPSHUFB    lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y1, Y2
+	VPSRAW     $0x08, Y2, Y2
+	VMOVUPS    Y2, 992(AX)
+	VPSHUFB    lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y1, Y1
+	VPSRAW     $0x08, Y1, Y1
+	VMOVUPS    Y1, 1056(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	ADDQ       $+288, CX
+	ADDQ       $+1088, AX
+	MOVQ       $+8, BX
+
+chunk108:
+	VMOVUPS    (CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, (AX)
+	VMOVUPS    32(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 32(AX)
+	VMOVUPS    64(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 64(AX)
+	VMOVUPS    96(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 96(AX)
+	VMOVUPS    128(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 128(AX)
+	VMOVUPS    160(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 160(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 192(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 224(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      lanes8_04040404<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      lanes8_04040404<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    Y1, 288(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 320(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x07, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_06060606<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x07, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_06060606<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    Y1, 416(AX)
+	VMOVUPS    128(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 448(AX)
+	VMOVUPS    160(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	ADDQ       $+192, CX
+	ADDQ       $+512, AX
+	DECQ       BX
+	JNZ        chunk108
+	DECQ       DX
+	JNZ        block107
+	VZEROUPPER
+	RET
+
+// func multiplyIQ4_NLAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyIQ4_NLAVX2(SB), $352-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           out+0(FP), CX
+	MOVQ           group+24(FP), DX
+	LEAQ           31(SP), BX
+	ANDQ           $-32, BX
+	MOVQ           blocks+32(FP), SI
+	MOVQ           tokens+40(FP), DI
+	CMPQ           DI, $+1
+	JA             over1
+
+block109:
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 64(BX)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 96(BX)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+32, AX
+	LEAQ         (DX), DI
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPMADDUBSW   Y3, Y2, Y2
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y3, Y4, Y3
+	VBROADCASTSS 52(DX), Y4
+	VPADDW       Y4, Y2, Y2
+	VPADDW       Y4, Y3, Y3
+	VBROADCASTSS 4(DX), Y4
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPADDW       Y5, Y2, Y2
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPADDW       Y4, Y3, Y3
+	VBROADCASTSS 36(DX), Y4
+	VPMADDWD     Y4, Y2, Y2
+	VPMADDWD     Y4, Y3, Y3
+	VBROADCASTSS 8(DX), Y4
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 56(DX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 12(DX), Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 40(DX), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VPADDD       Y2, Y5, Y2
+	VPMADDWD     Y6, Y4, Y4
+	VPADDD       Y3, Y4, Y3
+	VBROADCASTSS 16(DX), Y4
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 60(DX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 20(DX), Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 44(DX), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VPADDD       Y2, Y5, Y2
+	VPMADDWD     Y6, Y4, Y4
+	VPADDD       Y3, Y4, Y3
+	VBROADCASTSS 24(DX), Y4
+	VMOVUPS      192(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      224(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 64(DX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 28(DX), Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      224(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 48(DX), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VPADDD       Y2, Y5, Y2
+	VPMADDWD     Y6, Y4, Y4
+	VPADDD       Y3, Y4, Y3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+272, DX
+	VCVTDQ2PS    Y2, Y2
+	VBROADCASTSS 32(DI), Y4
+	VMULPS       Y4, Y2, Y2
+	VMOVUPS      (CX), Y5
+	VMOVUPS      64(BX), Y6
+	VFMADD231PS  Y2, Y6, Y5
+	VCVTDQ2PS    Y3, Y2
+	VMULPS       Y4, Y2, Y2
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      96(BX), Y4
+	VFMADD231PS  Y2, Y4, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y3, 32(CX)
+	DECQ         SI
+	JNZ          block109
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ DI, $+2
+	JA   over2
+
+block110:
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 128(BX)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 160(BX)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+32, AX
+	LEAQ         (DX), DI
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y3, Y4, Y2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 52(DX), Y6
+	VPADDW       Y6, Y2, Y2
+	VPADDW       Y6, Y3, Y3
+	VBROADCASTSS 4(DX), Y8
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y8, Y6, Y7
+	VPADDW       Y7, Y2, Y2
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y8, Y7, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 36(DX), Y8
+	VPMADDWD     Y8, Y2, Y2
+	VPMADDWD     Y8, Y3, Y3
+	VBROADCASTSS 68(DX), Y8
+	VPMADDUBSW   Y8, Y4, Y4
+	VPMADDUBSW   Y8, Y5, Y5
+	VBROADCASTSS 120(DX), Y8
+	VPADDW       Y8, Y4, Y4
+	VPADDW       Y8, Y5, Y5
+	VBROADCASTSS 72(DX), Y8
+	VPMADDUBSW   Y8, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VPMADDUBSW   Y8, Y7, Y6
+	VPADDW       Y6, Y5, Y5
+	VBROADCASTSS 104(DX), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VPMADDWD     Y6, Y5, Y5
+	VBROADCASTSS 8(DX), Y6
+	VMOVUPS      64(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      96(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 56(DX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 12(DX), Y10
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 40(DX), Y10
+	VPMADDWD     Y10, Y7, Y7
+	VPADDD       Y2, Y7, Y2
+	VPMADDWD     Y10, Y6, Y6
+	VPADDD       Y3, Y6, Y3
+	VBROADCASTSS 76(DX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 124(DX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 80(DX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VPMADDUBSW   Y8, Y12, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 108(DX), Y8
+	VPMADDWD     Y8, Y7, Y7
+	VPADDD       Y4, Y7, Y4
+	VPMADDWD     Y8, Y6, Y6
+	VPADDD       Y5, Y6, Y5
+	VBROADCASTSS 16(DX), Y6
+	VMOVUPS      128(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      160(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 60(DX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 20(DX), Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 44(DX), Y10
+	VPMADDWD     Y10, Y7, Y7
+	VPADDD       Y2, Y7, Y2
+	VPMADDWD     Y10, Y6, Y6
+	VPADDD       Y3, Y6, Y3
+	VBROADCASTSS 84(DX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 128(DX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 88(DX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VPMADDUBSW   Y8, Y12, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 112(DX), Y8
+	VPMADDWD     Y8, Y7, Y7
+	VPADDD       Y4, Y7, Y4
+	VPMADDWD     Y8, Y6, Y6
+	VPADDD       Y5, Y6, Y5
+	VBROADCASTSS 24(DX), Y6
+	VMOVUPS      192(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      224(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 64(DX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 28(DX), Y10
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 48(DX), Y10
+	VPMADDWD     Y10, Y7, Y7
+	VPADDD       Y2, Y7, Y2
+	VPMADDWD     Y10, Y6, Y6
+	VPADDD       Y3, Y6, Y3
+	VBROADCASTSS 92(DX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 132(DX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 96(DX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VPMADDUBSW   Y8, Y12, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 116(DX), Y8
+	VPMADDWD     Y8, Y7, Y7
+	VPADDD       Y4, Y7, Y4
+	VPMADDWD     Y8, Y6, Y6
+	VPADDD       Y5, Y6, Y5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+272, DX
+	VCVTDQ2PS    Y2, Y2
+	VBROADCASTSS 32(DI), Y6
+	VMULPS       Y6, Y2, Y2
+	VMOVUPS      (CX), Y7
+	VMOVUPS      128(BX), Y8
+	VFMADD231PS  Y2, Y8, Y7
+	VCVTDQ2PS    Y3, Y2
+	VMULPS       Y6, Y2, Y2
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      160(BX), Y6
+	VFMADD231PS  Y2, Y6, Y3
+	VCVTDQ2PS    Y4, Y2
+	VBROADCASTSS 100(DI), Y4
+	VMULPS       Y4, Y2, Y2
+	VMOVUPS      256(CX), Y9
+	VFMADD231PS  Y2, Y8, Y9
+	VCVTDQ2PS    Y5, Y2
+	VMULPS       Y4, Y2, Y2
+	VMOVUPS      288(CX), Y4
+	VFMADD231PS  Y2, Y6, Y4
+	VMOVUPS      Y7, (CX)
+	VMOVUPS      Y3, 32(CX)
+	VMOVUPS      Y9, 256(CX)
+	VMOVUPS      Y4, 288(CX)
+	DECQ         SI
+	JNZ          block110
+	VZEROUPPER
+	RET
+
+over2:
+block111:
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 256(BX)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 288(BX)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+32, AX
+	LEAQ         (DX), DI
+	VBROADCASTSS (DX), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 52(DX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 4(DX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      32(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 36(DX), Y6
+	VPMADDWD     Y6, Y3, Y3
+	VMOVUPS      Y3, (BX)
+	VPMADDWD     Y6, Y2, Y2
+	VMOVUPS      Y2, 32(BX)
+	VBROADCASTSS 68(DX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 120(DX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 72(DX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 104(DX), Y6
+	VPMADDWD     Y6, Y3, Y3
+	VMOVUPS      Y3, 64(BX)
+	VPMADDWD     Y6, Y2, Y2
+	VMOVUPS      Y2, 96(BX)
+	VBROADCASTSS 136(DX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 188(DX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 140(DX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 172(DX), Y6
+	VPMADDWD     Y6, Y3, Y3
+	VMOVUPS      Y3, 128(BX)
+	VPMADDWD     Y6, Y2, Y2
+	VMOVUPS      Y2, 160(BX)
+	VBROADCASTSS 204(DX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 256(DX), Y4
+	VPADDW       Y4, Y3, Y3
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 208(DX), Y4
+	VPMADDUBSW   Y4, Y7, Y5
+	VPADDW       Y5, Y3, Y3
+	VPMADDUBSW   Y4, Y8, Y4
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 240(DX), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VMOVUPS      Y3, 192(BX)
+	VPMADDWD     Y4, Y2, Y2
+	VMOVUPS      Y2, 224(BX)
+	VBROADCASTSS 8(DX), Y2
+	VMOVUPS      64(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      96(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 56(DX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 12(DX), Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      96(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 40(DX), Y6
+	VPMADDWD     Y6, Y3, Y3
+	VPADDD       (BX), Y3, Y3
+	VMOVUPS      Y3, (BX)
+	VPMADDWD     Y6, Y2, Y2
+	VPADDD       32(BX), Y2, Y2
+	VMOVUPS      Y2, 32(BX)
+	VBROADCASTSS 76(DX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 124(DX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 80(DX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 108(DX), Y6
+	VPMADDWD     Y6, Y3, Y3
+	VPADDD       64(BX), Y3, Y3
+	VMOVUPS      Y3, 64(BX)
+	VPMADDWD     Y6, Y2, Y2
+	VPADDD       96(BX), Y2, Y2
+	VMOVUPS      Y2, 96(BX)
+	VBROADCASTSS 144(DX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 192(DX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 148(DX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 176(DX), Y6
+	VPMADDWD     Y6, Y3, Y3
+	VPADDD       128(BX), Y3, Y3
+	VMOVUPS      Y3, 128(BX)
+	VPMADDWD     Y6, Y2, Y2
+	VPADDD       160(BX), Y2, Y2
+	VMOVUPS      Y2, 160(BX)
+	VBROADCASTSS 212(DX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 260(DX), Y4
+	VPADDW       Y4, Y3, Y3
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 216(DX), Y4
+	VPMADDUBSW   Y4, Y7, Y5
+	VPADDW       Y5, Y3, Y3
+	VPMADDUBSW   Y4, Y8, Y4
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 244(DX), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VPADDD       192(BX), Y3, Y3
+	VMOVUPS      Y3, 192(BX)
+	VPMADDWD     Y4, Y2, Y2
+	VPADDD       224(BX), Y2, Y2
+	VMOVUPS      Y2, 224(BX)
+	VBROADCASTSS 16(DX), Y2
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      160(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 60(DX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 20(DX), Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      160(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 44(DX), Y6
+	VPMADDWD     Y6, Y3, Y3
+	VPADDD       (BX), Y3, Y3
+	VMOVUPS      Y3, (BX)
+	VPMADDWD     Y6, Y2, Y2
+	VPADDD       32(BX), Y2, Y2
+	VMOVUPS      Y2, 32(BX)
+	VBROADCASTSS 84(DX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 128(DX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 88(DX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 112(DX), Y6
+	VPMADDWD     Y6, Y3, Y3
+	VPADDD       64(BX), Y3, Y3
+	VMOVUPS      Y3, 64(BX)
+	VPMADDWD     Y6, Y2, Y2
+	VPADDD       96(BX), Y2, Y2
+	VMOVUPS      Y2, 96(BX)
+	VBROADCASTSS 152(DX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 196(DX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 156(DX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 180(DX), Y6
+	VPMADDWD     Y6, Y3, Y3
+	VPADDD       128(BX), Y3, Y3
+	VMOVUPS      Y3, 128(BX)
+	VPMADDWD     Y6, Y2, Y2
+	VPADDD       160(BX), Y2, Y2
+	VMOVUPS      Y2, 160(BX)
+	VBROADCASTSS 220(DX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 264(DX), Y4
+	VPADDW       Y4, Y3, Y3
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 224(DX), Y4
+	VPMADDUBSW   Y4, Y7, Y5
+	VPADDW       Y5, Y3, Y3
+	VPMADDUBSW   Y4, Y8, Y4
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 248(DX), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VPADDD       192(BX), Y3, Y3
+	VMOVUPS      Y3, 192(BX)
+	VPMADDWD     Y4, Y2, Y2
+	VPADDD       224(BX), Y2, Y2
+	VMOVUPS      Y2, 224(BX)
+	VBROADCASTSS 24(DX), Y2
+	VMOVUPS      192(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      224(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 64(DX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 28(DX), Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      224(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 48(DX), Y6
+	VPMADDWD     Y6, Y3, Y3
+	VPADDD       (BX), Y3, Y3
+	VMOVUPS      Y3, (BX)
+	VPMADDWD     Y6, Y2, Y2
+	VPADDD       32(BX), Y2, Y2
+	VMOVUPS      Y2, 32(BX)
+	VBROADCASTSS 92(DX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 132(DX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 96(DX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 116(DX), Y6
+	VPMADDWD     Y6, Y3, Y3
+	VPADDD       64(BX), Y3, Y3
+	VMOVUPS      Y3, 64(BX)
+	VPMADDWD     Y6, Y2, Y2
+	VPADDD       96(BX), Y2, Y2
+	VMOVUPS      Y2, 96(BX)
+	VBROADCASTSS 160(DX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 200(DX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 164(DX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 184(DX), Y6
+	VPMADDWD     Y6, Y3, Y3
+	VPADDD       128(BX), Y3, Y3
+	VMOVUPS      Y3, 128(BX)
+	VPMADDWD     Y6, Y2, Y2
+	VPADDD       160(BX), Y2, Y2
+	VMOVUPS      Y2, 160(BX)
+	VBROADCASTSS 228(DX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 268(DX), Y4
+	VPADDW       Y4, Y3, Y3
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 232(DX), Y4
+	VPMADDUBSW   Y4, Y7, Y5
+	VPADDW       Y5, Y3, Y3
+	VPMADDUBSW   Y4, Y8, Y4
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 252(DX), Y4
+	VPMADDWD     Y4, Y3, Y3
+	VPADDD       192(BX), Y3, Y3
+	VMOVUPS      Y3, 192(BX)
+	VPMADDWD     Y4, Y2, Y2
+	VPADDD       224(BX), Y2, Y2
+	VMOVUPS      Y2, 224(BX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+272, DX
+	VCVTDQ2PS    (BX), Y2
+	VBROADCASTSS 32(DI), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      (CX), Y4
+	VMOVUPS      256(BX), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VCVTDQ2PS    32(BX), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      288(BX), Y6
+	VFMADD231PS  Y2, Y6, Y3
+	VCVTDQ2PS    64(BX), Y2
+	VBROADCASTSS 100(DI), Y7
+	VMULPS       Y7, Y2, Y2
+	VMOVUPS      256(CX), Y8
+	VFMADD231PS  Y2, Y5, Y8
+	VCVTDQ2PS    96(BX), Y2
+	VMULPS       Y7, Y2, Y2
+	VMOVUPS      288(CX), Y7
+	VFMADD231PS  Y2, Y6, Y7
+	VCVTDQ2PS    128(BX), Y2
+	VBROADCASTSS 168(DI), Y9
+	VMULPS       Y9, Y2, Y2
+	VMOVUPS      512(CX), Y10
+	VFMADD231PS  Y2, Y5, Y10
+	VCVTDQ2PS    160(BX), Y2
+	VMULPS       Y9, Y2, Y2
+	VMOVUPS      544(CX), Y9
+	VFMADD231PS  Y2, Y6, Y9
+	VCVTDQ2PS    192(BX), Y2
+	VBROADCASTSS 236(DI), Y11
+	VMULPS       Y11, Y2, Y2
+	VMOVUPS      768(CX), Y12
+	VFMADD231PS  Y2, Y5, Y12
+	VCVTDQ2PS    224(BX), Y2
+	VMULPS       Y11, Y2, Y2
+	VMOVUPS      800(CX), Y5
+	VFMADD231PS  Y2, Y6, Y5
+	VMOVUPS      Y4, (CX)
+	VMOVUPS      Y3, 32(CX)
+	VMOVUPS      Y8, 256(CX)
+	VMOVUPS      Y7, 288(CX)
+	VMOVUPS      Y10, 512(CX)
+	VMOVUPS      Y9, 544(CX)
+	VMOVUPS      Y12, 768(CX)
+	VMOVUPS      Y5, 800(CX)
+	DECQ         SI
+	JNZ          block111
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsIQ4_NLAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsIQ4_NLAVX2(SB), $544-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           stride+40(FP), CX
+	LEAQ           (AX)(CX*1), DX
+	LEAQ           (DX)(CX*1), BX
+	LEAQ           (BX)(CX*1), CX
+	MOVQ           out+0(FP), SI
+	MOVQ           group+24(FP), DI
+	LEAQ           31(SP), R8
+	ANDQ           $-32, R8
+	MOVQ           blocks+32(FP), R9
+
+block112:
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 256(R8)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 288(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+32, AX
+	VCVTPH2PS    (DX), Y2
+	VMOVUPS      Y2, 320(R8)
+	VCVTPH2PS    16(DX), Y2
+	VMOVUPS      Y2, 352(R8)
+	PREFETCHT0   256(DX)
+	ADDQ         $+32, DX
+	VCVTPH2PS    (BX), Y2
+	VMOVUPS      Y2, 384(R8)
+	VCVTPH2PS    16(BX), Y2
+	VMOVUPS      Y2, 416(R8)
+	PREFETCHT0   256(BX)
+	ADDQ         $+32, BX
+	VCVTPH2PS    (CX), Y2
+	VMOVUPS      Y2, 448(R8)
+	VCVTPH2PS    16(CX), Y2
+	VMOVUPS      Y2, 480(R8)
+	PREFETCHT0   256(CX)
+	ADDQ         $+32, CX
+	LEAQ         (DI), R10
+	VBROADCASTSS (DI), Y2
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VBROADCASTSS 52(DI), Y5
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VBROADCASTSS 4(DI), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y3, Y3
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y4, Y4
+	VBROADCASTSS 36(DI), Y7
+	VPMADDWD     Y7, Y3, Y3
+	VMOVUPS      Y3, (R8)
+	VPMADDWD     Y7, Y4, Y4
+	VMOVUPS      Y4, 32(R8)
+	VMOVUPS      (DX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      32(DX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      (DX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      32(DX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     Y7, Y3, Y3
+	VMOVUPS      Y3, 64(R8)
+	VPMADDWD     Y7, Y4, Y4
+	VMOVUPS      Y4, 96(R8)
+	VMOVUPS      (BX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      32(BX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      (BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      32(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     Y7, Y3, Y3
+	VMOVUPS      Y3, 128(R8)
+	VPMADDWD     Y7, Y4, Y4
+	VMOVUPS      Y4, 160(R8)
+	VMOVUPS      (CX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      32(CX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y2
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y2, Y2
+	VMOVUPS      (CX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y3, Y3
+	VMOVUPS      32(CX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y2, Y2
+	VPMADDWD     Y7, Y3, Y3
+	VMOVUPS      Y3, 192(R8)
+	VPMADDWD     Y7, Y2, Y2
+	VMOVUPS      Y2, 224(R8)
+	VBROADCASTSS 8(DI), Y2
+	VMOVUPS      64(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      96(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VBROADCASTSS 56(DI), Y5
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VBROADCASTSS 12(DI), Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y3, Y3
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y4, Y4
+	VBROADCASTSS 40(DI), Y7
+	VPMADDWD     Y7, Y3, Y3
+	VPADDD       (R8), Y3, Y3
+	VMOVUPS      Y3, (R8)
+	VPMADDWD     Y7, Y4, Y4
+	VPADDD       32(R8), Y4, Y4
+	VMOVUPS      Y4, 32(R8)
+	VMOVUPS      64(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      96(DX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      64(DX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      96(DX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     Y7, Y3, Y3
+	VPADDD       64(R8), Y3, Y3
+	VMOVUPS      Y3, 64(R8)
+	VPMADDWD     Y7, Y4, Y4
+	VPADDD       96(R8), Y4, Y4
+	VMOVUPS      Y4, 96(R8)
+	VMOVUPS      64(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      96(BX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      64(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      96(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     Y7, Y3, Y3
+	VPADDD       128(R8), Y3, Y3
+	VMOVUPS      Y3, 128(R8)
+	VPMADDWD     Y7, Y4, Y4
+	VPADDD       160(R8), Y4, Y4
+	VMOVUPS      Y4, 160(R8)
+	VMOVUPS      64(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      96(CX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y2
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y2, Y2
+	VMOVUPS      64(CX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y3, Y3
+	VMOVUPS      96(CX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y2, Y2
+	VPMADDWD     Y7, Y3, Y3
+	VPADDD       192(R8), Y3, Y3
+	VMOVUPS      Y3, 192(R8)
+	VPMADDWD     Y7, Y2, Y2
+	VPADDD       224(R8), Y2, Y2
+	VMOVUPS      Y2, 224(R8)
+	VBROADCASTSS 16(DI), Y2
+	VMOVUPS      128(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      160(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VBROADCASTSS 60(DI), Y5
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VBROADCASTSS 20(DI), Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y3, Y3
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y4, Y4
+	VBROADCASTSS 44(DI), Y7
+	VPMADDWD     Y7, Y3, Y3
+	VPADDD       (R8), Y3, Y3
+	VMOVUPS      Y3, (R8)
+	VPMADDWD     Y7, Y4, Y4
+	VPADDD       32(R8), Y4, Y4
+	VMOVUPS      Y4, 32(R8)
+	VMOVUPS      128(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      160(DX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      128(DX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      160(DX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     Y7, Y3, Y3
+	VPADDD       64(R8), Y3, Y3
+	VMOVUPS      Y3, 64(R8)
+	VPMADDWD     Y7, Y4, Y4
+	VPADDD       96(R8), Y4, Y4
+	VMOVUPS      Y4, 96(R8)
+	VMOVUPS      128(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      160(BX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      128(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      160(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     Y7, Y3, Y3
+	VPADDD       128(R8), Y3, Y3
+	VMOVUPS      Y3, 128(R8)
+	VPMADDWD     Y7, Y4, Y4
+	VPADDD       160(R8), Y4, Y4
+	VMOVUPS      Y4, 160(R8)
+	VMOVUPS      128(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      160(CX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y2
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y2, Y2
+	VMOVUPS      128(CX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y3, Y3
+	VMOVUPS      160(CX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y2, Y2
+	VPMADDWD     Y7, Y3, Y3
+	VPADDD       192(R8), Y3, Y3
+	VMOVUPS      Y3, 192(R8)
+	VPMADDWD     Y7, Y2, Y2
+	VPADDD       224(R8), Y2, Y2
+	VMOVUPS      Y2, 224(R8)
+	VBROADCASTSS 24(DI), Y2
+	VMOVUPS      192(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      224(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VBROADCASTSS 64(DI), Y5
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VBROADCASTSS 28(DI), Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y3, Y3
+	VMOVUPS      224(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y4, Y4
+	VBROADCASTSS 48(DI), Y7
+	VPMADDWD     Y7, Y3, Y3
+	VPADDD       (R8), Y3, Y3
+	VMOVUPS      Y3, (R8)
+	VPMADDWD     Y7, Y4, Y4
+	VPADDD       32(R8), Y4, Y4
+	VMOVUPS      Y4, 32(R8)
+	VMOVUPS      192(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      224(DX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      192(DX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      224(DX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     Y7, Y3, Y3
+	VPADDD       64(R8), Y3, Y3
+	VMOVUPS      Y3, 64(R8)
+	VPMADDWD     Y7, Y4, Y4
+	VPADDD       96(R8), Y4, Y4
+	VMOVUPS      Y4, 96(R8)
+	VMOVUPS      192(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      224(BX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      192(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      224(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     Y7, Y3, Y3
+	VPADDD       128(R8), Y3, Y3
+	VMOVUPS      Y3, 128(R8)
+	VPMADDWD     Y7, Y4, Y4
+	VPADDD       160(R8), Y4, Y4
+	VMOVUPS      Y4, 160(R8)
+	VMOVUPS      192(CX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      224(CX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y2
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y2, Y2
+	VMOVUPS      192(CX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y3, Y3
+	VMOVUPS      224(CX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y2, Y2
+	VPMADDWD     Y7, Y3, Y3
+	VPADDD       192(R8), Y3, Y3
+	VMOVUPS      Y3, 192(R8)
+	VPMADDWD     Y7, Y2, Y2
+	VPADDD       224(R8), Y2, Y2
+	VMOVUPS      Y2, 224(R8)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	PREFETCHT0   384(AX)
+	PREFETCHT0   448(AX)
+	ADDQ         $+256, AX
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	PREFETCHT0   384(DX)
+	PREFETCHT0   448(DX)
+	ADDQ         $+256, DX
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	PREFETCHT0   384(BX)
+	PREFETCHT0   448(BX)
+	ADDQ         $+256, BX
+	PREFETCHT0   256(CX)
+	PREFETCHT0   320(CX)
+	PREFETCHT0   384(CX)
+	PREFETCHT0   448(CX)
+	ADDQ         $+256, CX
+	ADDQ         $+272, DI
+	VCVTDQ2PS    (R8), Y2
+	VBROADCASTSS 32(R10), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      (SI), Y4
+	VMOVUPS      256(R8), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VCVTDQ2PS    32(R8), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      32(SI), Y5
+	VMOVUPS      288(R8), Y6
+	VFMADD231PS  Y2, Y6, Y5
+	VCVTDQ2PS    64(R8), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      256(SI), Y6
+	VMOVUPS      320(R8), Y7
+	VFMADD231PS  Y2, Y7, Y6
+	VCVTDQ2PS    96(R8), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      288(SI), Y7
+	VMOVUPS      352(R8), Y8
+	VFMADD231PS  Y2, Y8, Y7
+	VCVTDQ2PS    128(R8), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      512(SI), Y8
+	VMOVUPS      384(R8), Y9
+	VFMADD231PS  Y2, Y9, Y8
+	VCVTDQ2PS    160(R8), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      544(SI), Y9
+	VMOVUPS      416(R8), Y10
+	VFMADD231PS  Y2, Y10, Y9
+	VCVTDQ2PS    192(R8), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      768(SI), Y10
+	VMOVUPS      448(R8), Y11
+	VFMADD231PS  Y2, Y11, Y10
+	VCVTDQ2PS    224(R8), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      800(SI), Y3
+	VMOVUPS      480(R8), Y11
+	VFMADD231PS  Y2, Y11, Y3
+	VMOVUPS      Y4, (SI)
+	VMOVUPS      Y5, 32(SI)
+	VMOVUPS      Y6, 256(SI)
+	VMOVUPS      Y7, 288(SI)
+	VMOVUPS      Y8, 512(SI)
+	VMOVUPS      Y9, 544(SI)
+	VMOVUPS      Y10, 768(SI)
+	VMOVUPS      Y3, 800(SI)
+	DECQ         R9
+	JNZ          block112
+	VZEROUPPER
+	RET
+
+// func expandIQ4_NLAVX2(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandIQ4_NLAVX2(SB), $0-32
+	MOVQ           dst+0(FP), AX
+	MOVQ           panel+8(FP), CX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), DX
+	VBROADCASTI128 (DX), Y1
+	MOVQ           blocks+24(FP), DX
+
+block113:
+	VCVTPH2PS  (CX), Y2
+	VMOVUPS    Y2, (AX)
+	VCVTPH2PS  16(CX), Y2
+	VMOVUPS    Y2, 32(AX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+32, CX
+	ADDQ       $+64, AX
+	VMOVUPS    (CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, (AX)
+	VMOVUPS    32(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 32(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 64(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 96(AX)
+	VMOVUPS    64(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 128(AX)
+	VMOVUPS    96(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 160(AX)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 192(AX)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 224(AX)
+	VMOVUPS    128(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 256(AX)
+	VMOVUPS    160(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 288(AX)
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 320(AX)
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 352(AX)
+	VMOVUPS    192(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 384(AX)
+	VMOVUPS    224(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 416(AX)
+	VMOVUPS    192(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 448(AX)
+	VMOVUPS    224(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	ADDQ       $+256, CX
+	ADDQ       $+512, AX
+	DECQ       DX
+	JNZ        block113
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedIQ4_NLAVX2(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·multiplyExpandedIQ4_NLAVX2(SB), $352-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 31(SP), BX
+	ANDQ $-32, BX
+	MOVQ blocks+24(FP), BX
+
+block114:
+	LEAQ         (AX), SI
+	ADDQ         $+64, AX
+	LEAQ         (DX), DI
+	VBROADCASTSS (DX), Y1
+	VMOVUPS      (AX), Y6
+	VPMADDUBSW   Y1, Y6, Y0
+	VMOVUPS      32(AX), Y7
+	VPMADDUBSW   Y1, Y7, Y1
+	VBROADCASTSS 52(DX), Y2
+	VPADDW       Y2, Y0, Y0
+	VPADDW       Y2, Y1, Y1
+	VBROADCASTSS 4(DX), Y2
+	VMOVUPS      64(AX), Y8
+	VPMADDUBSW   Y2, Y8, Y3
+	VPADDW       Y3, Y0, Y0
+	VMOVUPS      96(AX), Y9
+	VPMADDUBSW   Y2, Y9, Y2
+	VPADDW       Y2, Y1, Y1
+	VBROADCASTSS 36(DX), Y2
+	VPMADDWD     Y2, Y0, Y0
+	VPMADDWD     Y2, Y1, Y1
+	VBROADCASTSS 68(DX), Y3
+	VPMADDUBSW   Y3, Y6, Y2
+	VPMADDUBSW   Y3, Y7, Y3
+	VBROADCASTSS 120(DX), Y4
+	VPADDW       Y4, Y2, Y2
+	VPADDW       Y4, Y3, Y3
+	VBROADCASTSS 72(DX), Y4
+	VPMADDUBSW   Y4, Y8, Y5
+	VPADDW       Y5, Y2, Y2
+	VPMADDUBSW   Y4, Y9, Y4
+	VPADDW       Y4, Y3, Y3
+	VBROADCASTSS 104(DX), Y4
+	VPMADDWD     Y4, Y2, Y2
+	VPMADDWD     Y4, Y3, Y3
+	VBROADCASTSS 136(DX), Y5
+	VPMADDUBSW   Y5, Y6, Y4
+	VPMADDUBSW   Y5, Y7, Y5
+	VBROADCASTSS 188(DX), Y10
+	VPADDW       Y10, Y4, Y4
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 140(DX), Y10
+	VPMADDUBSW   Y10, Y8, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y9, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 172(DX), Y10
+	VPMADDWD     Y10, Y4, Y4
+	VPMADDWD     Y10, Y5, Y5
+	VBROADCASTSS 204(DX), Y10
+	VPMADDUBSW   Y10, Y6, Y6
+	VPMADDUBSW   Y10, Y7, Y7
+	VBROADCASTSS 256(DX), Y10
+	VPADDW       Y10, Y6, Y6
+	VPADDW       Y10, Y7, Y7
+	VBROADCASTSS 208(DX), Y10
+	VPMADDUBSW   Y10, Y8, Y8
+	VPADDW       Y8, Y6, Y6
+	VPMADDUBSW   Y10, Y9, Y8
+	VPADDW       Y8, Y7, Y7
+	VBROADCASTSS 240(DX), Y8
+	VPMADDWD     Y8, Y6, Y6
+	VPMADDWD     Y8, Y7, Y7
+	VBROADCASTSS 8(DX), Y8
+	VMOVUPS      128(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y9
+	VMOVUPS      160(AX), Y11
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 56(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 12(DX), Y12
+	VMOVUPS      192(AX), Y13
+	VPMADDUBSW   Y12, Y13, Y14
+	VPADDW       Y14, Y9, Y9
+	VMOVUPS      224(AX), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 40(DX), Y12
+	VPMADDWD     Y12, Y9, Y9
+	VPADDD       Y0, Y9, Y0
+	VPMADDWD     Y12, Y8, Y8
+	VPADDD       Y1, Y8, Y1
+	VBROADCASTSS 76(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 124(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 80(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 108(DX), Y12
+	VPMADDWD     Y12, Y9, Y9
+	VPADDD       Y2, Y9, Y2
+	VPMADDWD     Y12, Y8, Y8
+	VPADDD       Y3, Y8, Y3
+	VBROADCASTSS 144(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 192(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 148(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 176(DX), Y12
+	VPMADDWD     Y12, Y9, Y9
+	VPADDD       Y4, Y9, Y4
+	VPMADDWD     Y12, Y8, Y8
+	VPADDD       Y5, Y8, Y5
+	VBROADCASTSS 212(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 260(DX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 216(DX), Y10
+	VPMADDUBSW   Y10, Y13, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y14, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 244(DX), Y10
+	VPMADDWD     Y10, Y9, Y9
+	VPADDD       Y6, Y9, Y6
+	VPMADDWD     Y10, Y8, Y8
+	VPADDD       Y7, Y8, Y7
+	VBROADCASTSS 16(DX), Y8
+	VMOVUPS      256(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y9
+	VMOVUPS      288(AX), Y11
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 60(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 20(DX), Y12
+	VMOVUPS      320(AX), Y13
+	VPMADDUBSW   Y12, Y13, Y14
+	VPADDW       Y14, Y9, Y9
+	VMOVUPS      352(AX), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 44(DX), Y12
+	VPMADDWD     Y12, Y9, Y9
+	VPADDD       Y0, Y9, Y0
+	VPMADDWD     Y12, Y8, Y8
+	VPADDD       Y1, Y8, Y1
+	VBROADCASTSS 84(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 128(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 88(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 112(DX), Y12
+	VPMADDWD     Y12, Y9, Y9
+	VPADDD       Y2, Y9, Y2
+	VPMADDWD     Y12, Y8, Y8
+	VPADDD       Y3, Y8, Y3
+	VBROADCASTSS 152(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 196(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 156(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 180(DX), Y12
+	VPMADDWD     Y12, Y9, Y9
+	VPADDD       Y4, Y9, Y4
+	VPMADDWD     Y12, Y8, Y8
+	VPADDD       Y5, Y8, Y5
+	VBROADCASTSS 220(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 264(DX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 224(DX), Y10
+	VPMADDUBSW   Y10, Y13, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y14, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 248(DX), Y10
+	VPMADDWD     Y10, Y9, Y9
+	VPADDD       Y6, Y9, Y6
+	VPMADDWD     Y10, Y8, Y8
+	VPADDD       Y7, Y8, Y7
+	VBROADCASTSS 24(DX), Y8
+	VMOVUPS      384(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y9
+	VMOVUPS      416(AX), Y11
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 64(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 28(DX), Y12
+	VMOVUPS      448(AX), Y13
+	VPMADDUBSW   Y12, Y13, Y14
+	VPADDW       Y14, Y9, Y9
+	VMOVUPS      480(AX), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 48(DX), Y12
+	VPMADDWD     Y12, Y9, Y9
+	VPADDD       Y0, Y9, Y0
+	VPMADDWD     Y12, Y8, Y8
+	VPADDD       Y1, Y8, Y1
+	VBROADCASTSS 92(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 132(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 96(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 116(DX), Y12
+	VPMADDWD     Y12, Y9, Y9
+	VPADDD       Y2, Y9, Y2
+	VPMADDWD     Y12, Y8, Y8
+	VPADDD       Y3, Y8, Y3
+	VBROADCASTSS 160(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 200(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 164(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 184(DX), Y12
+	VPMADDWD     Y12, Y9, Y9
+	VPADDD       Y4, Y9, Y4
+	VPMADDWD     Y12, Y8, Y8
+	VPADDD       Y5, Y8, Y5
+	VBROADCASTSS 228(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 268(DX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 232(DX), Y10
+	VPMADDUBSW   Y10, Y13, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y14, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 252(DX), Y10
+	VPMADDWD     Y10, Y9, Y9
+	VPADDD       Y6, Y9, Y6
+	VPMADDWD     Y10, Y8, Y8
+	VPADDD       Y7, Y8, Y7
+	ADDQ         $+512, AX
+	ADDQ         $+272, DX
+	VCVTDQ2PS    Y0, Y0
+	VBROADCASTSS 32(DI), Y8
+	VMULPS       Y8, Y0, Y0
+	VMOVUPS      (CX), Y9
+	VMOVUPS      (SI), Y10
+	VFMADD231PS  Y0, Y10, Y9
+	VCVTDQ2PS    Y1, Y0
+	VMULPS       Y8, Y0, Y0
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      32(SI), Y8
+	VFMADD231PS  Y0, Y8, Y1
+	VCVTDQ2PS    Y2, Y0
+	VBROADCASTSS 100(DI), Y2
+	VMULPS       Y2, Y0, Y0
+	VMOVUPS      256(CX), Y11
+	VFMADD231PS  Y0, Y10, Y11
+	VCVTDQ2PS    Y3, Y0
+	VMULPS       Y2, Y0, Y0
+	VMOVUPS      288(CX), Y2
+	VFMADD231PS  Y0, Y8, Y2
+	VCVTDQ2PS    Y4, Y0
+	VBROADCASTSS 168(DI), Y3
+	VMULPS       Y3, Y0, Y0
+	VMOVUPS      512(CX), Y4
+	VFMADD231PS  Y0, Y10, Y4
+	VCVTDQ2PS    Y5, Y0
+	VMULPS       Y3, Y0, Y0
+	VMOVUPS      544(CX), Y3
+	VFMADD231PS  Y0, Y8, Y3
+	VCVTDQ2PS    Y6, Y0
+	VBROADCASTSS 236(DI), Y5
+	VMULPS       Y5, Y0, Y0
+	VMOVUPS      768(CX), Y6
+	VFMADD231PS  Y0, Y10, Y6
+	VCVTDQ2PS    Y7, Y0
+	VMULPS       Y5, Y0, Y0
+	VMOVUPS      800(CX), Y5
+	VFMADD231PS  Y0, Y8, Y5
+	VMOVUPS      Y9, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y11, 256(CX)
+	VMOVUPS      Y2, 288(CX)
+	VMOVUPS      Y4, 512(CX)
+	VMOVUPS      Y3, 544(CX)
+	VMOVUPS      Y6, 768(CX)
+	VMOVUPS      Y5, 800(CX)
+	DECQ         BX
+	JNZ          block114
+	VZEROUPPER
+	RET
+
+// func quantizeIQ4_XSAVX2(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeIQ4_XSAVX2(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk115:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y5
+	VMOVUPS     (CX), Y2
+	VPAND       Y5, Y2, Y1
+	VPSHUFD     $0xb1, Y1, Y3
+	VADDPS      Y3, Y1, Y3
+	VPERM2I128  $0x01, Y3, Y3, Y4
+	VADDPS      Y4, Y3, Y3
+	VMULPS      lanes8_3f008185<>+0(SB), Y3, Y3
+	VPSHUFD     $0xb1, Y2, Y4
+	VADDPS      Y4, Y2, Y2
+	VPAND       Y5, Y2, Y2
+	VPMAXSD     Y3, Y1, Y1
+	VPMAXSD     Y2, Y1, Y1
+	VMOVUPS     32(CX), Y3
+	VPAND       Y5, Y3, Y2
+	VPSHUFD     $0xb1, Y2, Y4
+	VADDPS      Y4, Y2, Y4
+	VPERM2I128  $0x01, Y4, Y4, Y6
+	VADDPS      Y6, Y4, Y4
+	VMULPS      lanes8_3f008185<>+0(SB), Y4, Y4
+	VPSHUFD     $0xb1, Y3, Y6
+	VADDPS      Y6, Y3, Y3
+	VPAND       Y5, Y3, Y3
+	VPMAXSD     Y4, Y2, Y2
+	VPMAXSD     Y3, Y2, Y2
+	VMOVUPS     64(CX), Y4
+	VPAND       Y5, Y4, Y3
+	VPSHUFD     $0xb1, Y3, Y6
+	VADDPS      Y6, Y3, Y6
+	VPERM2I128  $0x01, Y6, Y6, Y7
+	VADDPS      Y7, Y6, Y6
+	VMULPS      lanes8_3f008185<>+0(SB), Y6, Y6
+	VPSHUFD     $0xb1, Y4, Y7
+	VADDPS      Y7, Y4, Y4
+	VPAND       Y5, Y4, Y4
+	VPMAXSD     Y6, Y3, Y3
+	VPMAXSD     Y4, Y3, Y3
+	VMOVUPS     96(CX), Y6
+	VPAND       Y5, Y6, Y4
+	VPSHUFD     $0xb1, Y4, Y7
+	VADDPS      Y7, Y4, Y7
+	VPERM2I128  $0x01, Y7, Y7, Y8
+	VADDPS      Y8, Y7, Y7
+	VMULPS      lanes8_3f008185<>+0(SB), Y7, Y7
+	VPSHUFD     $0xb1, Y6, Y8
+	VADDPS      Y8, Y6, Y6
+	VPAND       Y5, Y6, Y6
+	VPMAXSD     Y7, Y4, Y4
+	VPMAXSD     Y6, Y4, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000001_00000002_00000003<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVUPS     X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMULLW     lanes8_ff80ff80<>+0(SB), Y1, Y1
+	VMOVUPS     lanes8_00000000_00000002_00000004_00000006<>+0(SB), Y2
+	VPERMD      Y1, Y2, Y2
+	VMOVUPS     X2, 48(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+256, AX
+	DECQ        DX
+	JNZ         chunk115
+	VZEROUPPER
+	RET
+
+// func multiplyIQ4_XSAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyIQ4_XSAVX2(SB), $864-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           out+0(FP), DX
+	MOVQ           group+24(FP), BX
+	LEAQ           31(SP), SI
+	ANDQ           $-32, SI
+	MOVQ           blocks+32(FP), DI
+	MOVQ           tokens+40(FP), R8
+	CMPQ           R8, $+1
+	JA             over1
+
+block116:
+	VCVTPH2PS    (AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      32(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 128(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 256(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 320(SI)
+	VMOVUPS      96(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 384(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 448(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 512(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 576(SI)
+	VCVTPH2PS    16(AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      64(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 160(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 224(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 288(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 352(SI)
+	VMOVUPS      128(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 416(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 480(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 544(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 608(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+160, AX
+	LEAQ         128(SI), R8
+	VXORPS       Y3, Y3, Y3
+	VMOVUPS      Y3, Y2
+	VMOVUPS      Y3, Y3
+	MOVQ         $+8, R9
+
+chunk117:
+	VBROADCASTSS (BX), Y4
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 48(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 4(BX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 32(BX), Y6
+	VPMADDWD     (R8), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     32(R8), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VBROADCASTSS 8(BX), Y4
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 52(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 12(BX), Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 36(BX), Y6
+	VPMADDWD     (R8), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     32(R8), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VBROADCASTSS 16(BX), Y4
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 56(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 20(BX), Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 40(BX), Y6
+	VPMADDWD     (R8), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     32(R8), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VBROADCASTSS 24(BX), Y4
+	VMOVUPS      192(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      224(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 60(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 28(BX), Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      224(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 44(BX), Y6
+	VPMADDWD     (R8), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     32(R8), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+256, BX
+	ADDQ         $+64, R8
+	DECQ         R9
+	JNZ          chunk117
+	VMOVUPS      (DX), Y4
+	VMOVUPS      64(SI), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      96(SI), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VMOVUPS      Y4, (DX)
+	VMOVUPS      Y2, 32(DX)
+	DECQ         DI
+	JNZ          block116
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ R8, $+2
+	JA   over2
+
+block118:
+	VCVTPH2PS    (AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 128(SI)
+	VMOVUPS      32(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 256(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 320(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 384(SI)
+	VMOVUPS      96(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 448(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 512(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 576(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 640(SI)
+	VCVTPH2PS    16(AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      64(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 224(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 288(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 352(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 416(SI)
+	VMOVUPS      128(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 480(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 544(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 608(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 672(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+160, AX
+	LEAQ         192(SI), R8
+	VXORPS       Y5, Y5, Y5
+	VMOVUPS      Y5, Y2
+	VMOVUPS      Y5, Y3
+	VMOVUPS      Y5, Y4
+	VMOVUPS      Y5, Y5
+	MOVQ         $+8, R9
+
+chunk119:
+	VBROADCASTSS (BX), Y6
+	VMOVUPS      (AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 48(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 4(BX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 32(BX), Y10
+	VPMADDWD     (R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     32(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 64(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 112(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 68(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VPMADDUBSW   Y8, Y12, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 96(BX), Y8
+	VPMADDWD     (R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     32(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	VBROADCASTSS 8(BX), Y6
+	VMOVUPS      64(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      96(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 52(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 12(BX), Y10
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 36(BX), Y10
+	VPMADDWD     (R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     32(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 72(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 116(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 76(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VPMADDUBSW   Y8, Y12, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 100(BX), Y8
+	VPMADDWD     (R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     32(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	VBROADCASTSS 16(BX), Y6
+	VMOVUPS      128(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      160(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 56(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 20(BX), Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 40(BX), Y10
+	VPMADDWD     (R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     32(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 80(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 120(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 84(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VPMADDUBSW   Y8, Y12, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 104(BX), Y8
+	VPMADDWD     (R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     32(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	VBROADCASTSS 24(BX), Y6
+	VMOVUPS      192(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      224(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 60(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 28(BX), Y10
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 44(BX), Y10
+	VPMADDWD     (R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     32(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 88(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 124(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 92(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VPMADDUBSW   Y8, Y12, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 108(BX), Y8
+	VPMADDWD     (R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     32(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+256, BX
+	ADDQ         $+64, R8
+	DECQ         R9
+	JNZ          chunk119
+	VMOVUPS      (DX), Y6
+	VMOVUPS      128(SI), Y7
+	VFMADD231PS  Y2, Y7, Y6
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      160(SI), Y8
+	VFMADD231PS  Y3, Y8, Y2
+	VMOVUPS      256(DX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      288(DX), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VMOVUPS      Y6, (DX)
+	VMOVUPS      Y2, 32(DX)
+	VMOVUPS      Y3, 256(DX)
+	VMOVUPS      Y4, 288(DX)
+	DECQ         DI
+	JNZ          block118
+	VZEROUPPER
+	RET
+
+over2:
+block120:
+	VCVTPH2PS    (AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 256(SI)
+	VMOVUPS      32(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 320(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 384(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 448(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 512(SI)
+	VMOVUPS      96(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 576(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 640(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 704(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 768(SI)
+	VCVTPH2PS    16(AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 288(SI)
+	VMOVUPS      64(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 352(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 416(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 480(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 544(SI)
+	VMOVUPS      128(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 608(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 672(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 736(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 800(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+160, AX
+	LEAQ         320(SI), R8
+	VXORPS       Y2, Y2, Y2
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      Y2, 128(SI)
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      Y2, 192(SI)
+	VMOVUPS      Y2, 224(SI)
+	MOVQ         $+8, R9
+
+chunk121:
+	VBROADCASTSS (BX), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 48(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 4(BX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      32(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 32(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (SI), Y6, Y3
+	VMOVUPS      Y3, (SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  32(SI), Y6, Y2
+	VMOVUPS      Y2, 32(SI)
+	VBROADCASTSS 64(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 112(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 68(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 96(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  64(SI), Y6, Y3
+	VMOVUPS      Y3, 64(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  96(SI), Y6, Y2
+	VMOVUPS      Y2, 96(SI)
+	VBROADCASTSS 128(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 176(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 132(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 160(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  128(SI), Y6, Y3
+	VMOVUPS      Y3, 128(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  160(SI), Y6, Y2
+	VMOVUPS      Y2, 160(SI)
+	VBROADCASTSS 192(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 240(BX), Y4
+	VPADDW       Y4, Y3, Y3
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 196(BX), Y4
+	VPMADDUBSW   Y4, Y7, Y5
+	VPADDW       Y5, Y3, Y3
+	VPMADDUBSW   Y4, Y8, Y4
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 224(BX), Y4
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(SI), Y4, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(SI), Y4, Y2
+	VMOVUPS      Y2, 224(SI)
+	VBROADCASTSS 8(BX), Y2
+	VMOVUPS      64(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      96(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 52(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 12(BX), Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      96(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 36(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (SI), Y6, Y3
+	VMOVUPS      Y3, (SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  32(SI), Y6, Y2
+	VMOVUPS      Y2, 32(SI)
+	VBROADCASTSS 72(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 116(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 76(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 100(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  64(SI), Y6, Y3
+	VMOVUPS      Y3, 64(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  96(SI), Y6, Y2
+	VMOVUPS      Y2, 96(SI)
+	VBROADCASTSS 136(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 180(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 140(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 164(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  128(SI), Y6, Y3
+	VMOVUPS      Y3, 128(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  160(SI), Y6, Y2
+	VMOVUPS      Y2, 160(SI)
+	VBROADCASTSS 200(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 244(BX), Y4
+	VPADDW       Y4, Y3, Y3
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 204(BX), Y4
+	VPMADDUBSW   Y4, Y7, Y5
+	VPADDW       Y5, Y3, Y3
+	VPMADDUBSW   Y4, Y8, Y4
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 228(BX), Y4
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(SI), Y4, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(SI), Y4, Y2
+	VMOVUPS      Y2, 224(SI)
+	VBROADCASTSS 16(BX), Y2
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      160(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 56(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 20(BX), Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      160(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 40(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (SI), Y6, Y3
+	VMOVUPS      Y3, (SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  32(SI), Y6, Y2
+	VMOVUPS      Y2, 32(SI)
+	VBROADCASTSS 80(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 120(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 84(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 104(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  64(SI), Y6, Y3
+	VMOVUPS      Y3, 64(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  96(SI), Y6, Y2
+	VMOVUPS      Y2, 96(SI)
+	VBROADCASTSS 144(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 184(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 148(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 168(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  128(SI), Y6, Y3
+	VMOVUPS      Y3, 128(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  160(SI), Y6, Y2
+	VMOVUPS      Y2, 160(SI)
+	VBROADCASTSS 208(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 248(BX), Y4
+	VPADDW       Y4, Y3, Y3
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 212(BX), Y4
+	VPMADDUBSW   Y4, Y7, Y5
+	VPADDW       Y5, Y3, Y3
+	VPMADDUBSW   Y4, Y8, Y4
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 232(BX), Y4
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(SI), Y4, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(SI), Y4, Y2
+	VMOVUPS      Y2, 224(SI)
+	VBROADCASTSS 24(BX), Y2
+	VMOVUPS      192(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      224(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 60(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 28(BX), Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      224(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 44(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (SI), Y6, Y3
+	VMOVUPS      Y3, (SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  32(SI), Y6, Y2
+	VMOVUPS      Y2, 32(SI)
+	VBROADCASTSS 88(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 124(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 92(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 108(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  64(SI), Y6, Y3
+	VMOVUPS      Y3, 64(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  96(SI), Y6, Y2
+	VMOVUPS      Y2, 96(SI)
+	VBROADCASTSS 152(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 188(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 156(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 172(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  128(SI), Y6, Y3
+	VMOVUPS      Y3, 128(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  160(SI), Y6, Y2
+	VMOVUPS      Y2, 160(SI)
+	VBROADCASTSS 216(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 252(BX), Y4
+	VPADDW       Y4, Y3, Y3
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 220(BX), Y4
+	VPMADDUBSW   Y4, Y7, Y5
+	VPADDW       Y5, Y3, Y3
+	VPMADDUBSW   Y4, Y8, Y4
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 236(BX), Y4
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(SI), Y4, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(SI), Y4, Y2
+	VMOVUPS      Y2, 224(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+256, BX
+	ADDQ         $+64, R8
+	DECQ         R9
+	JNZ          chunk121
+	VMOVUPS      (DX), Y2
+	VMOVUPS      256(SI), Y3
+	VFMADD231PS  (SI), Y3, Y2
+	VMOVUPS      32(DX), Y4
+	VMOVUPS      288(SI), Y5
+	VFMADD231PS  32(SI), Y5, Y4
+	VMOVUPS      256(DX), Y6
+	VFMADD231PS  64(SI), Y3, Y6
+	VMOVUPS      288(DX), Y7
+	VFMADD231PS  96(SI), Y5, Y7
+	VMOVUPS      512(DX), Y8
+	VFMADD231PS  128(SI), Y3, Y8
+	VMOVUPS      544(DX), Y9
+	VFMADD231PS  160(SI), Y5, Y9
+	VMOVUPS      768(DX), Y10
+	VFMADD231PS  192(SI), Y3, Y10
+	VMOVUPS      800(DX), Y3
+	VFMADD231PS  224(SI), Y5, Y3
+	VMOVUPS      Y2, (DX)
+	VMOVUPS      Y4, 32(DX)
+	VMOVUPS      Y6, 256(DX)
+	VMOVUPS      Y7, 288(DX)
+	VMOVUPS      Y8, 512(DX)
+	VMOVUPS      Y9, 544(DX)
+	VMOVUPS      Y10, 768(DX)
+	VMOVUPS      Y3, 800(DX)
+	DECQ         DI
+	JNZ          block120
+	VZEROUPPER
+	RET
+
+// func putCodesIQ4_XSAVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesIQ4_XSAVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block122:
+	ADDQ $+160, AX
+	MOVQ $+8, SI
+
+chunk123:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y6, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y8, Y8
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y2, 64(AX)
+	VMOVDQU    Y7, 128(AX)
+	VMOVDQU    Y8, 192(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+256, AX
+	DECQ       SI
+	JNZ        chunk123
+	DECQ       DX
+	JNZ        block122
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsIQ4_XSAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsIQ4_XSAVX2(SB), $2592-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           stride+40(FP), DX
+	LEAQ           (AX)(DX*1), BX
+	LEAQ           (BX)(DX*1), SI
+	LEAQ           (SI)(DX*1), DX
+	MOVQ           out+0(FP), DI
+	MOVQ           group+24(FP), R8
+	LEAQ           31(SP), R9
+	ANDQ           $-32, R9
+	MOVQ           blocks+32(FP), R10
+
+block124:
+	VCVTPH2PS    (AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 256(R9)
+	VMOVUPS      32(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 320(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 384(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 448(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 512(R9)
+	VMOVUPS      96(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 576(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 640(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 704(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 768(R9)
+	VCVTPH2PS    16(AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 288(R9)
+	VMOVUPS      64(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 352(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 416(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 480(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 544(R9)
+	VMOVUPS      128(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 608(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 672(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 736(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 800(R9)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	PREFETCHT0   384(AX)
+	ADDQ         $+160, AX
+	VCVTPH2PS    (BX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 832(R9)
+	VMOVUPS      32(BX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 896(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 960(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1024(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1088(R9)
+	VMOVUPS      96(BX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1152(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1216(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1280(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1344(R9)
+	VCVTPH2PS    16(BX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 864(R9)
+	VMOVUPS      64(BX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 928(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 992(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1056(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1120(R9)
+	VMOVUPS      128(BX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1184(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1248(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1312(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1376(R9)
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	PREFETCHT0   384(BX)
+	ADDQ         $+160, BX
+	VCVTPH2PS    (SI), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 1408(R9)
+	VMOVUPS      32(SI), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1472(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1536(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1600(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1664(R9)
+	VMOVUPS      96(SI), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1728(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1792(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1856(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1920(R9)
+	VCVTPH2PS    16(SI), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 1440(R9)
+	VMOVUPS      64(SI), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1504(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1568(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1632(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1696(R9)
+	VMOVUPS      128(SI), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1760(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1824(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1888(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1952(R9)
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	ADDQ         $+160, SI
+	VCVTPH2PS    (DX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 1984(R9)
+	VMOVUPS      32(DX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 2048(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 2112(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 2176(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 2240(R9)
+	VMOVUPS      96(DX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 2304(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 2368(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 2432(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 2496(R9)
+	VCVTPH2PS    16(DX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 2016(R9)
+	VMOVUPS      64(DX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 2080(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 2144(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 2208(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 2272(R9)
+	VMOVUPS      128(DX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 2336(R9)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 2400(R9)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 2464(R9)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 2528(R9)
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	PREFETCHT0   384(DX)
+	ADDQ         $+160, DX
+	LEAQ         320(R9), R11
+	VXORPS       Y2, Y2, Y2
+	VMOVUPS      Y2, (R9)
+	VMOVUPS      Y2, 32(R9)
+	VMOVUPS      Y2, 64(R9)
+	VMOVUPS      Y2, 96(R9)
+	VMOVUPS      Y2, 128(R9)
+	VMOVUPS      Y2, 160(R9)
+	VMOVUPS      Y2, 192(R9)
+	VMOVUPS      Y2, 224(R9)
+	MOVQ         $+8, R12
+
+chunk125:
+	VBROADCASTSS (R8), Y2
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VBROADCASTSS 48(R8), Y5
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VBROADCASTSS 4(R8), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y3, Y3
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y4, Y4
+	VBROADCASTSS 32(R8), Y7
+	VPMADDWD     (R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (R9), Y7, Y3
+	VMOVUPS      Y3, (R9)
+	VPMADDWD     32(R11), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  32(R9), Y7, Y4
+	VMOVUPS      Y4, 32(R9)
+	VMOVUPS      (BX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      32(BX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      (BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      32(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     576(R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  64(R9), Y7, Y3
+	VMOVUPS      Y3, 64(R9)
+	VPMADDWD     608(R11), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  96(R9), Y7, Y4
+	VMOVUPS      Y4, 96(R9)
+	VMOVUPS      (SI), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      32(SI), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      (SI), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      32(SI), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     1152(R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  128(R9), Y7, Y3
+	VMOVUPS      Y3, 128(R9)
+	VPMADDWD     1184(R11), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  160(R9), Y7, Y4
+	VMOVUPS      Y4, 160(R9)
+	VMOVUPS      (DX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      32(DX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y2
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y2, Y2
+	VMOVUPS      (DX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y3, Y3
+	VMOVUPS      32(DX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y2, Y2
+	VPMADDWD     1728(R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(R9), Y7, Y3
+	VMOVUPS      Y3, 192(R9)
+	VPMADDWD     1760(R11), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(R9), Y7, Y2
+	VMOVUPS      Y2, 224(R9)
+	VBROADCASTSS 8(R8), Y2
+	VMOVUPS      64(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      96(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VBROADCASTSS 52(R8), Y5
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VBROADCASTSS 12(R8), Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y3, Y3
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y4, Y4
+	VBROADCASTSS 36(R8), Y7
+	VPMADDWD     (R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (R9), Y7, Y3
+	VMOVUPS      Y3, (R9)
+	VPMADDWD     32(R11), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  32(R9), Y7, Y4
+	VMOVUPS      Y4, 32(R9)
+	VMOVUPS      64(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      96(BX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      64(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      96(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     576(R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  64(R9), Y7, Y3
+	VMOVUPS      Y3, 64(R9)
+	VPMADDWD     608(R11), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  96(R9), Y7, Y4
+	VMOVUPS      Y4, 96(R9)
+	VMOVUPS      64(SI), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      96(SI), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      64(SI), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      96(SI), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     1152(R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  128(R9), Y7, Y3
+	VMOVUPS      Y3, 128(R9)
+	VPMADDWD     1184(R11), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  160(R9), Y7, Y4
+	VMOVUPS      Y4, 160(R9)
+	VMOVUPS      64(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      96(DX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y2
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y2, Y2
+	VMOVUPS      64(DX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y3, Y3
+	VMOVUPS      96(DX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y2, Y2
+	VPMADDWD     1728(R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(R9), Y7, Y3
+	VMOVUPS      Y3, 192(R9)
+	VPMADDWD     1760(R11), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(R9), Y7, Y2
+	VMOVUPS      Y2, 224(R9)
+	VBROADCASTSS 16(R8), Y2
+	VMOVUPS      128(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      160(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VBROADCASTSS 56(R8), Y5
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VBROADCASTSS 20(R8), Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y3, Y3
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y4, Y4
+	VBROADCASTSS 40(R8), Y7
+	VPMADDWD     (R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (R9), Y7, Y3
+	VMOVUPS      Y3, (R9)
+	VPMADDWD     32(R11), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  32(R9), Y7, Y4
+	VMOVUPS      Y4, 32(R9)
+	VMOVUPS      128(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      160(BX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      128(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      160(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     576(R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  64(R9), Y7, Y3
+	VMOVUPS      Y3, 64(R9)
+	VPMADDWD     608(R11), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  96(R9), Y7, Y4
+	VMOVUPS      Y4, 96(R9)
+	VMOVUPS      128(SI), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      160(SI), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      128(SI), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      160(SI), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     1152(R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  128(R9), Y7, Y3
+	VMOVUPS      Y3, 128(R9)
+	VPMADDWD     1184(R11), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  160(R9), Y7, Y4
+	VMOVUPS      Y4, 160(R9)
+	VMOVUPS      128(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      160(DX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y2
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y2, Y2
+	VMOVUPS      128(DX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y3, Y3
+	VMOVUPS      160(DX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y2, Y2
+	VPMADDWD     1728(R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(R9), Y7, Y3
+	VMOVUPS      Y3, 192(R9)
+	VPMADDWD     1760(R11), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(R9), Y7, Y2
+	VMOVUPS      Y2, 224(R9)
+	VBROADCASTSS 24(R8), Y2
+	VMOVUPS      192(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      224(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VBROADCASTSS 60(R8), Y5
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VBROADCASTSS 28(R8), Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y3, Y3
+	VMOVUPS      224(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y4, Y4
+	VBROADCASTSS 44(R8), Y7
+	VPMADDWD     (R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (R9), Y7, Y3
+	VMOVUPS      Y3, (R9)
+	VPMADDWD     32(R11), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  32(R9), Y7, Y4
+	VMOVUPS      Y4, 32(R9)
+	VMOVUPS      192(BX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      224(BX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      192(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      224(BX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     576(R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  64(R9), Y7, Y3
+	VMOVUPS      Y3, 64(R9)
+	VPMADDWD     608(R11), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  96(R9), Y7, Y4
+	VMOVUPS      Y4, 96(R9)
+	VMOVUPS      192(SI), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      224(SI), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      192(SI), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      224(SI), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y8
+	VPADDW       Y8, Y4, Y4
+	VPMADDWD     1152(R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  128(R9), Y7, Y3
+	VMOVUPS      Y3, 128(R9)
+	VPMADDWD     1184(R11), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  160(R9), Y7, Y4
+	VMOVUPS      Y4, 160(R9)
+	VMOVUPS      192(DX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      224(DX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y2
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y2, Y2
+	VMOVUPS      192(DX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y3, Y3
+	VMOVUPS      224(DX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y6, Y4, Y4
+	VPADDW       Y4, Y2, Y2
+	VPMADDWD     1728(R11), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(R9), Y7, Y3
+	VMOVUPS      Y3, 192(R9)
+	VPMADDWD     1760(R11), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(R9), Y7, Y2
+	VMOVUPS      Y2, 224(R9)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	PREFETCHT0   384(AX)
+	PREFETCHT0   448(AX)
+	ADDQ         $+256, AX
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	PREFETCHT0   384(BX)
+	PREFETCHT0   448(BX)
+	ADDQ         $+256, BX
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	PREFETCHT0   448(SI)
+	ADDQ         $+256, SI
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	PREFETCHT0   384(DX)
+	PREFETCHT0   448(DX)
+	ADDQ         $+256, DX
+	ADDQ         $+256, R8
+	ADDQ         $+64, R11
+	DECQ         R12
+	JNZ          chunk125
+	VMOVUPS      (DI), Y2
+	VMOVUPS      256(R9), Y3
+	VFMADD231PS  (R9), Y3, Y2
+	VMOVUPS      32(DI), Y3
+	VMOVUPS      288(R9), Y4
+	VFMADD231PS  32(R9), Y4, Y3
+	VMOVUPS      256(DI), Y4
+	VMOVUPS      832(R9), Y5
+	VFMADD231PS  64(R9), Y5, Y4
+	VMOVUPS      288(DI), Y5
+	VMOVUPS      864(R9), Y6
+	VFMADD231PS  96(R9), Y6, Y5
+	VMOVUPS      512(DI), Y6
+	VMOVUPS      1408(R9), Y7
+	VFMADD231PS  128(R9), Y7, Y6
+	VMOVUPS      544(DI), Y7
+	VMOVUPS      1440(R9), Y8
+	VFMADD231PS  160(R9), Y8, Y7
+	VMOVUPS      768(DI), Y8
+	VMOVUPS      1984(R9), Y9
+	VFMADD231PS  192(R9), Y9, Y8
+	VMOVUPS      800(DI), Y9
+	VMOVUPS      2016(R9), Y10
+	VFMADD231PS  224(R9), Y10, Y9
+	VMOVUPS      Y2, (DI)
+	VMOVUPS      Y3, 32(DI)
+	VMOVUPS      Y4, 256(DI)
+	VMOVUPS      Y5, 288(DI)
+	VMOVUPS      Y6, 512(DI)
+	VMOVUPS      Y7, 544(DI)
+	VMOVUPS      Y8, 768(DI)
+	VMOVUPS      Y9, 800(DI)
+	DECQ         R10
+	JNZ          block124
+	VZEROUPPER
+	RET
+
+// func expandIQ4_XSAVX2(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandIQ4_XSAVX2(SB), $0-32
+	MOVQ           dst+0(FP), AX
+	MOVQ           panel+8(FP), CX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), DX
+	VBROADCASTI128 (DX), Y1
+	MOVQ           blocks+24(FP), BX
+
+block126:
+	VCVTPH2PS    (CX), Y2
+	VBROADCASTSS 16(DX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      32(CX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 64(AX)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 128(AX)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 192(AX)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 256(AX)
+	VMOVUPS      96(CX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 320(AX)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 384(AX)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 448(AX)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 512(AX)
+	VCVTPH2PS    16(CX), Y2
+	VBROADCASTSS 16(DX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 32(AX)
+	VMOVUPS      64(CX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 96(AX)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 160(AX)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 224(AX)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 288(AX)
+	VMOVUPS      128(CX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 352(AX)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 416(AX)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 480(AX)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 544(AX)
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	PREFETCHT0   2176(CX)
+	ADDQ         $+160, CX
+	ADDQ         $+576, AX
+	MOVQ         $+8, SI
+
+chunk127:
+	VMOVUPS    (CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, (AX)
+	VMOVUPS    32(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 32(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 64(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 96(AX)
+	VMOVUPS    64(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 128(AX)
+	VMOVUPS    96(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 160(AX)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 192(AX)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 224(AX)
+	VMOVUPS    128(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 256(AX)
+	VMOVUPS    160(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 288(AX)
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 320(AX)
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 352(AX)
+	VMOVUPS    192(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 384(AX)
+	VMOVUPS    224(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 416(AX)
+	VMOVUPS    192(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 448(AX)
+	VMOVUPS    224(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	ADDQ       $+256, CX
+	ADDQ       $+512, AX
+	DECQ       SI
+	JNZ        chunk127
+	DECQ       BX
+	JNZ        block126
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedIQ4_XSAVX2(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·multiplyExpandedIQ4_XSAVX2(SB), $864-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 31(SP), BX
+	ANDQ $-32, BX
+	MOVQ blocks+24(FP), BX
+
+block128:
+	LEAQ    (AX), SI
+	ADDQ    $+576, AX
+	LEAQ    64(SI), DI
+	VXORPS  Y7, Y7, Y7
+	VMOVUPS Y7, Y0
+	VMOVUPS Y7, Y1
+	VMOVUPS Y7, Y2
+	VMOVUPS Y7, Y3
+	VMOVUPS Y7, Y4
+	VMOVUPS Y7, Y5
+	VMOVUPS Y7, Y6
+	VMOVUPS Y7, Y7
+	MOVQ    $+8, R8
+
+chunk129:
+	VBROADCASTSS (DX), Y8
+	VMOVUPS      (AX), Y10
+	VPMADDUBSW   Y8, Y10, Y9
+	VMOVUPS      32(AX), Y11
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 48(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 4(DX), Y12
+	VMOVUPS      64(AX), Y13
+	VPMADDUBSW   Y12, Y13, Y14
+	VPADDW       Y14, Y9, Y9
+	VMOVUPS      96(AX), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 32(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y0
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y1
+	VBROADCASTSS 64(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 112(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 68(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 96(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y2
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y3
+	VBROADCASTSS 128(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 176(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 132(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 160(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y4
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y5
+	VBROADCASTSS 192(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 240(DX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 196(DX), Y10
+	VPMADDUBSW   Y10, Y13, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y14, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 224(DX), Y10
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y10, Y6
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y10, Y7
+	VBROADCASTSS 8(DX), Y8
+	VMOVUPS      128(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y9
+	VMOVUPS      160(AX), Y11
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 52(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 12(DX), Y12
+	VMOVUPS      192(AX), Y13
+	VPMADDUBSW   Y12, Y13, Y14
+	VPADDW       Y14, Y9, Y9
+	VMOVUPS      224(AX), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 36(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y0
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y1
+	VBROADCASTSS 72(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 116(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 76(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 100(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y2
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y3
+	VBROADCASTSS 136(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 180(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 140(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 164(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y4
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y5
+	VBROADCASTSS 200(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 244(DX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 204(DX), Y10
+	VPMADDUBSW   Y10, Y13, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y14, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 228(DX), Y10
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y10, Y6
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y10, Y7
+	VBROADCASTSS 16(DX), Y8
+	VMOVUPS      256(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y9
+	VMOVUPS      288(AX), Y11
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 56(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 20(DX), Y12
+	VMOVUPS      320(AX), Y13
+	VPMADDUBSW   Y12, Y13, Y14
+	VPADDW       Y14, Y9, Y9
+	VMOVUPS      352(AX), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 40(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y0
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y1
+	VBROADCASTSS 80(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 120(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 84(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 104(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y2
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y3
+	VBROADCASTSS 144(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 184(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 148(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 168(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y4
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y5
+	VBROADCASTSS 208(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 248(DX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 212(DX), Y10
+	VPMADDUBSW   Y10, Y13, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y14, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 232(DX), Y10
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y10, Y6
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y10, Y7
+	VBROADCASTSS 24(DX), Y8
+	VMOVUPS      384(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y9
+	VMOVUPS      416(AX), Y11
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 60(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 28(DX), Y12
+	VMOVUPS      448(AX), Y13
+	VPMADDUBSW   Y12, Y13, Y14
+	VPADDW       Y14, Y9, Y9
+	VMOVUPS      480(AX), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 44(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y0
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y1
+	VBROADCASTSS 88(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 124(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 92(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 108(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y2
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y3
+	VBROADCASTSS 152(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 188(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 156(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 172(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y4
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y5
+	VBROADCASTSS 216(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 252(DX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 220(DX), Y10
+	VPMADDUBSW   Y10, Y13, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y14, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 236(DX), Y10
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y10, Y6
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y10, Y7
+	ADDQ         $+512, AX
+	ADDQ         $+256, DX
+	ADDQ         $+64, DI
+	DECQ         R8
+	JNZ          chunk129
+	VMOVUPS      (CX), Y8
+	VMOVUPS      (SI), Y9
+	VFMADD231PS  Y0, Y9, Y8
+	VMOVUPS      32(CX), Y0
+	VMOVUPS      32(SI), Y10
+	VFMADD231PS  Y1, Y10, Y0
+	VMOVUPS      256(CX), Y1
+	VFMADD231PS  Y2, Y9, Y1
+	VMOVUPS      288(CX), Y2
+	VFMADD231PS  Y3, Y10, Y2
+	VMOVUPS      512(CX), Y3
+	VFMADD231PS  Y4, Y9, Y3
+	VMOVUPS      544(CX), Y4
+	VFMADD231PS  Y5, Y10, Y4
+	VMOVUPS      768(CX), Y5
+	VFMADD231PS  Y6, Y9, Y5
+	VMOVUPS      800(CX), Y6
+	VFMADD231PS  Y7, Y10, Y6
+	VMOVUPS      Y8, (CX)
+	VMOVUPS      Y0, 32(CX)
+	VMOVUPS      Y1, 256(CX)
+	VMOVUPS      Y2, 288(CX)
+	VMOVUPS      Y3, 512(CX)
+	VMOVUPS      Y4, 544(CX)
+	VMOVUPS      Y5, 768(CX)
+	VMOVUPS      Y6, 800(CX)
+	DECQ         BX
+	JNZ          block128
+	VZEROUPPER
+	RET
+
+// func quantizeMXFP4AVX2(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeMXFP4AVX2(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk130:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y1
+	VPSHUFD     $0x4e, Y1, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPMAXSD     lanes8_09aa2425<>+0(SB), Y1, Y1
+	VMULPS      lanes8_39800000<>+0(SB), Y1, Y1
+	VDIVPS      Y0, Y1, Y3
+	VMOVSS      X3, 32(AX)
+	VDIVPS      Y1, Y2, Y3
+	VROUNDPS    $0x0a, Y3, Y3
+	VMULPS      Y1, Y3, Y2
+	VCVTPS2DQ   Y3, Y3
+	VPMULLD     lanes8_00010001<>+0(SB), Y3, Y3
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y1
+	VPERMD      Y3, Y1, Y1
+	VMOVSD      X1, 36(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMULLW     lanes8_fff4fff4<>+0(SB), Y1, Y1
+	VMOVUPS     lanes8_00000000_00000004<>+0(SB), Y2
+	VPERMD      Y1, Y2, Y2
+	VMOVSD      X2, 44(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+208, AX
+	DECQ        DX
+	JNZ         chunk130
+	VZEROUPPER
+	RET
+
+DATA lanes8_fff4fff4<>+0(SB)/8, $0xfff4fff4fff4fff4
+DATA lanes8_fff4fff4<>+8(SB)/8, $0xfff4fff4fff4fff4
+DATA lanes8_fff4fff4<>+16(SB)/8, $0xfff4fff4fff4fff4
+DATA lanes8_fff4fff4<>+24(SB)/8, $0xfff4fff4fff4fff4
+GLOBL lanes8_fff4fff4<>(SB), RODATA|NOPTR, $32
+
+// func multiplyMXFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·multiplyMXFP4AVX2(SB), $352-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           out+0(FP), DX
+	MOVQ           group+24(FP), BX
+	LEAQ           31(SP), SI
+	ANDQ           $-32, SI
+	MOVQ           blocks+32(FP), DI
+	MOVQ           tokens+40(FP), R8
+	CMPQ           R8, $+1
+	JA             over1
+
+block131:
+	VPMOVZXBD    (AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 64(SI)
+	VPMOVZXBD    8(AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 96(SI)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+16, AX
+	LEAQ         (BX), R8
+	VBROADCASTSS (BX), Y3
+	VMOVUPS      (AX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VPMADDUBSW   Y3, Y2, Y2
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y3, Y4, Y3
+	VBROADCASTSS 44(BX), Y4
+	VPADDW       Y4, Y2, Y2
+	VPADDW       Y4, Y3, Y3
+	VBROADCASTSS 4(BX), Y4
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPADDW       Y5, Y2, Y2
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPADDW       Y4, Y3, Y3
+	VBROADCASTSS 8(BX), Y4
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPADDW       Y5, Y2, Y2
+	VMOVUPS      96(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPADDW       Y4, Y3, Y3
+	VBROADCASTSS 12(BX), Y4
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VPADDW       Y5, Y2, Y2
+	VMOVUPS      96(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y4
+	VPADDW       Y4, Y3, Y3
+	VBROADCASTSS 36(BX), Y4
+	VPMADDWD     Y4, Y2, Y2
+	VPMADDWD     Y4, Y3, Y3
+	VBROADCASTSS 16(BX), Y4
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 48(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 20(BX), Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 24(BX), Y6
+	VMOVUPS      192(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      224(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 28(BX), Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      224(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 40(BX), Y6
+	VPMADDWD     Y6, Y5, Y5
+	VPADDD       Y2, Y5, Y2
+	VPMADDWD     Y6, Y4, Y4
+	VPADDD       Y3, Y4, Y3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+208, BX
+	VCVTDQ2PS    Y2, Y2
+	VBROADCASTSS 32(R8), Y4
+	VMULPS       Y4, Y2, Y2
+	VMOVUPS      (DX), Y5
+	VMOVUPS      64(SI), Y6
+	VFMADD231PS  Y2, Y6, Y5
+	VCVTDQ2PS    Y3, Y2
+	VMULPS       Y4, Y2, Y2
+	VMOVUPS      32(DX), Y3
+	VMOVUPS      96(SI), Y4
+	VFMADD231PS  Y2, Y4, Y3
+	VMOVUPS      Y5, (DX)
+	VMOVUPS      Y3, 32(DX)
+	DECQ         DI
+	JNZ          block131
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ R8, $+2
+	JA   over2
+
+block132:
+	VPMOVZXBD    (AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 128(SI)
+	VPMOVZXBD    8(AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 160(SI)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+16, AX
+	LEAQ         (BX), R8
+	VBROADCASTSS (BX), Y3
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y3, Y4, Y2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 44(BX), Y6
+	VPADDW       Y6, Y2, Y2
+	VPADDW       Y6, Y3, Y3
+	VBROADCASTSS 52(BX), Y6
+	VPMADDUBSW   Y6, Y4, Y4
+	VPMADDUBSW   Y6, Y5, Y5
+	VBROADCASTSS 96(BX), Y6
+	VPADDW       Y6, Y4, Y4
+	VPADDW       Y6, Y5, Y5
+	VBROADCASTSS 4(BX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y8
+	VPADDW       Y8, Y2, Y2
+	VMOVUPS      32(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y3, Y3
+	VBROADCASTSS 56(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y4, Y4
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y5, Y5
+	VBROADCASTSS 8(BX), Y6
+	VMOVUPS      64(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y8
+	VPADDW       Y8, Y2, Y2
+	VMOVUPS      96(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y3, Y3
+	VBROADCASTSS 60(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y4, Y4
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y5, Y5
+	VBROADCASTSS 12(BX), Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y8
+	VPADDW       Y8, Y2, Y2
+	VMOVUPS      96(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y3, Y3
+	VBROADCASTSS 64(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y4, Y4
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y5, Y5
+	VBROADCASTSS 36(BX), Y6
+	VPMADDWD     Y6, Y2, Y2
+	VPMADDWD     Y6, Y3, Y3
+	VBROADCASTSS 88(BX), Y6
+	VPMADDWD     Y6, Y4, Y4
+	VPMADDWD     Y6, Y5, Y5
+	VBROADCASTSS 16(BX), Y6
+	VMOVUPS      128(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      160(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 48(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 68(BX), Y10
+	VPMADDUBSW   Y10, Y8, Y8
+	VPMADDUBSW   Y10, Y9, Y9
+	VBROADCASTSS 100(BX), Y10
+	VPADDW       Y10, Y8, Y8
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 20(BX), Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 72(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 24(BX), Y10
+	VMOVUPS      192(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 76(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 28(BX), Y10
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 80(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 40(BX), Y10
+	VPMADDWD     Y10, Y7, Y7
+	VPADDD       Y2, Y7, Y2
+	VPMADDWD     Y10, Y6, Y6
+	VPADDD       Y3, Y6, Y3
+	VBROADCASTSS 92(BX), Y6
+	VPMADDWD     Y6, Y8, Y8
+	VPADDD       Y4, Y8, Y4
+	VPMADDWD     Y6, Y9, Y9
+	VPADDD       Y5, Y9, Y5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+208, BX
+	VCVTDQ2PS    Y2, Y2
+	VBROADCASTSS 32(R8), Y6
+	VMULPS       Y6, Y2, Y2
+	VMOVUPS      (DX), Y7
+	VMOVUPS      128(SI), Y8
+	VFMADD231PS  Y2, Y8, Y7
+	VCVTDQ2PS    Y3, Y2
+	VMULPS       Y6, Y2, Y2
+	VMOVUPS      32(DX), Y3
+	VMOVUPS      160(SI), Y6
+	VFMADD231PS  Y2, Y6, Y3
+	VCVTDQ2PS    Y4, Y2
+	VBROADCASTSS 84(R8), Y4
+	VMULPS       Y4, Y2, Y2
+	VMOVUPS      256(DX), Y9
+	VFMADD231PS  Y2, Y8, Y9
+	VCVTDQ2PS    Y5, Y2
+	VMULPS       Y4, Y2, Y2
+	VMOVUPS      288(DX), Y4
+	VFMADD231PS  Y2, Y6, Y4
+	VMOVUPS      Y7, (DX)
+	VMOVUPS      Y3, 32(DX)
+	VMOVUPS      Y9, 256(DX)
+	VMOVUPS      Y4, 288(DX)
+	DECQ         DI
+	JNZ          block132
+	VZEROUPPER
+	RET
+
+over2:
+block133:
+	VPMOVZXBD    (AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 256(SI)
+	VPMOVZXBD    8(AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 288(SI)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+16, AX
+	LEAQ         (BX), R8
+	VBROADCASTSS (BX), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 44(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 52(BX), Y6
+	VPMADDUBSW   Y6, Y4, Y7
+	VPMADDUBSW   Y6, Y5, Y6
+	VBROADCASTSS 96(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 104(BX), Y8
+	VPMADDUBSW   Y8, Y4, Y9
+	VPMADDUBSW   Y8, Y5, Y8
+	VBROADCASTSS 148(BX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 156(BX), Y10
+	VPMADDUBSW   Y10, Y4, Y4
+	VPMADDUBSW   Y10, Y5, Y5
+	VBROADCASTSS 200(BX), Y10
+	VPADDW       Y10, Y4, Y4
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 4(BX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 56(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 108(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 160(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 8(BX), Y10
+	VMOVUPS      64(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 60(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 112(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 164(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 12(BX), Y10
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 64(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 116(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 168(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 36(BX), Y10
+	VPMADDWD     Y10, Y3, Y3
+	VMOVUPS      Y3, (SI)
+	VPMADDWD     Y10, Y2, Y2
+	VMOVUPS      Y2, 32(SI)
+	VBROADCASTSS 88(BX), Y2
+	VPMADDWD     Y2, Y7, Y7
+	VMOVUPS      Y7, 64(SI)
+	VPMADDWD     Y2, Y6, Y6
+	VMOVUPS      Y6, 96(SI)
+	VBROADCASTSS 140(BX), Y2
+	VPMADDWD     Y2, Y9, Y9
+	VMOVUPS      Y9, 128(SI)
+	VPMADDWD     Y2, Y8, Y8
+	VMOVUPS      Y8, 160(SI)
+	VBROADCASTSS 192(BX), Y2
+	VPMADDWD     Y2, Y4, Y4
+	VMOVUPS      Y4, 192(SI)
+	VPMADDWD     Y2, Y5, Y5
+	VMOVUPS      Y5, 224(SI)
+	VBROADCASTSS 16(BX), Y2
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      160(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 48(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 68(BX), Y6
+	VPMADDUBSW   Y6, Y4, Y7
+	VPMADDUBSW   Y6, Y5, Y6
+	VBROADCASTSS 100(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 120(BX), Y8
+	VPMADDUBSW   Y8, Y4, Y9
+	VPMADDUBSW   Y8, Y5, Y8
+	VBROADCASTSS 152(BX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 172(BX), Y10
+	VPMADDUBSW   Y10, Y4, Y4
+	VPMADDUBSW   Y10, Y5, Y5
+	VBROADCASTSS 204(BX), Y10
+	VPADDW       Y10, Y4, Y4
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 20(BX), Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 72(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 124(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 176(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 24(BX), Y10
+	VMOVUPS      192(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 76(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 128(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 180(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 28(BX), Y10
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 80(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 132(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 184(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 40(BX), Y10
+	VPMADDWD     Y10, Y3, Y3
+	VPADDD       (SI), Y3, Y3
+	VMOVUPS      Y3, (SI)
+	VPMADDWD     Y10, Y2, Y2
+	VPADDD       32(SI), Y2, Y2
+	VMOVUPS      Y2, 32(SI)
+	VBROADCASTSS 92(BX), Y2
+	VPMADDWD     Y2, Y7, Y7
+	VPADDD       64(SI), Y7, Y7
+	VMOVUPS      Y7, 64(SI)
+	VPMADDWD     Y2, Y6, Y6
+	VPADDD       96(SI), Y6, Y6
+	VMOVUPS      Y6, 96(SI)
+	VBROADCASTSS 144(BX), Y2
+	VPMADDWD     Y2, Y9, Y9
+	VPADDD       128(SI), Y9, Y9
+	VMOVUPS      Y9, 128(SI)
+	VPMADDWD     Y2, Y8, Y8
+	VPADDD       160(SI), Y8, Y8
+	VMOVUPS      Y8, 160(SI)
+	VBROADCASTSS 196(BX), Y2
+	VPMADDWD     Y2, Y4, Y4
+	VPADDD       192(SI), Y4, Y4
+	VMOVUPS      Y4, 192(SI)
+	VPMADDWD     Y2, Y5, Y5
+	VPADDD       224(SI), Y5, Y5
+	VMOVUPS      Y5, 224(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+208, BX
+	VCVTDQ2PS    (SI), Y2
+	VBROADCASTSS 32(R8), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      (DX), Y4
+	VMOVUPS      256(SI), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VCVTDQ2PS    32(SI), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      32(DX), Y3
+	VMOVUPS      288(SI), Y6
+	VFMADD231PS  Y2, Y6, Y3
+	VCVTDQ2PS    64(SI), Y2
+	VBROADCASTSS 84(R8), Y7
+	VMULPS       Y7, Y2, Y2
+	VMOVUPS      256(DX), Y8
+	VFMADD231PS  Y2, Y5, Y8
+	VCVTDQ2PS    96(SI), Y2
+	VMULPS       Y7, Y2, Y2
+	VMOVUPS      288(DX), Y7
+	VFMADD231PS  Y2, Y6, Y7
+	VCVTDQ2PS    128(SI), Y2
+	VBROADCASTSS 136(R8), Y9
+	VMULPS       Y9, Y2, Y2
+	VMOVUPS      512(DX), Y10
+	VFMADD231PS  Y2, Y5, Y10
+	VCVTDQ2PS    160(SI), Y2
+	VMULPS       Y9, Y2, Y2
+	VMOVUPS      544(DX), Y9
+	VFMADD231PS  Y2, Y6, Y9
+	VCVTDQ2PS    192(SI), Y2
+	VBROADCASTSS 188(R8), Y11
+	VMULPS       Y11, Y2, Y2
+	VMOVUPS      768(DX), Y12
+	VFMADD231PS  Y2, Y5, Y12
+	VCVTDQ2PS    224(SI), Y2
+	VMULPS       Y11, Y2, Y2
+	VMOVUPS      800(DX), Y5
+	VFMADD231PS  Y2, Y6, Y5
+	VMOVUPS      Y4, (DX)
+	VMOVUPS      Y3, 32(DX)
+	VMOVUPS      Y8, 256(DX)
+	VMOVUPS      Y7, 288(DX)
+	VMOVUPS      Y10, 512(DX)
+	VMOVUPS      Y9, 544(DX)
+	VMOVUPS      Y12, 768(DX)
+	VMOVUPS      Y5, 800(DX)
+	DECQ         DI
+	JNZ          block133
+	VZEROUPPER
+	RET
+
+// func putCodesMXFP4AVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesMXFP4AVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block134:
+	ADDQ       $+16, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y6, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y8, Y8
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y2, 64(AX)
+	VMOVDQU    Y7, 128(AX)
+	VMOVDQU    Y8, 192(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+256, AX
+	DECQ       DX
+	JNZ        block134
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsMXFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·multiplyStrandsMXFP4AVX2(SB), $544-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           stride+40(FP), DX
+	LEAQ           (AX)(DX*1), BX
+	LEAQ           (BX)(DX*1), SI
+	LEAQ           (SI)(DX*1), DX
+	MOVQ           out+0(FP), DI
+	MOVQ           group+24(FP), R8
+	LEAQ           31(SP), R9
+	ANDQ           $-32, R9
+	MOVQ           blocks+32(FP), R10
+
+block135:
+	VPMOVZXBD    (AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 256(R9)
+	VPMOVZXBD    8(AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 288(R9)
+	PREFETCHT0   256(AX)
+	ADDQ         $+16, AX
+	VPMOVZXBD    (BX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 320(R9)
+	VPMOVZXBD    8(BX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 352(R9)
+	PREFETCHT0   256(BX)
+	ADDQ         $+16, BX
+	VPMOVZXBD    (SI), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 384(R9)
+	VPMOVZXBD    8(SI), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 416(R9)
+	PREFETCHT0   256(SI)
+	ADDQ         $+16, SI
+	VPMOVZXBD    (DX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 448(R9)
+	VPMOVZXBD    8(DX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 480(R9)
+	PREFETCHT0   256(DX)
+	ADDQ         $+16, DX
+	LEAQ         (R8), R11
+	VBROADCASTSS (R8), Y2
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VBROADCASTSS 44(R8), Y5
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      (BX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y2, Y6, Y6
+	VMOVUPS      32(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y2, Y7, Y7
+	VPADDW       Y5, Y6, Y6
+	VPADDW       Y5, Y7, Y7
+	VMOVUPS      (SI), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y2, Y8, Y8
+	VMOVUPS      32(SI), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y2, Y9, Y9
+	VPADDW       Y5, Y8, Y8
+	VPADDW       Y5, Y9, Y9
+	VMOVUPS      (DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VPMADDUBSW   Y2, Y10, Y10
+	VMOVUPS      32(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y2, Y11, Y2
+	VPADDW       Y5, Y10, Y10
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 4(R8), Y5
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      (SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      32(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 8(R8), Y5
+	VMOVUPS      64(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      64(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      96(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      64(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      96(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      64(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      96(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 12(R8), Y5
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      64(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      96(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      64(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      96(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      64(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      96(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 36(R8), Y5
+	VPMADDWD     Y5, Y3, Y3
+	VMOVUPS      Y3, (R9)
+	VPMADDWD     Y5, Y4, Y4
+	VMOVUPS      Y4, 32(R9)
+	VPMADDWD     Y5, Y6, Y6
+	VMOVUPS      Y6, 64(R9)
+	VPMADDWD     Y5, Y7, Y7
+	VMOVUPS      Y7, 96(R9)
+	VPMADDWD     Y5, Y8, Y8
+	VMOVUPS      Y8, 128(R9)
+	VPMADDWD     Y5, Y9, Y9
+	VMOVUPS      Y9, 160(R9)
+	VPMADDWD     Y5, Y10, Y10
+	VMOVUPS      Y10, 192(R9)
+	VPMADDWD     Y5, Y2, Y2
+	VMOVUPS      Y2, 224(R9)
+	VBROADCASTSS 16(R8), Y2
+	VMOVUPS      128(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      160(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VBROADCASTSS 48(R8), Y5
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      128(BX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y2, Y6, Y6
+	VMOVUPS      160(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y2, Y7, Y7
+	VPADDW       Y5, Y6, Y6
+	VPADDW       Y5, Y7, Y7
+	VMOVUPS      128(SI), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y2, Y8, Y8
+	VMOVUPS      160(SI), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y2, Y9, Y9
+	VPADDW       Y5, Y8, Y8
+	VPADDW       Y5, Y9, Y9
+	VMOVUPS      128(DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VPMADDUBSW   Y2, Y10, Y10
+	VMOVUPS      160(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y2, Y11, Y2
+	VPADDW       Y5, Y10, Y10
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 20(R8), Y5
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      128(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      160(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      128(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      160(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      128(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      160(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 24(R8), Y5
+	VMOVUPS      192(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      192(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      224(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      192(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      224(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      192(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      224(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 28(R8), Y5
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      192(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      224(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      192(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      224(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      192(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      224(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 40(R8), Y5
+	VPMADDWD     Y5, Y3, Y3
+	VPADDD       (R9), Y3, Y3
+	VMOVUPS      Y3, (R9)
+	VPMADDWD     Y5, Y4, Y4
+	VPADDD       32(R9), Y4, Y4
+	VMOVUPS      Y4, 32(R9)
+	VPMADDWD     Y5, Y6, Y6
+	VPADDD       64(R9), Y6, Y6
+	VMOVUPS      Y6, 64(R9)
+	VPMADDWD     Y5, Y7, Y7
+	VPADDD       96(R9), Y7, Y7
+	VMOVUPS      Y7, 96(R9)
+	VPMADDWD     Y5, Y8, Y8
+	VPADDD       128(R9), Y8, Y8
+	VMOVUPS      Y8, 128(R9)
+	VPMADDWD     Y5, Y9, Y9
+	VPADDD       160(R9), Y9, Y9
+	VMOVUPS      Y9, 160(R9)
+	VPMADDWD     Y5, Y10, Y10
+	VPADDD       192(R9), Y10, Y10
+	VMOVUPS      Y10, 192(R9)
+	VPMADDWD     Y5, Y2, Y2
+	VPADDD       224(R9), Y2, Y2
+	VMOVUPS      Y2, 224(R9)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	PREFETCHT0   384(AX)
+	PREFETCHT0   448(AX)
+	ADDQ         $+256, AX
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	PREFETCHT0   384(BX)
+	PREFETCHT0   448(BX)
+	ADDQ         $+256, BX
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	PREFETCHT0   448(SI)
+	ADDQ         $+256, SI
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	PREFETCHT0   384(DX)
+	PREFETCHT0   448(DX)
+	ADDQ         $+256, DX
+	ADDQ         $+208, R8
+	VCVTDQ2PS    (R9), Y2
+	VBROADCASTSS 32(R11), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      (DI), Y4
+	VMOVUPS      256(R9), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VCVTDQ2PS    32(R9), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      32(DI), Y5
+	VMOVUPS      288(R9), Y6
+	VFMADD231PS  Y2, Y6, Y5
+	VCVTDQ2PS    64(R9), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      256(DI), Y6
+	VMOVUPS      320(R9), Y7
+	VFMADD231PS  Y2, Y7, Y6
+	VCVTDQ2PS    96(R9), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      288(DI), Y7
+	VMOVUPS      352(R9), Y8
+	VFMADD231PS  Y2, Y8, Y7
+	VCVTDQ2PS    128(R9), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      512(DI), Y8
+	VMOVUPS      384(R9), Y9
+	VFMADD231PS  Y2, Y9, Y8
+	VCVTDQ2PS    160(R9), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      544(DI), Y9
+	VMOVUPS      416(R9), Y10
+	VFMADD231PS  Y2, Y10, Y9
+	VCVTDQ2PS    192(R9), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      768(DI), Y10
+	VMOVUPS      448(R9), Y11
+	VFMADD231PS  Y2, Y11, Y10
+	VCVTDQ2PS    224(R9), Y2
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      800(DI), Y3
+	VMOVUPS      480(R9), Y11
+	VFMADD231PS  Y2, Y11, Y3
+	VMOVUPS      Y4, (DI)
+	VMOVUPS      Y5, 32(DI)
+	VMOVUPS      Y6, 256(DI)
+	VMOVUPS      Y7, 288(DI)
+	VMOVUPS      Y8, 512(DI)
+	VMOVUPS      Y9, 544(DI)
+	VMOVUPS      Y10, 768(DI)
+	VMOVUPS      Y3, 800(DI)
+	DECQ         R10
+	JNZ          block135
+	VZEROUPPER
+	RET
+
+// func expandMXFP4AVX2(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·expandMXFP4AVX2(SB), $0-32
+	MOVQ           dst+0(FP), AX
+	MOVQ           panel+8(FP), CX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), DX
+	VBROADCASTI128 (DX), Y1
+	MOVQ           blocks+24(FP), BX
+
+block136:
+	VPMOVZXBD    (CX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, (AX)
+	VPMOVZXBD    8(CX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 32(AX)
+	PREFETCHT0   2048(CX)
+	ADDQ         $+16, CX
+	ADDQ         $+64, AX
+	VMOVUPS      (CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      32(CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 32(AX)
+	VMOVUPS      (CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 64(AX)
+	VMOVUPS      32(CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 96(AX)
+	VMOVUPS      64(CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 128(AX)
+	VMOVUPS      96(CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 160(AX)
+	VMOVUPS      64(CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 192(AX)
+	VMOVUPS      96(CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 224(AX)
+	VMOVUPS      128(CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 256(AX)
+	VMOVUPS      160(CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 288(AX)
+	VMOVUPS      128(CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 320(AX)
+	VMOVUPS      160(CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 352(AX)
+	VMOVUPS      192(CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 384(AX)
+	VMOVUPS      224(CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 416(AX)
+	VMOVUPS      192(CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 448(AX)
+	VMOVUPS      224(CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 480(AX)
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	PREFETCHT0   2176(CX)
+	PREFETCHT0   2240(CX)
+	ADDQ         $+256, CX
+	ADDQ         $+512, AX
+	DECQ         BX
+	JNZ          block136
+	VZEROUPPER
+	RET
+
+// func quantizeNVFP4AVX2(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeNVFP4AVX2(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk137:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSD      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMULLW     lanes8_fff4fff4<>+0(SB), Y1, Y1
+	VMOVUPS     lanes8_00000000_00000004<>+0(SB), Y2
+	VPERMD      Y1, Y2, Y2
+	VMOVSD      X2, 40(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+192, AX
+	DECQ        DX
+	JNZ         chunk137
+	VZEROUPPER
+	RET
+
+// func multiplyNVFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyNVFP4AVX2(SB), $608-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           out+0(FP), DX
+	MOVQ           group+24(FP), BX
+	LEAQ           31(SP), SI
+	ANDQ           $-32, SI
+	MOVQ           blocks+32(FP), DI
+	MOVQ           tokens+40(FP), R8
+	CMPQ           R8, $+1
+	JA             over1
+
+block138:
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 64(SI)
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 128(SI)
+	VCVTPH2PS    32(AX), Y2
+	VMOVUPS      Y2, 192(SI)
+	VCVTPH2PS    64(AX), Y2
+	VMOVUPS      Y2, 256(SI)
+	VCVTPH2PS    96(AX), Y2
+	VMOVUPS      Y2, 320(SI)
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 96(SI)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 160(SI)
+	VCVTPH2PS    48(AX), Y2
+	VMOVUPS      Y2, 224(SI)
+	VCVTPH2PS    80(AX), Y2
+	VMOVUPS      Y2, 288(SI)
+	VCVTPH2PS    112(AX), Y2
+	VMOVUPS      Y2, 352(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	LEAQ         128(SI), R8
+	VXORPS       Y3, Y3, Y3
+	VMOVUPS      Y3, Y2
+	VMOVUPS      Y3, Y3
+	MOVQ         $+2, R9
+
+chunk139:
+	VBROADCASTSS (BX), Y4
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 40(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 4(BX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 8(BX), Y6
+	VMOVUPS      64(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      96(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 12(BX), Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 32(BX), Y6
+	VPMADDWD     lanes8_00010001<>+0(SB), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      (R8), Y7
+	VMULPS       Y7, Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      32(R8), Y5
+	VMULPS       Y5, Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VBROADCASTSS 16(BX), Y4
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 44(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 20(BX), Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 24(BX), Y6
+	VMOVUPS      192(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      224(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 28(BX), Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      224(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 36(BX), Y6
+	VPMADDWD     lanes8_00010001<>+0(SB), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      64(R8), Y7
+	VMULPS       Y7, Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      96(R8), Y5
+	VMULPS       Y5, Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk139
+	VMOVUPS      (DX), Y4
+	VMOVUPS      64(SI), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      96(SI), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VMOVUPS      Y4, (DX)
+	VMOVUPS      Y2, 32(DX)
+	DECQ         DI
+	JNZ          block138
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ R8, $+2
+	JA   over2
+
+block140:
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 128(SI)
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 192(SI)
+	VCVTPH2PS    32(AX), Y2
+	VMOVUPS      Y2, 256(SI)
+	VCVTPH2PS    64(AX), Y2
+	VMOVUPS      Y2, 320(SI)
+	VCVTPH2PS    96(AX), Y2
+	VMOVUPS      Y2, 384(SI)
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 160(SI)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 224(SI)
+	VCVTPH2PS    48(AX), Y2
+	VMOVUPS      Y2, 288(SI)
+	VCVTPH2PS    80(AX), Y2
+	VMOVUPS      Y2, 352(SI)
+	VCVTPH2PS    112(AX), Y2
+	VMOVUPS      Y2, 416(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	LEAQ         192(SI), R8
+	VXORPS       Y5, Y5, Y5
+	VMOVUPS      Y5, Y2
+	VMOVUPS      Y5, Y3
+	VMOVUPS      Y5, Y4
+	VMOVUPS      Y5, Y5
+	MOVQ         $+2, R9
+
+chunk141:
+	VBROADCASTSS (BX), Y6
+	VMOVUPS      (AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 40(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 48(BX), Y10
+	VPMADDUBSW   Y10, Y8, Y8
+	VPMADDUBSW   Y10, Y9, Y9
+	VBROADCASTSS 88(BX), Y10
+	VPADDW       Y10, Y8, Y8
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 4(BX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 52(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 8(BX), Y10
+	VMOVUPS      64(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 56(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 12(BX), Y10
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 60(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 32(BX), Y10
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      (R8), Y11
+	VMULPS       Y11, Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      32(R8), Y7
+	VMULPS       Y7, Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 80(BX), Y6
+	VPMADDWD     lanes8_00010001<>+0(SB), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y11, Y8, Y8
+	VFMADD231PS  Y8, Y6, Y4
+	VPMADDWD     lanes8_00010001<>+0(SB), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y7, Y9, Y9
+	VFMADD231PS  Y9, Y6, Y5
+	VBROADCASTSS 16(BX), Y6
+	VMOVUPS      128(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      160(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 44(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 64(BX), Y10
+	VPMADDUBSW   Y10, Y8, Y8
+	VPMADDUBSW   Y10, Y9, Y9
+	VBROADCASTSS 92(BX), Y10
+	VPADDW       Y10, Y8, Y8
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 20(BX), Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 68(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 24(BX), Y10
+	VMOVUPS      192(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 72(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 28(BX), Y10
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 76(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 36(BX), Y10
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      64(R8), Y11
+	VMULPS       Y11, Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      96(R8), Y7
+	VMULPS       Y7, Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 84(BX), Y6
+	VPMADDWD     lanes8_00010001<>+0(SB), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y11, Y8, Y8
+	VFMADD231PS  Y8, Y6, Y4
+	VPMADDWD     lanes8_00010001<>+0(SB), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y7, Y9, Y9
+	VFMADD231PS  Y9, Y6, Y5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk141
+	VMOVUPS      (DX), Y6
+	VMOVUPS      128(SI), Y7
+	VFMADD231PS  Y2, Y7, Y6
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      160(SI), Y8
+	VFMADD231PS  Y3, Y8, Y2
+	VMOVUPS      256(DX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      288(DX), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VMOVUPS      Y6, (DX)
+	VMOVUPS      Y2, 32(DX)
+	VMOVUPS      Y3, 256(DX)
+	VMOVUPS      Y4, 288(DX)
+	DECQ         DI
+	JNZ          block140
+	VZEROUPPER
+	RET
+
+over2:
+block142:
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 256(SI)
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 320(SI)
+	VCVTPH2PS    32(AX), Y2
+	VMOVUPS      Y2, 384(SI)
+	VCVTPH2PS    64(AX), Y2
+	VMOVUPS      Y2, 448(SI)
+	VCVTPH2PS    96(AX), Y2
+	VMOVUPS      Y2, 512(SI)
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 288(SI)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 352(SI)
+	VCVTPH2PS    48(AX), Y2
+	VMOVUPS      Y2, 416(SI)
+	VCVTPH2PS    80(AX), Y2
+	VMOVUPS      Y2, 480(SI)
+	VCVTPH2PS    112(AX), Y2
+	VMOVUPS      Y2, 544(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	LEAQ         320(SI), R8
+	VXORPS       Y2, Y2, Y2
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      Y2, 128(SI)
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      Y2, 192(SI)
+	VMOVUPS      Y2, 224(SI)
+	MOVQ         $+2, R9
+
+chunk143:
+	VBROADCASTSS (BX), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 40(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 48(BX), Y6
+	VPMADDUBSW   Y6, Y4, Y7
+	VPMADDUBSW   Y6, Y5, Y6
+	VBROADCASTSS 88(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 96(BX), Y8
+	VPMADDUBSW   Y8, Y4, Y9
+	VPMADDUBSW   Y8, Y5, Y8
+	VBROADCASTSS 136(BX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 144(BX), Y10
+	VPMADDUBSW   Y10, Y4, Y4
+	VPMADDUBSW   Y10, Y5, Y5
+	VBROADCASTSS 184(BX), Y10
+	VPADDW       Y10, Y4, Y4
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 4(BX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 52(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 100(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 148(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 8(BX), Y10
+	VMOVUPS      64(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 56(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 104(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 152(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 12(BX), Y10
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 60(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 108(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 156(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 32(BX), Y10
+	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      (R8), Y11
+	VMULPS       Y11, Y3, Y3
+	VFMADD213PS  (SI), Y10, Y3
+	VMOVUPS      Y3, (SI)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      32(R8), Y3
+	VMULPS       Y3, Y2, Y2
+	VFMADD213PS  32(SI), Y10, Y2
+	VMOVUPS      Y2, 32(SI)
+	VBROADCASTSS 80(BX), Y2
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y11, Y7, Y7
+	VFMADD213PS  64(SI), Y2, Y7
+	VMOVUPS      Y7, 64(SI)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y3, Y6, Y6
+	VFMADD213PS  96(SI), Y2, Y6
+	VMOVUPS      Y6, 96(SI)
+	VBROADCASTSS 128(BX), Y2
+	VPMADDWD     lanes8_00010001<>+0(SB), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y11, Y9, Y9
+	VFMADD213PS  128(SI), Y2, Y9
+	VMOVUPS      Y9, 128(SI)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y3, Y8, Y8
+	VFMADD213PS  160(SI), Y2, Y8
+	VMOVUPS      Y8, 160(SI)
+	VBROADCASTSS 176(BX), Y2
+	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y11, Y4, Y4
+	VFMADD213PS  192(SI), Y2, Y4
+	VMOVUPS      Y4, 192(SI)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y3, Y5, Y5
+	VFMADD213PS  224(SI), Y2, Y5
+	VMOVUPS      Y5, 224(SI)
+	VBROADCASTSS 16(BX), Y2
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      160(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 44(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 64(BX), Y6
+	VPMADDUBSW   Y6, Y4, Y7
+	VPMADDUBSW   Y6, Y5, Y6
+	VBROADCASTSS 92(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 112(BX), Y8
+	VPMADDUBSW   Y8, Y4, Y9
+	VPMADDUBSW   Y8, Y5, Y8
+	VBROADCASTSS 140(BX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 160(BX), Y10
+	VPMADDUBSW   Y10, Y4, Y4
+	VPMADDUBSW   Y10, Y5, Y5
+	VBROADCASTSS 188(BX), Y10
+	VPADDW       Y10, Y4, Y4
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 20(BX), Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 68(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 116(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 164(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 24(BX), Y10
+	VMOVUPS      192(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 72(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 120(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 168(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 28(BX), Y10
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 76(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 124(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 172(BX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 36(BX), Y10
+	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      64(R8), Y11
+	VMULPS       Y11, Y3, Y3
+	VFMADD213PS  (SI), Y10, Y3
+	VMOVUPS      Y3, (SI)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      96(R8), Y3
+	VMULPS       Y3, Y2, Y2
+	VFMADD213PS  32(SI), Y10, Y2
+	VMOVUPS      Y2, 32(SI)
+	VBROADCASTSS 84(BX), Y2
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y11, Y7, Y7
+	VFMADD213PS  64(SI), Y2, Y7
+	VMOVUPS      Y7, 64(SI)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y3, Y6, Y6
+	VFMADD213PS  96(SI), Y2, Y6
+	VMOVUPS      Y6, 96(SI)
+	VBROADCASTSS 132(BX), Y2
+	VPMADDWD     lanes8_00010001<>+0(SB), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y11, Y9, Y9
+	VFMADD213PS  128(SI), Y2, Y9
+	VMOVUPS      Y9, 128(SI)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y3, Y8, Y8
+	VFMADD213PS  160(SI), Y2, Y8
+	VMOVUPS      Y8, 160(SI)
+	VBROADCASTSS 180(BX), Y2
+	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y11, Y4, Y4
+	VFMADD213PS  192(SI), Y2, Y4
+	VMOVUPS      Y4, 192(SI)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y3, Y5, Y5
+	VFMADD213PS  224(SI), Y2, Y5
+	VMOVUPS      Y5, 224(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk143
+	VMOVUPS      (DX), Y2
+	VMOVUPS      256(SI), Y3
+	VFMADD231PS  (SI), Y3, Y2
+	VMOVUPS      32(DX), Y4
+	VMOVUPS      288(SI), Y5
+	VFMADD231PS  32(SI), Y5, Y4
+	VMOVUPS      256(DX), Y6
+	VFMADD231PS  64(SI), Y3, Y6
+	VMOVUPS      288(DX), Y7
+	VFMADD231PS  96(SI), Y5, Y7
+	VMOVUPS      512(DX), Y8
+	VFMADD231PS  128(SI), Y3, Y8
+	VMOVUPS      544(DX), Y9
+	VFMADD231PS  160(SI), Y5, Y9
+	VMOVUPS      768(DX), Y10
+	VFMADD231PS  192(SI), Y3, Y10
+	VMOVUPS      800(DX), Y3
+	VFMADD231PS  224(SI), Y5, Y3
+	VMOVUPS      Y2, (DX)
+	VMOVUPS      Y4, 32(DX)
+	VMOVUPS      Y6, 256(DX)
+	VMOVUPS      Y7, 288(DX)
+	VMOVUPS      Y8, 512(DX)
+	VMOVUPS      Y9, 544(DX)
+	VMOVUPS      Y10, 768(DX)
+	VMOVUPS      Y3, 800(DX)
+	DECQ         DI
+	JNZ          block142
+	VZEROUPPER
+	RET
+
+// func putCodesNVFP4AVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesNVFP4AVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+64, DX, BX
+
+block144:
+	ADDQ $+128, AX
+	MOVQ $+2, SI
+
+chunk145:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y6, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y8, Y8
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y2, 64(AX)
+	VMOVDQU    Y7, 128(AX)
+	VMOVDQU    Y8, 192(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+256, AX
+	DECQ       SI
+	JNZ        chunk145
+	DECQ       DX
+	JNZ        block144
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsNVFP4AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsNVFP4AVX2(SB), $1568-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           stride+40(FP), DX
+	LEAQ           (AX)(DX*1), BX
+	LEAQ           (BX)(DX*1), SI
+	LEAQ           (SI)(DX*1), DX
+	MOVQ           out+0(FP), DI
+	MOVQ           group+24(FP), R8
+	LEAQ           31(SP), R9
+	ANDQ           $-32, R9
+	MOVQ           blocks+32(FP), R10
+
+block146:
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 256(R9)
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 320(R9)
+	VCVTPH2PS    32(AX), Y2
+	VMOVUPS      Y2, 384(R9)
+	VCVTPH2PS    64(AX), Y2
+	VMOVUPS      Y2, 448(R9)
+	VCVTPH2PS    96(AX), Y2
+	VMOVUPS      Y2, 512(R9)
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 288(R9)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 352(R9)
+	VCVTPH2PS    48(AX), Y2
+	VMOVUPS      Y2, 416(R9)
+	VCVTPH2PS    80(AX), Y2
+	VMOVUPS      Y2, 480(R9)
+	VCVTPH2PS    112(AX), Y2
+	VMOVUPS      Y2, 544(R9)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	ADDQ         $+128, AX
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 576(R9)
+	VCVTPH2PS    (BX), Y2
+	VMOVUPS      Y2, 640(R9)
+	VCVTPH2PS    32(BX), Y2
+	VMOVUPS      Y2, 704(R9)
+	VCVTPH2PS    64(BX), Y2
+	VMOVUPS      Y2, 768(R9)
+	VCVTPH2PS    96(BX), Y2
+	VMOVUPS      Y2, 832(R9)
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 608(R9)
+	VCVTPH2PS    16(BX), Y2
+	VMOVUPS      Y2, 672(R9)
+	VCVTPH2PS    48(BX), Y2
+	VMOVUPS      Y2, 736(R9)
+	VCVTPH2PS    80(BX), Y2
+	VMOVUPS      Y2, 800(R9)
+	VCVTPH2PS    112(BX), Y2
+	VMOVUPS      Y2, 864(R9)
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	ADDQ         $+128, BX
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 896(R9)
+	VCVTPH2PS    (SI), Y2
+	VMOVUPS      Y2, 960(R9)
+	VCVTPH2PS    32(SI), Y2
+	VMOVUPS      Y2, 1024(R9)
+	VCVTPH2PS    64(SI), Y2
+	VMOVUPS      Y2, 1088(R9)
+	VCVTPH2PS    96(SI), Y2
+	VMOVUPS      Y2, 1152(R9)
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 928(R9)
+	VCVTPH2PS    16(SI), Y2
+	VMOVUPS      Y2, 992(R9)
+	VCVTPH2PS    48(SI), Y2
+	VMOVUPS      Y2, 1056(R9)
+	VCVTPH2PS    80(SI), Y2
+	VMOVUPS      Y2, 1120(R9)
+	VCVTPH2PS    112(SI), Y2
+	VMOVUPS      Y2, 1184(R9)
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	ADDQ         $+128, SI
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 1216(R9)
+	VCVTPH2PS    (DX), Y2
+	VMOVUPS      Y2, 1280(R9)
+	VCVTPH2PS    32(DX), Y2
+	VMOVUPS      Y2, 1344(R9)
+	VCVTPH2PS    64(DX), Y2
+	VMOVUPS      Y2, 1408(R9)
+	VCVTPH2PS    96(DX), Y2
+	VMOVUPS      Y2, 1472(R9)
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 1248(R9)
+	VCVTPH2PS    16(DX), Y2
+	VMOVUPS      Y2, 1312(R9)
+	VCVTPH2PS    48(DX), Y2
+	VMOVUPS      Y2, 1376(R9)
+	VCVTPH2PS    80(DX), Y2
+	VMOVUPS      Y2, 1440(R9)
+	VCVTPH2PS    112(DX), Y2
+	VMOVUPS      Y2, 1504(R9)
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	ADDQ         $+128, DX
+	LEAQ         320(R9), R11
+	VXORPS       Y2, Y2, Y2
+	VMOVUPS      Y2, (R9)
+	VMOVUPS      Y2, 32(R9)
+	VMOVUPS      Y2, 64(R9)
+	VMOVUPS      Y2, 96(R9)
+	VMOVUPS      Y2, 128(R9)
+	VMOVUPS      Y2, 160(R9)
+	VMOVUPS      Y2, 192(R9)
+	VMOVUPS      Y2, 224(R9)
+	MOVQ         $+2, R12
+
+chunk147:
+	VBROADCASTSS (R8), Y2
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VBROADCASTSS 40(R8), Y5
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      (BX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y2, Y6, Y6
+	VMOVUPS      32(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y2, Y7, Y7
+	VPADDW       Y5, Y6, Y6
+	VPADDW       Y5, Y7, Y7
+	VMOVUPS      (SI), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y2, Y8, Y8
+	VMOVUPS      32(SI), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y2, Y9, Y9
+	VPADDW       Y5, Y8, Y8
+	VPADDW       Y5, Y9, Y9
+	VMOVUPS      (DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VPMADDUBSW   Y2, Y10, Y10
+	VMOVUPS      32(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y2, Y11, Y2
+	VPADDW       Y5, Y10, Y10
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 4(R8), Y5
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      (SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      32(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 8(R8), Y5
+	VMOVUPS      64(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      64(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      96(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      64(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      96(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      64(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      96(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 12(R8), Y5
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      64(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      96(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      64(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      96(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      64(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      96(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 32(R8), Y5
+	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      (R11), Y11
+	VMULPS       Y11, Y3, Y3
+	VFMADD213PS  (R9), Y5, Y3
+	VMOVUPS      Y3, (R9)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      32(R11), Y3
+	VMULPS       Y3, Y4, Y4
+	VFMADD213PS  32(R9), Y5, Y4
+	VMOVUPS      Y4, 32(R9)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      320(R11), Y3
+	VMULPS       Y3, Y6, Y6
+	VFMADD213PS  64(R9), Y5, Y6
+	VMOVUPS      Y6, 64(R9)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      352(R11), Y3
+	VMULPS       Y3, Y7, Y7
+	VFMADD213PS  96(R9), Y5, Y7
+	VMOVUPS      Y7, 96(R9)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      640(R11), Y3
+	VMULPS       Y3, Y8, Y8
+	VFMADD213PS  128(R9), Y5, Y8
+	VMOVUPS      Y8, 128(R9)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      672(R11), Y3
+	VMULPS       Y3, Y9, Y9
+	VFMADD213PS  160(R9), Y5, Y9
+	VMOVUPS      Y9, 160(R9)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y10, Y10
+	VMOVUPS      960(R11), Y3
+	VMULPS       Y3, Y10, Y10
+	VFMADD213PS  192(R9), Y5, Y10
+	VMOVUPS      Y10, 192(R9)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      992(R11), Y3
+	VMULPS       Y3, Y2, Y2
+	VFMADD213PS  224(R9), Y5, Y2
+	VMOVUPS      Y2, 224(R9)
+	VBROADCASTSS 16(R8), Y2
+	VMOVUPS      128(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      160(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VBROADCASTSS 44(R8), Y5
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      128(BX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y2, Y6, Y6
+	VMOVUPS      160(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y2, Y7, Y7
+	VPADDW       Y5, Y6, Y6
+	VPADDW       Y5, Y7, Y7
+	VMOVUPS      128(SI), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y2, Y8, Y8
+	VMOVUPS      160(SI), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y2, Y9, Y9
+	VPADDW       Y5, Y8, Y8
+	VPADDW       Y5, Y9, Y9
+	VMOVUPS      128(DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VPMADDUBSW   Y2, Y10, Y10
+	VMOVUPS      160(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y2, Y11, Y2
+	VPADDW       Y5, Y10, Y10
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 20(R8), Y5
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      128(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      160(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      128(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      160(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      128(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      160(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 24(R8), Y5
+	VMOVUPS      192(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      192(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      224(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      192(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      224(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      192(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      224(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 28(R8), Y5
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      192(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      224(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      192(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      224(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      192(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      224(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 36(R8), Y5
+	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      64(R11), Y11
+	VMULPS       Y11, Y3, Y3
+	VFMADD213PS  (R9), Y5, Y3
+	VMOVUPS      Y3, (R9)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      96(R11), Y3
+	VMULPS       Y3, Y4, Y4
+	VFMADD213PS  32(R9), Y5, Y4
+	VMOVUPS      Y4, 32(R9)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      384(R11), Y3
+	VMULPS       Y3, Y6, Y6
+	VFMADD213PS  64(R9), Y5, Y6
+	VMOVUPS      Y6, 64(R9)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      416(R11), Y3
+	VMULPS       Y3, Y7, Y7
+	VFMADD213PS  96(R9), Y5, Y7
+	VMOVUPS      Y7, 96(R9)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      704(R11), Y3
+	VMULPS       Y3, Y8, Y8
+	VFMADD213PS  128(R9), Y5, Y8
+	VMOVUPS      Y8, 128(R9)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      736(R11), Y3
+	VMULPS       Y3, Y9, Y9
+	VFMADD213PS  160(R9), Y5, Y9
+	VMOVUPS      Y9, 160(R9)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y10, Y10
+	VMOVUPS      1024(R11), Y3
+	VMULPS       Y3, Y10, Y10
+	VFMADD213PS  192(R9), Y5, Y10
+	VMOVUPS      Y10, 192(R9)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      1056(R11), Y3
+	VMULPS       Y3, Y2, Y2
+	VFMADD213PS  224(R9), Y5, Y2
+	VMOVUPS      Y2, 224(R9)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	PREFETCHT0   384(AX)
+	PREFETCHT0   448(AX)
+	ADDQ         $+256, AX
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	PREFETCHT0   384(BX)
+	PREFETCHT0   448(BX)
+	ADDQ         $+256, BX
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	PREFETCHT0   448(SI)
+	ADDQ         $+256, SI
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	PREFETCHT0   384(DX)
+	PREFETCHT0   448(DX)
+	ADDQ         $+256, DX
+	ADDQ         $+192, R8
+	ADDQ         $+128, R11
+	DECQ         R12
+	JNZ          chunk147
+	VMOVUPS      (DI), Y2
+	VMOVUPS      256(R9), Y3
+	VFMADD231PS  (R9), Y3, Y2
+	VMOVUPS      32(DI), Y3
+	VMOVUPS      288(R9), Y4
+	VFMADD231PS  32(R9), Y4, Y3
+	VMOVUPS      256(DI), Y4
+	VMOVUPS      576(R9), Y5
+	VFMADD231PS  64(R9), Y5, Y4
+	VMOVUPS      288(DI), Y5
+	VMOVUPS      608(R9), Y6
+	VFMADD231PS  96(R9), Y6, Y5
+	VMOVUPS      512(DI), Y6
+	VMOVUPS      896(R9), Y7
+	VFMADD231PS  128(R9), Y7, Y6
+	VMOVUPS      544(DI), Y7
+	VMOVUPS      928(R9), Y8
+	VFMADD231PS  160(R9), Y8, Y7
+	VMOVUPS      768(DI), Y8
+	VMOVUPS      1216(R9), Y9
+	VFMADD231PS  192(R9), Y9, Y8
+	VMOVUPS      800(DI), Y9
+	VMOVUPS      1248(R9), Y10
+	VFMADD231PS  224(R9), Y10, Y9
+	VMOVUPS      Y2, (DI)
+	VMOVUPS      Y3, 32(DI)
+	VMOVUPS      Y4, 256(DI)
+	VMOVUPS      Y5, 288(DI)
+	VMOVUPS      Y6, 512(DI)
+	VMOVUPS      Y7, 544(DI)
+	VMOVUPS      Y8, 768(DI)
+	VMOVUPS      Y9, 800(DI)
+	DECQ         R10
+	JNZ          block146
+	VZEROUPPER
+	RET
+
+// func expandNVFP4AVX2(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandNVFP4AVX2(SB), $0-32
+	MOVQ           dst+0(FP), AX
+	MOVQ           panel+8(FP), CX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), DX
+	VBROADCASTI128 (DX), Y1
+	MOVQ           blocks+24(FP), BX
+
+block148:
+	VBROADCASTSS 16(DX), Y2
+	VMOVUPS      Y2, (AX)
+	VCVTPH2PS    (CX), Y2
+	VMOVUPS      Y2, 64(AX)
+	VCVTPH2PS    32(CX), Y2
+	VMOVUPS      Y2, 128(AX)
+	VCVTPH2PS    64(CX), Y2
+	VMOVUPS      Y2, 192(AX)
+	VCVTPH2PS    96(CX), Y2
+	VMOVUPS      Y2, 256(AX)
+	VBROADCASTSS 16(DX), Y2
+	VMOVUPS      Y2, 32(AX)
+	VCVTPH2PS    16(CX), Y2
+	VMOVUPS      Y2, 96(AX)
+	VCVTPH2PS    48(CX), Y2
+	VMOVUPS      Y2, 160(AX)
+	VCVTPH2PS    80(CX), Y2
+	VMOVUPS      Y2, 224(AX)
+	VCVTPH2PS    112(CX), Y2
+	VMOVUPS      Y2, 288(AX)
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	ADDQ         $+128, CX
+	ADDQ         $+320, AX
+	MOVQ         $+2, SI
+
+chunk149:
+	VMOVUPS    (CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, (AX)
+	VMOVUPS    32(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 32(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 64(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 96(AX)
+	VMOVUPS    64(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 128(AX)
+	VMOVUPS    96(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 160(AX)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 192(AX)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 224(AX)
+	VMOVUPS    128(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 256(AX)
+	VMOVUPS    160(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 288(AX)
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 320(AX)
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 352(AX)
+	VMOVUPS    192(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 384(AX)
+	VMOVUPS    224(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 416(AX)
+	VMOVUPS    192(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 448(AX)
+	VMOVUPS    224(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	ADDQ       $+256, CX
+	ADDQ       $+512, AX
+	DECQ       SI
+	JNZ        chunk149
+	DECQ       BX
+	JNZ        block148
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedNVFP4AVX2(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·multiplyExpandedNVFP4AVX2(SB), $608-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 31(SP), BX
+	ANDQ $-32, BX
+	MOVQ blocks+24(FP), SI
+
+block150:
+	LEAQ    (AX), DI
+	ADDQ    $+320, AX
+	LEAQ    64(DI), R8
+	VXORPS  Y0, Y0, Y0
+	VMOVUPS Y0, (BX)
+	VMOVUPS Y0, 32(BX)
+	VMOVUPS Y0, 64(BX)
+	VMOVUPS Y0, 96(BX)
+	VMOVUPS Y0, 128(BX)
+	VMOVUPS Y0, 160(BX)
+	VMOVUPS Y0, 192(BX)
+	VMOVUPS Y0, 224(BX)
+	MOVQ    $+2, R9
+
+chunk151:
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VPMADDUBSW   Y0, Y2, Y1
+	VMOVUPS      32(AX), Y3
+	VPMADDUBSW   Y0, Y3, Y0
+	VBROADCASTSS 40(DX), Y4
+	VPADDW       Y4, Y1, Y1
+	VPADDW       Y4, Y0, Y0
+	VBROADCASTSS 48(DX), Y4
+	VPMADDUBSW   Y4, Y2, Y5
+	VPMADDUBSW   Y4, Y3, Y4
+	VBROADCASTSS 88(DX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 96(DX), Y6
+	VPMADDUBSW   Y6, Y2, Y7
+	VPMADDUBSW   Y6, Y3, Y6
+	VBROADCASTSS 136(DX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 144(DX), Y8
+	VPMADDUBSW   Y8, Y2, Y2
+	VPMADDUBSW   Y8, Y3, Y3
+	VBROADCASTSS 184(DX), Y8
+	VPADDW       Y8, Y2, Y2
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 4(DX), Y8
+	VMOVUPS      64(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      96(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 52(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 100(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 148(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 8(DX), Y8
+	VMOVUPS      128(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      160(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 56(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 104(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 152(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 12(DX), Y8
+	VMOVUPS      192(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      224(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 60(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 108(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 156(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 32(DX), Y8
+	VPMADDWD     lanes8_00010001<>+0(SB), Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMOVUPS      (R8), Y9
+	VMULPS       Y9, Y1, Y1
+	VFMADD213PS  (BX), Y8, Y1
+	VMOVUPS      Y1, (BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VMOVUPS      32(R8), Y1
+	VMULPS       Y1, Y0, Y0
+	VFMADD213PS  32(BX), Y8, Y0
+	VMOVUPS      Y0, 32(BX)
+	VBROADCASTSS 80(DX), Y0
+	VPMADDWD     lanes8_00010001<>+0(SB), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y9, Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y1, Y4, Y4
+	VFMADD213PS  96(BX), Y0, Y4
+	VMOVUPS      Y4, 96(BX)
+	VBROADCASTSS 128(DX), Y0
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y9, Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y1, Y6, Y6
+	VFMADD213PS  160(BX), Y0, Y6
+	VMOVUPS      Y6, 160(BX)
+	VBROADCASTSS 176(DX), Y0
+	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y9, Y2, Y2
+	VFMADD213PS  192(BX), Y0, Y2
+	VMOVUPS      Y2, 192(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VFMADD213PS  224(BX), Y0, Y3
+	VMOVUPS      Y3, 224(BX)
+	VBROADCASTSS 16(DX), Y0
+	VMOVUPS      256(AX), Y2
+	VPMADDUBSW   Y0, Y2, Y1
+	VMOVUPS      288(AX), Y3
+	VPMADDUBSW   Y0, Y3, Y0
+	VBROADCASTSS 44(DX), Y4
+	VPADDW       Y4, Y1, Y1
+	VPADDW       Y4, Y0, Y0
+	VBROADCASTSS 64(DX), Y4
+	VPMADDUBSW   Y4, Y2, Y5
+	VPMADDUBSW   Y4, Y3, Y4
+	VBROADCASTSS 92(DX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 112(DX), Y6
+	VPMADDUBSW   Y6, Y2, Y7
+	VPMADDUBSW   Y6, Y3, Y6
+	VBROADCASTSS 140(DX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 160(DX), Y8
+	VPMADDUBSW   Y8, Y2, Y2
+	VPMADDUBSW   Y8, Y3, Y3
+	VBROADCASTSS 188(DX), Y8
+	VPADDW       Y8, Y2, Y2
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 20(DX), Y8
+	VMOVUPS      320(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      352(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 68(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 116(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 164(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 24(DX), Y8
+	VMOVUPS      384(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      416(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 72(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 120(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 168(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 28(DX), Y8
+	VMOVUPS      448(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      480(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 76(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 124(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 172(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 36(DX), Y8
+	VPMADDWD     lanes8_00010001<>+0(SB), Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VMOVUPS      64(R8), Y9
+	VMULPS       Y9, Y1, Y1
+	VFMADD213PS  (BX), Y8, Y1
+	VMOVUPS      Y1, (BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VMOVUPS      96(R8), Y1
+	VMULPS       Y1, Y0, Y0
+	VFMADD213PS  32(BX), Y8, Y0
+	VMOVUPS      Y0, 32(BX)
+	VBROADCASTSS 84(DX), Y0
+	VPMADDWD     lanes8_00010001<>+0(SB), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y9, Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y1, Y4, Y4
+	VFMADD213PS  96(BX), Y0, Y4
+	VMOVUPS      Y4, 96(BX)
+	VBROADCASTSS 132(DX), Y0
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y9, Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y1, Y6, Y6
+	VFMADD213PS  160(BX), Y0, Y6
+	VMOVUPS      Y6, 160(BX)
+	VBROADCASTSS 180(DX), Y0
+	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y9, Y2, Y2
+	VFMADD213PS  192(BX), Y0, Y2
+	VMOVUPS      Y2, 192(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y1, Y3, Y3
+	VFMADD213PS  224(BX), Y0, Y3
+	VMOVUPS      Y3, 224(BX)
+	ADDQ         $+512, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk151
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
+	VMOVUPS      Y1, 800(CX)
+	DECQ         SI
+	JNZ          block150
+	VZEROUPPER
+	RET
+
+// func lookUpIQ3_SAVX2(dst *byte, panel *byte, words *uint32, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·lookUpIQ3_SAVX2(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	MOVQ    words+16(FP), DX
+	VMOVUPS lanes8_000001ff<>+0(SB), Y0
+	VMOVUPS lanes8_11111111<>+0(SB), Y1
+	MOVQ    blocks+24(FP), BX
+
+block152:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	PREFETCHT0 2624(CX)
+	PREFETCHT0 2688(CX)
+	PREFETCHT0 2752(CX)
+	PREFETCHT0 2816(CX)
+	PREFETCHT0 2880(CX)
+	PREFETCHT0 2944(CX)
+	PREFETCHT0 3008(CX)
+	PREFETCHT0 3072(CX)
+	PREFETCHT0 3136(CX)
+	PREFETCHT0 3200(CX)
+	PREFETCHT0 3264(CX)
+	PREFETCHT0 3328(CX)
+	PREFETCHT0 3392(CX)
+	PREFETCHT0 3456(CX)
+	PREFETCHT0 3520(CX)
+	PREFETCHT0 3584(CX)
+	PREFETCHT0 3648(CX)
+	PREFETCHT0 3712(CX)
+	PREFETCHT0 3776(CX)
+	VMOVUPS    (CX), Y2
+	VMOVUPS    Y2, (AX)
+	LEAQ       32(CX), SI
+	LEAQ       32(AX), DI
+	MOVQ       $+2, R8
+
+half153:
+	VMOVUPS    (SI), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD     Y2, Y2, Y2
+	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, (DI)
+	VMOVUPS    (SI), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD     Y2, Y2, Y2
+	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 64(DI)
+	VMOVUPS    576(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    576(SI), Y2
+	VPSRLD     $0x09, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    64(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 128(DI)
+	VMOVUPS    576(SI), Y2
+	VPSRLD     $0x12, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    576(SI), Y2
+	VPSRLD     $0x1b, Y2, Y2
+	VMOVUPS    640(SI), Y4
+	VPSLLD     $0x05, Y4, Y4
+	VPOR       Y4, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    64(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 192(DI)
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x0d, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    64(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 256(DI)
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x16, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x1f, Y2, Y2
+	VMOVUPS    704(SI), Y4
+	VPSLLD     $0x01, Y4, Y4
+	VPOR       Y4, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    64(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 320(DI)
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x11, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    128(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 384(DI)
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x1a, Y2, Y2
+	VMOVUPS    768(SI), Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    128(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 448(DI)
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x0c, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x15, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    128(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 512(DI)
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x1e, Y2, Y2
+	VMOVUPS    832(SI), Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x07, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    128(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 576(DI)
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x19, Y2, Y2
+	VMOVUPS    896(SI), Y4
+	VPSLLD     $0x07, Y4, Y4
+	VPOR       Y4, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    192(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 640(DI)
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x0b, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    192(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 704(DI)
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x14, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x1d, Y2, Y2
+	VMOVUPS    960(SI), Y4
+	VPSLLD     $0x03, Y4, Y4
+	VPOR       Y4, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    192(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 768(DI)
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x0f, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    192(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 832(DI)
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VMOVUPS    1024(SI), Y3
+	VPSLLD     $0x08, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    256(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 896(DI)
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x0a, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x13, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    256(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 960(DI)
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x1c, Y2, Y2
+	VMOVUPS    1088(SI), Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1088(SI), Y2
+	VPSRLD     $0x05, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    256(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1024(DI)
+	VMOVUPS    1088(SI), Y2
+	VPSRLD     $0x0e, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1088(SI), Y2
+	VPSRLD     $0x17, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    256(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1088(DI)
+	VMOVUPS    1152(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1152(SI), Y2
+	VPSRLD     $0x09, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    320(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1152(DI)
+	VMOVUPS    1152(SI), Y2
+	VPSRLD     $0x12, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1152(SI), Y2
+	VPSRLD     $0x1b, Y2, Y2
+	VMOVUPS    1216(SI), Y4
+	VPSLLD     $0x05, Y4, Y4
+	VPOR       Y4, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    320(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1216(DI)
+	VMOVUPS    1216(SI), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1216(SI), Y2
+	VPSRLD     $0x0d, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    320(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1280(DI)
+	VMOVUPS    1216(SI), Y2
+	VPSRLD     $0x16, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1216(SI), Y2
+	VPSRLD     $0x1f, Y2, Y2
+	VMOVUPS    1280(SI), Y4
+	VPSLLD     $0x01, Y4, Y4
+	VPOR       Y4, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    320(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1344(DI)
+	VMOVUPS    1280(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1280(SI), Y2
+	VPSRLD     $0x11, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    384(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1408(DI)
+	VMOVUPS    1280(SI), Y2
+	VPSRLD     $0x1a, Y2, Y2
+	VMOVUPS    1344(SI), Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1344(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    384(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1472(DI)
+	VMOVUPS    1344(SI), Y2
+	VPSRLD     $0x0c, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1344(SI), Y2
+	VPSRLD     $0x15, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    384(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1536(DI)
+	VMOVUPS    1344(SI), Y2
+	VPSRLD     $0x1e, Y2, Y2
+	VMOVUPS    1408(SI), Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1408(SI), Y2
+	VPSRLD     $0x07, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    384(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1600(DI)
+	VMOVUPS    1408(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1408(SI), Y2
+	VPSRLD     $0x19, Y2, Y2
+	VMOVUPS    1472(SI), Y4
+	VPSLLD     $0x07, Y4, Y4
+	VPOR       Y4, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    448(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1664(DI)
+	VMOVUPS    1472(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1472(SI), Y2
+	VPSRLD     $0x0b, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    448(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1728(DI)
+	VMOVUPS    1472(SI), Y2
+	VPSRLD     $0x14, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1472(SI), Y2
+	VPSRLD     $0x1d, Y2, Y2
+	VMOVUPS    1536(SI), Y4
+	VPSLLD     $0x03, Y4, Y4
+	VPOR       Y4, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    448(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1792(DI)
+	VMOVUPS    1536(SI), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1536(SI), Y2
+	VPSRLD     $0x0f, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    448(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1856(DI)
+	VMOVUPS    1536(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VMOVUPS    1600(SI), Y3
+	VPSLLD     $0x08, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1600(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    512(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1920(DI)
+	VMOVUPS    1600(SI), Y2
+	VPSRLD     $0x0a, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1600(SI), Y2
+	VPSRLD     $0x13, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    512(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1984(DI)
+	VMOVUPS    1600(SI), Y2
+	VPSRLD     $0x1c, Y2, Y2
+	VMOVUPS    1664(SI), Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1664(SI), Y2
+	VPSRLD     $0x05, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    512(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 2048(DI)
+	VMOVUPS    1664(SI), Y2
+	VPSRLD     $0x0e, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1664(SI), Y2
+	VPSRLD     $0x17, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    512(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 2112(DI)
+	ADDQ       $+32, SI
+	ADDQ       $+32, DI
+	DECQ       R8
+	JNZ        half153
+	ADDQ       $+1760, CX
+	ADDQ       $+2208, AX
+	DECQ       BX
+	JNZ        block152
+	VZEROUPPER
+	RET
+
+DATA lanes8_000001ff<>+0(SB)/8, $0x000001ff000001ff
+DATA lanes8_000001ff<>+8(SB)/8, $0x000001ff000001ff
+DATA lanes8_000001ff<>+16(SB)/8, $0x000001ff000001ff
+DATA lanes8_000001ff<>+24(SB)/8, $0x000001ff000001ff
+GLOBL lanes8_000001ff<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_11111111<>+0(SB)/8, $0x1111111111111111
+DATA lanes8_11111111<>+8(SB)/8, $0x1111111111111111
+DATA lanes8_11111111<>+16(SB)/8, $0x1111111111111111
+DATA lanes8_11111111<>+24(SB)/8, $0x1111111111111111
+GLOBL lanes8_11111111<>(SB), RODATA|NOPTR, $32
+
+// func lookUpIQ3_XXSAVX2(dst *byte, panel *byte, words *uint32, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·lookUpIQ3_XXSAVX2(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	MOVQ    words+16(FP), DX
+	VMOVUPS lanes8_000000ff<>+0(SB), Y0
+	VMOVUPS lanes8_11111111<>+0(SB), Y1
+	MOVQ    blocks+24(FP), BX
+
+block154:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	PREFETCHT0 2624(CX)
+	PREFETCHT0 2688(CX)
+	PREFETCHT0 2752(CX)
+	PREFETCHT0 2816(CX)
+	PREFETCHT0 2880(CX)
+	PREFETCHT0 2944(CX)
+	PREFETCHT0 3008(CX)
+	PREFETCHT0 3072(CX)
+	PREFETCHT0 3136(CX)
+	PREFETCHT0 3200(CX)
+	PREFETCHT0 3264(CX)
+	PREFETCHT0 3328(CX)
+	PREFETCHT0 3392(CX)
+	PREFETCHT0 3456(CX)
+	PREFETCHT0 3520(CX)
+	PREFETCHT0 3584(CX)
+	PREFETCHT0 3648(CX)
+	VMOVUPS    (CX), Y2
+	VMOVUPS    Y2, (AX)
+	LEAQ       32(CX), SI
+	LEAQ       32(AX), DI
+	MOVQ       $+2, R8
+
+half155:
+	VMOVUPS    (SI), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD     Y2, Y2, Y2
+	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, (DI)
+	VMOVUPS    (SI), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD     Y2, Y2, Y2
+	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 64(DI)
+	VMOVUPS    576(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    576(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    64(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 128(DI)
+	VMOVUPS    576(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    576(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    64(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 192(DI)
+	VMOVUPS    640(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    64(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 256(DI)
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    64(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 320(DI)
+	VMOVUPS    704(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    128(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 384(DI)
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    128(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 448(DI)
+	VMOVUPS    768(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    128(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 512(DI)
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    128(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 576(DI)
+	VMOVUPS    832(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    192(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 640(DI)
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    192(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 704(DI)
+	VMOVUPS    896(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    192(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 768(DI)
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    192(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 832(DI)
+	VMOVUPS    960(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    256(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 896(DI)
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    256(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 960(DI)
+	VMOVUPS    1024(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    256(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1024(DI)
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    256(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1088(DI)
+	VMOVUPS    1088(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1088(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    320(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1152(DI)
+	VMOVUPS    1088(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1088(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    320(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1216(DI)
+	VMOVUPS    1152(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1152(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    320(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1280(DI)
+	VMOVUPS    1152(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1152(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    320(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1344(DI)
+	VMOVUPS    1216(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1216(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    384(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1408(DI)
+	VMOVUPS    1216(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1216(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    384(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1472(DI)
+	VMOVUPS    1280(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1280(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    384(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1536(DI)
+	VMOVUPS    1280(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1280(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    384(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1600(DI)
+	VMOVUPS    1344(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1344(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    448(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1664(DI)
+	VMOVUPS    1344(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1344(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    448(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1728(DI)
+	VMOVUPS    1408(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1408(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    448(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1792(DI)
+	VMOVUPS    1408(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1408(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    448(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1856(DI)
+	VMOVUPS    1472(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1472(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    512(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1920(DI)
+	VMOVUPS    1472(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1472(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    512(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1984(DI)
+	VMOVUPS    1536(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1536(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    512(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 2048(DI)
+	VMOVUPS    1536(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    1536(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y4, Y4, Y4
+	VPCMPEQD   Y4, Y4, Y5
+	VPGATHERDD Y5, (DX)(Y2*4), Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y3, Y3
+	VMOVUPS    512(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 2112(DI)
+	ADDQ       $+32, SI
+	ADDQ       $+32, DI
+	DECQ       R8
+	JNZ        half155
+	ADDQ       $+1632, CX
+	ADDQ       $+2208, AX
+	DECQ       BX
+	JNZ        block154
+	VZEROUPPER
+	RET
+
+DATA lanes8_000000ff<>+0(SB)/8, $0x000000ff000000ff
+DATA lanes8_000000ff<>+8(SB)/8, $0x000000ff000000ff
+DATA lanes8_000000ff<>+16(SB)/8, $0x000000ff000000ff
+DATA lanes8_000000ff<>+24(SB)/8, $0x000000ff000000ff
+GLOBL lanes8_000000ff<>(SB), RODATA|NOPTR, $32
+
+// func multiplyIQ2_SAVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyIQ2_SAVX2(SB), $1376-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           out+0(FP), DX
+	MOVQ           group+24(FP), BX
+	LEAQ           31(SP), SI
+	ANDQ           $-32, SI
+	MOVQ           blocks+32(FP), DI
+	MOVQ           tokens+40(FP), R8
+	CMPQ           R8, $+1
+	JA             over1
+
+block156:
+	VCVTPH2PS    (AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      32(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 128(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 256(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 320(SI)
+	VMOVUPS      96(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 384(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 448(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 512(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 576(SI)
+	VMOVUPS      160(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 640(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 704(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 768(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 832(SI)
+	VMOVUPS      224(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 896(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 960(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1024(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1088(SI)
+	VCVTPH2PS    16(AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      64(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 160(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 224(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 288(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 352(SI)
+	VMOVUPS      128(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 416(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 480(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 544(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 608(SI)
+	VMOVUPS      192(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 672(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 736(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 800(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 864(SI)
+	VMOVUPS      256(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 928(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 992(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1056(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1120(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	ADDQ         $+288, AX
+	LEAQ         128(SI), R8
+	VXORPS       Y3, Y3, Y3
+	VMOVUPS      Y3, Y2
+	VMOVUPS      Y3, Y3
+	MOVQ         $+8, R9
+
+chunk157:
+	VBROADCASTSS (BX), Y4
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 48(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 4(BX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 32(BX), Y6
+	VPMADDWD     (R8), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     32(R8), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VBROADCASTSS 8(BX), Y4
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 52(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 12(BX), Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 36(BX), Y6
+	VPMADDWD     (R8), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     32(R8), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VBROADCASTSS 16(BX), Y4
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 56(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 20(BX), Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 40(BX), Y6
+	VPMADDWD     64(R8), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     96(R8), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	VBROADCASTSS 24(BX), Y4
+	VMOVUPS      192(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      224(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 60(BX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 28(BX), Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      224(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 44(BX), Y6
+	VPMADDWD     64(R8), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     96(R8), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+256, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk157
+	VMOVUPS      (DX), Y4
+	VMOVUPS      64(SI), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      96(SI), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VMOVUPS      Y4, (DX)
+	VMOVUPS      Y2, 32(DX)
+	DECQ         DI
+	JNZ          block156
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ R8, $+2
+	JA   over2
+
+block158:
+	VCVTPH2PS    (AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 128(SI)
+	VMOVUPS      32(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 256(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 320(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 384(SI)
+	VMOVUPS      96(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 448(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 512(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 576(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 640(SI)
+	VMOVUPS      160(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 704(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 768(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 832(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 896(SI)
+	VMOVUPS      224(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 960(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1024(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1088(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1152(SI)
+	VCVTPH2PS    16(AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      64(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 224(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 288(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 352(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 416(SI)
+	VMOVUPS      128(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 480(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 544(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 608(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 672(SI)
+	VMOVUPS      192(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 736(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 800(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 864(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 928(SI)
+	VMOVUPS      256(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 992(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1056(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1120(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1184(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	ADDQ         $+288, AX
+	LEAQ         192(SI), R8
+	VXORPS       Y5, Y5, Y5
+	VMOVUPS      Y5, Y2
+	VMOVUPS      Y5, Y3
+	VMOVUPS      Y5, Y4
+	VMOVUPS      Y5, Y5
+	MOVQ         $+8, R9
+
+chunk159:
+	VBROADCASTSS (BX), Y6
+	VMOVUPS      (AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 48(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 4(BX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 32(BX), Y10
+	VPMADDWD     (R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     32(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 64(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 112(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 68(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VPMADDUBSW   Y8, Y12, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 96(BX), Y8
+	VPMADDWD     (R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     32(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	VBROADCASTSS 8(BX), Y6
+	VMOVUPS      64(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      96(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 52(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 12(BX), Y10
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 36(BX), Y10
+	VPMADDWD     (R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     32(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 72(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 116(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 76(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VPMADDUBSW   Y8, Y12, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 100(BX), Y8
+	VPMADDWD     (R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     32(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	VBROADCASTSS 16(BX), Y6
+	VMOVUPS      128(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      160(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 56(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 20(BX), Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 40(BX), Y10
+	VPMADDWD     64(R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     96(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 80(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 120(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 84(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VPMADDUBSW   Y8, Y12, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 104(BX), Y8
+	VPMADDWD     64(R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     96(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	VBROADCASTSS 24(BX), Y6
+	VMOVUPS      192(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      224(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 60(BX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 28(BX), Y10
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 44(BX), Y10
+	VPMADDWD     64(R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     96(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 88(BX), Y6
+	VPMADDUBSW   Y6, Y8, Y7
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 124(BX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 92(BX), Y8
+	VPMADDUBSW   Y8, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VPMADDUBSW   Y8, Y12, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 108(BX), Y8
+	VPMADDWD     64(R8), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y8, Y4
+	VPMADDWD     96(R8), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y8, Y5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+256, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk159
+	VMOVUPS      (DX), Y6
+	VMOVUPS      128(SI), Y7
+	VFMADD231PS  Y2, Y7, Y6
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      160(SI), Y8
+	VFMADD231PS  Y3, Y8, Y2
+	VMOVUPS      256(DX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      288(DX), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VMOVUPS      Y6, (DX)
+	VMOVUPS      Y2, 32(DX)
+	VMOVUPS      Y3, 256(DX)
+	VMOVUPS      Y4, 288(DX)
+	DECQ         DI
+	JNZ          block158
+	VZEROUPPER
+	RET
+
+over2:
+block160:
+	VCVTPH2PS    (AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 256(SI)
+	VMOVUPS      32(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 320(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 384(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 448(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 512(SI)
+	VMOVUPS      96(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 576(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 640(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 704(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 768(SI)
+	VMOVUPS      160(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 832(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 896(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 960(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1024(SI)
+	VMOVUPS      224(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1088(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1152(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1216(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1280(SI)
+	VCVTPH2PS    16(AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 288(SI)
+	VMOVUPS      64(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 352(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 416(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 480(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 544(SI)
+	VMOVUPS      128(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 608(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 672(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 736(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 800(SI)
+	VMOVUPS      192(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 864(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 928(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 992(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1056(SI)
+	VMOVUPS      256(AX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1120(SI)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1184(SI)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 1248(SI)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1312(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	ADDQ         $+288, AX
+	LEAQ         320(SI), R8
+	VXORPS       Y2, Y2, Y2
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      Y2, 128(SI)
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      Y2, 192(SI)
+	VMOVUPS      Y2, 224(SI)
+	MOVQ         $+8, R9
+
+chunk161:
+	VBROADCASTSS (BX), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 48(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 4(BX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      32(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 32(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (SI), Y6, Y3
+	VMOVUPS      Y3, (SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  32(SI), Y6, Y2
+	VMOVUPS      Y2, 32(SI)
+	VBROADCASTSS 64(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 112(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 68(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 96(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  64(SI), Y6, Y3
+	VMOVUPS      Y3, 64(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  96(SI), Y6, Y2
+	VMOVUPS      Y2, 96(SI)
+	VBROADCASTSS 128(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 176(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 132(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 160(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  128(SI), Y6, Y3
+	VMOVUPS      Y3, 128(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  160(SI), Y6, Y2
+	VMOVUPS      Y2, 160(SI)
+	VBROADCASTSS 192(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 240(BX), Y4
+	VPADDW       Y4, Y3, Y3
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 196(BX), Y4
+	VPMADDUBSW   Y4, Y7, Y5
+	VPADDW       Y5, Y3, Y3
+	VPMADDUBSW   Y4, Y8, Y4
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 224(BX), Y4
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(SI), Y4, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(SI), Y4, Y2
+	VMOVUPS      Y2, 224(SI)
+	VBROADCASTSS 8(BX), Y2
+	VMOVUPS      64(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      96(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 52(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 12(BX), Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      96(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 36(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (SI), Y6, Y3
+	VMOVUPS      Y3, (SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  32(SI), Y6, Y2
+	VMOVUPS      Y2, 32(SI)
+	VBROADCASTSS 72(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 116(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 76(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 100(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  64(SI), Y6, Y3
+	VMOVUPS      Y3, 64(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  96(SI), Y6, Y2
+	VMOVUPS      Y2, 96(SI)
+	VBROADCASTSS 136(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 180(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 140(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 164(BX), Y6
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  128(SI), Y6, Y3
+	VMOVUPS      Y3, 128(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  160(SI), Y6, Y2
+	VMOVUPS      Y2, 160(SI)
+	VBROADCASTSS 200(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 244(BX), Y4
+	VPADDW       Y4, Y3, Y3
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 204(BX), Y4
+	VPMADDUBSW   Y4, Y7, Y5
+	VPADDW       Y5, Y3, Y3
+	VPMADDUBSW   Y4, Y8, Y4
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 228(BX), Y4
+	VPMADDWD     (R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(SI), Y4, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPMADDWD     32(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(SI), Y4, Y2
+	VMOVUPS      Y2, 224(SI)
+	VBROADCASTSS 16(BX), Y2
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      160(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 56(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 20(BX), Y6
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      160(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 40(BX), Y6
+	VPMADDWD     64(R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (SI), Y6, Y3
+	VMOVUPS      Y3, (SI)
+	VPMADDWD     96(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  32(SI), Y6, Y2
+	VMOVUPS      Y2, 32(SI)
+	VBROADCASTSS 80(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 120(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 84(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 104(BX), Y6
+	VPMADDWD     64(R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  64(SI), Y6, Y3
+	VMOVUPS      Y3, 64(SI)
+	VPMADDWD     96(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  96(SI), Y6, Y2
+	VMOVUPS      Y2, 96(SI)
+	VBROADCASTSS 144(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 184(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 148(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 168(BX), Y6
+	VPMADDWD     64(R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  128(SI), Y6, Y3
+	VMOVUPS      Y3, 128(SI)
+	VPMADDWD     96(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  160(SI), Y6, Y2
+	VMOVUPS      Y2, 160(SI)
+	VBROADCASTSS 208(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 248(BX), Y4
+	VPADDW       Y4, Y3, Y3
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 212(BX), Y4
+	VPMADDUBSW   Y4, Y7, Y5
+	VPADDW       Y5, Y3, Y3
+	VPMADDUBSW   Y4, Y8, Y4
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 232(BX), Y4
+	VPMADDWD     64(R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(SI), Y4, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPMADDWD     96(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(SI), Y4, Y2
+	VMOVUPS      Y2, 224(SI)
+	VBROADCASTSS 24(BX), Y2
+	VMOVUPS      192(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      224(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 60(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 28(BX), Y6
+	VMOVUPS      192(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y8
+	VPADDW       Y8, Y3, Y3
+	VMOVUPS      224(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 44(BX), Y6
+	VPMADDWD     64(R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (SI), Y6, Y3
+	VMOVUPS      Y3, (SI)
+	VPMADDWD     96(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  32(SI), Y6, Y2
+	VMOVUPS      Y2, 32(SI)
+	VBROADCASTSS 88(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 124(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 92(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 108(BX), Y6
+	VPMADDWD     64(R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  64(SI), Y6, Y3
+	VMOVUPS      Y3, 64(SI)
+	VPMADDWD     96(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  96(SI), Y6, Y2
+	VMOVUPS      Y2, 96(SI)
+	VBROADCASTSS 152(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 188(BX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 156(BX), Y6
+	VPMADDUBSW   Y6, Y7, Y9
+	VPADDW       Y9, Y3, Y3
+	VPMADDUBSW   Y6, Y8, Y6
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 172(BX), Y6
+	VPMADDWD     64(R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  128(SI), Y6, Y3
+	VMOVUPS      Y3, 128(SI)
+	VPMADDWD     96(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  160(SI), Y6, Y2
+	VMOVUPS      Y2, 160(SI)
+	VBROADCASTSS 216(BX), Y2
+	VPMADDUBSW   Y2, Y4, Y3
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 252(BX), Y4
+	VPADDW       Y4, Y3, Y3
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 220(BX), Y4
+	VPMADDUBSW   Y4, Y7, Y5
+	VPADDW       Y5, Y3, Y3
+	VPMADDUBSW   Y4, Y8, Y4
+	VPADDW       Y4, Y2, Y2
+	VBROADCASTSS 236(BX), Y4
+	VPMADDWD     64(R8), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(SI), Y4, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPMADDWD     96(R8), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(SI), Y4, Y2
+	VMOVUPS      Y2, 224(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+256, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk161
+	VMOVUPS      (DX), Y2
+	VMOVUPS      256(SI), Y3
+	VFMADD231PS  (SI), Y3, Y2
+	VMOVUPS      32(DX), Y4
+	VMOVUPS      288(SI), Y5
+	VFMADD231PS  32(SI), Y5, Y4
+	VMOVUPS      256(DX), Y6
+	VFMADD231PS  64(SI), Y3, Y6
+	VMOVUPS      288(DX), Y7
+	VFMADD231PS  96(SI), Y5, Y7
+	VMOVUPS      512(DX), Y8
+	VFMADD231PS  128(SI), Y3, Y8
+	VMOVUPS      544(DX), Y9
+	VFMADD231PS  160(SI), Y5, Y9
+	VMOVUPS      768(DX), Y10
+	VFMADD231PS  192(SI), Y3, Y10
+	VMOVUPS      800(DX), Y3
+	VFMADD231PS  224(SI), Y5, Y3
+	VMOVUPS      Y2, (DX)
+	VMOVUPS      Y4, 32(DX)
+	VMOVUPS      Y6, 256(DX)
+	VMOVUPS      Y7, 288(DX)
+	VMOVUPS      Y8, 512(DX)
+	VMOVUPS      Y9, 544(DX)
+	VMOVUPS      Y10, 768(DX)
+	VMOVUPS      Y3, 800(DX)
+	DECQ         DI
+	JNZ          block160
+	VZEROUPPER
+	RET
+
+// func lookUpIQ2_SAVX2(dst *byte, panel *byte, words *uint32, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·lookUpIQ2_SAVX2(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	MOVQ    words+16(FP), DX
+	VMOVUPS lanes8_000003ff<>+0(SB), Y0
+	VMOVUPS lanes8_11111111<>+0(SB), Y1
+	MOVQ    blocks+24(FP), BX
+
+block162:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	PREFETCHT0 2624(CX)
+	PREFETCHT0 2688(CX)
+	PREFETCHT0 2752(CX)
+	PREFETCHT0 2816(CX)
+	PREFETCHT0 2880(CX)
+	PREFETCHT0 2944(CX)
+	PREFETCHT0 3008(CX)
+	PREFETCHT0 3072(CX)
+	PREFETCHT0 3136(CX)
+	PREFETCHT0 3200(CX)
+	PREFETCHT0 3264(CX)
+	PREFETCHT0 3328(CX)
+	VMOVUPS    (CX), Y2
+	VMOVUPS    Y2, (AX)
+	LEAQ       32(CX), SI
+	LEAQ       32(AX), DI
+	MOVQ       $+2, R8
+
+half163:
+	VMOVUPS    (SI), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD     Y2, Y2, Y2
+	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, (DI)
+	VMOVUPS    (SI), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD     Y2, Y2, Y2
+	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 64(DI)
+	VMOVUPS    64(SI), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD     Y2, Y2, Y2
+	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 128(DI)
+	VMOVUPS    64(SI), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD     Y2, Y2, Y2
+	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 192(DI)
+	VMOVUPS    640(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    128(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 256(DI)
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x0a, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    128(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 320(DI)
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x14, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    128(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 384(DI)
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x1e, Y2, Y2
+	VMOVUPS    704(SI), Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    128(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 448(DI)
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    192(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 512(DI)
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x12, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    192(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 576(DI)
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x1c, Y2, Y2
+	VMOVUPS    768(SI), Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    192(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 640(DI)
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    192(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 704(DI)
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    256(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 768(DI)
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x1a, Y2, Y2
+	VMOVUPS    832(SI), Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    256(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 832(DI)
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    256(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 896(DI)
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x0e, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    256(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 960(DI)
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VMOVUPS    896(SI), Y3
+	VPSLLD     $0x08, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    320(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1024(DI)
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    320(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1088(DI)
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x0c, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    320(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1152(DI)
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x16, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    320(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1216(DI)
+	VMOVUPS    960(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    384(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1280(DI)
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x0a, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    384(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1344(DI)
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x14, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    384(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1408(DI)
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x1e, Y2, Y2
+	VMOVUPS    1024(SI), Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    384(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1472(DI)
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    448(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1536(DI)
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x12, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    448(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1600(DI)
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x1c, Y2, Y2
+	VMOVUPS    1088(SI), Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    448(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1664(DI)
+	VMOVUPS    1088(SI), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    448(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1728(DI)
+	VMOVUPS    1088(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    512(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1792(DI)
+	VMOVUPS    1088(SI), Y2
+	VPSRLD     $0x1a, Y2, Y2
+	VMOVUPS    1152(SI), Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    512(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1856(DI)
+	VMOVUPS    1152(SI), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    512(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1920(DI)
+	VMOVUPS    1152(SI), Y2
+	VPSRLD     $0x0e, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    512(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1984(DI)
+	VMOVUPS    1152(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VMOVUPS    1216(SI), Y3
+	VPSLLD     $0x08, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    576(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 2048(DI)
+	VMOVUPS    1216(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    576(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 2112(DI)
+	VMOVUPS    1216(SI), Y2
+	VPSRLD     $0x0c, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    576(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 2176(DI)
+	VMOVUPS    1216(SI), Y2
+	VPSRLD     $0x16, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    576(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 2240(DI)
+	ADDQ       $+32, SI
+	ADDQ       $+32, DI
+	DECQ       R8
+	JNZ        half163
+	ADDQ       $+1312, CX
+	ADDQ       $+2336, AX
+	DECQ       BX
+	JNZ        block162
+	VZEROUPPER
+	RET
+
+DATA lanes8_000003ff<>+0(SB)/8, $0x000003ff000003ff
+DATA lanes8_000003ff<>+8(SB)/8, $0x000003ff000003ff
+DATA lanes8_000003ff<>+16(SB)/8, $0x000003ff000003ff
+DATA lanes8_000003ff<>+24(SB)/8, $0x000003ff000003ff
+GLOBL lanes8_000003ff<>(SB), RODATA|NOPTR, $32
+
+// func expandIQ2_SAVX2(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandIQ2_SAVX2(SB), $0-32
+	MOVQ           dst+0(FP), AX
+	MOVQ           panel+8(FP), CX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), DX
+	VBROADCASTI128 (DX), Y1
+	MOVQ           blocks+24(FP), BX
+
+block164:
+	VCVTPH2PS    (CX), Y2
+	VBROADCASTSS 16(DX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      32(CX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 64(AX)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 128(AX)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 192(AX)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 256(AX)
+	VMOVUPS      96(CX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 320(AX)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 384(AX)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 448(AX)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 512(AX)
+	VMOVUPS      160(CX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 576(AX)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 640(AX)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 704(AX)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 768(AX)
+	VMOVUPS      224(CX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 832(AX)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 896(AX)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 960(AX)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1024(AX)
+	VCVTPH2PS    16(CX), Y2
+	VBROADCASTSS 16(DX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 32(AX)
+	VMOVUPS      64(CX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 96(AX)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 160(AX)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 224(AX)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 288(AX)
+	VMOVUPS      128(CX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 352(AX)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 416(AX)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 480(AX)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 544(AX)
+	VMOVUPS      192(CX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 608(AX)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 672(AX)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 736(AX)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 800(AX)
+	VMOVUPS      256(CX), Y2
+	VPSHUFB      lanes8_00800080_04840484_08880888_0c8c0c8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 864(AX)
+	VPSHUFB      lanes8_01800180_05840584_09880988_0d8c0d8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 928(AX)
+	VPSHUFB      lanes8_02800280_06840684_0a880a88_0e8c0e8c<>+0(SB), Y2, Y3
+	VPSRAW       $0x08, Y3, Y3
+	VMOVUPS      Y3, 992(AX)
+	VPSHUFB      lanes8_03800380_07840784_0b880b88_0f8c0f8c<>+0(SB), Y2, Y2
+	VPSRAW       $0x08, Y2, Y2
+	VMOVUPS      Y2, 1056(AX)
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	PREFETCHT0   2176(CX)
+	PREFETCHT0   2240(CX)
+	PREFETCHT0   2304(CX)
+	ADDQ         $+288, CX
+	ADDQ         $+1088, AX
+	MOVQ         $+8, SI
+
+chunk165:
+	VMOVUPS    (CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, (AX)
+	VMOVUPS    32(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 32(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 64(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 96(AX)
+	VMOVUPS    64(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 128(AX)
+	VMOVUPS    96(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 160(AX)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 192(AX)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 224(AX)
+	VMOVUPS    128(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 256(AX)
+	VMOVUPS    160(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 288(AX)
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 320(AX)
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 352(AX)
+	VMOVUPS    192(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 384(AX)
+	VMOVUPS    224(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 416(AX)
+	VMOVUPS    192(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 448(AX)
+	VMOVUPS    224(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	ADDQ       $+256, CX
+	ADDQ       $+512, AX
+	DECQ       SI
+	JNZ        chunk165
+	DECQ       BX
+	JNZ        block164
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedIQ2_SAVX2(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·multiplyExpandedIQ2_SAVX2(SB), $1376-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 31(SP), BX
+	ANDQ $-32, BX
+	MOVQ blocks+24(FP), BX
+
+block166:
+	LEAQ    (AX), SI
+	ADDQ    $+1088, AX
+	LEAQ    64(SI), DI
+	VXORPS  Y7, Y7, Y7
+	VMOVUPS Y7, Y0
+	VMOVUPS Y7, Y1
+	VMOVUPS Y7, Y2
+	VMOVUPS Y7, Y3
+	VMOVUPS Y7, Y4
+	VMOVUPS Y7, Y5
+	VMOVUPS Y7, Y6
+	VMOVUPS Y7, Y7
+	MOVQ    $+8, R8
+
+chunk167:
+	VBROADCASTSS (DX), Y8
+	VMOVUPS      (AX), Y10
+	VPMADDUBSW   Y8, Y10, Y9
+	VMOVUPS      32(AX), Y11
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 48(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 4(DX), Y12
+	VMOVUPS      64(AX), Y13
+	VPMADDUBSW   Y12, Y13, Y14
+	VPADDW       Y14, Y9, Y9
+	VMOVUPS      96(AX), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 32(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y0
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y1
+	VBROADCASTSS 64(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 112(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 68(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 96(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y2
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y3
+	VBROADCASTSS 128(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 176(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 132(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 160(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y4
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y5
+	VBROADCASTSS 192(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 240(DX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 196(DX), Y10
+	VPMADDUBSW   Y10, Y13, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y14, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 224(DX), Y10
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y10, Y6
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y10, Y7
+	VBROADCASTSS 8(DX), Y8
+	VMOVUPS      128(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y9
+	VMOVUPS      160(AX), Y11
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 52(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 12(DX), Y12
+	VMOVUPS      192(AX), Y13
+	VPMADDUBSW   Y12, Y13, Y14
+	VPADDW       Y14, Y9, Y9
+	VMOVUPS      224(AX), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 36(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y0
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y1
+	VBROADCASTSS 72(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 116(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 76(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 100(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y2
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y3
+	VBROADCASTSS 136(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 180(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 140(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 164(DX), Y12
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y4
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y5
+	VBROADCASTSS 200(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 244(DX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 204(DX), Y10
+	VPMADDUBSW   Y10, Y13, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y14, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 228(DX), Y10
+	VPMADDWD     (DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y10, Y6
+	VPMADDWD     32(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y10, Y7
+	VBROADCASTSS 16(DX), Y8
+	VMOVUPS      256(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y9
+	VMOVUPS      288(AX), Y11
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 56(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 20(DX), Y12
+	VMOVUPS      320(AX), Y13
+	VPMADDUBSW   Y12, Y13, Y14
+	VPADDW       Y14, Y9, Y9
+	VMOVUPS      352(AX), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 40(DX), Y12
+	VPMADDWD     64(DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y0
+	VPMADDWD     96(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y1
+	VBROADCASTSS 80(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 120(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 84(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 104(DX), Y12
+	VPMADDWD     64(DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y2
+	VPMADDWD     96(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y3
+	VBROADCASTSS 144(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 184(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 148(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 168(DX), Y12
+	VPMADDWD     64(DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y4
+	VPMADDWD     96(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y5
+	VBROADCASTSS 208(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 248(DX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 212(DX), Y10
+	VPMADDUBSW   Y10, Y13, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y14, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 232(DX), Y10
+	VPMADDWD     64(DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y10, Y6
+	VPMADDWD     96(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y10, Y7
+	VBROADCASTSS 24(DX), Y8
+	VMOVUPS      384(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y9
+	VMOVUPS      416(AX), Y11
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 60(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 28(DX), Y12
+	VMOVUPS      448(AX), Y13
+	VPMADDUBSW   Y12, Y13, Y14
+	VPADDW       Y14, Y9, Y9
+	VMOVUPS      480(AX), Y14
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 44(DX), Y12
+	VPMADDWD     64(DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y0
+	VPMADDWD     96(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y1
+	VBROADCASTSS 88(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 124(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 92(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 108(DX), Y12
+	VPMADDWD     64(DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y2
+	VPMADDWD     96(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y3
+	VBROADCASTSS 152(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 188(DX), Y12
+	VPADDW       Y12, Y9, Y9
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 156(DX), Y12
+	VPMADDUBSW   Y12, Y13, Y15
+	VPADDW       Y15, Y9, Y9
+	VPMADDUBSW   Y12, Y14, Y12
+	VPADDW       Y12, Y8, Y8
+	VBROADCASTSS 172(DX), Y12
+	VPMADDWD     64(DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y12, Y4
+	VPMADDWD     96(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y12, Y5
+	VBROADCASTSS 216(DX), Y8
+	VPMADDUBSW   Y8, Y10, Y9
+	VPMADDUBSW   Y8, Y11, Y8
+	VBROADCASTSS 252(DX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 220(DX), Y10
+	VPMADDUBSW   Y10, Y13, Y11
+	VPADDW       Y11, Y9, Y9
+	VPMADDUBSW   Y10, Y14, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 236(DX), Y10
+	VPMADDWD     64(DI), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y10, Y6
+	VPMADDWD     96(DI), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y10, Y7
+	ADDQ         $+512, AX
+	ADDQ         $+256, DX
+	ADDQ         $+128, DI
+	DECQ         R8
+	JNZ          chunk167
+	VMOVUPS      (CX), Y8
+	VMOVUPS      (SI), Y9
+	VFMADD231PS  Y0, Y9, Y8
+	VMOVUPS      32(CX), Y0
+	VMOVUPS      32(SI), Y10
+	VFMADD231PS  Y1, Y10, Y0
+	VMOVUPS      256(CX), Y1
+	VFMADD231PS  Y2, Y9, Y1
+	VMOVUPS      288(CX), Y2
+	VFMADD231PS  Y3, Y10, Y2
+	VMOVUPS      512(CX), Y3
+	VFMADD231PS  Y4, Y9, Y3
+	VMOVUPS      544(CX), Y4
+	VFMADD231PS  Y5, Y10, Y4
+	VMOVUPS      768(CX), Y5
+	VFMADD231PS  Y6, Y9, Y5
+	VMOVUPS      800(CX), Y6
+	VFMADD231PS  Y7, Y10, Y6
+	VMOVUPS      Y8, (CX)
+	VMOVUPS      Y0, 32(CX)
+	VMOVUPS      Y1, 256(CX)
+	VMOVUPS      Y2, 288(CX)
+	VMOVUPS      Y3, 512(CX)
+	VMOVUPS      Y4, 544(CX)
+	VMOVUPS      Y5, 768(CX)
+	VMOVUPS      Y6, 800(CX)
+	DECQ         BX
+	JNZ          block166
+	VZEROUPPER
+	RET
+
+// func lookUpIQ2_XSAVX2(dst *byte, panel *byte, words *uint32, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·lookUpIQ2_XSAVX2(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	MOVQ    words+16(FP), DX
+	VMOVUPS lanes8_000001ff<>+0(SB), Y0
+	VMOVUPS lanes8_11111111<>+0(SB), Y1
+	MOVQ    blocks+24(FP), BX
+
+block168:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	PREFETCHT0 2624(CX)
+	PREFETCHT0 2688(CX)
+	PREFETCHT0 2752(CX)
+	PREFETCHT0 2816(CX)
+	PREFETCHT0 2880(CX)
+	PREFETCHT0 2944(CX)
+	PREFETCHT0 3008(CX)
+	PREFETCHT0 3072(CX)
+	PREFETCHT0 3136(CX)
+	PREFETCHT0 3200(CX)
+	PREFETCHT0 3264(CX)
+	VMOVUPS    (CX), Y2
+	VMOVUPS    Y2, (AX)
+	LEAQ       32(CX), SI
+	LEAQ       32(AX), DI
+	MOVQ       $+2, R8
+
+half169:
+	VMOVUPS    (SI), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD     Y2, Y2, Y2
+	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, (DI)
+	VMOVUPS    (SI), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD     Y2, Y2, Y2
+	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 64(DI)
+	VMOVUPS    64(SI), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD     Y2, Y2, Y2
+	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 128(DI)
+	VMOVUPS    64(SI), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD     Y2, Y2, Y2
+	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 192(DI)
+	VMOVUPS    640(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    128(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 256(DI)
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x09, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    128(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 320(DI)
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x12, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    128(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 384(DI)
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x1b, Y2, Y2
+	VMOVUPS    704(SI), Y3
+	VPSLLD     $0x05, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    128(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 448(DI)
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    192(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 512(DI)
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x0d, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    192(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 576(DI)
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x16, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    192(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 640(DI)
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x1f, Y2, Y2
+	VMOVUPS    768(SI), Y3
+	VPSLLD     $0x01, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    192(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 704(DI)
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    256(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 768(DI)
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x11, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    256(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 832(DI)
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x1a, Y2, Y2
+	VMOVUPS    832(SI), Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    256(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 896(DI)
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    256(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 960(DI)
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x0c, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    320(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1024(DI)
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x15, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    320(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1088(DI)
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x1e, Y2, Y2
+	VMOVUPS    896(SI), Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    320(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1152(DI)
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x07, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    320(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1216(DI)
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    384(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1280(DI)
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x19, Y2, Y2
+	VMOVUPS    960(SI), Y3
+	VPSLLD     $0x07, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    384(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1344(DI)
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    384(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1408(DI)
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x0b, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    384(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1472(DI)
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x14, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    448(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1536(DI)
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x1d, Y2, Y2
+	VMOVUPS    1024(SI), Y3
+	VPSLLD     $0x03, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    448(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1600(DI)
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    448(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1664(DI)
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x0f, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    448(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1728(DI)
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VMOVUPS    1088(SI), Y3
+	VPSLLD     $0x08, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    512(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1792(DI)
+	VMOVUPS    1088(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    512(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1856(DI)
+	VMOVUPS    1088(SI), Y2
+	VPSRLD     $0x0a, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    512(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1920(DI)
+	VMOVUPS    1088(SI), Y2
+	VPSRLD     $0x13, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    512(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1984(DI)
+	VMOVUPS    1088(SI), Y2
+	VPSRLD     $0x1c, Y2, Y2
+	VMOVUPS    1152(SI), Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    576(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 2048(DI)
+	VMOVUPS    1152(SI), Y2
+	VPSRLD     $0x05, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    576(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 2112(DI)
+	VMOVUPS    1152(SI), Y2
+	VPSRLD     $0x0e, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    576(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 2176(DI)
+	VMOVUPS    1152(SI), Y2
+	VPSRLD     $0x17, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    576(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 2240(DI)
+	ADDQ       $+32, SI
+	ADDQ       $+32, DI
+	DECQ       R8
+	JNZ        half169
+	ADDQ       $+1248, CX
+	ADDQ       $+2336, AX
+	DECQ       BX
+	JNZ        block168
+	VZEROUPPER
+	RET
+
+// func lookUpIQ2_XXSAVX2(dst *byte, panel *byte, words *uint32, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·lookUpIQ2_XXSAVX2(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	MOVQ    words+16(FP), DX
+	VMOVUPS lanes8_000000ff<>+0(SB), Y0
+	VMOVUPS lanes8_11111111<>+0(SB), Y1
+	MOVQ    blocks+24(FP), BX
+
+block170:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	PREFETCHT0 2624(CX)
+	PREFETCHT0 2688(CX)
+	PREFETCHT0 2752(CX)
+	PREFETCHT0 2816(CX)
+	PREFETCHT0 2880(CX)
+	PREFETCHT0 2944(CX)
+	PREFETCHT0 3008(CX)
+	PREFETCHT0 3072(CX)
+	PREFETCHT0 3136(CX)
+	VMOVUPS    (CX), Y2
+	VMOVUPS    Y2, (AX)
+	LEAQ       32(CX), SI
+	LEAQ       32(AX), DI
+	MOVQ       $+2, R8
+
+half171:
+	VMOVUPS    (SI), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD     Y2, Y2, Y2
+	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, (DI)
+	VMOVUPS    (SI), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPADDD     Y2, Y2, Y2
+	VPOR       lanes8_01010101<>+0(SB), Y2, Y2
+	VMOVUPS    Y2, 64(DI)
+	VMOVUPS    576(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    64(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 128(DI)
+	VMOVUPS    576(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    64(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 192(DI)
+	VMOVUPS    576(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    64(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 256(DI)
+	VMOVUPS    576(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    64(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 320(DI)
+	VMOVUPS    640(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    128(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 384(DI)
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    128(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 448(DI)
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    128(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 512(DI)
+	VMOVUPS    640(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    128(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 576(DI)
+	VMOVUPS    704(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    192(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 640(DI)
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    192(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 704(DI)
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    192(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 768(DI)
+	VMOVUPS    704(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    192(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 832(DI)
+	VMOVUPS    768(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    256(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 896(DI)
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    256(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 960(DI)
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    256(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1024(DI)
+	VMOVUPS    768(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    256(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1088(DI)
+	VMOVUPS    832(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    320(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1152(DI)
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    320(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1216(DI)
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    320(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1280(DI)
+	VMOVUPS    832(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    320(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1344(DI)
+	VMOVUPS    896(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    384(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1408(DI)
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    384(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1472(DI)
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    384(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1536(DI)
+	VMOVUPS    896(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    384(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1600(DI)
+	VMOVUPS    960(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    448(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1664(DI)
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    448(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1728(DI)
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    448(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1792(DI)
+	VMOVUPS    960(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    448(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1856(DI)
+	VMOVUPS    1024(SI), Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    512(SI), Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1920(DI)
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x08, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    512(SI), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 1984(DI)
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x10, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    512(SI), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 2048(DI)
+	VMOVUPS    1024(SI), Y2
+	VPSRLD     $0x18, Y2, Y2
+	VXORPS     Y3, Y3, Y3
+	VPCMPEQD   Y3, Y3, Y4
+	VPGATHERDD Y4, (DX)(Y2*4), Y3
+	VMOVUPS    512(SI), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y1, Y2, Y2
+	VPOR       Y2, Y3, Y3
+	VMOVUPS    Y3, 2112(DI)
+	ADDQ       $+32, SI
+	ADDQ       $+32, DI
+	DECQ       R8
+	JNZ        half171
+	ADDQ       $+1120, CX
+	ADDQ       $+2208, AX
+	DECQ       BX
+	JNZ        block170
+	VZEROUPPER
+	RET
+
+// func lookUpIQ1_MAVX2(dst *byte, panel *byte, words *uint32, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·lookUpIQ1_MAVX2(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	MOVQ    words+16(FP), DX
+	VMOVUPS lanes8_00000fff<>+0(SB), Y0
+	VMOVUPS lanes8_11111111<>+0(SB), Y1
+	MOVQ    blocks+24(FP), BX
+
+block172:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	PREFETCHT0 2624(CX)
+	PREFETCHT0 2688(CX)
+	PREFETCHT0 2752(CX)
+	PREFETCHT0 2816(CX)
+	PREFETCHT0 2880(CX)
+	PREFETCHT0 2944(CX)
+	VMOVUPS    (CX), Y1
+	VMOVUPS    Y1, (AX)
+	LEAQ       32(CX), SI
+	LEAQ       32(AX), DI
+	MOVQ       $+2, R8
+
+half173:
+	VMOVUPS    (SI), Y1
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD     Y1, Y1, Y1
+	VPOR       lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, (DI)
+	VMOVUPS    (SI), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD     Y1, Y1, Y1
+	VPOR       lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 64(DI)
+	VMOVUPS    64(SI), Y1
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD     Y1, Y1, Y1
+	VPOR       lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 128(DI)
+	VMOVUPS    64(SI), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD     Y1, Y1, Y1
+	VPOR       lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 192(DI)
+	VMOVUPS    128(SI), Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 256(DI)
+	VMOVUPS    128(SI), Y1
+	VPSRLD     $0x0c, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 320(DI)
+	VMOVUPS    128(SI), Y1
+	VPSRLD     $0x18, Y1, Y1
+	VMOVUPS    192(SI), Y2
+	VPSLLD     $0x08, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 384(DI)
+	VMOVUPS    192(SI), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 448(DI)
+	VMOVUPS    192(SI), Y1
+	VPSRLD     $0x10, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 512(DI)
+	VMOVUPS    192(SI), Y1
+	VPSRLD     $0x1c, Y1, Y1
+	VMOVUPS    256(SI), Y2
+	VPSLLD     $0x04, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 576(DI)
+	VMOVUPS    256(SI), Y1
+	VPSRLD     $0x08, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 640(DI)
+	VMOVUPS    256(SI), Y1
+	VPSRLD     $0x14, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 704(DI)
+	VMOVUPS    320(SI), Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 768(DI)
+	VMOVUPS    320(SI), Y1
+	VPSRLD     $0x0c, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 832(DI)
+	VMOVUPS    320(SI), Y1
+	VPSRLD     $0x18, Y1, Y1
+	VMOVUPS    384(SI), Y2
+	VPSLLD     $0x08, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 896(DI)
+	VMOVUPS    384(SI), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 960(DI)
+	VMOVUPS    384(SI), Y1
+	VPSRLD     $0x10, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1024(DI)
+	VMOVUPS    384(SI), Y1
+	VPSRLD     $0x1c, Y1, Y1
+	VMOVUPS    448(SI), Y2
+	VPSLLD     $0x04, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1088(DI)
+	VMOVUPS    448(SI), Y1
+	VPSRLD     $0x08, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1152(DI)
+	VMOVUPS    448(SI), Y1
+	VPSRLD     $0x14, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1216(DI)
+	VMOVUPS    512(SI), Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1280(DI)
+	VMOVUPS    512(SI), Y1
+	VPSRLD     $0x0c, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1344(DI)
+	VMOVUPS    512(SI), Y1
+	VPSRLD     $0x18, Y1, Y1
+	VMOVUPS    576(SI), Y2
+	VPSLLD     $0x08, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1408(DI)
+	VMOVUPS    576(SI), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1472(DI)
+	VMOVUPS    576(SI), Y1
+	VPSRLD     $0x10, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1536(DI)
+	VMOVUPS    576(SI), Y1
+	VPSRLD     $0x1c, Y1, Y1
+	VMOVUPS    640(SI), Y2
+	VPSLLD     $0x04, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1600(DI)
+	VMOVUPS    640(SI), Y1
+	VPSRLD     $0x08, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1664(DI)
+	VMOVUPS    640(SI), Y1
+	VPSRLD     $0x14, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1728(DI)
+	VMOVUPS    704(SI), Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1792(DI)
+	VMOVUPS    704(SI), Y1
+	VPSRLD     $0x0c, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1856(DI)
+	VMOVUPS    704(SI), Y1
+	VPSRLD     $0x18, Y1, Y1
+	VMOVUPS    768(SI), Y2
+	VPSLLD     $0x08, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1920(DI)
+	VMOVUPS    768(SI), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1984(DI)
+	VMOVUPS    768(SI), Y1
+	VPSRLD     $0x10, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 2048(DI)
+	VMOVUPS    768(SI), Y1
+	VPSRLD     $0x1c, Y1, Y1
+	VMOVUPS    832(SI), Y2
+	VPSLLD     $0x04, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 2112(DI)
+	VMOVUPS    832(SI), Y1
+	VPSRLD     $0x08, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 2176(DI)
+	VMOVUPS    832(SI), Y1
+	VPSRLD     $0x14, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 2240(DI)
+	ADDQ       $+32, SI
+	ADDQ       $+32, DI
+	DECQ       R8
+	JNZ        half173
+	ADDQ       $+928, CX
+	ADDQ       $+2336, AX
+	DECQ       BX
+	JNZ        block172
+	VZEROUPPER
+	RET
+
+DATA lanes8_00000fff<>+0(SB)/8, $0x00000fff00000fff
+DATA lanes8_00000fff<>+8(SB)/8, $0x00000fff00000fff
+DATA lanes8_00000fff<>+16(SB)/8, $0x00000fff00000fff
+DATA lanes8_00000fff<>+24(SB)/8, $0x00000fff00000fff
+GLOBL lanes8_00000fff<>(SB), RODATA|NOPTR, $32
+
+// func lookUpIQ1_SAVX2(dst *byte, panel *byte, words *uint32, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·lookUpIQ1_SAVX2(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	MOVQ    words+16(FP), DX
+	VMOVUPS lanes8_00000fff<>+0(SB), Y0
+	VMOVUPS lanes8_11111111<>+0(SB), Y1
+	MOVQ    blocks+24(FP), BX
+
+block174:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	PREFETCHT0 2624(CX)
+	PREFETCHT0 2688(CX)
+	PREFETCHT0 2752(CX)
+	PREFETCHT0 2816(CX)
+	PREFETCHT0 2880(CX)
+	VMOVUPS    (CX), Y1
+	VMOVUPS    Y1, (AX)
+	LEAQ       32(CX), SI
+	LEAQ       32(AX), DI
+	MOVQ       $+2, R8
+
+half175:
+	VMOVUPS    (SI), Y1
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD     Y1, Y1, Y1
+	VPOR       lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, (DI)
+	VMOVUPS    (SI), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPADDD     Y1, Y1, Y1
+	VPOR       lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS    Y1, 64(DI)
+	VMOVUPS    64(SI), Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 128(DI)
+	VMOVUPS    64(SI), Y1
+	VPSRLD     $0x0c, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 192(DI)
+	VMOVUPS    64(SI), Y1
+	VPSRLD     $0x18, Y1, Y1
+	VMOVUPS    128(SI), Y2
+	VPSLLD     $0x08, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 256(DI)
+	VMOVUPS    128(SI), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 320(DI)
+	VMOVUPS    128(SI), Y1
+	VPSRLD     $0x10, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 384(DI)
+	VMOVUPS    128(SI), Y1
+	VPSRLD     $0x1c, Y1, Y1
+	VMOVUPS    192(SI), Y2
+	VPSLLD     $0x04, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 448(DI)
+	VMOVUPS    192(SI), Y1
+	VPSRLD     $0x08, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 512(DI)
+	VMOVUPS    192(SI), Y1
+	VPSRLD     $0x14, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 576(DI)
+	VMOVUPS    256(SI), Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 640(DI)
+	VMOVUPS    256(SI), Y1
+	VPSRLD     $0x0c, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 704(DI)
+	VMOVUPS    256(SI), Y1
+	VPSRLD     $0x18, Y1, Y1
+	VMOVUPS    320(SI), Y2
+	VPSLLD     $0x08, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 768(DI)
+	VMOVUPS    320(SI), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 832(DI)
+	VMOVUPS    320(SI), Y1
+	VPSRLD     $0x10, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 896(DI)
+	VMOVUPS    320(SI), Y1
+	VPSRLD     $0x1c, Y1, Y1
+	VMOVUPS    384(SI), Y2
+	VPSLLD     $0x04, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 960(DI)
+	VMOVUPS    384(SI), Y1
+	VPSRLD     $0x08, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1024(DI)
+	VMOVUPS    384(SI), Y1
+	VPSRLD     $0x14, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1088(DI)
+	VMOVUPS    448(SI), Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1152(DI)
+	VMOVUPS    448(SI), Y1
+	VPSRLD     $0x0c, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1216(DI)
+	VMOVUPS    448(SI), Y1
+	VPSRLD     $0x18, Y1, Y1
+	VMOVUPS    512(SI), Y2
+	VPSLLD     $0x08, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1280(DI)
+	VMOVUPS    512(SI), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1344(DI)
+	VMOVUPS    512(SI), Y1
+	VPSRLD     $0x10, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1408(DI)
+	VMOVUPS    512(SI), Y1
+	VPSRLD     $0x1c, Y1, Y1
+	VMOVUPS    576(SI), Y2
+	VPSLLD     $0x04, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1472(DI)
+	VMOVUPS    576(SI), Y1
+	VPSRLD     $0x08, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1536(DI)
+	VMOVUPS    576(SI), Y1
+	VPSRLD     $0x14, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1600(DI)
+	VMOVUPS    640(SI), Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1664(DI)
+	VMOVUPS    640(SI), Y1
+	VPSRLD     $0x0c, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1728(DI)
+	VMOVUPS    640(SI), Y1
+	VPSRLD     $0x18, Y1, Y1
+	VMOVUPS    704(SI), Y2
+	VPSLLD     $0x08, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1792(DI)
+	VMOVUPS    704(SI), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1856(DI)
+	VMOVUPS    704(SI), Y1
+	VPSRLD     $0x10, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1920(DI)
+	VMOVUPS    704(SI), Y1
+	VPSRLD     $0x1c, Y1, Y1
+	VMOVUPS    768(SI), Y2
+	VPSLLD     $0x04, Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 1984(DI)
+	VMOVUPS    768(SI), Y1
+	VPSRLD     $0x08, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 2048(DI)
+	VMOVUPS    768(SI), Y1
+	VPSRLD     $0x14, Y1, Y1
+	VXORPS     Y2, Y2, Y2
+	VPCMPEQD   Y2, Y2, Y3
+	VPGATHERDD Y3, (DX)(Y1*4), Y2
+	VMOVUPS    Y2, 2112(DI)
+	ADDQ       $+32, SI
+	ADDQ       $+32, DI
+	DECQ       R8
+	JNZ        half175
+	ADDQ       $+864, CX
+	ADDQ       $+2208, AX
+	DECQ       BX
+	JNZ        block174
+	VZEROUPPER
+	RET
+
+// func quantizeQ2_0AVX2(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeQ2_0AVX2(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk176:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0x4e, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVSS      X1, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPERM2I128  $0x01, Y1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMULLW     lanes8_ffffffff<>+0(SB), Y1, Y1
+	VMOVSS      X1, 36(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+160, AX
+	DECQ        DX
+	JNZ         chunk176
+	VZEROUPPER
+	RET
+
+DATA lanes8_ffffffff<>+0(SB)/8, $0xffffffffffffffff
+DATA lanes8_ffffffff<>+8(SB)/8, $0xffffffffffffffff
+DATA lanes8_ffffffff<>+16(SB)/8, $0xffffffffffffffff
+DATA lanes8_ffffffff<>+24(SB)/8, $0xffffffffffffffff
+GLOBL lanes8_ffffffff<>(SB), RODATA|NOPTR, $32
+
+// func multiplyQ2_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ2_0AVX2(SB), $352-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_03030303<>+0(SB), Y0
+	MOVQ    out+0(FP), CX
+	MOVQ    group+24(FP), DX
+	LEAQ    31(SP), BX
+	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
+	CMPQ    DI, $+1
+	JA      over1
+
+block177:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 64(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 96(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+32, AX
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+2, DI
+
+chunk178:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y3, Y4, Y4
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y3, Y5, Y3
+	VBROADCASTSS 36(DX), Y5
+	VPADDW       Y5, Y4, Y4
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y6
+	VPADDW       Y6, Y4, Y4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y5, Y6, Y5
+	VPADDW       Y5, Y3, Y3
+	VBROADCASTSS 32(DX), Y5
+	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y5, Y1
+	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD231PS  Y3, Y5, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+160, DX
+	DECQ         DI
+	JNZ          chunk178
+	VMOVUPS      (CX), Y3
+	VMOVUPS      64(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      96(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	DECQ         SI
+	JNZ          block177
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ DI, $+2
+	JA   over2
+
+block179:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 128(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 160(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+32, AX
+	VXORPS     Y4, Y4, Y4
+	VMOVUPS    Y4, Y1
+	VMOVUPS    Y4, Y2
+	VMOVUPS    Y4, Y3
+	VMOVUPS    Y4, Y4
+	MOVQ       $+2, DI
+
+chunk180:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y5, Y7, Y6
+	VMOVUPS      32(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y5, Y8, Y5
+	VBROADCASTSS 36(DX), Y9
+	VPADDW       Y9, Y6, Y6
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 40(DX), Y9
+	VPMADDUBSW   Y9, Y7, Y7
+	VPMADDUBSW   Y9, Y8, Y8
+	VBROADCASTSS 76(DX), Y9
+	VPADDW       Y9, Y7, Y7
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 4(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 44(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 8(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 48(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 12(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 52(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 16(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 56(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 20(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 60(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 24(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 64(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 28(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 68(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y8, Y8
+	VBROADCASTSS 32(DX), Y9
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y9, Y1
+	VPMADDWD     lanes8_00010001<>+0(SB), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y9, Y2
+	VBROADCASTSS 72(DX), Y5
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y3
+	VPMADDWD     lanes8_00010001<>+0(SB), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+160, DX
+	DECQ         DI
+	JNZ          chunk180
+	VMOVUPS      (CX), Y5
+	VMOVUPS      128(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      160(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	DECQ         SI
+	JNZ          block179
+	VZEROUPPER
+	RET
+
+over2:
+block181:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 256(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 288(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+32, AX
+	VXORPS     Y1, Y1, Y1
+	VMOVUPS    Y1, (BX)
+	VMOVUPS    Y1, 32(BX)
+	VMOVUPS    Y1, 64(BX)
+	VMOVUPS    Y1, 96(BX)
+	VMOVUPS    Y1, 128(BX)
+	VMOVUPS    Y1, 160(BX)
+	VMOVUPS    Y1, 192(BX)
+	VMOVUPS    Y1, 224(BX)
+	MOVQ       $+2, DI
+
+chunk182:
+	VBROADCASTSS (DX), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPMADDUBSW   Y1, Y3, Y2
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPMADDUBSW   Y1, Y4, Y1
+	VBROADCASTSS 36(DX), Y5
+	VPADDW       Y5, Y2, Y2
+	VPADDW       Y5, Y1, Y1
+	VBROADCASTSS 40(DX), Y5
+	VPMADDUBSW   Y5, Y3, Y6
+	VPMADDUBSW   Y5, Y4, Y5
+	VBROADCASTSS 76(DX), Y7
+	VPADDW       Y7, Y6, Y6
+	VPADDW       Y7, Y5, Y5
+	VBROADCASTSS 80(DX), Y7
+	VPMADDUBSW   Y7, Y3, Y8
+	VPMADDUBSW   Y7, Y4, Y7
+	VBROADCASTSS 116(DX), Y9
+	VPADDW       Y9, Y8, Y8
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 120(DX), Y9
+	VPMADDUBSW   Y9, Y3, Y3
+	VPMADDUBSW   Y9, Y4, Y4
+	VBROADCASTSS 156(DX), Y9
+	VPADDW       Y9, Y3, Y3
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 4(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 44(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 84(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 124(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 8(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 48(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 88(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 128(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 12(DX), Y9
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 52(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 92(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 132(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 16(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 56(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 96(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 136(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 20(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 60(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 100(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 140(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 24(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 64(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 104(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 144(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 28(DX), Y9
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y9, Y10, Y11
+	VPADDW       Y11, Y2, Y2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y1, Y1
+	VBROADCASTSS 68(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y6, Y6
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y5, Y5
+	VBROADCASTSS 108(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y12
+	VPADDW       Y12, Y8, Y8
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y7, Y7
+	VBROADCASTSS 148(DX), Y9
+	VPMADDUBSW   Y9, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VPMADDUBSW   Y9, Y11, Y9
+	VPADDW       Y9, Y4, Y4
+	VBROADCASTSS 32(DX), Y9
+	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (BX), Y9, Y2
+	VMOVUPS      Y2, (BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  32(BX), Y9, Y1
+	VMOVUPS      Y1, 32(BX)
+	VBROADCASTSS 72(DX), Y1
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  96(BX), Y1, Y5
+	VMOVUPS      Y5, 96(BX)
+	VBROADCASTSS 112(DX), Y1
+	VPMADDWD     lanes8_00010001<>+0(SB), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  160(BX), Y1, Y7
+	VMOVUPS      Y7, 160(BX)
+	VBROADCASTSS 152(DX), Y1
+	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  192(BX), Y1, Y3
+	VMOVUPS      Y3, 192(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  224(BX), Y1, Y4
+	VMOVUPS      Y4, 224(BX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+160, DX
+	DECQ         DI
+	JNZ          chunk182
+	VMOVUPS      (CX), Y1
+	VMOVUPS      256(BX), Y2
+	VFMADD231PS  (BX), Y2, Y1
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  32(BX), Y4, Y3
+	VMOVUPS      256(CX), Y5
+	VFMADD231PS  64(BX), Y2, Y5
+	VMOVUPS      288(CX), Y6
+	VFMADD231PS  96(BX), Y4, Y6
+	VMOVUPS      512(CX), Y7
+	VFMADD231PS  128(BX), Y2, Y7
+	VMOVUPS      544(CX), Y8
+	VFMADD231PS  160(BX), Y4, Y8
+	VMOVUPS      768(CX), Y9
+	VFMADD231PS  192(BX), Y2, Y9
+	VMOVUPS      800(CX), Y2
+	VFMADD231PS  224(BX), Y4, Y2
+	VMOVUPS      Y1, (CX)
+	VMOVUPS      Y3, 32(CX)
+	VMOVUPS      Y5, 256(CX)
+	VMOVUPS      Y6, 288(CX)
+	VMOVUPS      Y7, 512(CX)
+	VMOVUPS      Y8, 544(CX)
+	VMOVUPS      Y9, 768(CX)
+	VMOVUPS      Y2, 800(CX)
+	DECQ         SI
+	JNZ          block181
+	VZEROUPPER
+	RET
+
+// func putCodesQ2_0AVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ2_0AVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+64, DX, BX
+
+block183:
+	ADDQ $+32, AX
+	MOVQ $+2, SI
+
+chunk184:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_03030303<>+0(SB), Y6, Y1
+	VPSLLD     $0x06, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_03030303<>+0(SB), Y3, Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_03030303<>+0(SB), Y8, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y0
+	VPSLLD     $0x06, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y7, 64(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+128, AX
+	DECQ       SI
+	JNZ        chunk184
+	DECQ       DX
+	JNZ        block183
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ2_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ2_0AVX2(SB), $544-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_03030303<>+0(SB), Y0
+	MOVQ    stride+40(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+24(FP), DI
+	LEAQ    31(SP), R8
+	ANDQ    $-32, R8
+	MOVQ    blocks+32(FP), R9
+
+block185:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 256(R8)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 288(R8)
+	PREFETCHT0 256(AX)
+	ADDQ       $+32, AX
+	VCVTPH2PS  (DX), Y1
+	VMOVUPS    Y1, 320(R8)
+	VCVTPH2PS  16(DX), Y1
+	VMOVUPS    Y1, 352(R8)
+	PREFETCHT0 256(DX)
+	ADDQ       $+32, DX
+	VCVTPH2PS  (BX), Y1
+	VMOVUPS    Y1, 384(R8)
+	VCVTPH2PS  16(BX), Y1
+	VMOVUPS    Y1, 416(R8)
+	PREFETCHT0 256(BX)
+	ADDQ       $+32, BX
+	VCVTPH2PS  (CX), Y1
+	VMOVUPS    Y1, 448(R8)
+	VCVTPH2PS  16(CX), Y1
+	VMOVUPS    Y1, 480(R8)
+	PREFETCHT0 256(CX)
+	ADDQ       $+32, CX
+	VXORPS     Y1, Y1, Y1
+	VMOVUPS    Y1, (R8)
+	VMOVUPS    Y1, 32(R8)
+	VMOVUPS    Y1, 64(R8)
+	VMOVUPS    Y1, 96(R8)
+	VMOVUPS    Y1, 128(R8)
+	VMOVUPS    Y1, 160(R8)
+	VMOVUPS    Y1, 192(R8)
+	VMOVUPS    Y1, 224(R8)
+	MOVQ       $+2, R10
+
+chunk186:
+	VBROADCASTSS (DI), Y1
+	VMOVUPS      (AX), Y2
+	VPAND        Y0, Y2, Y2
+	VPMADDUBSW   Y1, Y2, Y2
+	VMOVUPS      32(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPMADDUBSW   Y1, Y3, Y3
+	VBROADCASTSS 36(DI), Y4
+	VPADDW       Y4, Y2, Y2
+	VPADDW       Y4, Y3, Y3
+	VMOVUPS      (DX), Y5
+	VPAND        Y0, Y5, Y5
+	VPMADDUBSW   Y1, Y5, Y5
+	VMOVUPS      32(DX), Y6
+	VPAND        Y0, Y6, Y6
+	VPMADDUBSW   Y1, Y6, Y6
+	VPADDW       Y4, Y5, Y5
+	VPADDW       Y4, Y6, Y6
+	VMOVUPS      (BX), Y7
+	VPAND        Y0, Y7, Y7
+	VPMADDUBSW   Y1, Y7, Y7
+	VMOVUPS      32(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VPMADDUBSW   Y1, Y8, Y8
+	VPADDW       Y4, Y7, Y7
+	VPADDW       Y4, Y8, Y8
+	VMOVUPS      (CX), Y9
+	VPAND        Y0, Y9, Y9
+	VPMADDUBSW   Y1, Y9, Y9
+	VMOVUPS      32(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y1, Y10, Y1
+	VPADDW       Y4, Y9, Y9
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 4(DI), Y4
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y4
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 8(DI), Y4
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y4
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 12(DI), Y4
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y4
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 16(DI), Y4
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      96(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      64(DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      96(DX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      64(BX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      96(BX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      64(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VMOVUPS      96(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y4
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 20(DI), Y4
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y4
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 24(DI), Y4
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y4
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 28(DI), Y4
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y2, Y2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y3, Y3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y5, Y5
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y6, Y6
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y7, Y7
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y8, Y8
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y10
+	VPADDW       Y10, Y9, Y9
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPMADDUBSW   Y4, Y10, Y4
+	VPADDW       Y4, Y1, Y1
+	VBROADCASTSS 32(DI), Y4
+	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (R8), Y4, Y2
+	VMOVUPS      Y2, (R8)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(R8), Y4, Y3
+	VMOVUPS      Y3, 32(R8)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(R8), Y4, Y5
+	VMOVUPS      Y5, 64(R8)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  96(R8), Y4, Y6
+	VMOVUPS      Y6, 96(R8)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(R8), Y4, Y7
+	VMOVUPS      Y7, 128(R8)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  160(R8), Y4, Y8
+	VMOVUPS      Y8, 160(R8)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  192(R8), Y4, Y9
+	VMOVUPS      Y9, 192(R8)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  224(R8), Y4, Y1
+	VMOVUPS      Y1, 224(R8)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	ADDQ         $+128, AX
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	ADDQ         $+128, DX
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	ADDQ         $+128, BX
+	PREFETCHT0   256(CX)
+	PREFETCHT0   320(CX)
+	ADDQ         $+128, CX
+	ADDQ         $+160, DI
+	DECQ         R10
+	JNZ          chunk186
+	VMOVUPS      (SI), Y1
+	VMOVUPS      256(R8), Y2
+	VFMADD231PS  (R8), Y2, Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      288(R8), Y3
+	VFMADD231PS  32(R8), Y3, Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      320(R8), Y4
+	VFMADD231PS  64(R8), Y4, Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      352(R8), Y5
+	VFMADD231PS  96(R8), Y5, Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      384(R8), Y6
+	VFMADD231PS  128(R8), Y6, Y5
+	VMOVUPS      544(SI), Y6
+	VMOVUPS      416(R8), Y7
+	VFMADD231PS  160(R8), Y7, Y6
+	VMOVUPS      768(SI), Y7
+	VMOVUPS      448(R8), Y8
+	VFMADD231PS  192(R8), Y8, Y7
+	VMOVUPS      800(SI), Y8
+	VMOVUPS      480(R8), Y9
+	VFMADD231PS  224(R8), Y9, Y8
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y3, 256(SI)
+	VMOVUPS      Y4, 288(SI)
+	VMOVUPS      Y5, 512(SI)
+	VMOVUPS      Y6, 544(SI)
+	VMOVUPS      Y7, 768(SI)
+	VMOVUPS      Y8, 800(SI)
+	DECQ         R9
+	JNZ          block185
+	VZEROUPPER
+	RET
+
+// func expandQ2_0AVX2(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandQ2_0AVX2(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	VMOVUPS lanes8_03030303<>+0(SB), Y0
+	MOVQ    blocks+24(FP), DX
+
+block187:
+	VCVTPH2PS  (CX), Y1
+	VMOVUPS    Y1, (AX)
+	VCVTPH2PS  16(CX), Y1
+	VMOVUPS    Y1, 32(AX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+32, CX
+	ADDQ       $+64, AX
+	MOVQ       $+2, BX
+
+chunk188:
+	VMOVUPS    (CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, (AX)
+	VMOVUPS    32(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 32(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 64(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 96(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 128(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 160(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 192(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 224(AX)
+	VMOVUPS    64(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    96(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 288(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 320(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 416(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 448(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	ADDQ       $+128, CX
+	ADDQ       $+512, AX
+	DECQ       BX
+	JNZ        chunk188
+	DECQ       DX
+	JNZ        block187
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedQ2_0AVX2(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·multiplyExpandedQ2_0AVX2(SB), $352-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 31(SP), BX
+	ANDQ $-32, BX
+	MOVQ blocks+24(FP), SI
+
+block189:
+	LEAQ    (AX), DI
+	ADDQ    $+64, AX
+	VXORPS  Y0, Y0, Y0
+	VMOVUPS Y0, (BX)
+	VMOVUPS Y0, 32(BX)
+	VMOVUPS Y0, 64(BX)
+	VMOVUPS Y0, 96(BX)
+	VMOVUPS Y0, 128(BX)
+	VMOVUPS Y0, 160(BX)
+	VMOVUPS Y0, 192(BX)
+	VMOVUPS Y0, 224(BX)
+	MOVQ    $+2, R8
+
+chunk190:
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VPMADDUBSW   Y0, Y2, Y1
+	VMOVUPS      32(AX), Y3
+	VPMADDUBSW   Y0, Y3, Y0
+	VBROADCASTSS 36(DX), Y4
+	VPADDW       Y4, Y1, Y1
+	VPADDW       Y4, Y0, Y0
+	VBROADCASTSS 40(DX), Y4
+	VPMADDUBSW   Y4, Y2, Y5
+	VPMADDUBSW   Y4, Y3, Y4
+	VBROADCASTSS 76(DX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 80(DX), Y6
+	VPMADDUBSW   Y6, Y2, Y7
+	VPMADDUBSW   Y6, Y3, Y6
+	VBROADCASTSS 116(DX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 120(DX), Y8
+	VPMADDUBSW   Y8, Y2, Y2
+	VPMADDUBSW   Y8, Y3, Y3
+	VBROADCASTSS 156(DX), Y8
+	VPADDW       Y8, Y2, Y2
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 4(DX), Y8
+	VMOVUPS      64(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      96(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 44(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 84(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 124(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 8(DX), Y8
+	VMOVUPS      128(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      160(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 48(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 88(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 128(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 12(DX), Y8
+	VMOVUPS      192(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      224(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 52(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 92(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 132(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 16(DX), Y8
+	VMOVUPS      256(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      288(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 56(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 96(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 136(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 20(DX), Y8
+	VMOVUPS      320(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      352(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 60(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 100(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 140(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 24(DX), Y8
+	VMOVUPS      384(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      416(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 64(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 104(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 144(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 28(DX), Y8
+	VMOVUPS      448(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      480(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 68(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 108(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 148(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 32(DX), Y8
+	VPMADDWD     lanes8_00010001<>+0(SB), Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  (BX), Y8, Y1
+	VMOVUPS      Y1, (BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VFMADD213PS  32(BX), Y8, Y0
+	VMOVUPS      Y0, 32(BX)
+	VBROADCASTSS 72(DX), Y0
+	VPMADDWD     lanes8_00010001<>+0(SB), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  96(BX), Y0, Y4
+	VMOVUPS      Y4, 96(BX)
+	VBROADCASTSS 112(DX), Y0
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  160(BX), Y0, Y6
+	VMOVUPS      Y6, 160(BX)
+	VBROADCASTSS 152(DX), Y0
+	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  192(BX), Y0, Y2
+	VMOVUPS      Y2, 192(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  224(BX), Y0, Y3
+	VMOVUPS      Y3, 224(BX)
+	ADDQ         $+512, AX
+	ADDQ         $+160, DX
+	DECQ         R8
+	JNZ          chunk190
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
+	VMOVUPS      Y1, 800(CX)
+	DECQ         SI
+	JNZ          block189
+	VZEROUPPER
+	RET
+
+// func multiplyQ1_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyQ1_0AVX2(SB), $352-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_01010101<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           out+0(FP), CX
+	MOVQ           group+24(FP), DX
+	LEAQ           31(SP), BX
+	ANDQ           $-32, BX
+	MOVQ           blocks+32(FP), SI
+	MOVQ           tokens+40(FP), DI
+	CMPQ           DI, $+1
+	JA             over1
+
+block191:
+	VCVTPH2PS  (AX), Y2
+	VMOVUPS    Y2, 64(BX)
+	VCVTPH2PS  16(AX), Y2
+	VMOVUPS    Y2, 96(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+32, AX
+	VXORPS     Y3, Y3, Y3
+	VMOVUPS    Y3, Y2
+	VMOVUPS    Y3, Y3
+	MOVQ       $+4, DI
+
+chunk192:
+	VBROADCASTSS (DX), Y4
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y4, Y5, Y5
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y4, Y6, Y4
+	VBROADCASTSS 36(DX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 4(DX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x01, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x01, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 8(DX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 12(DX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x03, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x03, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 16(DX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 20(DX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x05, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x05, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 24(DX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x06, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x06, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 28(DX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x07, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y7
+	VPADDW       Y7, Y5, Y5
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x07, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y6, Y7, Y6
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 32(DX), Y6
+	VPMADDWD     lanes8_00010001<>+0(SB), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y6, Y2
+	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y6, Y3
+	PREFETCHT0   2048(AX)
+	ADDQ         $+64, AX
+	ADDQ         $+160, DX
+	DECQ         DI
+	JNZ          chunk192
+	VMOVUPS      (CX), Y4
+	VMOVUPS      64(BX), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      96(BX), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VMOVUPS      Y4, (CX)
+	VMOVUPS      Y2, 32(CX)
+	DECQ         SI
+	JNZ          block191
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ DI, $+2
+	JA   over2
+
+block193:
+	VCVTPH2PS  (AX), Y2
+	VMOVUPS    Y2, 128(BX)
+	VCVTPH2PS  16(AX), Y2
+	VMOVUPS    Y2, 160(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+32, AX
+	VXORPS     Y5, Y5, Y5
+	VMOVUPS    Y5, Y2
+	VMOVUPS    Y5, Y3
+	VMOVUPS    Y5, Y4
+	VMOVUPS    Y5, Y5
+	MOVQ       $+4, DI
+
+chunk194:
+	VBROADCASTSS (DX), Y6
+	VMOVUPS      (AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y6, Y8, Y7
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y6, Y9, Y6
+	VBROADCASTSS 36(DX), Y10
+	VPADDW       Y10, Y7, Y7
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 40(DX), Y10
+	VPMADDUBSW   Y10, Y8, Y8
+	VPMADDUBSW   Y10, Y9, Y9
+	VBROADCASTSS 76(DX), Y10
+	VPADDW       Y10, Y8, Y8
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 4(DX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 44(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 8(DX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 48(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 12(DX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 52(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 16(DX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 56(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 20(DX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x05, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 60(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 24(DX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x06, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 64(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 28(DX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y7, Y7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x07, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 68(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y9, Y9
+	VBROADCASTSS 32(DX), Y10
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y10, Y2
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y10, Y3
+	VBROADCASTSS 72(DX), Y6
+	VPMADDWD     lanes8_00010001<>+0(SB), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y6, Y4
+	VPMADDWD     lanes8_00010001<>+0(SB), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y6, Y5
+	PREFETCHT0   2048(AX)
+	ADDQ         $+64, AX
+	ADDQ         $+160, DX
+	DECQ         DI
+	JNZ          chunk194
+	VMOVUPS      (CX), Y6
+	VMOVUPS      128(BX), Y7
+	VFMADD231PS  Y2, Y7, Y6
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      160(BX), Y8
+	VFMADD231PS  Y3, Y8, Y2
+	VMOVUPS      256(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      288(CX), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VMOVUPS      Y6, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y3, 256(CX)
+	VMOVUPS      Y4, 288(CX)
+	DECQ         SI
+	JNZ          block193
+	VZEROUPPER
+	RET
+
+over2:
+block195:
+	VCVTPH2PS  (AX), Y2
+	VMOVUPS    Y2, 256(BX)
+	VCVTPH2PS  16(AX), Y2
+	VMOVUPS    Y2, 288(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+32, AX
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, (BX)
+	VMOVUPS    Y2, 32(BX)
+	VMOVUPS    Y2, 64(BX)
+	VMOVUPS    Y2, 96(BX)
+	VMOVUPS    Y2, 128(BX)
+	VMOVUPS    Y2, 160(BX)
+	VMOVUPS    Y2, 192(BX)
+	VMOVUPS    Y2, 224(BX)
+	MOVQ       $+4, DI
+
+chunk196:
+	VBROADCASTSS (DX), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y3
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VPMADDUBSW   Y2, Y5, Y2
+	VBROADCASTSS 36(DX), Y6
+	VPADDW       Y6, Y3, Y3
+	VPADDW       Y6, Y2, Y2
+	VBROADCASTSS 40(DX), Y6
+	VPMADDUBSW   Y6, Y4, Y7
+	VPMADDUBSW   Y6, Y5, Y6
+	VBROADCASTSS 76(DX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 80(DX), Y8
+	VPMADDUBSW   Y8, Y4, Y9
+	VPMADDUBSW   Y8, Y5, Y8
+	VBROADCASTSS 116(DX), Y10
+	VPADDW       Y10, Y9, Y9
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 120(DX), Y10
+	VPMADDUBSW   Y10, Y4, Y4
+	VPMADDUBSW   Y10, Y5, Y5
+	VBROADCASTSS 156(DX), Y10
+	VPADDW       Y10, Y4, Y4
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 4(DX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 44(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 84(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 124(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 8(DX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 48(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 88(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 128(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 12(DX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 52(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 92(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 132(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 16(DX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 56(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 96(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 136(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 20(DX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x05, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 60(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 100(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 140(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 24(DX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x06, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 64(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 104(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 144(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 28(DX), Y10
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y10, Y11, Y12
+	VPADDW       Y12, Y3, Y3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x07, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y2, Y2
+	VBROADCASTSS 68(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y7, Y7
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y6, Y6
+	VBROADCASTSS 108(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y13
+	VPADDW       Y13, Y9, Y9
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y8, Y8
+	VBROADCASTSS 148(DX), Y10
+	VPMADDUBSW   Y10, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VPMADDUBSW   Y10, Y12, Y10
+	VPADDW       Y10, Y5, Y5
+	VBROADCASTSS 32(DX), Y10
+	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (BX), Y10, Y3
+	VMOVUPS      Y3, (BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  32(BX), Y10, Y2
+	VMOVUPS      Y2, 32(BX)
+	VBROADCASTSS 72(DX), Y2
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  64(BX), Y2, Y7
+	VMOVUPS      Y7, 64(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  96(BX), Y2, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 112(DX), Y2
+	VPMADDWD     lanes8_00010001<>+0(SB), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  128(BX), Y2, Y9
+	VMOVUPS      Y9, 128(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  160(BX), Y2, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 152(DX), Y2
+	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  192(BX), Y2, Y4
+	VMOVUPS      Y4, 192(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  224(BX), Y2, Y5
+	VMOVUPS      Y5, 224(BX)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+64, AX
+	ADDQ         $+160, DX
+	DECQ         DI
+	JNZ          chunk196
+	VMOVUPS      (CX), Y2
+	VMOVUPS      256(BX), Y3
+	VFMADD231PS  (BX), Y3, Y2
+	VMOVUPS      32(CX), Y4
+	VMOVUPS      288(BX), Y5
+	VFMADD231PS  32(BX), Y5, Y4
+	VMOVUPS      256(CX), Y6
+	VFMADD231PS  64(BX), Y3, Y6
+	VMOVUPS      288(CX), Y7
+	VFMADD231PS  96(BX), Y5, Y7
+	VMOVUPS      512(CX), Y8
+	VFMADD231PS  128(BX), Y3, Y8
+	VMOVUPS      544(CX), Y9
+	VFMADD231PS  160(BX), Y5, Y9
+	VMOVUPS      768(CX), Y10
+	VFMADD231PS  192(BX), Y3, Y10
+	VMOVUPS      800(CX), Y3
+	VFMADD231PS  224(BX), Y5, Y3
+	VMOVUPS      Y2, (CX)
+	VMOVUPS      Y4, 32(CX)
+	VMOVUPS      Y6, 256(CX)
+	VMOVUPS      Y7, 288(CX)
+	VMOVUPS      Y8, 512(CX)
+	VMOVUPS      Y9, 544(CX)
+	VMOVUPS      Y10, 768(CX)
+	VMOVUPS      Y3, 800(CX)
+	DECQ         SI
+	JNZ          block195
+	VZEROUPPER
+	RET
+
+// func putCodesQ1_0AVX2(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ1_0AVX2(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+128, DX, BX
+
+block197:
+	ADDQ $+32, AX
+	MOVQ $+4, SI
+
+chunk198:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_01010101<>+0(SB), Y1, Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_01010101<>+0(SB), Y2, Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_01010101<>+0(SB), Y6, Y1
+	VPSLLD     $0x03, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_01010101<>+0(SB), Y7, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_01010101<>+0(SB), Y3, Y1
+	VPSLLD     $0x05, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y1
+	VPSLLD     $0x06, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_01010101<>+0(SB), Y0, Y0
+	VPSLLD     $0x07, Y0, Y0
+	VPOR       Y0, Y5, Y5
+	VMOVDQU    Y5, (AX)
+	ADDQ       $+32, CX
+	ADDQ       $+64, AX
+	DECQ       SI
+	JNZ        chunk198
+	DECQ       DX
+	JNZ        block197
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ1_0AVX2(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ1_0AVX2(SB), $544-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_01010101<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           stride+40(FP), CX
+	LEAQ           (AX)(CX*1), DX
+	LEAQ           (DX)(CX*1), BX
+	LEAQ           (BX)(CX*1), CX
+	MOVQ           out+0(FP), SI
+	MOVQ           group+24(FP), DI
+	LEAQ           31(SP), R8
+	ANDQ           $-32, R8
+	MOVQ           blocks+32(FP), R9
+
+block199:
+	VCVTPH2PS  (AX), Y2
+	VMOVUPS    Y2, 256(R8)
+	VCVTPH2PS  16(AX), Y2
+	VMOVUPS    Y2, 288(R8)
+	PREFETCHT0 256(AX)
+	ADDQ       $+32, AX
+	VCVTPH2PS  (DX), Y2
+	VMOVUPS    Y2, 320(R8)
+	VCVTPH2PS  16(DX), Y2
+	VMOVUPS    Y2, 352(R8)
+	PREFETCHT0 256(DX)
+	ADDQ       $+32, DX
+	VCVTPH2PS  (BX), Y2
+	VMOVUPS    Y2, 384(R8)
+	VCVTPH2PS  16(BX), Y2
+	VMOVUPS    Y2, 416(R8)
+	PREFETCHT0 256(BX)
+	ADDQ       $+32, BX
+	VCVTPH2PS  (CX), Y2
+	VMOVUPS    Y2, 448(R8)
+	VCVTPH2PS  16(CX), Y2
+	VMOVUPS    Y2, 480(R8)
+	PREFETCHT0 256(CX)
+	ADDQ       $+32, CX
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, (R8)
+	VMOVUPS    Y2, 32(R8)
+	VMOVUPS    Y2, 64(R8)
+	VMOVUPS    Y2, 96(R8)
+	VMOVUPS    Y2, 128(R8)
+	VMOVUPS    Y2, 160(R8)
+	VMOVUPS    Y2, 192(R8)
+	VMOVUPS    Y2, 224(R8)
+	MOVQ       $+4, R10
+
+chunk200:
+	VBROADCASTSS (DI), Y2
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VPSHUFB      Y3, Y1, Y3
+	VPMADDUBSW   Y2, Y3, Y3
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VPMADDUBSW   Y2, Y4, Y4
+	VBROADCASTSS 36(DI), Y5
+	VPADDW       Y5, Y3, Y3
+	VPADDW       Y5, Y4, Y4
+	VMOVUPS      (DX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VPMADDUBSW   Y2, Y6, Y6
+	VMOVUPS      32(DX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VPMADDUBSW   Y2, Y7, Y7
+	VPADDW       Y5, Y6, Y6
+	VPADDW       Y5, Y7, Y7
+	VMOVUPS      (BX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VPMADDUBSW   Y2, Y8, Y8
+	VMOVUPS      32(BX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VPMADDUBSW   Y2, Y9, Y9
+	VPADDW       Y5, Y8, Y8
+	VPADDW       Y5, Y9, Y9
+	VMOVUPS      (CX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VPMADDUBSW   Y2, Y10, Y10
+	VMOVUPS      32(CX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y2, Y11, Y2
+	VPADDW       Y5, Y10, Y10
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 4(DI), Y5
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      (CX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      32(CX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 8(DI), Y5
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      (CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      32(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 12(DI), Y5
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      (CX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      32(CX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 16(DI), Y5
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      (CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      32(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 20(DI), Y5
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      (CX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      32(CX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 24(DI), Y5
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      (CX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      32(CX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 28(DI), Y5
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y3, Y3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y4, Y4
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y6, Y6
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y7, Y7
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y8, Y8
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y9, Y9
+	VMOVUPS      (CX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y11
+	VPADDW       Y11, Y10, Y10
+	VMOVUPS      32(CX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VPMADDUBSW   Y5, Y11, Y5
+	VPADDW       Y5, Y2, Y2
+	VBROADCASTSS 32(DI), Y5
+	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (R8), Y5, Y3
+	VMOVUPS      Y3, (R8)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  32(R8), Y5, Y4
+	VMOVUPS      Y4, 32(R8)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(R8), Y5, Y6
+	VMOVUPS      Y6, 64(R8)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  96(R8), Y5, Y7
+	VMOVUPS      Y7, 96(R8)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y8, Y8
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(R8), Y5, Y8
+	VMOVUPS      Y8, 128(R8)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y9, Y9
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  160(R8), Y5, Y9
+	VMOVUPS      Y9, 160(R8)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y10, Y10
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  192(R8), Y5, Y10
+	VMOVUPS      Y10, 192(R8)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(R8), Y5, Y2
+	VMOVUPS      Y2, 224(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+64, AX
+	PREFETCHT0   256(DX)
+	ADDQ         $+64, DX
+	PREFETCHT0   256(BX)
+	ADDQ         $+64, BX
+	PREFETCHT0   256(CX)
+	ADDQ         $+64, CX
+	ADDQ         $+160, DI
+	DECQ         R10
+	JNZ          chunk200
+	VMOVUPS      (SI), Y2
+	VMOVUPS      256(R8), Y3
+	VFMADD231PS  (R8), Y3, Y2
+	VMOVUPS      32(SI), Y3
+	VMOVUPS      288(R8), Y4
+	VFMADD231PS  32(R8), Y4, Y3
+	VMOVUPS      256(SI), Y4
+	VMOVUPS      320(R8), Y5
+	VFMADD231PS  64(R8), Y5, Y4
+	VMOVUPS      288(SI), Y5
+	VMOVUPS      352(R8), Y6
+	VFMADD231PS  96(R8), Y6, Y5
+	VMOVUPS      512(SI), Y6
+	VMOVUPS      384(R8), Y7
+	VFMADD231PS  128(R8), Y7, Y6
+	VMOVUPS      544(SI), Y7
+	VMOVUPS      416(R8), Y8
+	VFMADD231PS  160(R8), Y8, Y7
+	VMOVUPS      768(SI), Y8
+	VMOVUPS      448(R8), Y9
+	VFMADD231PS  192(R8), Y9, Y8
+	VMOVUPS      800(SI), Y9
+	VMOVUPS      480(R8), Y10
+	VFMADD231PS  224(R8), Y10, Y9
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y3, 32(SI)
+	VMOVUPS      Y4, 256(SI)
+	VMOVUPS      Y5, 288(SI)
+	VMOVUPS      Y6, 512(SI)
+	VMOVUPS      Y7, 544(SI)
+	VMOVUPS      Y8, 768(SI)
+	VMOVUPS      Y9, 800(SI)
+	DECQ         R9
+	JNZ          block199
+	VZEROUPPER
+	RET
+
+// func expandQ1_0AVX2(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandQ1_0AVX2(SB), $0-32
+	MOVQ           dst+0(FP), AX
+	MOVQ           panel+8(FP), CX
+	VMOVUPS        lanes8_01010101<>+0(SB), Y0
+	MOVQ           table+16(FP), DX
+	VBROADCASTI128 (DX), Y1
+	MOVQ           blocks+24(FP), DX
+
+block201:
+	VCVTPH2PS  (CX), Y2
+	VMOVUPS    Y2, (AX)
+	VCVTPH2PS  16(CX), Y2
+	VMOVUPS    Y2, 32(AX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+32, CX
+	ADDQ       $+64, AX
+	MOVQ       $+4, BX
+
+chunk202:
+	VMOVUPS    (CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, (AX)
+	VMOVUPS    32(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 32(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 64(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 96(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 128(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 160(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 192(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 224(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 256(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 288(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x05, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 320(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x05, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 352(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 384(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 416(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x07, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 448(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x07, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 480(AX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+64, CX
+	ADDQ       $+512, AX
+	DECQ       BX
+	JNZ        chunk202
+	DECQ       DX
+	JNZ        block201
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedQ1_0AVX2(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX2, FMA3
+TEXT ·multiplyExpandedQ1_0AVX2(SB), $352-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 31(SP), BX
+	ANDQ $-32, BX
+	MOVQ blocks+24(FP), SI
+
+block203:
+	LEAQ    (AX), DI
+	ADDQ    $+64, AX
+	VXORPS  Y0, Y0, Y0
+	VMOVUPS Y0, (BX)
+	VMOVUPS Y0, 32(BX)
+	VMOVUPS Y0, 64(BX)
+	VMOVUPS Y0, 96(BX)
+	VMOVUPS Y0, 128(BX)
+	VMOVUPS Y0, 160(BX)
+	VMOVUPS Y0, 192(BX)
+	VMOVUPS Y0, 224(BX)
+	MOVQ    $+4, R8
+
+chunk204:
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VPMADDUBSW   Y0, Y2, Y1
+	VMOVUPS      32(AX), Y3
+	VPMADDUBSW   Y0, Y3, Y0
+	VBROADCASTSS 36(DX), Y4
+	VPADDW       Y4, Y1, Y1
+	VPADDW       Y4, Y0, Y0
+	VBROADCASTSS 40(DX), Y4
+	VPMADDUBSW   Y4, Y2, Y5
+	VPMADDUBSW   Y4, Y3, Y4
+	VBROADCASTSS 76(DX), Y6
+	VPADDW       Y6, Y5, Y5
+	VPADDW       Y6, Y4, Y4
+	VBROADCASTSS 80(DX), Y6
+	VPMADDUBSW   Y6, Y2, Y7
+	VPMADDUBSW   Y6, Y3, Y6
+	VBROADCASTSS 116(DX), Y8
+	VPADDW       Y8, Y7, Y7
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 120(DX), Y8
+	VPMADDUBSW   Y8, Y2, Y2
+	VPMADDUBSW   Y8, Y3, Y3
+	VBROADCASTSS 156(DX), Y8
+	VPADDW       Y8, Y2, Y2
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 4(DX), Y8
+	VMOVUPS      64(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      96(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 44(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 84(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 124(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 8(DX), Y8
+	VMOVUPS      128(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      160(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 48(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 88(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 128(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 12(DX), Y8
+	VMOVUPS      192(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      224(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 52(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 92(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 132(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 16(DX), Y8
+	VMOVUPS      256(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      288(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 56(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 96(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 136(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 20(DX), Y8
+	VMOVUPS      320(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      352(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 60(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 100(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 140(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 24(DX), Y8
+	VMOVUPS      384(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      416(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 64(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 104(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 144(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 28(DX), Y8
+	VMOVUPS      448(AX), Y9
+	VPMADDUBSW   Y8, Y9, Y10
+	VPADDW       Y10, Y1, Y1
+	VMOVUPS      480(AX), Y10
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y0, Y0
+	VBROADCASTSS 68(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y5, Y5
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y4, Y4
+	VBROADCASTSS 108(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y11
+	VPADDW       Y11, Y7, Y7
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y6, Y6
+	VBROADCASTSS 148(DX), Y8
+	VPMADDUBSW   Y8, Y9, Y9
+	VPADDW       Y9, Y2, Y2
+	VPMADDUBSW   Y8, Y10, Y8
+	VPADDW       Y8, Y3, Y3
+	VBROADCASTSS 32(DX), Y8
+	VPMADDWD     lanes8_00010001<>+0(SB), Y1, Y1
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  (BX), Y8, Y1
+	VMOVUPS      Y1, (BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y0, Y0
+	VCVTDQ2PS    Y0, Y0
+	VFMADD213PS  32(BX), Y8, Y0
+	VMOVUPS      Y0, 32(BX)
+	VBROADCASTSS 72(DX), Y0
+	VPMADDWD     lanes8_00010001<>+0(SB), Y5, Y5
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y4, Y4
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  96(BX), Y0, Y4
+	VMOVUPS      Y4, 96(BX)
+	VBROADCASTSS 112(DX), Y0
+	VPMADDWD     lanes8_00010001<>+0(SB), Y7, Y7
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y6, Y6
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  160(BX), Y0, Y6
+	VMOVUPS      Y6, 160(BX)
+	VBROADCASTSS 152(DX), Y0
+	VPMADDWD     lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  192(BX), Y0, Y2
+	VMOVUPS      Y2, 192(BX)
+	VPMADDWD     lanes8_00010001<>+0(SB), Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  224(BX), Y0, Y3
+	VMOVUPS      Y3, 224(BX)
+	ADDQ         $+512, AX
+	ADDQ         $+160, DX
+	DECQ         R8
+	JNZ          chunk204
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
+	VMOVUPS      Y1, 800(CX)
+	DECQ         SI
+	JNZ          block203
 	VZEROUPPER
 	RET

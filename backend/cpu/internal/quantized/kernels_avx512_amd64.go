@@ -2,11 +2,6 @@
 
 package quantized
 
-// putCodesQ8_0AVX512 packs the codes of eight rows into a panel.
-//
-//go:noescape
-func putCodesQ8_0AVX512(panel *byte, codes *byte, blocks int)
-
 // quantizeQ8_0AVX512 quantizes one token of a group.
 //
 //go:noescape
@@ -15,17 +10,17 @@ func quantizeQ8_0AVX512(dst *byte, x *float32, chunks int)
 // multiplyQ8_0AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ8_0AVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ8_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ8_0AVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ8_0AVX512(panel *byte, codes *byte, blocks int)
 
 // multiplyStrandsQ8_0AVX512 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ8_0AVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
-
-// putCodesQ4_0AVX512 packs the codes of eight rows into a panel.
-//
-//go:noescape
-func putCodesQ4_0AVX512(panel *byte, codes *byte, blocks int)
+func multiplyStrandsQ8_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // quantizeQ4_0AVX512 quantizes one token of a group.
 //
@@ -35,27 +30,27 @@ func quantizeQ4_0AVX512(dst *byte, x *float32, chunks int)
 // multiplyQ4_0AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ4_0AVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ4_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ4_0AVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ4_0AVX512(panel *byte, codes *byte, blocks int)
 
 // multiplyStrandsQ4_0AVX512 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_0AVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ4_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_0AVX512 widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ4_0AVX512(dst *byte, panel *byte, blocks int)
+func expandQ4_0AVX512(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ4_0AVX512 adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ4_0AVX512(out *float32, panel *byte, group *byte, blocks int)
-
-// putCodesQ4_1AVX512 packs the codes of eight rows into a panel.
-//
-//go:noescape
-func putCodesQ4_1AVX512(panel *byte, codes *byte, blocks int)
 
 // quantizeQ4_1AVX512 quantizes one token of a group.
 //
@@ -65,27 +60,27 @@ func quantizeQ4_1AVX512(dst *byte, x *float32, chunks int)
 // multiplyQ4_1AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ4_1AVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ4_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ4_1AVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ4_1AVX512(panel *byte, codes *byte, blocks int)
 
 // multiplyStrandsQ4_1AVX512 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_1AVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ4_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_1AVX512 widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ4_1AVX512(dst *byte, panel *byte, blocks int)
+func expandQ4_1AVX512(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ4_1AVX512 adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ4_1AVX512(out *float32, panel *byte, group *byte, blocks int)
-
-// putCodesQ5_0AVX512 packs the codes of eight rows into a panel.
-//
-//go:noescape
-func putCodesQ5_0AVX512(panel *byte, codes *byte, blocks int)
 
 // quantizeQ5_0AVX512 quantizes one token of a group.
 //
@@ -95,57 +90,42 @@ func quantizeQ5_0AVX512(dst *byte, x *float32, chunks int)
 // multiplyQ5_0AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ5_0AVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ5_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ5_0AVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ5_0AVX512(panel *byte, codes *byte, blocks int)
 
 // multiplyStrandsQ5_0AVX512 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_0AVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ5_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_0AVX512 widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ5_0AVX512(dst *byte, panel *byte, blocks int)
+func expandQ5_0AVX512(dst *byte, panel *byte, table *byte, blocks int)
 
-// multiplyExpandedQ5_0AVX512 adds the products of expanded blocks and a whole group of tokens to a tile.
+// multiplyQ5_1AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyExpandedQ5_0AVX512(out *float32, panel *byte, group *byte, blocks int)
+func multiplyQ5_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // putCodesQ5_1AVX512 packs the codes of eight rows into a panel.
 //
 //go:noescape
 func putCodesQ5_1AVX512(panel *byte, codes *byte, blocks int)
 
-// quantizeQ5_1AVX512 quantizes one token of a group.
-//
-//go:noescape
-func quantizeQ5_1AVX512(dst *byte, x *float32, chunks int)
-
-// multiplyQ5_1AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
-//
-//go:noescape
-func multiplyQ5_1AVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
-
 // multiplyStrandsQ5_1AVX512 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_1AVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ5_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_1AVX512 widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ5_1AVX512(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ5_1AVX512 adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ5_1AVX512(out *float32, panel *byte, group *byte, blocks int)
-
-// putCodesQ4_KAVX512 packs the codes of eight rows into a panel.
-//
-//go:noescape
-func putCodesQ4_KAVX512(panel *byte, codes *byte, blocks int)
+func expandQ5_1AVX512(dst *byte, panel *byte, table *byte, blocks int)
 
 // quantizeQ4_KAVX512 quantizes one token of a group.
 //
@@ -155,57 +135,47 @@ func quantizeQ4_KAVX512(dst *byte, x *float32, chunks int)
 // multiplyQ4_KAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ4_KAVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ4_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ4_KAVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ4_KAVX512(panel *byte, codes *byte, blocks int)
 
 // multiplyStrandsQ4_KAVX512 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_KAVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ4_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_KAVX512 widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ4_KAVX512(dst *byte, panel *byte, blocks int)
+func expandQ4_KAVX512(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ4_KAVX512 adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ4_KAVX512(out *float32, panel *byte, group *byte, blocks int)
 
+// multiplyQ5_KAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ5_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
 // putCodesQ5_KAVX512 packs the codes of eight rows into a panel.
 //
 //go:noescape
 func putCodesQ5_KAVX512(panel *byte, codes *byte, blocks int)
 
-// quantizeQ5_KAVX512 quantizes one token of a group.
-//
-//go:noescape
-func quantizeQ5_KAVX512(dst *byte, x *float32, chunks int)
-
-// multiplyQ5_KAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
-//
-//go:noescape
-func multiplyQ5_KAVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
-
 // multiplyStrandsQ5_KAVX512 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_KAVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ5_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_KAVX512 widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ5_KAVX512(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ5_KAVX512 adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ5_KAVX512(out *float32, panel *byte, group *byte, blocks int)
-
-// putCodesQ6_KAVX512 packs the codes of eight rows into a panel.
-//
-//go:noescape
-func putCodesQ6_KAVX512(panel *byte, codes *byte, blocks int)
+func expandQ5_KAVX512(dst *byte, panel *byte, table *byte, blocks int)
 
 // quantizeQ6_KAVX512 quantizes one token of a group.
 //
@@ -215,19 +185,274 @@ func quantizeQ6_KAVX512(dst *byte, x *float32, chunks int)
 // multiplyQ6_KAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ6_KAVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ6_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ6_KAVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ6_KAVX512(panel *byte, codes *byte, blocks int)
 
 // multiplyStrandsQ6_KAVX512 adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ6_KAVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ6_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ6_KAVX512 widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ6_KAVX512(dst *byte, panel *byte, blocks int)
+func expandQ6_KAVX512(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ6_KAVX512 adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ6_KAVX512(out *float32, panel *byte, group *byte, blocks int)
+
+// quantizeQ2_KAVX512 quantizes one token of a group.
+//
+//go:noescape
+func quantizeQ2_KAVX512(dst *byte, x *float32, chunks int)
+
+// multiplyQ2_KAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ2_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ2_KAVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ2_KAVX512(panel *byte, codes *byte, blocks int)
+
+// multiplyStrandsQ2_KAVX512 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ2_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandQ2_KAVX512 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ2_KAVX512(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ2_KAVX512 adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ2_KAVX512(out *float32, panel *byte, group *byte, blocks int)
+
+// quantizeQ3_KAVX512 quantizes one token of a group.
+//
+//go:noescape
+func quantizeQ3_KAVX512(dst *byte, x *float32, chunks int)
+
+// multiplyQ3_KAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ3_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ3_KAVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ3_KAVX512(panel *byte, codes *byte, blocks int)
+
+// multiplyStrandsQ3_KAVX512 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ3_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandQ3_KAVX512 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ3_KAVX512(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyIQ4_NLAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyIQ4_NLAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsIQ4_NLAVX512 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsIQ4_NLAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandIQ4_NLAVX512 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandIQ4_NLAVX512(dst *byte, panel *byte, table *byte, blocks int)
+
+// quantizeIQ4_XSAVX512 quantizes one token of a group.
+//
+//go:noescape
+func quantizeIQ4_XSAVX512(dst *byte, x *float32, chunks int)
+
+// multiplyIQ4_XSAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyIQ4_XSAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesIQ4_XSAVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesIQ4_XSAVX512(panel *byte, codes *byte, blocks int)
+
+// multiplyStrandsIQ4_XSAVX512 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsIQ4_XSAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandIQ4_XSAVX512 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandIQ4_XSAVX512(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedIQ4_XSAVX512 adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedIQ4_XSAVX512(out *float32, panel *byte, group *byte, blocks int)
+
+// quantizeMXFP4AVX512 quantizes one token of a group.
+//
+//go:noescape
+func quantizeMXFP4AVX512(dst *byte, x *float32, chunks int)
+
+// multiplyMXFP4AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyMXFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesMXFP4AVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesMXFP4AVX512(panel *byte, codes *byte, blocks int)
+
+// multiplyStrandsMXFP4AVX512 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsMXFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandMXFP4AVX512 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandMXFP4AVX512(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyNVFP4AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyNVFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesNVFP4AVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesNVFP4AVX512(panel *byte, codes *byte, blocks int)
+
+// multiplyStrandsNVFP4AVX512 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsNVFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandNVFP4AVX512 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandNVFP4AVX512(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedNVFP4AVX512 adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedNVFP4AVX512(out *float32, panel *byte, group *byte, blocks int)
+
+// lookUpIQ3_SAVX512 decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ3_SAVX512(dst *byte, panel *byte, words *uint32, blocks int)
+
+// lookUpIQ3_XXSAVX512 decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ3_XXSAVX512(dst *byte, panel *byte, words *uint32, blocks int)
+
+// multiplyIQ2_SAVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyIQ2_SAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// lookUpIQ2_SAVX512 decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ2_SAVX512(dst *byte, panel *byte, words *uint32, blocks int)
+
+// expandIQ2_SAVX512 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandIQ2_SAVX512(dst *byte, panel *byte, table *byte, blocks int)
+
+// lookUpIQ2_XSAVX512 decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ2_XSAVX512(dst *byte, panel *byte, words *uint32, blocks int)
+
+// lookUpIQ2_XXSAVX512 decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ2_XXSAVX512(dst *byte, panel *byte, words *uint32, blocks int)
+
+// lookUpIQ1_MAVX512 decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ1_MAVX512(dst *byte, panel *byte, words *uint32, blocks int)
+
+// lookUpIQ1_SAVX512 decodes the stored blocks of a type with a grid.
+//
+//go:noescape
+func lookUpIQ1_SAVX512(dst *byte, panel *byte, words *uint32, blocks int)
+
+// quantizeQ2_0AVX512 quantizes one token of a group.
+//
+//go:noescape
+func quantizeQ2_0AVX512(dst *byte, x *float32, chunks int)
+
+// multiplyQ2_0AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ2_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ2_0AVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ2_0AVX512(panel *byte, codes *byte, blocks int)
+
+// multiplyStrandsQ2_0AVX512 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ2_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandQ2_0AVX512 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ2_0AVX512(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ2_0AVX512 adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ2_0AVX512(out *float32, panel *byte, group *byte, blocks int)
+
+// multiplyQ1_0AVX512 adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ1_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// putCodesQ1_0AVX512 packs the codes of eight rows into a panel.
+//
+//go:noescape
+func putCodesQ1_0AVX512(panel *byte, codes *byte, blocks int)
+
+// multiplyStrandsQ1_0AVX512 adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ1_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandQ1_0AVX512 widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ1_0AVX512(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ1_0AVX512 adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ1_0AVX512(out *float32, panel *byte, group *byte, blocks int)

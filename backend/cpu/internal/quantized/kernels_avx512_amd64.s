@@ -2,72 +2,6 @@
 
 #include "textflag.h"
 
-// func putCodesQ8_0AVX512(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ8_0AVX512(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+32, DX, BX
-
-block1:
-	ADDQ       $+64, AX
-	LEAQ       (CX), SI
-	VMOVUPS    (SI), Y0
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y1
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y2
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y3
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y4
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y5
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y6
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y7
-	ADDQ       BX, SI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 128(AX)
-	VMOVDQU    Y2, 256(AX)
-	VMOVDQU    Y6, 384(AX)
-	VMOVDQU    Y7, 512(AX)
-	VMOVDQU    Y3, 640(AX)
-	VMOVDQU    Y8, 768(AX)
-	VMOVDQU    Y0, 896(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+1024, AX
-	DECQ       DX
-	JNZ        block1
-	VZEROUPPER
-	RET
-
 // func quantizeQ8_0AVX512(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ8_0AVX512(SB), $0-24
@@ -76,7 +10,7 @@ TEXT ·quantizeQ8_0AVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk2:
+chunk1:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -136,7 +70,7 @@ chunk2:
 	ADDQ        $+128, CX
 	ADDQ        $+384, AX
 	DECQ        DX
-	JNZ         chunk2
+	JNZ         chunk1
 	VZEROUPPER
 	RET
 
@@ -188,20 +122,20 @@ DATA lanes8_00000000_00000004<>+16(SB)/8, $0x0000000400000000
 DATA lanes8_00000000_00000004<>+24(SB)/8, $0x0000000400000000
 GLOBL lanes8_00000000_00000004<>(SB), RODATA|NOPTR, $32
 
-// func multiplyQ8_0AVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ8_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyQ8_0AVX512(SB), $1216-40
+TEXT ·multiplyQ8_0AVX512(SB), $1216-48
 	MOVQ panel+8(FP), AX
 	MOVQ out+0(FP), CX
-	MOVQ group+16(FP), DX
+	MOVQ group+24(FP), DX
 	LEAQ 63(SP), BX
 	ANDQ $-64, BX
-	MOVQ blocks+24(FP), SI
-	MOVQ tokens+32(FP), DI
+	MOVQ blocks+32(FP), SI
+	MOVQ tokens+40(FP), DI
 	CMPQ DI, $+1
 	JA   over1
 
-block3:
+block2:
 	VCVTPH2PS    (AX), Z0
 	VMOVUPS      Z0, 128(BX)
 	VCVTPH2PS    32(AX), Z0
@@ -291,7 +225,7 @@ block3:
 	VMOVUPS      Z2, (CX)
 	VMOVUPS      Z0, 64(CX)
 	DECQ         SI
-	JNZ          block3
+	JNZ          block2
 	VZEROUPPER
 	RET
 
@@ -299,7 +233,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block4:
+block3:
 	VCVTPH2PS    (AX), Z0
 	VMOVUPS      Z0, 256(BX)
 	VCVTPH2PS    32(AX), Z0
@@ -435,7 +369,7 @@ block4:
 	VMOVUPS      Z1, 256(CX)
 	VMOVUPS      Z2, 320(CX)
 	DECQ         SI
-	JNZ          block4
+	JNZ          block3
 	VZEROUPPER
 	RET
 
@@ -443,7 +377,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block5:
+block4:
 	VCVTPH2PS    (AX), Z0
 	VMOVUPS      Z0, 512(BX)
 	VCVTPH2PS    32(AX), Z0
@@ -671,12 +605,12 @@ block5:
 	VMOVUPS      Z5, 768(CX)
 	VMOVUPS      Z6, 832(CX)
 	DECQ         SI
-	JNZ          block5
+	JNZ          block4
 	VZEROUPPER
 	RET
 
 over4:
-block6:
+block5:
 	VCVTPH2PS    (AX), Z0
 	VMOVUPS      Z0, 1024(BX)
 	VCVTPH2PS    32(AX), Z0
@@ -1120,23 +1054,89 @@ block6:
 	VMOVUPS      Z16, 1792(CX)
 	VMOVUPS      Z1, 1856(CX)
 	DECQ         SI
-	JNZ          block6
+	JNZ          block5
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ8_0AVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func putCodesQ8_0AVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ8_0AVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block6:
+	ADDQ       $+64, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 128(AX)
+	VMOVDQU    Y2, 256(AX)
+	VMOVDQU    Y6, 384(AX)
+	VMOVDQU    Y7, 512(AX)
+	VMOVDQU    Y3, 640(AX)
+	VMOVDQU    Y8, 768(AX)
+	VMOVDQU    Y0, 896(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+1024, AX
+	DECQ       DX
+	JNZ        block6
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ8_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ8_0AVX512(SB), $1088-40
+TEXT ·multiplyStrandsQ8_0AVX512(SB), $1088-48
 	MOVQ panel+8(FP), AX
-	MOVQ stride+32(FP), CX
+	MOVQ stride+40(FP), CX
 	LEAQ (AX)(CX*1), DX
 	LEAQ (DX)(CX*1), BX
 	LEAQ (BX)(CX*1), CX
 	MOVQ out+0(FP), SI
-	MOVQ group+16(FP), DI
+	MOVQ group+24(FP), DI
 	LEAQ 63(SP), R8
 	ANDQ $-64, R8
-	MOVQ blocks+24(FP), R9
+	MOVQ blocks+32(FP), R9
 
 block7:
 	VCVTPH2PS    (AX), Z0
@@ -1457,86 +1457,6 @@ block7:
 	VZEROUPPER
 	RET
 
-// func putCodesQ4_0AVX512(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ4_0AVX512(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+32, DX, BX
-
-block8:
-	ADDQ       $+64, AX
-	LEAQ       (CX), SI
-	VMOVUPS    (SI), Y0
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y1
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y2
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y3
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y4
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y5
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y6
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y7
-	ADDQ       BX, SI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y7, Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y5, Y5
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y8, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
-	VPSLLD     $0x04, Y0, Y0
-	VPOR       Y0, Y6, Y6
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 128(AX)
-	VMOVDQU    Y2, 256(AX)
-	VMOVDQU    Y6, 384(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+512, AX
-	DECQ       DX
-	JNZ        block8
-	VZEROUPPER
-	RET
-
-DATA lanes8_0f0f0f0f<>+0(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA lanes8_0f0f0f0f<>+8(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA lanes8_0f0f0f0f<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
-DATA lanes8_0f0f0f0f<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
-GLOBL lanes8_0f0f0f0f<>(SB), RODATA|NOPTR, $32
-
 // func quantizeQ4_0AVX512(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ4_0AVX512(SB), $0-24
@@ -1545,7 +1465,7 @@ TEXT ·quantizeQ4_0AVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk9:
+chunk8:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -1605,7 +1525,7 @@ chunk9:
 	ADDQ        $+128, CX
 	ADDQ        $+384, AX
 	DECQ        DX
-	JNZ         chunk9
+	JNZ         chunk8
 	VZEROUPPER
 	RET
 
@@ -1615,21 +1535,21 @@ DATA lanes8_fff8fff8<>+16(SB)/8, $0xfff8fff8fff8fff8
 DATA lanes8_fff8fff8<>+24(SB)/8, $0xfff8fff8fff8fff8
 GLOBL lanes8_fff8fff8<>(SB), RODATA|NOPTR, $32
 
-// func multiplyQ4_0AVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ4_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyQ4_0AVX512(SB), $1216-40
+TEXT ·multiplyQ4_0AVX512(SB), $1216-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block10:
+block9:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 128(BX)
 	VCVTPH2PS    32(AX), Z1
@@ -1647,24 +1567,28 @@ block10:
 	VMOVAPS      Z2, Z2
 	VPDPBUSD     Z3, Z4, Z2
 	VBROADCASTSS 4(DX), Z3
+	VMOVUPS      (AX), Z4
+	VPSRLD       $0x04, Z4, Z4
+	VPANDD       Z0, Z4, Z4
+	VPDPBUSD     Z3, Z4, Z1
+	VMOVUPS      64(AX), Z4
+	VPSRLD       $0x04, Z4, Z4
+	VPANDD       Z0, Z4, Z4
+	VPDPBUSD     Z3, Z4, Z2
+	VBROADCASTSS 8(DX), Z3
 	VMOVUPS      128(AX), Z4
 	VPANDD       Z0, Z4, Z4
 	VPDPBUSD     Z3, Z4, Z1
 	VMOVUPS      192(AX), Z4
 	VPANDD       Z0, Z4, Z4
 	VPDPBUSD     Z3, Z4, Z2
-	VBROADCASTSS 8(DX), Z3
-	VMOVUPS      256(AX), Z4
-	VPANDD       Z0, Z4, Z4
-	VPDPBUSD     Z3, Z4, Z1
-	VMOVUPS      320(AX), Z4
-	VPANDD       Z0, Z4, Z4
-	VPDPBUSD     Z3, Z4, Z2
 	VBROADCASTSS 12(DX), Z3
-	VMOVUPS      384(AX), Z4
+	VMOVUPS      128(AX), Z4
+	VPSRLD       $0x04, Z4, Z4
 	VPANDD       Z0, Z4, Z4
 	VPDPBUSD     Z3, Z4, Z1
-	VMOVUPS      448(AX), Z4
+	VMOVUPS      192(AX), Z4
+	VPSRLD       $0x04, Z4, Z4
 	VPANDD       Z0, Z4, Z4
 	VPDPBUSD     Z3, Z4, Z2
 	VBROADCASTSS 32(DX), Z3
@@ -1673,33 +1597,29 @@ block10:
 	VCVTDQ2PS    Z2, Z2
 	VMULPS       Z2, Z3, Z2
 	VBROADCASTSS 16(DX), Z3
-	VMOVUPS      (AX), Z5
-	VPSRLD       $0x04, Z5, Z5
+	VMOVUPS      256(AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VBROADCASTSS 44(DX), Z6
 	VMOVAPS      Z6, Z4
 	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      64(AX), Z5
-	VPSRLD       $0x04, Z5, Z5
+	VMOVUPS      320(AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VMOVAPS      Z6, Z6
 	VPDPBUSD     Z3, Z5, Z6
 	VBROADCASTSS 20(DX), Z3
-	VMOVUPS      128(AX), Z5
-	VPSRLD       $0x04, Z5, Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      192(AX), Z5
-	VPSRLD       $0x04, Z5, Z5
-	VPANDD       Z0, Z5, Z5
-	VPDPBUSD     Z3, Z5, Z6
-	VBROADCASTSS 24(DX), Z3
 	VMOVUPS      256(AX), Z5
 	VPSRLD       $0x04, Z5, Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z3, Z5, Z4
 	VMOVUPS      320(AX), Z5
 	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 24(DX), Z3
+	VMOVUPS      384(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      448(AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z3, Z5, Z6
 	VBROADCASTSS 28(DX), Z3
@@ -1735,7 +1655,7 @@ block10:
 	VMOVUPS      Z3, (CX)
 	VMOVUPS      Z1, 64(CX)
 	DECQ         SI
-	JNZ          block10
+	JNZ          block9
 	VZEROUPPER
 	RET
 
@@ -1743,7 +1663,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block11:
+block10:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 256(BX)
 	VCVTPH2PS    32(AX), Z1
@@ -1767,30 +1687,34 @@ block11:
 	VMOVAPS      Z7, Z4
 	VPDPBUSD     Z6, Z5, Z4
 	VBROADCASTSS 4(DX), Z5
-	VMOVUPS      128(AX), Z6
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
 	VPANDD       Z0, Z6, Z6
 	VPDPBUSD     Z5, Z6, Z1
-	VMOVUPS      192(AX), Z7
+	VMOVUPS      64(AX), Z7
+	VPSRLD       $0x04, Z7, Z7
 	VPANDD       Z0, Z7, Z7
 	VPDPBUSD     Z5, Z7, Z2
 	VBROADCASTSS 52(DX), Z5
 	VPDPBUSD     Z5, Z6, Z3
 	VPDPBUSD     Z5, Z7, Z4
 	VBROADCASTSS 8(DX), Z5
-	VMOVUPS      256(AX), Z6
+	VMOVUPS      128(AX), Z6
 	VPANDD       Z0, Z6, Z6
 	VPDPBUSD     Z5, Z6, Z1
-	VMOVUPS      320(AX), Z7
+	VMOVUPS      192(AX), Z7
 	VPANDD       Z0, Z7, Z7
 	VPDPBUSD     Z5, Z7, Z2
 	VBROADCASTSS 56(DX), Z5
 	VPDPBUSD     Z5, Z6, Z3
 	VPDPBUSD     Z5, Z7, Z4
 	VBROADCASTSS 12(DX), Z5
-	VMOVUPS      384(AX), Z6
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
 	VPANDD       Z0, Z6, Z6
 	VPDPBUSD     Z5, Z6, Z1
-	VMOVUPS      448(AX), Z7
+	VMOVUPS      192(AX), Z7
+	VPSRLD       $0x04, Z7, Z7
 	VPANDD       Z0, Z7, Z7
 	VPDPBUSD     Z5, Z7, Z2
 	VBROADCASTSS 60(DX), Z5
@@ -1807,14 +1731,12 @@ block11:
 	VCVTDQ2PS    Z4, Z4
 	VMULPS       Z4, Z5, Z4
 	VBROADCASTSS 16(DX), Z5
-	VMOVUPS      (AX), Z7
-	VPSRLD       $0x04, Z7, Z7
+	VMOVUPS      256(AX), Z7
 	VPANDD       Z0, Z7, Z7
 	VBROADCASTSS 44(DX), Z8
 	VMOVAPS      Z8, Z6
 	VPDPBUSD     Z5, Z7, Z6
-	VMOVUPS      64(AX), Z9
-	VPSRLD       $0x04, Z9, Z9
+	VMOVUPS      320(AX), Z9
 	VPANDD       Z0, Z9, Z9
 	VMOVAPS      Z8, Z8
 	VPDPBUSD     Z5, Z9, Z8
@@ -1825,11 +1747,11 @@ block11:
 	VMOVAPS      Z11, Z7
 	VPDPBUSD     Z5, Z9, Z7
 	VBROADCASTSS 20(DX), Z5
-	VMOVUPS      128(AX), Z9
+	VMOVUPS      256(AX), Z9
 	VPSRLD       $0x04, Z9, Z9
 	VPANDD       Z0, Z9, Z9
 	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      192(AX), Z11
+	VMOVUPS      320(AX), Z11
 	VPSRLD       $0x04, Z11, Z11
 	VPANDD       Z0, Z11, Z11
 	VPDPBUSD     Z5, Z11, Z8
@@ -1837,12 +1759,10 @@ block11:
 	VPDPBUSD     Z5, Z9, Z10
 	VPDPBUSD     Z5, Z11, Z7
 	VBROADCASTSS 24(DX), Z5
-	VMOVUPS      256(AX), Z9
-	VPSRLD       $0x04, Z9, Z9
+	VMOVUPS      384(AX), Z9
 	VPANDD       Z0, Z9, Z9
 	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      320(AX), Z11
-	VPSRLD       $0x04, Z11, Z11
+	VMOVUPS      448(AX), Z11
 	VPANDD       Z0, Z11, Z11
 	VPDPBUSD     Z5, Z11, Z8
 	VBROADCASTSS 72(DX), Z5
@@ -1895,7 +1815,7 @@ block11:
 	VMOVUPS      Z2, 256(CX)
 	VMOVUPS      Z3, 320(CX)
 	DECQ         SI
-	JNZ          block11
+	JNZ          block10
 	VZEROUPPER
 	RET
 
@@ -1903,7 +1823,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block12:
+block11:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 512(BX)
 	VCVTPH2PS    32(AX), Z1
@@ -1939,10 +1859,12 @@ block12:
 	VMOVAPS      Z11, Z8
 	VPDPBUSD     Z10, Z9, Z8
 	VBROADCASTSS 4(DX), Z9
-	VMOVUPS      128(AX), Z10
+	VMOVUPS      (AX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z1
-	VMOVUPS      192(AX), Z11
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
 	VPANDD       Z0, Z11, Z11
 	VPDPBUSD     Z9, Z11, Z2
 	VBROADCASTSS 52(DX), Z9
@@ -1955,10 +1877,10 @@ block12:
 	VPDPBUSD     Z9, Z10, Z7
 	VPDPBUSD     Z9, Z11, Z8
 	VBROADCASTSS 8(DX), Z9
-	VMOVUPS      256(AX), Z10
+	VMOVUPS      128(AX), Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z1
-	VMOVUPS      320(AX), Z11
+	VMOVUPS      192(AX), Z11
 	VPANDD       Z0, Z11, Z11
 	VPDPBUSD     Z9, Z11, Z2
 	VBROADCASTSS 56(DX), Z9
@@ -1971,10 +1893,12 @@ block12:
 	VPDPBUSD     Z9, Z10, Z7
 	VPDPBUSD     Z9, Z11, Z8
 	VBROADCASTSS 12(DX), Z9
-	VMOVUPS      384(AX), Z10
+	VMOVUPS      128(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z1
-	VMOVUPS      448(AX), Z11
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
 	VPANDD       Z0, Z11, Z11
 	VPDPBUSD     Z9, Z11, Z2
 	VBROADCASTSS 60(DX), Z9
@@ -2007,14 +1931,12 @@ block12:
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z8, Z9, Z8
 	VBROADCASTSS 16(DX), Z9
-	VMOVUPS      (AX), Z11
-	VPSRLD       $0x04, Z11, Z11
+	VMOVUPS      256(AX), Z11
 	VPANDD       Z0, Z11, Z11
 	VBROADCASTSS 44(DX), Z12
 	VMOVAPS      Z12, Z10
 	VPDPBUSD     Z9, Z11, Z10
-	VMOVUPS      64(AX), Z13
-	VPSRLD       $0x04, Z13, Z13
+	VMOVUPS      320(AX), Z13
 	VPANDD       Z0, Z13, Z13
 	VMOVAPS      Z12, Z12
 	VPDPBUSD     Z9, Z13, Z12
@@ -2037,11 +1959,11 @@ block12:
 	VMOVAPS      Z19, Z11
 	VPDPBUSD     Z9, Z13, Z11
 	VBROADCASTSS 20(DX), Z9
-	VMOVUPS      128(AX), Z13
+	VMOVUPS      256(AX), Z13
 	VPSRLD       $0x04, Z13, Z13
 	VPANDD       Z0, Z13, Z13
 	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      192(AX), Z19
+	VMOVUPS      320(AX), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z9, Z19, Z12
@@ -2055,12 +1977,10 @@ block12:
 	VPDPBUSD     Z9, Z13, Z18
 	VPDPBUSD     Z9, Z19, Z11
 	VBROADCASTSS 24(DX), Z9
-	VMOVUPS      256(AX), Z13
-	VPSRLD       $0x04, Z13, Z13
+	VMOVUPS      384(AX), Z13
 	VPANDD       Z0, Z13, Z13
 	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      320(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
+	VMOVUPS      448(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z9, Z19, Z12
 	VBROADCASTSS 72(DX), Z9
@@ -2147,12 +2067,12 @@ block12:
 	VMOVUPS      Z6, 768(CX)
 	VMOVUPS      Z7, 832(CX)
 	DECQ         SI
-	JNZ          block12
+	JNZ          block11
 	VZEROUPPER
 	RET
 
 over4:
-block13:
+block12:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 1024(BX)
 	VCVTPH2PS    32(AX), Z1
@@ -2212,10 +2132,12 @@ block13:
 	VMOVAPS      Z19, Z3
 	VPDPBUSD     Z1, Z5, Z3
 	VBROADCASTSS 4(DX), Z1
-	VMOVUPS      128(AX), Z5
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x04, Z5, Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      192(AX), Z19
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
 	VBROADCASTSS 52(DX), Z1
@@ -2240,10 +2162,10 @@ block13:
 	VPDPBUSD     Z1, Z5, Z18
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 8(DX), Z1
-	VMOVUPS      256(AX), Z5
+	VMOVUPS      128(AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      320(AX), Z19
+	VMOVUPS      192(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
 	VBROADCASTSS 56(DX), Z1
@@ -2268,10 +2190,12 @@ block13:
 	VPDPBUSD     Z1, Z5, Z18
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 12(DX), Z1
-	VMOVUPS      384(AX), Z5
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      448(AX), Z19
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
 	VBROADCASTSS 60(DX), Z1
@@ -2352,14 +2276,12 @@ block13:
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 960(BX)
 	VBROADCASTSS 16(DX), Z1
-	VMOVUPS      (AX), Z3
-	VPSRLD       $0x04, Z3, Z3
+	VMOVUPS      256(AX), Z3
 	VPANDD       Z0, Z3, Z3
 	VBROADCASTSS 44(DX), Z4
 	VMOVAPS      Z4, Z2
 	VPDPBUSD     Z1, Z3, Z2
-	VMOVUPS      64(AX), Z5
-	VPSRLD       $0x04, Z5, Z5
+	VMOVUPS      320(AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VMOVAPS      Z4, Z4
 	VPDPBUSD     Z1, Z5, Z4
@@ -2406,11 +2328,11 @@ block13:
 	VMOVAPS      Z19, Z3
 	VPDPBUSD     Z1, Z5, Z3
 	VBROADCASTSS 20(DX), Z1
-	VMOVUPS      128(AX), Z5
+	VMOVUPS      256(AX), Z5
 	VPSRLD       $0x04, Z5, Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      192(AX), Z19
+	VMOVUPS      320(AX), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
@@ -2436,12 +2358,10 @@ block13:
 	VPDPBUSD     Z1, Z5, Z18
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 24(DX), Z1
-	VMOVUPS      256(AX), Z5
-	VPSRLD       $0x04, Z5, Z5
+	VMOVUPS      384(AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      320(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
+	VMOVUPS      448(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
 	VBROADCASTSS 72(DX), Z1
@@ -2612,7 +2532,7 @@ block13:
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
 	DECQ         SI
-	JNZ          block13
+	JNZ          block12
 	VZEROUPPER
 	RET
 
@@ -2626,20 +2546,100 @@ DATA lanes16_0f0f0f0f<>+48(SB)/8, $0x0f0f0f0f0f0f0f0f
 DATA lanes16_0f0f0f0f<>+56(SB)/8, $0x0f0f0f0f0f0f0f0f
 GLOBL lanes16_0f0f0f0f<>(SB), RODATA|NOPTR, $64
 
-// func multiplyStrandsQ4_0AVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func putCodesQ4_0AVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ4_0AVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block13:
+	ADDQ       $+64, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y6, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y8, Y8
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y7, 256(AX)
+	VMOVDQU    Y8, 384(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+512, AX
+	DECQ       DX
+	JNZ        block13
+	VZEROUPPER
+	RET
+
+DATA lanes8_0f0f0f0f<>+0(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA lanes8_0f0f0f0f<>+8(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA lanes8_0f0f0f0f<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
+DATA lanes8_0f0f0f0f<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
+GLOBL lanes8_0f0f0f0f<>(SB), RODATA|NOPTR, $32
+
+// func multiplyStrandsQ4_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ4_0AVX512(SB), $1088-40
+TEXT ·multiplyStrandsQ4_0AVX512(SB), $1088-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    63(SP), R8
 	ANDQ    $-64, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
 block14:
 	VCVTPH2PS    (AX), Z1
@@ -2701,6 +2701,39 @@ block14:
 	VMOVAPS      Z8, Z8
 	VPDPBUSD     Z9, Z10, Z8
 	VBROADCASTSS 4(DI), Z9
+	VMOVUPS      (AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z1
+	VMOVUPS      64(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z2
+	VMOVUPS      (DX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z3
+	VMOVUPS      64(DX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z4
+	VMOVUPS      (BX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z5
+	VMOVUPS      64(BX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z6
+	VMOVUPS      (CX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z7
+	VMOVUPS      64(CX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z8
+	VBROADCASTSS 8(DI), Z9
 	VMOVUPS      128(AX), Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z1
@@ -2725,54 +2758,37 @@ block14:
 	VMOVUPS      192(CX), Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z8
-	VBROADCASTSS 8(DI), Z9
-	VMOVUPS      256(AX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z1
-	VMOVUPS      320(AX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z2
-	VMOVUPS      256(DX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z3
-	VMOVUPS      320(DX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z4
-	VMOVUPS      256(BX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z5
-	VMOVUPS      320(BX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z6
-	VMOVUPS      256(CX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z7
-	VMOVUPS      320(CX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z8
 	VBROADCASTSS 12(DI), Z9
-	VMOVUPS      384(AX), Z10
+	VMOVUPS      128(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z1
-	VMOVUPS      448(AX), Z10
+	VMOVUPS      192(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z2
-	VMOVUPS      384(DX), Z10
+	VMOVUPS      128(DX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z3
-	VMOVUPS      448(DX), Z10
+	VMOVUPS      192(DX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z4
-	VMOVUPS      384(BX), Z10
+	VMOVUPS      128(BX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z5
-	VMOVUPS      448(BX), Z10
+	VMOVUPS      192(BX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z6
-	VMOVUPS      384(CX), Z10
+	VMOVUPS      128(CX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z7
-	VMOVUPS      448(CX), Z10
+	VMOVUPS      192(CX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z8
 	VBROADCASTSS 32(DI), Z9
@@ -2793,81 +2809,40 @@ block14:
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z8, Z9, Z8
 	VBROADCASTSS 16(DI), Z9
-	VMOVUPS      (AX), Z11
-	VPSRLD       $0x04, Z11, Z11
+	VMOVUPS      256(AX), Z11
 	VPANDD       Z0, Z11, Z11
 	VBROADCASTSS 44(DI), Z12
 	VMOVAPS      Z12, Z10
 	VPDPBUSD     Z9, Z11, Z10
-	VMOVUPS      64(AX), Z13
-	VPSRLD       $0x04, Z13, Z13
+	VMOVUPS      320(AX), Z13
 	VPANDD       Z0, Z13, Z13
 	VMOVAPS      Z12, Z11
 	VPDPBUSD     Z9, Z13, Z11
-	VMOVUPS      (DX), Z14
-	VPSRLD       $0x04, Z14, Z14
+	VMOVUPS      256(DX), Z14
 	VPANDD       Z0, Z14, Z14
 	VMOVAPS      Z12, Z13
 	VPDPBUSD     Z9, Z14, Z13
-	VMOVUPS      64(DX), Z15
-	VPSRLD       $0x04, Z15, Z15
+	VMOVUPS      320(DX), Z15
 	VPANDD       Z0, Z15, Z15
 	VMOVAPS      Z12, Z14
 	VPDPBUSD     Z9, Z15, Z14
-	VMOVUPS      (BX), Z16
-	VPSRLD       $0x04, Z16, Z16
+	VMOVUPS      256(BX), Z16
 	VPANDD       Z0, Z16, Z16
 	VMOVAPS      Z12, Z15
 	VPDPBUSD     Z9, Z16, Z15
-	VMOVUPS      64(BX), Z17
-	VPSRLD       $0x04, Z17, Z17
+	VMOVUPS      320(BX), Z17
 	VPANDD       Z0, Z17, Z17
 	VMOVAPS      Z12, Z16
 	VPDPBUSD     Z9, Z17, Z16
-	VMOVUPS      (CX), Z18
-	VPSRLD       $0x04, Z18, Z18
+	VMOVUPS      256(CX), Z18
 	VPANDD       Z0, Z18, Z18
 	VMOVAPS      Z12, Z17
 	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      64(CX), Z18
-	VPSRLD       $0x04, Z18, Z18
+	VMOVUPS      320(CX), Z18
 	VPANDD       Z0, Z18, Z18
 	VMOVAPS      Z12, Z12
 	VPDPBUSD     Z9, Z18, Z12
 	VBROADCASTSS 20(DI), Z9
-	VMOVUPS      128(AX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z10
-	VMOVUPS      192(AX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z11
-	VMOVUPS      128(DX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z13
-	VMOVUPS      192(DX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z14
-	VMOVUPS      128(BX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      192(BX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      128(CX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z17
-	VMOVUPS      192(CX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z12
-	VBROADCASTSS 24(DI), Z9
 	VMOVUPS      256(AX), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -2898,6 +2873,31 @@ block14:
 	VPDPBUSD     Z9, Z18, Z17
 	VMOVUPS      320(CX), Z18
 	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 24(DI), Z9
+	VMOVUPS      384(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      448(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      384(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      448(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      384(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      448(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      384(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      448(CX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z12
 	VBROADCASTSS 28(DI), Z9
@@ -3024,13 +3024,13 @@ block14:
 	VZEROUPPER
 	RET
 
-// func expandQ4_0AVX512(dst *byte, panel *byte, blocks int)
+// func expandQ4_0AVX512(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·expandQ4_0AVX512(SB), $0-24
+TEXT ·expandQ4_0AVX512(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
 block15:
 	VCVTPH2PS  (CX), Z1
@@ -3046,46 +3046,46 @@ block15:
 	VMOVUPS    64(CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, 64(AX)
-	VMOVUPS    128(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 128(AX)
-	VMOVUPS    192(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 192(AX)
-	VMOVUPS    256(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 256(AX)
-	VMOVUPS    320(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 320(AX)
-	VMOVUPS    384(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 384(AX)
-	VMOVUPS    448(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 448(AX)
 	VMOVUPS    (CX), Z1
 	VPSRLD     $0x04, Z1, Z1
 	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 512(AX)
+	VMOVUPS    Z1, 128(AX)
 	VMOVUPS    64(CX), Z1
 	VPSRLD     $0x04, Z1, Z1
 	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 576(AX)
+	VMOVUPS    Z1, 192(AX)
+	VMOVUPS    128(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 256(AX)
+	VMOVUPS    192(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 320(AX)
 	VMOVUPS    128(CX), Z1
 	VPSRLD     $0x04, Z1, Z1
 	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 640(AX)
+	VMOVUPS    Z1, 384(AX)
 	VMOVUPS    192(CX), Z1
 	VPSRLD     $0x04, Z1, Z1
 	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 704(AX)
+	VMOVUPS    Z1, 448(AX)
+	VMOVUPS    256(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 512(AX)
+	VMOVUPS    320(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 576(AX)
 	VMOVUPS    256(CX), Z1
 	VPSRLD     $0x04, Z1, Z1
 	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 768(AX)
+	VMOVUPS    Z1, 640(AX)
 	VMOVUPS    320(CX), Z1
 	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 704(AX)
+	VMOVUPS    384(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 768(AX)
+	VMOVUPS    448(CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, 832(AX)
 	VMOVUPS    384(CX), Z1
@@ -3549,80 +3549,6 @@ block16:
 	VZEROUPPER
 	RET
 
-// func putCodesQ4_1AVX512(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ4_1AVX512(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+32, DX, BX
-
-block17:
-	ADDQ       $+128, AX
-	LEAQ       (CX), SI
-	VMOVUPS    (SI), Y0
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y1
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y2
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y3
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y4
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y5
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y6
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y7
-	ADDQ       BX, SI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y7, Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y5, Y5
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y8, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
-	VPSLLD     $0x04, Y0, Y0
-	VPOR       Y0, Y6, Y6
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 128(AX)
-	VMOVDQU    Y2, 256(AX)
-	VMOVDQU    Y6, 384(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+512, AX
-	DECQ       DX
-	JNZ        block17
-	VZEROUPPER
-	RET
-
 // func quantizeQ4_1AVX512(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ4_1AVX512(SB), $0-24
@@ -3631,7 +3557,7 @@ TEXT ·quantizeQ4_1AVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk18:
+chunk17:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -3695,7 +3621,7 @@ chunk18:
 	ADDQ        $+128, CX
 	ADDQ        $+352, AX
 	DECQ        DX
-	JNZ         chunk18
+	JNZ         chunk17
 	VZEROUPPER
 	RET
 
@@ -3711,21 +3637,21 @@ DATA lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000
 DATA lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+24(SB)/8, $0x0000000300000003
 GLOBL lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>(SB), RODATA|NOPTR, $32
 
-// func multiplyQ4_1AVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ4_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyQ4_1AVX512(SB), $1344-40
+TEXT ·multiplyQ4_1AVX512(SB), $1344-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block19:
+block18:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 128(BX)
 	VCVTPH2PS    64(AX), Z1
@@ -3748,24 +3674,28 @@ block19:
 	VXORPS       Z2, Z2, Z2
 	VPDPBUSD     Z3, Z4, Z2
 	VBROADCASTSS 4(DX), Z3
+	VMOVUPS      (AX), Z4
+	VPSRLD       $0x04, Z4, Z4
+	VPANDD       Z0, Z4, Z4
+	VPDPBUSD     Z3, Z4, Z1
+	VMOVUPS      64(AX), Z4
+	VPSRLD       $0x04, Z4, Z4
+	VPANDD       Z0, Z4, Z4
+	VPDPBUSD     Z3, Z4, Z2
+	VBROADCASTSS 8(DX), Z3
 	VMOVUPS      128(AX), Z4
 	VPANDD       Z0, Z4, Z4
 	VPDPBUSD     Z3, Z4, Z1
 	VMOVUPS      192(AX), Z4
 	VPANDD       Z0, Z4, Z4
 	VPDPBUSD     Z3, Z4, Z2
-	VBROADCASTSS 8(DX), Z3
-	VMOVUPS      256(AX), Z4
-	VPANDD       Z0, Z4, Z4
-	VPDPBUSD     Z3, Z4, Z1
-	VMOVUPS      320(AX), Z4
-	VPANDD       Z0, Z4, Z4
-	VPDPBUSD     Z3, Z4, Z2
 	VBROADCASTSS 12(DX), Z3
-	VMOVUPS      384(AX), Z4
+	VMOVUPS      128(AX), Z4
+	VPSRLD       $0x04, Z4, Z4
 	VPANDD       Z0, Z4, Z4
 	VPDPBUSD     Z3, Z4, Z1
-	VMOVUPS      448(AX), Z4
+	VMOVUPS      192(AX), Z4
+	VPSRLD       $0x04, Z4, Z4
 	VPANDD       Z0, Z4, Z4
 	VPDPBUSD     Z3, Z4, Z2
 	VBROADCASTSS 32(DX), Z3
@@ -3774,32 +3704,28 @@ block19:
 	VCVTDQ2PS    Z2, Z2
 	VMULPS       Z2, Z3, Z2
 	VBROADCASTSS 16(DX), Z3
-	VMOVUPS      (AX), Z5
-	VPSRLD       $0x04, Z5, Z5
+	VMOVUPS      256(AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VXORPS       Z4, Z4, Z4
 	VPDPBUSD     Z3, Z5, Z4
-	VMOVUPS      64(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
+	VMOVUPS      320(AX), Z6
 	VPANDD       Z0, Z6, Z6
 	VXORPS       Z5, Z5, Z5
 	VPDPBUSD     Z3, Z6, Z5
 	VBROADCASTSS 20(DX), Z3
-	VMOVUPS      128(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      192(AX), Z6
-	VPSRLD       $0x04, Z6, Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 24(DX), Z3
 	VMOVUPS      256(AX), Z6
 	VPSRLD       $0x04, Z6, Z6
 	VPANDD       Z0, Z6, Z6
 	VPDPBUSD     Z3, Z6, Z4
 	VMOVUPS      320(AX), Z6
 	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 24(DX), Z3
+	VMOVUPS      384(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      448(AX), Z6
 	VPANDD       Z0, Z6, Z6
 	VPDPBUSD     Z3, Z6, Z5
 	VBROADCASTSS 28(DX), Z3
@@ -3840,7 +3766,7 @@ block19:
 	VMOVUPS      Z3, (CX)
 	VMOVUPS      Z1, 64(CX)
 	DECQ         SI
-	JNZ          block19
+	JNZ          block18
 	VZEROUPPER
 	RET
 
@@ -3848,7 +3774,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block20:
+block19:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 256(BX)
 	VCVTPH2PS    64(AX), Z1
@@ -3876,30 +3802,34 @@ block20:
 	VXORPS       Z4, Z4, Z4
 	VPDPBUSD     Z6, Z5, Z4
 	VBROADCASTSS 4(DX), Z5
-	VMOVUPS      128(AX), Z6
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
 	VPANDD       Z0, Z6, Z6
 	VPDPBUSD     Z5, Z6, Z1
-	VMOVUPS      192(AX), Z7
+	VMOVUPS      64(AX), Z7
+	VPSRLD       $0x04, Z7, Z7
 	VPANDD       Z0, Z7, Z7
 	VPDPBUSD     Z5, Z7, Z2
 	VBROADCASTSS 48(DX), Z5
 	VPDPBUSD     Z5, Z6, Z3
 	VPDPBUSD     Z5, Z7, Z4
 	VBROADCASTSS 8(DX), Z5
-	VMOVUPS      256(AX), Z6
+	VMOVUPS      128(AX), Z6
 	VPANDD       Z0, Z6, Z6
 	VPDPBUSD     Z5, Z6, Z1
-	VMOVUPS      320(AX), Z7
+	VMOVUPS      192(AX), Z7
 	VPANDD       Z0, Z7, Z7
 	VPDPBUSD     Z5, Z7, Z2
 	VBROADCASTSS 52(DX), Z5
 	VPDPBUSD     Z5, Z6, Z3
 	VPDPBUSD     Z5, Z7, Z4
 	VBROADCASTSS 12(DX), Z5
-	VMOVUPS      384(AX), Z6
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
 	VPANDD       Z0, Z6, Z6
 	VPDPBUSD     Z5, Z6, Z1
-	VMOVUPS      448(AX), Z7
+	VMOVUPS      192(AX), Z7
+	VPSRLD       $0x04, Z7, Z7
 	VPANDD       Z0, Z7, Z7
 	VPDPBUSD     Z5, Z7, Z2
 	VBROADCASTSS 56(DX), Z5
@@ -3916,13 +3846,11 @@ block20:
 	VCVTDQ2PS    Z4, Z4
 	VMULPS       Z4, Z5, Z4
 	VBROADCASTSS 16(DX), Z5
-	VMOVUPS      (AX), Z7
-	VPSRLD       $0x04, Z7, Z7
+	VMOVUPS      256(AX), Z7
 	VPANDD       Z0, Z7, Z7
 	VXORPS       Z6, Z6, Z6
 	VPDPBUSD     Z5, Z7, Z6
-	VMOVUPS      64(AX), Z9
-	VPSRLD       $0x04, Z9, Z9
+	VMOVUPS      320(AX), Z9
 	VPANDD       Z0, Z9, Z9
 	VXORPS       Z8, Z8, Z8
 	VPDPBUSD     Z5, Z9, Z8
@@ -3932,11 +3860,11 @@ block20:
 	VXORPS       Z7, Z7, Z7
 	VPDPBUSD     Z5, Z9, Z7
 	VBROADCASTSS 20(DX), Z5
-	VMOVUPS      128(AX), Z9
+	VMOVUPS      256(AX), Z9
 	VPSRLD       $0x04, Z9, Z9
 	VPANDD       Z0, Z9, Z9
 	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      192(AX), Z11
+	VMOVUPS      320(AX), Z11
 	VPSRLD       $0x04, Z11, Z11
 	VPANDD       Z0, Z11, Z11
 	VPDPBUSD     Z5, Z11, Z8
@@ -3944,12 +3872,10 @@ block20:
 	VPDPBUSD     Z5, Z9, Z10
 	VPDPBUSD     Z5, Z11, Z7
 	VBROADCASTSS 24(DX), Z5
-	VMOVUPS      256(AX), Z9
-	VPSRLD       $0x04, Z9, Z9
+	VMOVUPS      384(AX), Z9
 	VPANDD       Z0, Z9, Z9
 	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      320(AX), Z11
-	VPSRLD       $0x04, Z11, Z11
+	VMOVUPS      448(AX), Z11
 	VPANDD       Z0, Z11, Z11
 	VPDPBUSD     Z5, Z11, Z8
 	VBROADCASTSS 68(DX), Z5
@@ -4010,7 +3936,7 @@ block20:
 	VMOVUPS      Z2, 256(CX)
 	VMOVUPS      Z3, 320(CX)
 	DECQ         SI
-	JNZ          block20
+	JNZ          block19
 	VZEROUPPER
 	RET
 
@@ -4018,7 +3944,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block21:
+block20:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 512(BX)
 	VCVTPH2PS    64(AX), Z1
@@ -4056,10 +3982,12 @@ block21:
 	VXORPS       Z8, Z8, Z8
 	VPDPBUSD     Z10, Z9, Z8
 	VBROADCASTSS 4(DX), Z9
-	VMOVUPS      128(AX), Z10
+	VMOVUPS      (AX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z1
-	VMOVUPS      192(AX), Z11
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
 	VPANDD       Z0, Z11, Z11
 	VPDPBUSD     Z9, Z11, Z2
 	VBROADCASTSS 48(DX), Z9
@@ -4072,10 +4000,10 @@ block21:
 	VPDPBUSD     Z9, Z10, Z7
 	VPDPBUSD     Z9, Z11, Z8
 	VBROADCASTSS 8(DX), Z9
-	VMOVUPS      256(AX), Z10
+	VMOVUPS      128(AX), Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z1
-	VMOVUPS      320(AX), Z11
+	VMOVUPS      192(AX), Z11
 	VPANDD       Z0, Z11, Z11
 	VPDPBUSD     Z9, Z11, Z2
 	VBROADCASTSS 52(DX), Z9
@@ -4088,10 +4016,12 @@ block21:
 	VPDPBUSD     Z9, Z10, Z7
 	VPDPBUSD     Z9, Z11, Z8
 	VBROADCASTSS 12(DX), Z9
-	VMOVUPS      384(AX), Z10
+	VMOVUPS      128(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z1
-	VMOVUPS      448(AX), Z11
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
 	VPANDD       Z0, Z11, Z11
 	VPDPBUSD     Z9, Z11, Z2
 	VBROADCASTSS 56(DX), Z9
@@ -4124,13 +4054,11 @@ block21:
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z8, Z9, Z8
 	VBROADCASTSS 16(DX), Z9
-	VMOVUPS      (AX), Z11
-	VPSRLD       $0x04, Z11, Z11
+	VMOVUPS      256(AX), Z11
 	VPANDD       Z0, Z11, Z11
 	VXORPS       Z10, Z10, Z10
 	VPDPBUSD     Z9, Z11, Z10
-	VMOVUPS      64(AX), Z13
-	VPSRLD       $0x04, Z13, Z13
+	VMOVUPS      320(AX), Z13
 	VPANDD       Z0, Z13, Z13
 	VXORPS       Z12, Z12, Z12
 	VPDPBUSD     Z9, Z13, Z12
@@ -4150,11 +4078,11 @@ block21:
 	VXORPS       Z11, Z11, Z11
 	VPDPBUSD     Z9, Z13, Z11
 	VBROADCASTSS 20(DX), Z9
-	VMOVUPS      128(AX), Z13
+	VMOVUPS      256(AX), Z13
 	VPSRLD       $0x04, Z13, Z13
 	VPANDD       Z0, Z13, Z13
 	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      192(AX), Z19
+	VMOVUPS      320(AX), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z9, Z19, Z12
@@ -4168,12 +4096,10 @@ block21:
 	VPDPBUSD     Z9, Z13, Z18
 	VPDPBUSD     Z9, Z19, Z11
 	VBROADCASTSS 24(DX), Z9
-	VMOVUPS      256(AX), Z13
-	VPSRLD       $0x04, Z13, Z13
+	VMOVUPS      384(AX), Z13
 	VPANDD       Z0, Z13, Z13
 	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      320(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
+	VMOVUPS      448(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z9, Z19, Z12
 	VBROADCASTSS 68(DX), Z9
@@ -4274,12 +4200,12 @@ block21:
 	VMOVUPS      Z6, 768(CX)
 	VMOVUPS      Z7, 832(CX)
 	DECQ         SI
-	JNZ          block21
+	JNZ          block20
 	VZEROUPPER
 	RET
 
 over4:
-block22:
+block21:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 1024(BX)
 	VCVTPH2PS    64(AX), Z1
@@ -4337,10 +4263,12 @@ block22:
 	VXORPS       Z3, Z3, Z3
 	VPDPBUSD     Z1, Z5, Z3
 	VBROADCASTSS 4(DX), Z1
-	VMOVUPS      128(AX), Z5
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x04, Z5, Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      192(AX), Z19
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
 	VBROADCASTSS 48(DX), Z1
@@ -4365,10 +4293,10 @@ block22:
 	VPDPBUSD     Z1, Z5, Z18
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 8(DX), Z1
-	VMOVUPS      256(AX), Z5
+	VMOVUPS      128(AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      320(AX), Z19
+	VMOVUPS      192(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
 	VBROADCASTSS 52(DX), Z1
@@ -4393,10 +4321,12 @@ block22:
 	VPDPBUSD     Z1, Z5, Z18
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 12(DX), Z1
-	VMOVUPS      384(AX), Z5
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      448(AX), Z19
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
 	VBROADCASTSS 56(DX), Z1
@@ -4477,13 +4407,11 @@ block22:
 	VMULPS       Z3, Z1, Z3
 	VMOVUPS      Z3, 960(BX)
 	VBROADCASTSS 16(DX), Z1
-	VMOVUPS      (AX), Z3
-	VPSRLD       $0x04, Z3, Z3
+	VMOVUPS      256(AX), Z3
 	VPANDD       Z0, Z3, Z3
 	VXORPS       Z2, Z2, Z2
 	VPDPBUSD     Z1, Z3, Z2
-	VMOVUPS      64(AX), Z5
-	VPSRLD       $0x04, Z5, Z5
+	VMOVUPS      320(AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VXORPS       Z4, Z4, Z4
 	VPDPBUSD     Z1, Z5, Z4
@@ -4523,11 +4451,11 @@ block22:
 	VXORPS       Z3, Z3, Z3
 	VPDPBUSD     Z1, Z5, Z3
 	VBROADCASTSS 20(DX), Z1
-	VMOVUPS      128(AX), Z5
+	VMOVUPS      256(AX), Z5
 	VPSRLD       $0x04, Z5, Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      192(AX), Z19
+	VMOVUPS      320(AX), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
@@ -4553,12 +4481,10 @@ block22:
 	VPDPBUSD     Z1, Z5, Z18
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 24(DX), Z1
-	VMOVUPS      256(AX), Z5
-	VPSRLD       $0x04, Z5, Z5
+	VMOVUPS      384(AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      320(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
+	VMOVUPS      448(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
 	VBROADCASTSS 68(DX), Z1
@@ -4755,24 +4681,98 @@ block22:
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
 	DECQ         SI
-	JNZ          block22
+	JNZ          block21
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ4_1AVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func putCodesQ4_1AVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ4_1AVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block22:
+	ADDQ       $+128, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y6, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y8, Y8
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y7, 256(AX)
+	VMOVDQU    Y8, 384(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+512, AX
+	DECQ       DX
+	JNZ        block22
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ4_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ4_1AVX512(SB), $1600-40
+TEXT ·multiplyStrandsQ4_1AVX512(SB), $1600-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    63(SP), R8
 	ANDQ    $-64, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
 block23:
 	VCVTPH2PS    (AX), Z1
@@ -4854,6 +4854,39 @@ block23:
 	VXORPS       Z8, Z8, Z8
 	VPDPBUSD     Z9, Z10, Z8
 	VBROADCASTSS 4(DI), Z9
+	VMOVUPS      (AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z1
+	VMOVUPS      64(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z2
+	VMOVUPS      (DX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z3
+	VMOVUPS      64(DX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z4
+	VMOVUPS      (BX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z5
+	VMOVUPS      64(BX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z6
+	VMOVUPS      (CX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z7
+	VMOVUPS      64(CX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPDPBUSD     Z9, Z10, Z8
+	VBROADCASTSS 8(DI), Z9
 	VMOVUPS      128(AX), Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z1
@@ -4878,54 +4911,37 @@ block23:
 	VMOVUPS      192(CX), Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z8
-	VBROADCASTSS 8(DI), Z9
-	VMOVUPS      256(AX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z1
-	VMOVUPS      320(AX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z2
-	VMOVUPS      256(DX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z3
-	VMOVUPS      320(DX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z4
-	VMOVUPS      256(BX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z5
-	VMOVUPS      320(BX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z6
-	VMOVUPS      256(CX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z7
-	VMOVUPS      320(CX), Z10
-	VPANDD       Z0, Z10, Z10
-	VPDPBUSD     Z9, Z10, Z8
 	VBROADCASTSS 12(DI), Z9
-	VMOVUPS      384(AX), Z10
+	VMOVUPS      128(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z1
-	VMOVUPS      448(AX), Z10
+	VMOVUPS      192(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z2
-	VMOVUPS      384(DX), Z10
+	VMOVUPS      128(DX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z3
-	VMOVUPS      448(DX), Z10
+	VMOVUPS      192(DX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z4
-	VMOVUPS      384(BX), Z10
+	VMOVUPS      128(BX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z5
-	VMOVUPS      448(BX), Z10
+	VMOVUPS      192(BX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z6
-	VMOVUPS      384(CX), Z10
+	VMOVUPS      128(CX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z7
-	VMOVUPS      448(CX), Z10
+	VMOVUPS      192(CX), Z10
+	VPSRLD       $0x04, Z10, Z10
 	VPANDD       Z0, Z10, Z10
 	VPDPBUSD     Z9, Z10, Z8
 	VBROADCASTSS 32(DI), Z9
@@ -4946,80 +4962,39 @@ block23:
 	VCVTDQ2PS    Z8, Z8
 	VMULPS       Z8, Z9, Z8
 	VBROADCASTSS 16(DI), Z9
-	VMOVUPS      (AX), Z11
-	VPSRLD       $0x04, Z11, Z11
+	VMOVUPS      256(AX), Z11
 	VPANDD       Z0, Z11, Z11
 	VXORPS       Z10, Z10, Z10
 	VPDPBUSD     Z9, Z11, Z10
-	VMOVUPS      64(AX), Z12
-	VPSRLD       $0x04, Z12, Z12
+	VMOVUPS      320(AX), Z12
 	VPANDD       Z0, Z12, Z12
 	VXORPS       Z11, Z11, Z11
 	VPDPBUSD     Z9, Z12, Z11
-	VMOVUPS      (DX), Z13
-	VPSRLD       $0x04, Z13, Z13
+	VMOVUPS      256(DX), Z13
 	VPANDD       Z0, Z13, Z13
 	VXORPS       Z12, Z12, Z12
 	VPDPBUSD     Z9, Z13, Z12
-	VMOVUPS      64(DX), Z14
-	VPSRLD       $0x04, Z14, Z14
+	VMOVUPS      320(DX), Z14
 	VPANDD       Z0, Z14, Z14
 	VXORPS       Z13, Z13, Z13
 	VPDPBUSD     Z9, Z14, Z13
-	VMOVUPS      (BX), Z15
-	VPSRLD       $0x04, Z15, Z15
+	VMOVUPS      256(BX), Z15
 	VPANDD       Z0, Z15, Z15
 	VXORPS       Z14, Z14, Z14
 	VPDPBUSD     Z9, Z15, Z14
-	VMOVUPS      64(BX), Z16
-	VPSRLD       $0x04, Z16, Z16
+	VMOVUPS      320(BX), Z16
 	VPANDD       Z0, Z16, Z16
 	VXORPS       Z15, Z15, Z15
 	VPDPBUSD     Z9, Z16, Z15
-	VMOVUPS      (CX), Z17
-	VPSRLD       $0x04, Z17, Z17
+	VMOVUPS      256(CX), Z17
 	VPANDD       Z0, Z17, Z17
 	VXORPS       Z16, Z16, Z16
 	VPDPBUSD     Z9, Z17, Z16
-	VMOVUPS      64(CX), Z18
-	VPSRLD       $0x04, Z18, Z18
+	VMOVUPS      320(CX), Z18
 	VPANDD       Z0, Z18, Z18
 	VXORPS       Z17, Z17, Z17
 	VPDPBUSD     Z9, Z18, Z17
 	VBROADCASTSS 20(DI), Z9
-	VMOVUPS      128(AX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z10
-	VMOVUPS      192(AX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z11
-	VMOVUPS      128(DX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z12
-	VMOVUPS      192(DX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z13
-	VMOVUPS      128(BX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z14
-	VMOVUPS      192(BX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      128(CX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      192(CX), Z18
-	VPSRLD       $0x04, Z18, Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 24(DI), Z9
 	VMOVUPS      256(AX), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -5050,6 +5025,31 @@ block23:
 	VPDPBUSD     Z9, Z18, Z16
 	VMOVUPS      320(CX), Z18
 	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VBROADCASTSS 24(DI), Z9
+	VMOVUPS      384(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      448(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      384(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VMOVUPS      448(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      384(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      448(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      384(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      448(CX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
 	VBROADCASTSS 28(DI), Z9
@@ -5193,13 +5193,13 @@ block23:
 	VZEROUPPER
 	RET
 
-// func expandQ4_1AVX512(dst *byte, panel *byte, blocks int)
+// func expandQ4_1AVX512(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·expandQ4_1AVX512(SB), $0-24
+TEXT ·expandQ4_1AVX512(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
 block24:
 	VCVTPH2PS  (CX), Z1
@@ -5220,46 +5220,46 @@ block24:
 	VMOVUPS    64(CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, 64(AX)
-	VMOVUPS    128(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 128(AX)
-	VMOVUPS    192(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 192(AX)
-	VMOVUPS    256(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 256(AX)
-	VMOVUPS    320(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 320(AX)
-	VMOVUPS    384(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 384(AX)
-	VMOVUPS    448(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 448(AX)
 	VMOVUPS    (CX), Z1
 	VPSRLD     $0x04, Z1, Z1
 	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 512(AX)
+	VMOVUPS    Z1, 128(AX)
 	VMOVUPS    64(CX), Z1
 	VPSRLD     $0x04, Z1, Z1
 	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 576(AX)
+	VMOVUPS    Z1, 192(AX)
+	VMOVUPS    128(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 256(AX)
+	VMOVUPS    192(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 320(AX)
 	VMOVUPS    128(CX), Z1
 	VPSRLD     $0x04, Z1, Z1
 	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 640(AX)
+	VMOVUPS    Z1, 384(AX)
 	VMOVUPS    192(CX), Z1
 	VPSRLD     $0x04, Z1, Z1
 	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 704(AX)
+	VMOVUPS    Z1, 448(AX)
+	VMOVUPS    256(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 512(AX)
+	VMOVUPS    320(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 576(AX)
 	VMOVUPS    256(CX), Z1
 	VPSRLD     $0x04, Z1, Z1
 	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 768(AX)
+	VMOVUPS    Z1, 640(AX)
 	VMOVUPS    320(CX), Z1
 	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 704(AX)
+	VMOVUPS    384(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 768(AX)
+	VMOVUPS    448(CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, 832(AX)
 	VMOVUPS    384(CX), Z1
@@ -5734,126 +5734,6 @@ block25:
 	VZEROUPPER
 	RET
 
-// func putCodesQ5_0AVX512(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ5_0AVX512(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+32, DX, BX
-
-block26:
-	ADDQ       $+64, AX
-	LEAQ       (CX), SI
-	VMOVUPS    (SI), Y0
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y1
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y2
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y3
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y4
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y5
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y6
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y7
-	ADDQ       BX, SI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
-	VPSLLD     $0x05, Y4, Y4
-	VPOR       Y4, Y5, Y5
-	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
-	VPSLLD     $0x02, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
-	VPSLLD     $0x07, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
-	VPSLLD     $0x01, Y3, Y3
-	VPOR       Y3, Y6, Y6
-	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
-	VPSLLD     $0x06, Y3, Y3
-	VPOR       Y3, Y6, Y6
-	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
-	VPSLLD     $0x03, Y0, Y0
-	VPOR       Y0, Y7, Y7
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 128(AX)
-	VMOVDQU    Y2, 256(AX)
-	VMOVDQU    Y6, 384(AX)
-	VMOVDQU    Y7, 512(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+640, AX
-	DECQ       DX
-	JNZ        block26
-	VZEROUPPER
-	RET
-
-DATA lanes8_07070707<>+0(SB)/8, $0x0707070707070707
-DATA lanes8_07070707<>+8(SB)/8, $0x0707070707070707
-DATA lanes8_07070707<>+16(SB)/8, $0x0707070707070707
-DATA lanes8_07070707<>+24(SB)/8, $0x0707070707070707
-GLOBL lanes8_07070707<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_18181818<>+0(SB)/8, $0x1818181818181818
-DATA lanes8_18181818<>+8(SB)/8, $0x1818181818181818
-DATA lanes8_18181818<>+16(SB)/8, $0x1818181818181818
-DATA lanes8_18181818<>+24(SB)/8, $0x1818181818181818
-GLOBL lanes8_18181818<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_0e0e0e0e<>+0(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA lanes8_0e0e0e0e<>+8(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA lanes8_0e0e0e0e<>+16(SB)/8, $0x0e0e0e0e0e0e0e0e
-DATA lanes8_0e0e0e0e<>+24(SB)/8, $0x0e0e0e0e0e0e0e0e
-GLOBL lanes8_0e0e0e0e<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_10101010<>+0(SB)/8, $0x1010101010101010
-DATA lanes8_10101010<>+8(SB)/8, $0x1010101010101010
-DATA lanes8_10101010<>+16(SB)/8, $0x1010101010101010
-DATA lanes8_10101010<>+24(SB)/8, $0x1010101010101010
-GLOBL lanes8_10101010<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_03030303<>+0(SB)/8, $0x0303030303030303
-DATA lanes8_03030303<>+8(SB)/8, $0x0303030303030303
-DATA lanes8_03030303<>+16(SB)/8, $0x0303030303030303
-DATA lanes8_03030303<>+24(SB)/8, $0x0303030303030303
-GLOBL lanes8_03030303<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_1c1c1c1c<>+0(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA lanes8_1c1c1c1c<>+8(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA lanes8_1c1c1c1c<>+16(SB)/8, $0x1c1c1c1c1c1c1c1c
-DATA lanes8_1c1c1c1c<>+24(SB)/8, $0x1c1c1c1c1c1c1c1c
-GLOBL lanes8_1c1c1c1c<>(SB), RODATA|NOPTR, $32
-
 // func quantizeQ5_0AVX512(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
 TEXT ·quantizeQ5_0AVX512(SB), $0-24
@@ -5862,7 +5742,7 @@ TEXT ·quantizeQ5_0AVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk27:
+chunk26:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -5922,7 +5802,7 @@ chunk27:
 	ADDQ        $+128, CX
 	ADDQ        $+384, AX
 	DECQ        DX
-	JNZ         chunk27
+	JNZ         chunk26
 	VZEROUPPER
 	RET
 
@@ -5932,21 +5812,21 @@ DATA lanes8_fff0fff0<>+16(SB)/8, $0xfff0fff0fff0fff0
 DATA lanes8_fff0fff0<>+24(SB)/8, $0xfff0fff0fff0fff0
 GLOBL lanes8_fff0fff0<>(SB), RODATA|NOPTR, $32
 
-// func multiplyQ5_0AVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ5_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyQ5_0AVX512(SB), $1216-40
+TEXT ·multiplyQ5_0AVX512(SB), $1216-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block28:
+block27:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 128(BX)
 	VCVTPH2PS    32(AX), Z1
@@ -6084,7 +5964,7 @@ block28:
 	VMOVUPS      Z3, (CX)
 	VMOVUPS      Z1, 64(CX)
 	DECQ         SI
-	JNZ          block28
+	JNZ          block27
 	VZEROUPPER
 	RET
 
@@ -6092,7 +5972,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block29:
+block28:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 256(BX)
 	VCVTPH2PS    32(AX), Z1
@@ -6276,7 +6156,7 @@ block29:
 	VMOVUPS      Z2, 256(CX)
 	VMOVUPS      Z3, 320(CX)
 	DECQ         SI
-	JNZ          block29
+	JNZ          block28
 	VZEROUPPER
 	RET
 
@@ -6284,7 +6164,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block30:
+block29:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 512(BX)
 	VCVTPH2PS    32(AX), Z1
@@ -6560,12 +6440,12 @@ block30:
 	VMOVUPS      Z6, 768(CX)
 	VMOVUPS      Z7, 832(CX)
 	DECQ         SI
-	JNZ          block30
+	JNZ          block29
 	VZEROUPPER
 	RET
 
 over4:
-block31:
+block30:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 1024(BX)
 	VCVTPH2PS    32(AX), Z1
@@ -7057,7 +6937,7 @@ block31:
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
 	DECQ         SI
-	JNZ          block31
+	JNZ          block30
 	VZEROUPPER
 	RET
 
@@ -7141,20 +7021,140 @@ DATA lanes16_1c1c1c1c<>+48(SB)/8, $0x1c1c1c1c1c1c1c1c
 DATA lanes16_1c1c1c1c<>+56(SB)/8, $0x1c1c1c1c1c1c1c1c
 GLOBL lanes16_1c1c1c1c<>(SB), RODATA|NOPTR, $64
 
-// func multiplyStrandsQ5_0AVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func putCodesQ5_0AVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ5_0AVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block31:
+	ADDQ       $+64, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
+	VPSLLD     $0x05, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
+	VPSLLD     $0x07, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
+	VPSLLD     $0x01, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
+	VPSLLD     $0x03, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 128(AX)
+	VMOVDQU    Y2, 256(AX)
+	VMOVDQU    Y6, 384(AX)
+	VMOVDQU    Y7, 512(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+640, AX
+	DECQ       DX
+	JNZ        block31
+	VZEROUPPER
+	RET
+
+DATA lanes8_07070707<>+0(SB)/8, $0x0707070707070707
+DATA lanes8_07070707<>+8(SB)/8, $0x0707070707070707
+DATA lanes8_07070707<>+16(SB)/8, $0x0707070707070707
+DATA lanes8_07070707<>+24(SB)/8, $0x0707070707070707
+GLOBL lanes8_07070707<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_18181818<>+0(SB)/8, $0x1818181818181818
+DATA lanes8_18181818<>+8(SB)/8, $0x1818181818181818
+DATA lanes8_18181818<>+16(SB)/8, $0x1818181818181818
+DATA lanes8_18181818<>+24(SB)/8, $0x1818181818181818
+GLOBL lanes8_18181818<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_0e0e0e0e<>+0(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA lanes8_0e0e0e0e<>+8(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA lanes8_0e0e0e0e<>+16(SB)/8, $0x0e0e0e0e0e0e0e0e
+DATA lanes8_0e0e0e0e<>+24(SB)/8, $0x0e0e0e0e0e0e0e0e
+GLOBL lanes8_0e0e0e0e<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_10101010<>+0(SB)/8, $0x1010101010101010
+DATA lanes8_10101010<>+8(SB)/8, $0x1010101010101010
+DATA lanes8_10101010<>+16(SB)/8, $0x1010101010101010
+DATA lanes8_10101010<>+24(SB)/8, $0x1010101010101010
+GLOBL lanes8_10101010<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_03030303<>+0(SB)/8, $0x0303030303030303
+DATA lanes8_03030303<>+8(SB)/8, $0x0303030303030303
+DATA lanes8_03030303<>+16(SB)/8, $0x0303030303030303
+DATA lanes8_03030303<>+24(SB)/8, $0x0303030303030303
+GLOBL lanes8_03030303<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_1c1c1c1c<>+0(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA lanes8_1c1c1c1c<>+8(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA lanes8_1c1c1c1c<>+16(SB)/8, $0x1c1c1c1c1c1c1c1c
+DATA lanes8_1c1c1c1c<>+24(SB)/8, $0x1c1c1c1c1c1c1c1c
+GLOBL lanes8_1c1c1c1c<>(SB), RODATA|NOPTR, $32
+
+// func multiplyStrandsQ5_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ5_0AVX512(SB), $1088-40
+TEXT ·multiplyStrandsQ5_0AVX512(SB), $1088-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    63(SP), R8
 	ANDQ    $-64, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
 block32:
 	VCVTPH2PS    (AX), Z1
@@ -7667,13 +7667,13 @@ block32:
 	VZEROUPPER
 	RET
 
-// func expandQ5_0AVX512(dst *byte, panel *byte, blocks int)
+// func expandQ5_0AVX512(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·expandQ5_0AVX512(SB), $0-24
+TEXT ·expandQ5_0AVX512(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
 block33:
 	VCVTPH2PS  (CX), Z1
@@ -7786,619 +7786,21 @@ block33:
 	VZEROUPPER
 	RET
 
-// func multiplyExpandedQ5_0AVX512(out *float32, panel *byte, group *byte, blocks int)
-// Requires: AVX, AVX512F, AVX512VNNI
-TEXT ·multiplyExpandedQ5_0AVX512(SB), $1216-32
-	MOVQ panel+8(FP), AX
-	MOVQ out+0(FP), CX
-	MOVQ group+16(FP), DX
-	LEAQ 63(SP), BX
-	ANDQ $-64, BX
-	MOVQ blocks+24(FP), SI
-
-block34:
-	LEAQ         (AX), DI
-	ADDQ         $+128, AX
-	VBROADCASTSS (DX), Z0
-	VMOVUPS      (AX), Z2
-	VBROADCASTSS 40(DX), Z3
-	VMOVAPS      Z3, Z1
-	VPDPBUSD     Z0, Z2, Z1
-	VMOVUPS      64(AX), Z4
-	VMOVAPS      Z3, Z3
-	VPDPBUSD     Z0, Z4, Z3
-	VBROADCASTSS 48(DX), Z0
-	VBROADCASTSS 88(DX), Z6
-	VMOVAPS      Z6, Z5
-	VPDPBUSD     Z0, Z2, Z5
-	VMOVAPS      Z6, Z6
-	VPDPBUSD     Z0, Z4, Z6
-	VBROADCASTSS 96(DX), Z0
-	VBROADCASTSS 136(DX), Z8
-	VMOVAPS      Z8, Z7
-	VPDPBUSD     Z0, Z2, Z7
-	VMOVAPS      Z8, Z8
-	VPDPBUSD     Z0, Z4, Z8
-	VBROADCASTSS 144(DX), Z0
-	VBROADCASTSS 184(DX), Z10
-	VMOVAPS      Z10, Z9
-	VPDPBUSD     Z0, Z2, Z9
-	VMOVAPS      Z10, Z10
-	VPDPBUSD     Z0, Z4, Z10
-	VBROADCASTSS 192(DX), Z0
-	VBROADCASTSS 232(DX), Z12
-	VMOVAPS      Z12, Z11
-	VPDPBUSD     Z0, Z2, Z11
-	VMOVAPS      Z12, Z12
-	VPDPBUSD     Z0, Z4, Z12
-	VBROADCASTSS 240(DX), Z0
-	VBROADCASTSS 280(DX), Z14
-	VMOVAPS      Z14, Z13
-	VPDPBUSD     Z0, Z2, Z13
-	VMOVAPS      Z14, Z14
-	VPDPBUSD     Z0, Z4, Z14
-	VBROADCASTSS 288(DX), Z0
-	VBROADCASTSS 328(DX), Z16
-	VMOVAPS      Z16, Z15
-	VPDPBUSD     Z0, Z2, Z15
-	VMOVAPS      Z16, Z16
-	VPDPBUSD     Z0, Z4, Z16
-	VBROADCASTSS 336(DX), Z0
-	VBROADCASTSS 376(DX), Z18
-	VMOVAPS      Z18, Z17
-	VPDPBUSD     Z0, Z2, Z17
-	VMOVAPS      Z18, Z2
-	VPDPBUSD     Z0, Z4, Z2
-	VBROADCASTSS 4(DX), Z0
-	VMOVUPS      128(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      192(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 52(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 100(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 148(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 196(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 244(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 292(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 340(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 8(DX), Z0
-	VMOVUPS      256(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      320(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 56(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 104(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 152(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 200(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 248(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 296(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 344(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 12(DX), Z0
-	VMOVUPS      384(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      448(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 60(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 108(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 156(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 204(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 252(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 300(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 348(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 32(DX), Z0
-	VCVTDQ2PS    Z1, Z1
-	VMULPS       Z1, Z0, Z1
-	VMOVUPS      Z1, (BX)
-	VCVTDQ2PS    Z3, Z3
-	VMULPS       Z3, Z0, Z3
-	VMOVUPS      Z3, 64(BX)
-	VBROADCASTSS 80(DX), Z0
-	VCVTDQ2PS    Z5, Z5
-	VMULPS       Z5, Z0, Z5
-	VMOVUPS      Z5, 128(BX)
-	VCVTDQ2PS    Z6, Z6
-	VMULPS       Z6, Z0, Z6
-	VMOVUPS      Z6, 192(BX)
-	VBROADCASTSS 128(DX), Z0
-	VCVTDQ2PS    Z7, Z7
-	VMULPS       Z7, Z0, Z7
-	VMOVUPS      Z7, 256(BX)
-	VCVTDQ2PS    Z8, Z8
-	VMULPS       Z8, Z0, Z8
-	VMOVUPS      Z8, 320(BX)
-	VBROADCASTSS 176(DX), Z0
-	VCVTDQ2PS    Z9, Z9
-	VMULPS       Z9, Z0, Z9
-	VMOVUPS      Z9, 384(BX)
-	VCVTDQ2PS    Z10, Z10
-	VMULPS       Z10, Z0, Z10
-	VMOVUPS      Z10, 448(BX)
-	VBROADCASTSS 224(DX), Z0
-	VCVTDQ2PS    Z11, Z11
-	VMULPS       Z11, Z0, Z11
-	VMOVUPS      Z11, 512(BX)
-	VCVTDQ2PS    Z12, Z12
-	VMULPS       Z12, Z0, Z12
-	VMOVUPS      Z12, 576(BX)
-	VBROADCASTSS 272(DX), Z0
-	VCVTDQ2PS    Z13, Z13
-	VMULPS       Z13, Z0, Z13
-	VMOVUPS      Z13, 640(BX)
-	VCVTDQ2PS    Z14, Z14
-	VMULPS       Z14, Z0, Z14
-	VMOVUPS      Z14, 704(BX)
-	VBROADCASTSS 320(DX), Z0
-	VCVTDQ2PS    Z15, Z15
-	VMULPS       Z15, Z0, Z15
-	VMOVUPS      Z15, 768(BX)
-	VCVTDQ2PS    Z16, Z16
-	VMULPS       Z16, Z0, Z16
-	VMOVUPS      Z16, 832(BX)
-	VBROADCASTSS 368(DX), Z0
-	VCVTDQ2PS    Z17, Z17
-	VMULPS       Z17, Z0, Z17
-	VMOVUPS      Z17, 896(BX)
-	VCVTDQ2PS    Z2, Z2
-	VMULPS       Z2, Z0, Z2
-	VMOVUPS      Z2, 960(BX)
-	VBROADCASTSS 16(DX), Z0
-	VMOVUPS      512(AX), Z2
-	VBROADCASTSS 44(DX), Z3
-	VMOVAPS      Z3, Z1
-	VPDPBUSD     Z0, Z2, Z1
-	VMOVUPS      576(AX), Z4
-	VMOVAPS      Z3, Z3
-	VPDPBUSD     Z0, Z4, Z3
-	VBROADCASTSS 64(DX), Z0
-	VBROADCASTSS 92(DX), Z6
-	VMOVAPS      Z6, Z5
-	VPDPBUSD     Z0, Z2, Z5
-	VMOVAPS      Z6, Z6
-	VPDPBUSD     Z0, Z4, Z6
-	VBROADCASTSS 112(DX), Z0
-	VBROADCASTSS 140(DX), Z8
-	VMOVAPS      Z8, Z7
-	VPDPBUSD     Z0, Z2, Z7
-	VMOVAPS      Z8, Z8
-	VPDPBUSD     Z0, Z4, Z8
-	VBROADCASTSS 160(DX), Z0
-	VBROADCASTSS 188(DX), Z10
-	VMOVAPS      Z10, Z9
-	VPDPBUSD     Z0, Z2, Z9
-	VMOVAPS      Z10, Z10
-	VPDPBUSD     Z0, Z4, Z10
-	VBROADCASTSS 208(DX), Z0
-	VBROADCASTSS 236(DX), Z12
-	VMOVAPS      Z12, Z11
-	VPDPBUSD     Z0, Z2, Z11
-	VMOVAPS      Z12, Z12
-	VPDPBUSD     Z0, Z4, Z12
-	VBROADCASTSS 256(DX), Z0
-	VBROADCASTSS 284(DX), Z14
-	VMOVAPS      Z14, Z13
-	VPDPBUSD     Z0, Z2, Z13
-	VMOVAPS      Z14, Z14
-	VPDPBUSD     Z0, Z4, Z14
-	VBROADCASTSS 304(DX), Z0
-	VBROADCASTSS 332(DX), Z16
-	VMOVAPS      Z16, Z15
-	VPDPBUSD     Z0, Z2, Z15
-	VMOVAPS      Z16, Z16
-	VPDPBUSD     Z0, Z4, Z16
-	VBROADCASTSS 352(DX), Z0
-	VBROADCASTSS 380(DX), Z18
-	VMOVAPS      Z18, Z17
-	VPDPBUSD     Z0, Z2, Z17
-	VMOVAPS      Z18, Z2
-	VPDPBUSD     Z0, Z4, Z2
-	VBROADCASTSS 20(DX), Z0
-	VMOVUPS      640(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      704(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 68(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 116(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 164(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 212(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 260(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 308(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 356(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 24(DX), Z0
-	VMOVUPS      768(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      832(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 72(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 120(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 168(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 216(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 264(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 312(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 360(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 28(DX), Z0
-	VMOVUPS      896(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      960(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 76(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 124(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 172(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 220(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 268(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 316(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 364(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 36(DX), Z0
-	VCVTDQ2PS    Z1, Z1
-	VFMADD213PS  (BX), Z0, Z1
-	VMOVUPS      Z1, (BX)
-	VCVTDQ2PS    Z3, Z3
-	VFMADD213PS  64(BX), Z0, Z3
-	VMOVUPS      Z3, 64(BX)
-	VBROADCASTSS 84(DX), Z0
-	VCVTDQ2PS    Z5, Z5
-	VFMADD213PS  128(BX), Z0, Z5
-	VMOVUPS      Z5, 128(BX)
-	VCVTDQ2PS    Z6, Z6
-	VFMADD213PS  192(BX), Z0, Z6
-	VMOVUPS      Z6, 192(BX)
-	VBROADCASTSS 132(DX), Z0
-	VCVTDQ2PS    Z7, Z7
-	VFMADD213PS  256(BX), Z0, Z7
-	VMOVUPS      Z7, 256(BX)
-	VCVTDQ2PS    Z8, Z8
-	VFMADD213PS  320(BX), Z0, Z8
-	VMOVUPS      Z8, 320(BX)
-	VBROADCASTSS 180(DX), Z0
-	VCVTDQ2PS    Z9, Z9
-	VFMADD213PS  384(BX), Z0, Z9
-	VMOVUPS      Z9, 384(BX)
-	VCVTDQ2PS    Z10, Z10
-	VFMADD213PS  448(BX), Z0, Z10
-	VMOVUPS      Z10, 448(BX)
-	VBROADCASTSS 228(DX), Z0
-	VCVTDQ2PS    Z11, Z11
-	VFMADD213PS  512(BX), Z0, Z11
-	VMOVUPS      Z11, 512(BX)
-	VCVTDQ2PS    Z12, Z12
-	VFMADD213PS  576(BX), Z0, Z12
-	VMOVUPS      Z12, 576(BX)
-	VBROADCASTSS 276(DX), Z0
-	VCVTDQ2PS    Z13, Z13
-	VFMADD213PS  640(BX), Z0, Z13
-	VMOVUPS      Z13, 640(BX)
-	VCVTDQ2PS    Z14, Z14
-	VFMADD213PS  704(BX), Z0, Z14
-	VMOVUPS      Z14, 704(BX)
-	VBROADCASTSS 324(DX), Z0
-	VCVTDQ2PS    Z15, Z15
-	VFMADD213PS  768(BX), Z0, Z15
-	VMOVUPS      Z15, 768(BX)
-	VCVTDQ2PS    Z16, Z16
-	VFMADD213PS  832(BX), Z0, Z16
-	VMOVUPS      Z16, 832(BX)
-	VBROADCASTSS 372(DX), Z0
-	VCVTDQ2PS    Z17, Z17
-	VFMADD213PS  896(BX), Z0, Z17
-	VMOVUPS      Z17, 896(BX)
-	VCVTDQ2PS    Z2, Z2
-	VFMADD213PS  960(BX), Z0, Z2
-	VMOVUPS      Z2, 960(BX)
-	ADDQ         $+1024, AX
-	ADDQ         $+384, DX
-	VMOVUPS      (CX), Z0
-	VMOVUPS      (DI), Z1
-	VFMADD231PS  (BX), Z1, Z0
-	VMOVUPS      64(CX), Z2
-	VMOVUPS      64(DI), Z3
-	VFMADD231PS  64(BX), Z3, Z2
-	VMOVUPS      256(CX), Z4
-	VFMADD231PS  128(BX), Z1, Z4
-	VMOVUPS      320(CX), Z5
-	VFMADD231PS  192(BX), Z3, Z5
-	VMOVUPS      512(CX), Z6
-	VFMADD231PS  256(BX), Z1, Z6
-	VMOVUPS      576(CX), Z7
-	VFMADD231PS  320(BX), Z3, Z7
-	VMOVUPS      768(CX), Z8
-	VFMADD231PS  384(BX), Z1, Z8
-	VMOVUPS      832(CX), Z9
-	VFMADD231PS  448(BX), Z3, Z9
-	VMOVUPS      1024(CX), Z10
-	VFMADD231PS  512(BX), Z1, Z10
-	VMOVUPS      1088(CX), Z11
-	VFMADD231PS  576(BX), Z3, Z11
-	VMOVUPS      1280(CX), Z12
-	VFMADD231PS  640(BX), Z1, Z12
-	VMOVUPS      1344(CX), Z13
-	VFMADD231PS  704(BX), Z3, Z13
-	VMOVUPS      1536(CX), Z14
-	VFMADD231PS  768(BX), Z1, Z14
-	VMOVUPS      1600(CX), Z15
-	VFMADD231PS  832(BX), Z3, Z15
-	VMOVUPS      1792(CX), Z16
-	VFMADD231PS  896(BX), Z1, Z16
-	VMOVUPS      1856(CX), Z1
-	VFMADD231PS  960(BX), Z3, Z1
-	VMOVUPS      Z0, (CX)
-	VMOVUPS      Z2, 64(CX)
-	VMOVUPS      Z4, 256(CX)
-	VMOVUPS      Z5, 320(CX)
-	VMOVUPS      Z6, 512(CX)
-	VMOVUPS      Z7, 576(CX)
-	VMOVUPS      Z8, 768(CX)
-	VMOVUPS      Z9, 832(CX)
-	VMOVUPS      Z10, 1024(CX)
-	VMOVUPS      Z11, 1088(CX)
-	VMOVUPS      Z12, 1280(CX)
-	VMOVUPS      Z13, 1344(CX)
-	VMOVUPS      Z14, 1536(CX)
-	VMOVUPS      Z15, 1600(CX)
-	VMOVUPS      Z16, 1792(CX)
-	VMOVUPS      Z1, 1856(CX)
-	DECQ         SI
-	JNZ          block34
-	VZEROUPPER
-	RET
-
-// func putCodesQ5_1AVX512(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ5_1AVX512(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+32, DX, BX
-
-block35:
-	ADDQ       $+128, AX
-	LEAQ       (CX), SI
-	VMOVUPS    (SI), Y0
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y1
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y2
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y3
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y4
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y5
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y6
-	ADDQ       BX, SI
-	VMOVUPS    (SI), Y7
-	ADDQ       BX, SI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
-	VPSLLD     $0x05, Y4, Y4
-	VPOR       Y4, Y5, Y5
-	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
-	VPSLLD     $0x02, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
-	VPSLLD     $0x07, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
-	VPSLLD     $0x01, Y3, Y3
-	VPOR       Y3, Y6, Y6
-	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
-	VPSLLD     $0x06, Y3, Y3
-	VPOR       Y3, Y6, Y6
-	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
-	VPSLLD     $0x03, Y0, Y0
-	VPOR       Y0, Y7, Y7
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 128(AX)
-	VMOVDQU    Y2, 256(AX)
-	VMOVDQU    Y6, 384(AX)
-	VMOVDQU    Y7, 512(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+640, AX
-	DECQ       DX
-	JNZ        block35
-	VZEROUPPER
-	RET
-
-// func quantizeQ5_1AVX512(dst *byte, x *float32, chunks int)
-// Requires: AVX, AVX2
-TEXT ·quantizeQ5_1AVX512(SB), $0-24
-	MOVQ    dst+0(FP), AX
-	MOVQ    x+8(FP), CX
-	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
-	MOVQ    chunks+16(FP), DX
-
-chunk36:
-	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
-	VMOVUPS     (CX), Y1
-	VPAND       Y4, Y1, Y1
-	VMOVUPS     32(CX), Y2
-	VPAND       Y4, Y2, Y2
-	VMOVUPS     64(CX), Y3
-	VPAND       Y4, Y3, Y3
-	VMOVUPS     96(CX), Y5
-	VPAND       Y4, Y5, Y4
-	VPUNPCKLDQ  Y2, Y1, Y5
-	VPUNPCKHDQ  Y2, Y1, Y1
-	VPMAXSD     Y1, Y5, Y5
-	VPUNPCKLDQ  Y4, Y3, Y1
-	VPUNPCKHDQ  Y4, Y3, Y3
-	VPMAXSD     Y3, Y1, Y1
-	VPUNPCKLQDQ Y1, Y5, Y2
-	VPUNPCKHQDQ Y1, Y5, Y5
-	VPMAXSD     Y5, Y2, Y2
-	VPERM2I128  $0x01, Y2, Y2, Y1
-	VPMAXSD     Y1, Y2, Y2
-	VPSHUFD     $0xb1, Y2, Y1
-	VPMAXSD     Y1, Y2, Y2
-	VDIVPS      Y0, Y2, Y1
-	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
-	VPERMD      Y1, Y3, Y3
-	VMOVSD      X3, 32(AX)
-	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
-	VDIVPS      Y2, Y0, Y2
-	VPSHUFD     $0x00, Y2, Y3
-	VMULPS      (CX), Y3, Y3
-	VCVTPS2DQ   Y3, Y3
-	VPSHUFD     $0x55, Y2, Y4
-	VMULPS      32(CX), Y4, Y4
-	VCVTPS2DQ   Y4, Y4
-	VPSHUFD     $0xaa, Y2, Y5
-	VMULPS      64(CX), Y5, Y5
-	VCVTPS2DQ   Y5, Y5
-	VPSHUFD     $0xff, Y2, Y2
-	VMULPS      96(CX), Y2, Y2
-	VCVTPS2DQ   Y2, Y2
-	VPACKSSDW   Y4, Y3, Y3
-	VPACKSSDW   Y2, Y5, Y5
-	VPACKSSWB   Y5, Y3, Y3
-	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y2
-	VPERMD      Y3, Y2, Y3
-	VMOVUPS     lanes8_01010101<>+0(SB), Y2
-	VMOVDQU     Y3, (AX)
-	VPMADDUBSW  Y3, Y2, Y2
-	VPSHUFD     $0xb1, Y2, Y3
-	VPADDW      Y3, Y2, Y2
-	VPSHUFD     $0x4e, Y2, Y3
-	VPADDW      Y3, Y2, Y2
-	VPMADDWD    lanes8_00010001<>+0(SB), Y2, Y2
-	VCVTDQ2PS   Y2, Y2
-	VMOVUPS     lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+0(SB), Y3
-	VPERMD      Y1, Y3, Y1
-	VMULPS      Y1, Y2, Y2
-	VPERM2I128  $0x01, Y2, Y2, Y1
-	VADDPS      Y1, Y2, Y2
-	VMOVSS      X2, 40(AX)
-	ADDQ        $+128, CX
-	ADDQ        $+352, AX
-	DECQ        DX
-	JNZ         chunk36
-	VZEROUPPER
-	RET
-
-// func multiplyQ5_1AVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ5_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyQ5_1AVX512(SB), $1344-40
+TEXT ·multiplyQ5_1AVX512(SB), $1344-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block37:
+block34:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 128(BX)
 	VCVTPH2PS    64(AX), Z1
@@ -8545,7 +7947,7 @@ block37:
 	VMOVUPS      Z3, (CX)
 	VMOVUPS      Z1, 64(CX)
 	DECQ         SI
-	JNZ          block37
+	JNZ          block34
 	VZEROUPPER
 	RET
 
@@ -8553,7 +7955,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block38:
+block35:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 256(BX)
 	VCVTPH2PS    64(AX), Z1
@@ -8747,7 +8149,7 @@ block38:
 	VMOVUPS      Z2, 256(CX)
 	VMOVUPS      Z3, 320(CX)
 	DECQ         SI
-	JNZ          block38
+	JNZ          block35
 	VZEROUPPER
 	RET
 
@@ -8755,7 +8157,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block39:
+block36:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 512(BX)
 	VCVTPH2PS    64(AX), Z1
@@ -9043,12 +8445,12 @@ block39:
 	VMOVUPS      Z6, 768(CX)
 	VMOVUPS      Z7, 832(CX)
 	DECQ         SI
-	JNZ          block39
+	JNZ          block36
 	VZEROUPPER
 	RET
 
 over4:
-block40:
+block37:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 1024(BX)
 	VCVTPH2PS    64(AX), Z1
@@ -9556,26 +8958,110 @@ block40:
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
 	DECQ         SI
-	JNZ          block40
+	JNZ          block37
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ5_1AVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func putCodesQ5_1AVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ5_1AVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block38:
+	ADDQ       $+128, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
+	VPSLLD     $0x05, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
+	VPSLLD     $0x07, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
+	VPSLLD     $0x01, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
+	VPSLLD     $0x03, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 128(AX)
+	VMOVDQU    Y2, 256(AX)
+	VMOVDQU    Y6, 384(AX)
+	VMOVDQU    Y7, 512(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+640, AX
+	DECQ       DX
+	JNZ        block38
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ5_1AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ5_1AVX512(SB), $1600-40
+TEXT ·multiplyStrandsQ5_1AVX512(SB), $1600-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    63(SP), R8
 	ANDQ    $-64, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
-block41:
+block39:
 	VCVTPH2PS    (AX), Z1
 	VMOVUPS      Z1, 512(R8)
 	VCVTPH2PS    64(AX), Z1
@@ -10118,19 +9604,19 @@ block41:
 	VMOVUPS      Z6, 768(SI)
 	VMOVUPS      Z7, 832(SI)
 	DECQ         R9
-	JNZ          block41
+	JNZ          block39
 	VZEROUPPER
 	RET
 
-// func expandQ5_1AVX512(dst *byte, panel *byte, blocks int)
+// func expandQ5_1AVX512(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX512F, MMX+
-TEXT ·expandQ5_1AVX512(SB), $0-24
+TEXT ·expandQ5_1AVX512(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
-block42:
+block40:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  64(CX), Z1
@@ -10242,535 +9728,7 @@ block42:
 	ADDQ       $+640, CX
 	ADDQ       $+1024, AX
 	DECQ       DX
-	JNZ        block42
-	VZEROUPPER
-	RET
-
-// func multiplyExpandedQ5_1AVX512(out *float32, panel *byte, group *byte, blocks int)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
-TEXT ·multiplyExpandedQ5_1AVX512(SB), $1344-32
-	MOVQ panel+8(FP), AX
-	MOVQ out+0(FP), CX
-	MOVQ group+16(FP), DX
-	LEAQ 63(SP), BX
-	ANDQ $-64, BX
-	MOVQ blocks+24(FP), SI
-
-block43:
-	LEAQ         (AX), DI
-	ADDQ         $+256, AX
-	LEAQ         (DX), R8
-	VBROADCASTSS (DX), Z0
-	VMOVUPS      (AX), Z2
-	VXORPS       Z1, Z1, Z1
-	VPDPBUSD     Z0, Z2, Z1
-	VMOVUPS      64(AX), Z4
-	VXORPS       Z3, Z3, Z3
-	VPDPBUSD     Z0, Z4, Z3
-	VBROADCASTSS 44(DX), Z0
-	VXORPS       Z5, Z5, Z5
-	VPDPBUSD     Z0, Z2, Z5
-	VXORPS       Z6, Z6, Z6
-	VPDPBUSD     Z0, Z4, Z6
-	VBROADCASTSS 88(DX), Z0
-	VXORPS       Z7, Z7, Z7
-	VPDPBUSD     Z0, Z2, Z7
-	VXORPS       Z8, Z8, Z8
-	VPDPBUSD     Z0, Z4, Z8
-	VBROADCASTSS 132(DX), Z0
-	VXORPS       Z9, Z9, Z9
-	VPDPBUSD     Z0, Z2, Z9
-	VXORPS       Z10, Z10, Z10
-	VPDPBUSD     Z0, Z4, Z10
-	VBROADCASTSS 176(DX), Z0
-	VXORPS       Z11, Z11, Z11
-	VPDPBUSD     Z0, Z2, Z11
-	VXORPS       Z12, Z12, Z12
-	VPDPBUSD     Z0, Z4, Z12
-	VBROADCASTSS 220(DX), Z0
-	VXORPS       Z13, Z13, Z13
-	VPDPBUSD     Z0, Z2, Z13
-	VXORPS       Z14, Z14, Z14
-	VPDPBUSD     Z0, Z4, Z14
-	VBROADCASTSS 264(DX), Z0
-	VXORPS       Z15, Z15, Z15
-	VPDPBUSD     Z0, Z2, Z15
-	VXORPS       Z16, Z16, Z16
-	VPDPBUSD     Z0, Z4, Z16
-	VBROADCASTSS 308(DX), Z0
-	VXORPS       Z17, Z17, Z17
-	VPDPBUSD     Z0, Z2, Z17
-	VXORPS       Z2, Z2, Z2
-	VPDPBUSD     Z0, Z4, Z2
-	VBROADCASTSS 4(DX), Z0
-	VMOVUPS      128(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      192(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 48(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 92(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 136(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 180(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 224(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 268(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 312(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 8(DX), Z0
-	VMOVUPS      256(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      320(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 52(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 96(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 140(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 184(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 228(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 272(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 316(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 12(DX), Z0
-	VMOVUPS      384(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      448(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 56(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 100(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 144(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 188(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 232(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 276(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 320(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 32(DX), Z0
-	VCVTDQ2PS    Z1, Z1
-	VMULPS       Z1, Z0, Z1
-	VMOVUPS      Z1, (BX)
-	VCVTDQ2PS    Z3, Z3
-	VMULPS       Z3, Z0, Z3
-	VMOVUPS      Z3, 64(BX)
-	VBROADCASTSS 76(DX), Z0
-	VCVTDQ2PS    Z5, Z5
-	VMULPS       Z5, Z0, Z5
-	VMOVUPS      Z5, 128(BX)
-	VCVTDQ2PS    Z6, Z6
-	VMULPS       Z6, Z0, Z6
-	VMOVUPS      Z6, 192(BX)
-	VBROADCASTSS 120(DX), Z0
-	VCVTDQ2PS    Z7, Z7
-	VMULPS       Z7, Z0, Z7
-	VMOVUPS      Z7, 256(BX)
-	VCVTDQ2PS    Z8, Z8
-	VMULPS       Z8, Z0, Z8
-	VMOVUPS      Z8, 320(BX)
-	VBROADCASTSS 164(DX), Z0
-	VCVTDQ2PS    Z9, Z9
-	VMULPS       Z9, Z0, Z9
-	VMOVUPS      Z9, 384(BX)
-	VCVTDQ2PS    Z10, Z10
-	VMULPS       Z10, Z0, Z10
-	VMOVUPS      Z10, 448(BX)
-	VBROADCASTSS 208(DX), Z0
-	VCVTDQ2PS    Z11, Z11
-	VMULPS       Z11, Z0, Z11
-	VMOVUPS      Z11, 512(BX)
-	VCVTDQ2PS    Z12, Z12
-	VMULPS       Z12, Z0, Z12
-	VMOVUPS      Z12, 576(BX)
-	VBROADCASTSS 252(DX), Z0
-	VCVTDQ2PS    Z13, Z13
-	VMULPS       Z13, Z0, Z13
-	VMOVUPS      Z13, 640(BX)
-	VCVTDQ2PS    Z14, Z14
-	VMULPS       Z14, Z0, Z14
-	VMOVUPS      Z14, 704(BX)
-	VBROADCASTSS 296(DX), Z0
-	VCVTDQ2PS    Z15, Z15
-	VMULPS       Z15, Z0, Z15
-	VMOVUPS      Z15, 768(BX)
-	VCVTDQ2PS    Z16, Z16
-	VMULPS       Z16, Z0, Z16
-	VMOVUPS      Z16, 832(BX)
-	VBROADCASTSS 340(DX), Z0
-	VCVTDQ2PS    Z17, Z17
-	VMULPS       Z17, Z0, Z17
-	VMOVUPS      Z17, 896(BX)
-	VCVTDQ2PS    Z2, Z2
-	VMULPS       Z2, Z0, Z2
-	VMOVUPS      Z2, 960(BX)
-	VBROADCASTSS 16(DX), Z0
-	VMOVUPS      512(AX), Z2
-	VXORPS       Z1, Z1, Z1
-	VPDPBUSD     Z0, Z2, Z1
-	VMOVUPS      576(AX), Z4
-	VXORPS       Z3, Z3, Z3
-	VPDPBUSD     Z0, Z4, Z3
-	VBROADCASTSS 60(DX), Z0
-	VXORPS       Z5, Z5, Z5
-	VPDPBUSD     Z0, Z2, Z5
-	VXORPS       Z6, Z6, Z6
-	VPDPBUSD     Z0, Z4, Z6
-	VBROADCASTSS 104(DX), Z0
-	VXORPS       Z7, Z7, Z7
-	VPDPBUSD     Z0, Z2, Z7
-	VXORPS       Z8, Z8, Z8
-	VPDPBUSD     Z0, Z4, Z8
-	VBROADCASTSS 148(DX), Z0
-	VXORPS       Z9, Z9, Z9
-	VPDPBUSD     Z0, Z2, Z9
-	VXORPS       Z10, Z10, Z10
-	VPDPBUSD     Z0, Z4, Z10
-	VBROADCASTSS 192(DX), Z0
-	VXORPS       Z11, Z11, Z11
-	VPDPBUSD     Z0, Z2, Z11
-	VXORPS       Z12, Z12, Z12
-	VPDPBUSD     Z0, Z4, Z12
-	VBROADCASTSS 236(DX), Z0
-	VXORPS       Z13, Z13, Z13
-	VPDPBUSD     Z0, Z2, Z13
-	VXORPS       Z14, Z14, Z14
-	VPDPBUSD     Z0, Z4, Z14
-	VBROADCASTSS 280(DX), Z0
-	VXORPS       Z15, Z15, Z15
-	VPDPBUSD     Z0, Z2, Z15
-	VXORPS       Z16, Z16, Z16
-	VPDPBUSD     Z0, Z4, Z16
-	VBROADCASTSS 324(DX), Z0
-	VXORPS       Z17, Z17, Z17
-	VPDPBUSD     Z0, Z2, Z17
-	VXORPS       Z2, Z2, Z2
-	VPDPBUSD     Z0, Z4, Z2
-	VBROADCASTSS 20(DX), Z0
-	VMOVUPS      640(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      704(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 64(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 108(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 152(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 196(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 240(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 284(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 328(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 24(DX), Z0
-	VMOVUPS      768(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      832(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 68(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 112(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 156(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 200(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 244(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 288(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 332(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 28(DX), Z0
-	VMOVUPS      896(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      960(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 72(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 116(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 160(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 204(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 248(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 292(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 336(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 36(DX), Z0
-	VCVTDQ2PS    Z1, Z1
-	VFMADD213PS  (BX), Z0, Z1
-	VMOVUPS      Z1, (BX)
-	VCVTDQ2PS    Z3, Z3
-	VFMADD213PS  64(BX), Z0, Z3
-	VMOVUPS      Z3, 64(BX)
-	VBROADCASTSS 80(DX), Z0
-	VCVTDQ2PS    Z5, Z5
-	VFMADD213PS  128(BX), Z0, Z5
-	VMOVUPS      Z5, 128(BX)
-	VCVTDQ2PS    Z6, Z6
-	VFMADD213PS  192(BX), Z0, Z6
-	VMOVUPS      Z6, 192(BX)
-	VBROADCASTSS 124(DX), Z0
-	VCVTDQ2PS    Z7, Z7
-	VFMADD213PS  256(BX), Z0, Z7
-	VMOVUPS      Z7, 256(BX)
-	VCVTDQ2PS    Z8, Z8
-	VFMADD213PS  320(BX), Z0, Z8
-	VMOVUPS      Z8, 320(BX)
-	VBROADCASTSS 168(DX), Z0
-	VCVTDQ2PS    Z9, Z9
-	VFMADD213PS  384(BX), Z0, Z9
-	VMOVUPS      Z9, 384(BX)
-	VCVTDQ2PS    Z10, Z10
-	VFMADD213PS  448(BX), Z0, Z10
-	VMOVUPS      Z10, 448(BX)
-	VBROADCASTSS 212(DX), Z0
-	VCVTDQ2PS    Z11, Z11
-	VFMADD213PS  512(BX), Z0, Z11
-	VMOVUPS      Z11, 512(BX)
-	VCVTDQ2PS    Z12, Z12
-	VFMADD213PS  576(BX), Z0, Z12
-	VMOVUPS      Z12, 576(BX)
-	VBROADCASTSS 256(DX), Z0
-	VCVTDQ2PS    Z13, Z13
-	VFMADD213PS  640(BX), Z0, Z13
-	VMOVUPS      Z13, 640(BX)
-	VCVTDQ2PS    Z14, Z14
-	VFMADD213PS  704(BX), Z0, Z14
-	VMOVUPS      Z14, 704(BX)
-	VBROADCASTSS 300(DX), Z0
-	VCVTDQ2PS    Z15, Z15
-	VFMADD213PS  768(BX), Z0, Z15
-	VMOVUPS      Z15, 768(BX)
-	VCVTDQ2PS    Z16, Z16
-	VFMADD213PS  832(BX), Z0, Z16
-	VMOVUPS      Z16, 832(BX)
-	VBROADCASTSS 344(DX), Z0
-	VCVTDQ2PS    Z17, Z17
-	VFMADD213PS  896(BX), Z0, Z17
-	VMOVUPS      Z17, 896(BX)
-	VCVTDQ2PS    Z2, Z2
-	VFMADD213PS  960(BX), Z0, Z2
-	VMOVUPS      Z2, 960(BX)
-	ADDQ         $+1024, AX
-	ADDQ         $+352, DX
-	VMOVUPS      (CX), Z0
-	VMOVUPS      (DI), Z1
-	VFMADD231PS  (BX), Z1, Z0
-	VMOVUPS      64(CX), Z2
-	VMOVUPS      64(DI), Z3
-	VFMADD231PS  64(BX), Z3, Z2
-	VMOVUPS      256(CX), Z4
-	VFMADD231PS  128(BX), Z1, Z4
-	VMOVUPS      320(CX), Z5
-	VFMADD231PS  192(BX), Z3, Z5
-	VMOVUPS      512(CX), Z6
-	VFMADD231PS  256(BX), Z1, Z6
-	VMOVUPS      576(CX), Z7
-	VFMADD231PS  320(BX), Z3, Z7
-	VMOVUPS      768(CX), Z8
-	VFMADD231PS  384(BX), Z1, Z8
-	VMOVUPS      832(CX), Z9
-	VFMADD231PS  448(BX), Z3, Z9
-	VMOVUPS      1024(CX), Z10
-	VFMADD231PS  512(BX), Z1, Z10
-	VMOVUPS      1088(CX), Z11
-	VFMADD231PS  576(BX), Z3, Z11
-	VMOVUPS      1280(CX), Z12
-	VFMADD231PS  640(BX), Z1, Z12
-	VMOVUPS      1344(CX), Z13
-	VFMADD231PS  704(BX), Z3, Z13
-	VMOVUPS      1536(CX), Z14
-	VFMADD231PS  768(BX), Z1, Z14
-	VMOVUPS      1600(CX), Z15
-	VFMADD231PS  832(BX), Z3, Z15
-	VMOVUPS      1792(CX), Z16
-	VFMADD231PS  896(BX), Z1, Z16
-	VMOVUPS      1856(CX), Z1
-	VFMADD231PS  960(BX), Z3, Z1
-	VBROADCASTSS 40(R8), Z3
-	VMOVUPS      128(DI), Z17
-	VFMADD231PS  Z17, Z3, Z0
-	VMOVUPS      192(DI), Z18
-	VFMADD231PS  Z18, Z3, Z2
-	VBROADCASTSS 84(R8), Z3
-	VFMADD231PS  Z17, Z3, Z4
-	VFMADD231PS  Z18, Z3, Z5
-	VBROADCASTSS 128(R8), Z3
-	VFMADD231PS  Z17, Z3, Z6
-	VFMADD231PS  Z18, Z3, Z7
-	VBROADCASTSS 172(R8), Z3
-	VFMADD231PS  Z17, Z3, Z8
-	VFMADD231PS  Z18, Z3, Z9
-	VBROADCASTSS 216(R8), Z3
-	VFMADD231PS  Z17, Z3, Z10
-	VFMADD231PS  Z18, Z3, Z11
-	VBROADCASTSS 260(R8), Z3
-	VFMADD231PS  Z17, Z3, Z12
-	VFMADD231PS  Z18, Z3, Z13
-	VBROADCASTSS 304(R8), Z3
-	VFMADD231PS  Z17, Z3, Z14
-	VFMADD231PS  Z18, Z3, Z15
-	VBROADCASTSS 348(R8), Z3
-	VFMADD231PS  Z17, Z3, Z16
-	VFMADD231PS  Z18, Z3, Z1
-	VMOVUPS      Z0, (CX)
-	VMOVUPS      Z2, 64(CX)
-	VMOVUPS      Z4, 256(CX)
-	VMOVUPS      Z5, 320(CX)
-	VMOVUPS      Z6, 512(CX)
-	VMOVUPS      Z7, 576(CX)
-	VMOVUPS      Z8, 768(CX)
-	VMOVUPS      Z9, 832(CX)
-	VMOVUPS      Z10, 1024(CX)
-	VMOVUPS      Z11, 1088(CX)
-	VMOVUPS      Z12, 1280(CX)
-	VMOVUPS      Z13, 1344(CX)
-	VMOVUPS      Z14, 1536(CX)
-	VMOVUPS      Z15, 1600(CX)
-	VMOVUPS      Z16, 1792(CX)
-	VMOVUPS      Z1, 1856(CX)
-	DECQ         SI
-	JNZ          block43
-	VZEROUPPER
-	RET
-
-// func putCodesQ4_KAVX512(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ4_KAVX512(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+256, DX, BX
-
-block44:
-	ADDQ $+512, AX
-	MOVQ $+8, SI
-
-chunk45:
-	LEAQ       (CX), DI
-	VMOVUPS    (DI), Y0
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y1
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y2
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y3
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y4
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y5
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y6
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y7
-	ADDQ       BX, DI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y7, Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y5, Y5
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y8, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
-	VPSLLD     $0x04, Y0, Y0
-	VPOR       Y0, Y6, Y6
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 128(AX)
-	VMOVDQU    Y2, 256(AX)
-	VMOVDQU    Y6, 384(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+512, AX
-	DECQ       SI
-	JNZ        chunk45
-	DECQ       DX
-	JNZ        block44
+	JNZ        block40
 	VZEROUPPER
 	RET
 
@@ -10782,7 +9740,7 @@ TEXT ·quantizeQ4_KAVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk46:
+chunk41:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -10808,9 +9766,7 @@ chunk46:
 	VPSHUFD     $0x4e, Y2, Y1
 	VPMAXSD     Y1, Y2, Y2
 	VDIVPS      Y0, Y2, Y1
-	VMOVUPS     lanes8_00000000<>+0(SB), Y3
-	VPERMD      Y1, Y3, Y3
-	VMOVSS      X3, 32(AX)
+	VMOVSS      X1, 32(AX)
 	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
 	VDIVPS      Y2, Y0, Y2
 	VPSHUFD     $0x00, Y2, Y3
@@ -10848,31 +9804,25 @@ chunk46:
 	ADDQ        $+128, CX
 	ADDQ        $+320, AX
 	DECQ        DX
-	JNZ         chunk46
+	JNZ         chunk41
 	VZEROUPPER
 	RET
 
-DATA lanes8_00000000<>+0(SB)/8, $0x0000000000000000
-DATA lanes8_00000000<>+8(SB)/8, $0x0000000000000000
-DATA lanes8_00000000<>+16(SB)/8, $0x0000000000000000
-DATA lanes8_00000000<>+24(SB)/8, $0x0000000000000000
-GLOBL lanes8_00000000<>(SB), RODATA|NOPTR, $32
-
-// func multiplyQ4_KAVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ4_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyQ4_KAVX512(SB), $3264-40
+TEXT ·multiplyQ4_KAVX512(SB), $3264-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block47:
+block42:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 128(BX)
 	VCVTPH2PS  64(AX), Z1
@@ -11041,7 +9991,7 @@ block47:
 	VMOVUPS    Z2, Z2
 	MOVQ       $+8, R9
 
-chunk48:
+chunk43:
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z5
 	VPANDD       Z0, Z5, Z5
@@ -11052,27 +10002,6 @@ chunk48:
 	VXORPS       Z5, Z5, Z5
 	VPDPBUSD     Z3, Z6, Z5
 	VBROADCASTSS 4(DX), Z3
-	VMOVUPS      128(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      192(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 8(DX), Z3
-	VMOVUPS      256(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      320(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 12(DX), Z3
-	VMOVUPS      384(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z4
-	VMOVUPS      448(AX), Z6
-	VPANDD       Z0, Z6, Z6
-	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 16(DX), Z3
 	VMOVUPS      (AX), Z6
 	VPSRLD       $0x04, Z6, Z6
 	VPANDD       Z0, Z6, Z6
@@ -11081,7 +10010,14 @@ chunk48:
 	VPSRLD       $0x04, Z6, Z6
 	VPANDD       Z0, Z6, Z6
 	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 20(DX), Z3
+	VBROADCASTSS 8(DX), Z3
+	VMOVUPS      128(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      192(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 12(DX), Z3
 	VMOVUPS      128(AX), Z6
 	VPSRLD       $0x04, Z6, Z6
 	VPANDD       Z0, Z6, Z6
@@ -11090,13 +10026,27 @@ chunk48:
 	VPSRLD       $0x04, Z6, Z6
 	VPANDD       Z0, Z6, Z6
 	VPDPBUSD     Z3, Z6, Z5
-	VBROADCASTSS 24(DX), Z3
+	VBROADCASTSS 16(DX), Z3
+	VMOVUPS      256(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      320(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 20(DX), Z3
 	VMOVUPS      256(AX), Z6
 	VPSRLD       $0x04, Z6, Z6
 	VPANDD       Z0, Z6, Z6
 	VPDPBUSD     Z3, Z6, Z4
 	VMOVUPS      320(AX), Z6
 	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 24(DX), Z3
+	VMOVUPS      384(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      448(AX), Z6
 	VPANDD       Z0, Z6, Z6
 	VPDPBUSD     Z3, Z6, Z5
 	VBROADCASTSS 28(DX), Z3
@@ -11129,7 +10079,7 @@ chunk48:
 	ADDQ         $+320, DX
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk48
+	JNZ          chunk43
 	VMOVUPS      (CX), Z3
 	VMOVUPS      128(BX), Z4
 	VFMADD231PS  Z1, Z4, Z3
@@ -11179,7 +10129,7 @@ chunk48:
 	VMOVUPS      Z3, (CX)
 	VMOVUPS      Z1, 64(CX)
 	DECQ         SI
-	JNZ          block47
+	JNZ          block42
 	VZEROUPPER
 	RET
 
@@ -11187,7 +10137,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block49:
+block44:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 256(BX)
 	VCVTPH2PS  64(AX), Z1
@@ -11358,7 +10308,7 @@ block49:
 	VMOVUPS    Z4, Z4
 	MOVQ       $+8, R9
 
-chunk50:
+chunk45:
 	VBROADCASTSS (DX), Z5
 	VMOVUPS      (AX), Z7
 	VPANDD       Z0, Z7, Z7
@@ -11374,36 +10324,6 @@ chunk50:
 	VXORPS       Z7, Z7, Z7
 	VPDPBUSD     Z5, Z9, Z7
 	VBROADCASTSS 4(DX), Z5
-	VMOVUPS      128(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      192(AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 44(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 8(DX), Z5
-	VMOVUPS      256(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      320(AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 48(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 12(DX), Z5
-	VMOVUPS      384(AX), Z9
-	VPANDD       Z0, Z9, Z9
-	VPDPBUSD     Z5, Z9, Z6
-	VMOVUPS      448(AX), Z11
-	VPANDD       Z0, Z11, Z11
-	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 52(DX), Z5
-	VPDPBUSD     Z5, Z9, Z10
-	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 16(DX), Z5
 	VMOVUPS      (AX), Z9
 	VPSRLD       $0x04, Z9, Z9
 	VPANDD       Z0, Z9, Z9
@@ -11412,10 +10332,20 @@ chunk50:
 	VPSRLD       $0x04, Z11, Z11
 	VPANDD       Z0, Z11, Z11
 	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 56(DX), Z5
+	VBROADCASTSS 44(DX), Z5
 	VPDPBUSD     Z5, Z9, Z10
 	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 20(DX), Z5
+	VBROADCASTSS 8(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 48(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 12(DX), Z5
 	VMOVUPS      128(AX), Z9
 	VPSRLD       $0x04, Z9, Z9
 	VPANDD       Z0, Z9, Z9
@@ -11424,16 +10354,36 @@ chunk50:
 	VPSRLD       $0x04, Z11, Z11
 	VPANDD       Z0, Z11, Z11
 	VPDPBUSD     Z5, Z11, Z8
-	VBROADCASTSS 60(DX), Z5
+	VBROADCASTSS 52(DX), Z5
 	VPDPBUSD     Z5, Z9, Z10
 	VPDPBUSD     Z5, Z11, Z7
-	VBROADCASTSS 24(DX), Z5
+	VBROADCASTSS 16(DX), Z5
+	VMOVUPS      256(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      320(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 56(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 20(DX), Z5
 	VMOVUPS      256(AX), Z9
 	VPSRLD       $0x04, Z9, Z9
 	VPANDD       Z0, Z9, Z9
 	VPDPBUSD     Z5, Z9, Z6
 	VMOVUPS      320(AX), Z11
 	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 60(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 24(DX), Z5
+	VMOVUPS      384(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      448(AX), Z11
 	VPANDD       Z0, Z11, Z11
 	VPDPBUSD     Z5, Z11, Z8
 	VBROADCASTSS 64(DX), Z5
@@ -11479,7 +10429,7 @@ chunk50:
 	ADDQ         $+320, DX
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk50
+	JNZ          chunk45
 	VMOVUPS      (CX), Z5
 	VMOVUPS      256(BX), Z6
 	VFMADD231PS  Z1, Z6, Z5
@@ -11559,7 +10509,7 @@ chunk50:
 	VMOVUPS      Z2, 256(CX)
 	VMOVUPS      Z3, 320(CX)
 	DECQ         SI
-	JNZ          block49
+	JNZ          block44
 	VZEROUPPER
 	RET
 
@@ -11567,7 +10517,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block51:
+block46:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 512(BX)
 	VCVTPH2PS  64(AX), Z1
@@ -11742,7 +10692,7 @@ block51:
 	VMOVUPS    Z8, Z8
 	MOVQ       $+8, R9
 
-chunk52:
+chunk47:
 	VBROADCASTSS (DX), Z9
 	VMOVUPS      (AX), Z11
 	VPANDD       Z0, Z11, Z11
@@ -11768,10 +10718,12 @@ chunk52:
 	VXORPS       Z11, Z11, Z11
 	VPDPBUSD     Z9, Z13, Z11
 	VBROADCASTSS 4(DX), Z9
-	VMOVUPS      128(AX), Z13
+	VMOVUPS      (AX), Z13
+	VPSRLD       $0x04, Z13, Z13
 	VPANDD       Z0, Z13, Z13
 	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      192(AX), Z19
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z9, Z19, Z12
 	VBROADCASTSS 44(DX), Z9
@@ -11784,10 +10736,10 @@ chunk52:
 	VPDPBUSD     Z9, Z13, Z18
 	VPDPBUSD     Z9, Z19, Z11
 	VBROADCASTSS 8(DX), Z9
-	VMOVUPS      256(AX), Z13
+	VMOVUPS      128(AX), Z13
 	VPANDD       Z0, Z13, Z13
 	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      320(AX), Z19
+	VMOVUPS      192(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z9, Z19, Z12
 	VBROADCASTSS 48(DX), Z9
@@ -11800,10 +10752,12 @@ chunk52:
 	VPDPBUSD     Z9, Z13, Z18
 	VPDPBUSD     Z9, Z19, Z11
 	VBROADCASTSS 12(DX), Z9
-	VMOVUPS      384(AX), Z13
+	VMOVUPS      128(AX), Z13
+	VPSRLD       $0x04, Z13, Z13
 	VPANDD       Z0, Z13, Z13
 	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      448(AX), Z19
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z9, Z19, Z12
 	VBROADCASTSS 52(DX), Z9
@@ -11816,12 +10770,10 @@ chunk52:
 	VPDPBUSD     Z9, Z13, Z18
 	VPDPBUSD     Z9, Z19, Z11
 	VBROADCASTSS 16(DX), Z9
-	VMOVUPS      (AX), Z13
-	VPSRLD       $0x04, Z13, Z13
+	VMOVUPS      256(AX), Z13
 	VPANDD       Z0, Z13, Z13
 	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      64(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
+	VMOVUPS      320(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z9, Z19, Z12
 	VBROADCASTSS 56(DX), Z9
@@ -11834,11 +10786,11 @@ chunk52:
 	VPDPBUSD     Z9, Z13, Z18
 	VPDPBUSD     Z9, Z19, Z11
 	VBROADCASTSS 20(DX), Z9
-	VMOVUPS      128(AX), Z13
+	VMOVUPS      256(AX), Z13
 	VPSRLD       $0x04, Z13, Z13
 	VPANDD       Z0, Z13, Z13
 	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      192(AX), Z19
+	VMOVUPS      320(AX), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z9, Z19, Z12
@@ -11852,12 +10804,10 @@ chunk52:
 	VPDPBUSD     Z9, Z13, Z18
 	VPDPBUSD     Z9, Z19, Z11
 	VBROADCASTSS 24(DX), Z9
-	VMOVUPS      256(AX), Z13
-	VPSRLD       $0x04, Z13, Z13
+	VMOVUPS      384(AX), Z13
 	VPANDD       Z0, Z13, Z13
 	VPDPBUSD     Z9, Z13, Z10
-	VMOVUPS      320(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
+	VMOVUPS      448(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z9, Z19, Z12
 	VBROADCASTSS 64(DX), Z9
@@ -11929,7 +10879,7 @@ chunk52:
 	ADDQ         $+320, DX
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk52
+	JNZ          chunk47
 	VMOVUPS      (CX), Z9
 	VMOVUPS      512(BX), Z10
 	VFMADD231PS  Z1, Z10, Z9
@@ -12069,12 +11019,12 @@ chunk52:
 	VMOVUPS      Z6, 768(CX)
 	VMOVUPS      Z7, 832(CX)
 	DECQ         SI
-	JNZ          block51
+	JNZ          block46
 	VZEROUPPER
 	RET
 
 over4:
-block53:
+block48:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 1024(BX)
 	VCVTPH2PS  64(AX), Z1
@@ -12257,7 +11207,7 @@ block53:
 	VMOVUPS    Z1, 960(BX)
 	MOVQ       $+8, R9
 
-chunk54:
+chunk49:
 	VBROADCASTSS (DX), Z1
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
@@ -12303,10 +11253,12 @@ chunk54:
 	VXORPS       Z3, Z3, Z3
 	VPDPBUSD     Z1, Z5, Z3
 	VBROADCASTSS 4(DX), Z1
-	VMOVUPS      128(AX), Z5
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x04, Z5, Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      192(AX), Z19
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
 	VBROADCASTSS 44(DX), Z1
@@ -12331,10 +11283,10 @@ chunk54:
 	VPDPBUSD     Z1, Z5, Z18
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 8(DX), Z1
-	VMOVUPS      256(AX), Z5
+	VMOVUPS      128(AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      320(AX), Z19
+	VMOVUPS      192(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
 	VBROADCASTSS 48(DX), Z1
@@ -12359,10 +11311,12 @@ chunk54:
 	VPDPBUSD     Z1, Z5, Z18
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 12(DX), Z1
-	VMOVUPS      384(AX), Z5
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      448(AX), Z19
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
 	VBROADCASTSS 52(DX), Z1
@@ -12387,12 +11341,10 @@ chunk54:
 	VPDPBUSD     Z1, Z5, Z18
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 16(DX), Z1
-	VMOVUPS      (AX), Z5
-	VPSRLD       $0x04, Z5, Z5
+	VMOVUPS      256(AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      64(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
+	VMOVUPS      320(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
 	VBROADCASTSS 56(DX), Z1
@@ -12417,11 +11369,11 @@ chunk54:
 	VPDPBUSD     Z1, Z5, Z18
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 20(DX), Z1
-	VMOVUPS      128(AX), Z5
+	VMOVUPS      256(AX), Z5
 	VPSRLD       $0x04, Z5, Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      192(AX), Z19
+	VMOVUPS      320(AX), Z19
 	VPSRLD       $0x04, Z19, Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
@@ -12447,12 +11399,10 @@ chunk54:
 	VPDPBUSD     Z1, Z5, Z18
 	VPDPBUSD     Z1, Z19, Z3
 	VBROADCASTSS 24(DX), Z1
-	VMOVUPS      256(AX), Z5
-	VPSRLD       $0x04, Z5, Z5
+	VMOVUPS      384(AX), Z5
 	VPANDD       Z0, Z5, Z5
 	VPDPBUSD     Z1, Z5, Z2
-	VMOVUPS      320(AX), Z19
-	VPSRLD       $0x04, Z19, Z19
+	VMOVUPS      448(AX), Z19
 	VPANDD       Z0, Z19, Z19
 	VPDPBUSD     Z1, Z19, Z4
 	VBROADCASTSS 64(DX), Z1
@@ -12592,7 +11542,7 @@ chunk54:
 	ADDQ         $+320, DX
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk54
+	JNZ          chunk49
 	VMOVUPS      (CX), Z1
 	VMOVUPS      1024(BX), Z2
 	VFMADD231PS  (BX), Z2, Z1
@@ -12852,7 +11802,7 @@ chunk54:
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
 	DECQ         SI
-	JNZ          block53
+	JNZ          block48
 	VZEROUPPER
 	RET
 
@@ -12926,22 +11876,101 @@ DATA lanes16_30303030<>+48(SB)/8, $0x3030303030303030
 DATA lanes16_30303030<>+56(SB)/8, $0x3030303030303030
 GLOBL lanes16_30303030<>(SB), RODATA|NOPTR, $64
 
-// func multiplyStrandsQ4_KAVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func putCodesQ4_KAVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ4_KAVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block50:
+	ADDQ $+512, AX
+	MOVQ $+8, SI
+
+chunk51:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y6, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y8, Y8
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y7, 256(AX)
+	VMOVDQU    Y8, 384(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+512, AX
+	DECQ       SI
+	JNZ        chunk51
+	DECQ       DX
+	JNZ        block50
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ4_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ4_KAVX512(SB), $9280-40
+TEXT ·multiplyStrandsQ4_KAVX512(SB), $9280-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    63(SP), R8
 	ANDQ    $-64, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
-block55:
+block52:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 512(R8)
 	VCVTPH2PS  64(AX), Z1
@@ -13599,7 +12628,7 @@ block55:
 	VMOVUPS    Z8, Z8
 	MOVQ       $+8, R12
 
-chunk56:
+chunk53:
 	VBROADCASTSS (DI), Z9
 	VMOVUPS      (AX), Z11
 	VPANDD       Z0, Z11, Z11
@@ -13634,81 +12663,6 @@ chunk56:
 	VXORPS       Z17, Z17, Z17
 	VPDPBUSD     Z9, Z18, Z17
 	VBROADCASTSS 4(DI), Z9
-	VMOVUPS      128(AX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z10
-	VMOVUPS      192(AX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z11
-	VMOVUPS      128(DX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z12
-	VMOVUPS      192(DX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z13
-	VMOVUPS      128(BX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z14
-	VMOVUPS      192(BX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      128(CX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      192(CX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 8(DI), Z9
-	VMOVUPS      256(AX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z10
-	VMOVUPS      320(AX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z11
-	VMOVUPS      256(DX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z12
-	VMOVUPS      320(DX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z13
-	VMOVUPS      256(BX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z14
-	VMOVUPS      320(BX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      256(CX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      320(CX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 12(DI), Z9
-	VMOVUPS      384(AX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z10
-	VMOVUPS      448(AX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z11
-	VMOVUPS      384(DX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z12
-	VMOVUPS      448(DX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z13
-	VMOVUPS      384(BX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z14
-	VMOVUPS      448(BX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z15
-	VMOVUPS      384(CX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z16
-	VMOVUPS      448(CX), Z18
-	VPANDD       Z0, Z18, Z18
-	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 16(DI), Z9
 	VMOVUPS      (AX), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -13741,7 +12695,32 @@ chunk56:
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 20(DI), Z9
+	VBROADCASTSS 8(DI), Z9
+	VMOVUPS      128(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      192(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      128(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VMOVUPS      192(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      128(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      192(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      128(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      192(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VBROADCASTSS 12(DI), Z9
 	VMOVUPS      128(AX), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -13774,7 +12753,32 @@ chunk56:
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
-	VBROADCASTSS 24(DI), Z9
+	VBROADCASTSS 16(DI), Z9
+	VMOVUPS      256(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      320(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      256(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VMOVUPS      320(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      256(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      320(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      256(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      320(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VBROADCASTSS 20(DI), Z9
 	VMOVUPS      256(AX), Z18
 	VPSRLD       $0x04, Z18, Z18
 	VPANDD       Z0, Z18, Z18
@@ -13805,6 +12809,31 @@ chunk56:
 	VPDPBUSD     Z9, Z18, Z16
 	VMOVUPS      320(CX), Z18
 	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VBROADCASTSS 24(DI), Z9
+	VMOVUPS      384(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      448(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      384(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VMOVUPS      448(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      384(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      448(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      384(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      448(CX), Z18
 	VPANDD       Z0, Z18, Z18
 	VPDPBUSD     Z9, Z18, Z17
 	VBROADCASTSS 28(DI), Z9
@@ -13912,7 +12941,7 @@ chunk56:
 	ADDQ         $+320, DI
 	ADDQ         $+128, R11
 	DECQ         R12
-	JNZ          chunk56
+	JNZ          chunk53
 	VMOVUPS      (SI), Z9
 	VMOVUPS      512(R8), Z10
 	VFMADD231PS  Z1, Z10, Z9
@@ -14082,19 +13111,19 @@ chunk56:
 	VMOVUPS      Z6, 768(SI)
 	VMOVUPS      Z7, 832(SI)
 	DECQ         R9
-	JNZ          block55
+	JNZ          block52
 	VZEROUPPER
 	RET
 
-// func expandQ4_KAVX512(dst *byte, panel *byte, blocks int)
+// func expandQ4_KAVX512(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·expandQ4_KAVX512(SB), $0-24
+TEXT ·expandQ4_KAVX512(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes16_0f0f0f0f<>+0(SB), Z0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
-block57:
+block54:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  64(CX), Z1
@@ -14259,53 +13288,53 @@ block57:
 	ADDQ       $+2176, AX
 	MOVQ       $+8, BX
 
-chunk58:
+chunk55:
 	VMOVUPS    (CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, (AX)
 	VMOVUPS    64(CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, 64(AX)
-	VMOVUPS    128(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 128(AX)
-	VMOVUPS    192(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 192(AX)
-	VMOVUPS    256(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 256(AX)
-	VMOVUPS    320(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 320(AX)
-	VMOVUPS    384(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 384(AX)
-	VMOVUPS    448(CX), Z1
-	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 448(AX)
 	VMOVUPS    (CX), Z1
 	VPSRLD     $0x04, Z1, Z1
 	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 512(AX)
+	VMOVUPS    Z1, 128(AX)
 	VMOVUPS    64(CX), Z1
 	VPSRLD     $0x04, Z1, Z1
 	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 576(AX)
+	VMOVUPS    Z1, 192(AX)
+	VMOVUPS    128(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 256(AX)
+	VMOVUPS    192(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 320(AX)
 	VMOVUPS    128(CX), Z1
 	VPSRLD     $0x04, Z1, Z1
 	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 640(AX)
+	VMOVUPS    Z1, 384(AX)
 	VMOVUPS    192(CX), Z1
 	VPSRLD     $0x04, Z1, Z1
 	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 704(AX)
+	VMOVUPS    Z1, 448(AX)
+	VMOVUPS    256(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 512(AX)
+	VMOVUPS    320(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 576(AX)
 	VMOVUPS    256(CX), Z1
 	VPSRLD     $0x04, Z1, Z1
 	VPANDD     Z0, Z1, Z1
-	VMOVUPS    Z1, 768(AX)
+	VMOVUPS    Z1, 640(AX)
 	VMOVUPS    320(CX), Z1
 	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 704(AX)
+	VMOVUPS    384(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 768(AX)
+	VMOVUPS    448(CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, 832(AX)
 	VMOVUPS    384(CX), Z1
@@ -14327,9 +13356,9 @@ chunk58:
 	ADDQ       $+512, CX
 	ADDQ       $+1024, AX
 	DECQ       BX
-	JNZ        chunk58
+	JNZ        chunk55
 	DECQ       DX
-	JNZ        block57
+	JNZ        block54
 	VZEROUPPER
 	RET
 
@@ -14343,7 +13372,7 @@ TEXT ·multiplyExpandedQ4_KAVX512(SB), $3264-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), SI
 
-block59:
+block56:
 	LEAQ    (AX), DI
 	ADDQ    $+2176, AX
 	LEAQ    (DX), R8
@@ -14367,7 +13396,7 @@ block59:
 	VMOVUPS Z0, 960(BX)
 	MOVQ    $+8, R10
 
-chunk60:
+chunk57:
 	VBROADCASTSS (DX), Z0
 	VMOVUPS      (AX), Z2
 	VXORPS       Z1, Z1, Z1
@@ -14670,7 +13699,7 @@ chunk60:
 	ADDQ         $+320, DX
 	ADDQ         $+128, R9
 	DECQ         R10
-	JNZ          chunk60
+	JNZ          chunk57
 	VMOVUPS      (CX), Z0
 	VMOVUPS      (DI), Z1
 	VFMADD231PS  (BX), Z1, Z0
@@ -14930,192 +13959,25 @@ chunk60:
 	VMOVUPS      Z16, 1792(CX)
 	VMOVUPS      Z1, 1856(CX)
 	DECQ         SI
-	JNZ          block59
+	JNZ          block56
 	VZEROUPPER
 	RET
 
-// func putCodesQ5_KAVX512(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ5_KAVX512(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+256, DX, BX
-
-block61:
-	ADDQ $+512, AX
-	MOVQ $+8, SI
-
-chunk62:
-	LEAQ       (CX), DI
-	VMOVUPS    (DI), Y0
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y1
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y2
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y3
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y4
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y5
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y6
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y7
-	ADDQ       BX, DI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
-	VPSLLD     $0x05, Y4, Y4
-	VPOR       Y4, Y5, Y5
-	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
-	VPSLLD     $0x02, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
-	VPSLLD     $0x07, Y3, Y3
-	VPOR       Y3, Y1, Y1
-	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
-	VPSLLD     $0x04, Y3, Y3
-	VPOR       Y3, Y2, Y2
-	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
-	VPSLLD     $0x01, Y3, Y3
-	VPOR       Y3, Y6, Y6
-	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
-	VPSLLD     $0x06, Y3, Y3
-	VPOR       Y3, Y6, Y6
-	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
-	VPSLLD     $0x03, Y0, Y0
-	VPOR       Y0, Y7, Y7
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 128(AX)
-	VMOVDQU    Y2, 256(AX)
-	VMOVDQU    Y6, 384(AX)
-	VMOVDQU    Y7, 512(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+640, AX
-	DECQ       SI
-	JNZ        chunk62
-	DECQ       DX
-	JNZ        block61
-	VZEROUPPER
-	RET
-
-// func quantizeQ5_KAVX512(dst *byte, x *float32, chunks int)
-// Requires: AVX, AVX2
-TEXT ·quantizeQ5_KAVX512(SB), $0-24
-	MOVQ    dst+0(FP), AX
-	MOVQ    x+8(FP), CX
-	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
-	MOVQ    chunks+16(FP), DX
-
-chunk63:
-	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
-	VMOVUPS     (CX), Y1
-	VPAND       Y4, Y1, Y1
-	VMOVUPS     32(CX), Y2
-	VPAND       Y4, Y2, Y2
-	VMOVUPS     64(CX), Y3
-	VPAND       Y4, Y3, Y3
-	VMOVUPS     96(CX), Y5
-	VPAND       Y4, Y5, Y4
-	VPUNPCKLDQ  Y2, Y1, Y5
-	VPUNPCKHDQ  Y2, Y1, Y1
-	VPMAXSD     Y1, Y5, Y5
-	VPUNPCKLDQ  Y4, Y3, Y1
-	VPUNPCKHDQ  Y4, Y3, Y3
-	VPMAXSD     Y3, Y1, Y1
-	VPUNPCKLQDQ Y1, Y5, Y2
-	VPUNPCKHQDQ Y1, Y5, Y5
-	VPMAXSD     Y5, Y2, Y2
-	VPERM2I128  $0x01, Y2, Y2, Y1
-	VPMAXSD     Y1, Y2, Y2
-	VPSHUFD     $0xb1, Y2, Y1
-	VPMAXSD     Y1, Y2, Y2
-	VPSHUFD     $0x4e, Y2, Y1
-	VPMAXSD     Y1, Y2, Y2
-	VDIVPS      Y0, Y2, Y1
-	VMOVUPS     lanes8_00000000<>+0(SB), Y3
-	VPERMD      Y1, Y3, Y3
-	VMOVSS      X3, 32(AX)
-	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
-	VDIVPS      Y2, Y0, Y2
-	VPSHUFD     $0x00, Y2, Y3
-	VMULPS      (CX), Y3, Y3
-	VCVTPS2DQ   Y3, Y3
-	VPSHUFD     $0x55, Y2, Y4
-	VMULPS      32(CX), Y4, Y4
-	VCVTPS2DQ   Y4, Y4
-	VPSHUFD     $0xaa, Y2, Y5
-	VMULPS      64(CX), Y5, Y5
-	VCVTPS2DQ   Y5, Y5
-	VPSHUFD     $0xff, Y2, Y2
-	VMULPS      96(CX), Y2, Y2
-	VCVTPS2DQ   Y2, Y2
-	VPACKSSDW   Y4, Y3, Y3
-	VPACKSSDW   Y2, Y5, Y5
-	VPACKSSWB   Y5, Y3, Y3
-	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y2
-	VPERMD      Y3, Y2, Y3
-	VMOVUPS     lanes8_01010101<>+0(SB), Y2
-	VMOVDQU     Y3, (AX)
-	VPMADDUBSW  Y3, Y2, Y2
-	VPSHUFD     $0xb1, Y2, Y3
-	VPADDW      Y3, Y2, Y2
-	VPSHUFD     $0x4e, Y2, Y3
-	VPADDW      Y3, Y2, Y2
-	VPERM2I128  $0x01, Y2, Y2, Y3
-	VPADDW      Y3, Y2, Y2
-	VPMADDWD    lanes8_00010001<>+0(SB), Y2, Y2
-	VCVTDQ2PS   Y2, Y2
-	VMOVUPS     lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+0(SB), Y3
-	VPERMD      Y1, Y3, Y1
-	VMULPS      Y1, Y2, Y2
-	VMOVSS      X2, 36(AX)
-	ADDQ        $+128, CX
-	ADDQ        $+320, AX
-	DECQ        DX
-	JNZ         chunk63
-	VZEROUPPER
-	RET
-
-// func multiplyQ5_KAVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ5_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyQ5_KAVX512(SB), $3264-40
+TEXT ·multiplyQ5_KAVX512(SB), $3264-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block64:
+block58:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 128(BX)
 	VCVTPH2PS  64(AX), Z1
@@ -15284,7 +14146,7 @@ block64:
 	VMOVUPS    Z2, Z2
 	MOVQ       $+8, R9
 
-chunk65:
+chunk59:
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z5
 	VPANDD       Z0, Z5, Z5
@@ -15404,7 +14266,7 @@ chunk65:
 	ADDQ         $+320, DX
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk65
+	JNZ          chunk59
 	VMOVUPS      (CX), Z3
 	VMOVUPS      128(BX), Z4
 	VFMADD231PS  Z1, Z4, Z3
@@ -15454,7 +14316,7 @@ chunk65:
 	VMOVUPS      Z3, (CX)
 	VMOVUPS      Z1, 64(CX)
 	DECQ         SI
-	JNZ          block64
+	JNZ          block58
 	VZEROUPPER
 	RET
 
@@ -15462,7 +14324,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block66:
+block60:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 256(BX)
 	VCVTPH2PS  64(AX), Z1
@@ -15633,7 +14495,7 @@ block66:
 	VMOVUPS    Z4, Z4
 	MOVQ       $+8, R9
 
-chunk67:
+chunk61:
 	VBROADCASTSS (DX), Z5
 	VMOVUPS      (AX), Z7
 	VPANDD       Z0, Z7, Z7
@@ -15786,7 +14648,7 @@ chunk67:
 	ADDQ         $+320, DX
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk67
+	JNZ          chunk61
 	VMOVUPS      (CX), Z5
 	VMOVUPS      256(BX), Z6
 	VFMADD231PS  Z1, Z6, Z5
@@ -15866,7 +14728,7 @@ chunk67:
 	VMOVUPS      Z2, 256(CX)
 	VMOVUPS      Z3, 320(CX)
 	DECQ         SI
-	JNZ          block66
+	JNZ          block60
 	VZEROUPPER
 	RET
 
@@ -15874,7 +14736,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block68:
+block62:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 512(BX)
 	VCVTPH2PS  64(AX), Z1
@@ -16049,7 +14911,7 @@ block68:
 	VMOVUPS    Z8, Z8
 	MOVQ       $+8, R9
 
-chunk69:
+chunk63:
 	VBROADCASTSS (DX), Z9
 	VMOVUPS      (AX), Z11
 	VPANDD       Z0, Z11, Z11
@@ -16268,7 +15130,7 @@ chunk69:
 	ADDQ         $+320, DX
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk69
+	JNZ          chunk63
 	VMOVUPS      (CX), Z9
 	VMOVUPS      512(BX), Z10
 	VFMADD231PS  Z1, Z10, Z9
@@ -16408,12 +15270,12 @@ chunk69:
 	VMOVUPS      Z6, 768(CX)
 	VMOVUPS      Z7, 832(CX)
 	DECQ         SI
-	JNZ          block68
+	JNZ          block62
 	VZEROUPPER
 	RET
 
 over4:
-block70:
+block64:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 1024(BX)
 	VCVTPH2PS  64(AX), Z1
@@ -16596,7 +15458,7 @@ block70:
 	VMOVUPS    Z1, 960(BX)
 	MOVQ       $+8, R9
 
-chunk71:
+chunk65:
 	VBROADCASTSS (DX), Z1
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
@@ -16963,7 +15825,7 @@ chunk71:
 	ADDQ         $+320, DX
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk71
+	JNZ          chunk65
 	VMOVUPS      (CX), Z1
 	VMOVUPS      1024(BX), Z2
 	VFMADD231PS  (BX), Z2, Z1
@@ -17223,26 +16085,115 @@ chunk71:
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
 	DECQ         SI
-	JNZ          block70
+	JNZ          block64
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ5_KAVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func putCodesQ5_KAVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ5_KAVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block66:
+	ADDQ $+512, AX
+	MOVQ $+8, SI
+
+chunk67:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_07070707<>+0(SB), Y3, Y4
+	VPSLLD     $0x05, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_18181818<>+0(SB), Y3, Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
+	VPSLLD     $0x07, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_0e0e0e0e<>+0(SB), Y8, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_10101010<>+0(SB), Y8, Y3
+	VPSLLD     $0x01, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y3
+	VPSLLD     $0x06, Y3, Y3
+	VPOR       Y3, Y6, Y6
+	VPAND      lanes8_1c1c1c1c<>+0(SB), Y0, Y0
+	VPSLLD     $0x03, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 128(AX)
+	VMOVDQU    Y2, 256(AX)
+	VMOVDQU    Y6, 384(AX)
+	VMOVDQU    Y7, 512(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+640, AX
+	DECQ       SI
+	JNZ        chunk67
+	DECQ       DX
+	JNZ        block66
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ5_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ5_KAVX512(SB), $9280-40
+TEXT ·multiplyStrandsQ5_KAVX512(SB), $9280-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    63(SP), R8
 	ANDQ    $-64, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
-block72:
+block68:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 512(R8)
 	VCVTPH2PS  64(AX), Z1
@@ -17900,7 +16851,7 @@ block72:
 	VMOVUPS    Z8, Z8
 	MOVQ       $+8, R12
 
-chunk73:
+chunk69:
 	VBROADCASTSS (DI), Z9
 	VMOVUPS      (AX), Z11
 	VPANDD       Z0, Z11, Z11
@@ -18341,7 +17292,7 @@ chunk73:
 	ADDQ         $+320, DI
 	ADDQ         $+128, R11
 	DECQ         R12
-	JNZ          chunk73
+	JNZ          chunk69
 	VMOVUPS      (SI), Z9
 	VMOVUPS      512(R8), Z10
 	VFMADD231PS  Z1, Z10, Z9
@@ -18511,19 +17462,19 @@ chunk73:
 	VMOVUPS      Z6, 768(SI)
 	VMOVUPS      Z7, 832(SI)
 	DECQ         R9
-	JNZ          block72
+	JNZ          block68
 	VZEROUPPER
 	RET
 
-// func expandQ5_KAVX512(dst *byte, panel *byte, blocks int)
+// func expandQ5_KAVX512(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·expandQ5_KAVX512(SB), $0-24
+TEXT ·expandQ5_KAVX512(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes16_1f1f1f1f<>+0(SB), Z0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
-block74:
+block70:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VCVTPH2PS  64(CX), Z1
@@ -18688,7 +17639,7 @@ block74:
 	ADDQ       $+2176, AX
 	MOVQ       $+8, BX
 
-chunk75:
+chunk71:
 	VMOVUPS    (CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, (AX)
@@ -18788,711 +17739,11 @@ chunk75:
 	ADDQ       $+640, CX
 	ADDQ       $+1024, AX
 	DECQ       BX
-	JNZ        chunk75
+	JNZ        chunk71
 	DECQ       DX
-	JNZ        block74
+	JNZ        block70
 	VZEROUPPER
 	RET
-
-// func multiplyExpandedQ5_KAVX512(out *float32, panel *byte, group *byte, blocks int)
-// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
-TEXT ·multiplyExpandedQ5_KAVX512(SB), $3264-32
-	MOVQ panel+8(FP), AX
-	MOVQ out+0(FP), CX
-	MOVQ group+16(FP), DX
-	LEAQ 63(SP), BX
-	ANDQ $-64, BX
-	MOVQ blocks+24(FP), SI
-
-block76:
-	LEAQ    (AX), DI
-	ADDQ    $+2176, AX
-	LEAQ    (DX), R8
-	LEAQ    128(DI), R9
-	VXORPS  Z0, Z0, Z0
-	VMOVUPS Z0, (BX)
-	VMOVUPS Z0, 64(BX)
-	VMOVUPS Z0, 128(BX)
-	VMOVUPS Z0, 192(BX)
-	VMOVUPS Z0, 256(BX)
-	VMOVUPS Z0, 320(BX)
-	VMOVUPS Z0, 384(BX)
-	VMOVUPS Z0, 448(BX)
-	VMOVUPS Z0, 512(BX)
-	VMOVUPS Z0, 576(BX)
-	VMOVUPS Z0, 640(BX)
-	VMOVUPS Z0, 704(BX)
-	VMOVUPS Z0, 768(BX)
-	VMOVUPS Z0, 832(BX)
-	VMOVUPS Z0, 896(BX)
-	VMOVUPS Z0, 960(BX)
-	MOVQ    $+8, R10
-
-chunk77:
-	VBROADCASTSS (DX), Z0
-	VMOVUPS      (AX), Z2
-	VXORPS       Z1, Z1, Z1
-	VPDPBUSD     Z0, Z2, Z1
-	VMOVUPS      64(AX), Z4
-	VXORPS       Z3, Z3, Z3
-	VPDPBUSD     Z0, Z4, Z3
-	VBROADCASTSS 40(DX), Z0
-	VXORPS       Z5, Z5, Z5
-	VPDPBUSD     Z0, Z2, Z5
-	VXORPS       Z6, Z6, Z6
-	VPDPBUSD     Z0, Z4, Z6
-	VBROADCASTSS 80(DX), Z0
-	VXORPS       Z7, Z7, Z7
-	VPDPBUSD     Z0, Z2, Z7
-	VXORPS       Z8, Z8, Z8
-	VPDPBUSD     Z0, Z4, Z8
-	VBROADCASTSS 120(DX), Z0
-	VXORPS       Z9, Z9, Z9
-	VPDPBUSD     Z0, Z2, Z9
-	VXORPS       Z10, Z10, Z10
-	VPDPBUSD     Z0, Z4, Z10
-	VBROADCASTSS 160(DX), Z0
-	VXORPS       Z11, Z11, Z11
-	VPDPBUSD     Z0, Z2, Z11
-	VXORPS       Z12, Z12, Z12
-	VPDPBUSD     Z0, Z4, Z12
-	VBROADCASTSS 200(DX), Z0
-	VXORPS       Z13, Z13, Z13
-	VPDPBUSD     Z0, Z2, Z13
-	VXORPS       Z14, Z14, Z14
-	VPDPBUSD     Z0, Z4, Z14
-	VBROADCASTSS 240(DX), Z0
-	VXORPS       Z15, Z15, Z15
-	VPDPBUSD     Z0, Z2, Z15
-	VXORPS       Z16, Z16, Z16
-	VPDPBUSD     Z0, Z4, Z16
-	VBROADCASTSS 280(DX), Z0
-	VXORPS       Z17, Z17, Z17
-	VPDPBUSD     Z0, Z2, Z17
-	VXORPS       Z2, Z2, Z2
-	VPDPBUSD     Z0, Z4, Z2
-	VBROADCASTSS 4(DX), Z0
-	VMOVUPS      128(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      192(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 44(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 84(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 124(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 164(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 204(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 244(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 284(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 8(DX), Z0
-	VMOVUPS      256(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      320(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 48(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 88(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 128(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 168(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 208(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 248(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 288(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 12(DX), Z0
-	VMOVUPS      384(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      448(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 52(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 92(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 132(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 172(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 212(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 252(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 292(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 16(DX), Z0
-	VMOVUPS      512(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      576(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 56(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 96(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 136(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 176(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 216(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 256(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 296(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 20(DX), Z0
-	VMOVUPS      640(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      704(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 60(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 100(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 140(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 180(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 220(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 260(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 300(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 24(DX), Z0
-	VMOVUPS      768(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      832(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 64(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 104(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 144(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 184(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 224(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 264(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 304(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 28(DX), Z0
-	VMOVUPS      896(AX), Z4
-	VPDPBUSD     Z0, Z4, Z1
-	VMOVUPS      960(AX), Z18
-	VPDPBUSD     Z0, Z18, Z3
-	VBROADCASTSS 68(DX), Z0
-	VPDPBUSD     Z0, Z4, Z5
-	VPDPBUSD     Z0, Z18, Z6
-	VBROADCASTSS 108(DX), Z0
-	VPDPBUSD     Z0, Z4, Z7
-	VPDPBUSD     Z0, Z18, Z8
-	VBROADCASTSS 148(DX), Z0
-	VPDPBUSD     Z0, Z4, Z9
-	VPDPBUSD     Z0, Z18, Z10
-	VBROADCASTSS 188(DX), Z0
-	VPDPBUSD     Z0, Z4, Z11
-	VPDPBUSD     Z0, Z18, Z12
-	VBROADCASTSS 228(DX), Z0
-	VPDPBUSD     Z0, Z4, Z13
-	VPDPBUSD     Z0, Z18, Z14
-	VBROADCASTSS 268(DX), Z0
-	VPDPBUSD     Z0, Z4, Z15
-	VPDPBUSD     Z0, Z18, Z16
-	VBROADCASTSS 308(DX), Z0
-	VPDPBUSD     Z0, Z4, Z17
-	VPDPBUSD     Z0, Z18, Z2
-	VBROADCASTSS 32(DX), Z0
-	VCVTDQ2PS    Z1, Z1
-	VMOVUPS      (R9), Z4
-	VMULPS       Z4, Z1, Z1
-	VFMADD213PS  (BX), Z0, Z1
-	VMOVUPS      Z1, (BX)
-	VCVTDQ2PS    Z3, Z3
-	VMOVUPS      64(R9), Z1
-	VMULPS       Z1, Z3, Z3
-	VFMADD213PS  64(BX), Z0, Z3
-	VMOVUPS      Z3, 64(BX)
-	VBROADCASTSS 72(DX), Z0
-	VCVTDQ2PS    Z5, Z5
-	VMULPS       Z4, Z5, Z5
-	VFMADD213PS  128(BX), Z0, Z5
-	VMOVUPS      Z5, 128(BX)
-	VCVTDQ2PS    Z6, Z6
-	VMULPS       Z1, Z6, Z6
-	VFMADD213PS  192(BX), Z0, Z6
-	VMOVUPS      Z6, 192(BX)
-	VBROADCASTSS 112(DX), Z0
-	VCVTDQ2PS    Z7, Z7
-	VMULPS       Z4, Z7, Z7
-	VFMADD213PS  256(BX), Z0, Z7
-	VMOVUPS      Z7, 256(BX)
-	VCVTDQ2PS    Z8, Z8
-	VMULPS       Z1, Z8, Z8
-	VFMADD213PS  320(BX), Z0, Z8
-	VMOVUPS      Z8, 320(BX)
-	VBROADCASTSS 152(DX), Z0
-	VCVTDQ2PS    Z9, Z9
-	VMULPS       Z4, Z9, Z9
-	VFMADD213PS  384(BX), Z0, Z9
-	VMOVUPS      Z9, 384(BX)
-	VCVTDQ2PS    Z10, Z10
-	VMULPS       Z1, Z10, Z10
-	VFMADD213PS  448(BX), Z0, Z10
-	VMOVUPS      Z10, 448(BX)
-	VBROADCASTSS 192(DX), Z0
-	VCVTDQ2PS    Z11, Z11
-	VMULPS       Z4, Z11, Z11
-	VFMADD213PS  512(BX), Z0, Z11
-	VMOVUPS      Z11, 512(BX)
-	VCVTDQ2PS    Z12, Z12
-	VMULPS       Z1, Z12, Z12
-	VFMADD213PS  576(BX), Z0, Z12
-	VMOVUPS      Z12, 576(BX)
-	VBROADCASTSS 232(DX), Z0
-	VCVTDQ2PS    Z13, Z13
-	VMULPS       Z4, Z13, Z13
-	VFMADD213PS  640(BX), Z0, Z13
-	VMOVUPS      Z13, 640(BX)
-	VCVTDQ2PS    Z14, Z14
-	VMULPS       Z1, Z14, Z14
-	VFMADD213PS  704(BX), Z0, Z14
-	VMOVUPS      Z14, 704(BX)
-	VBROADCASTSS 272(DX), Z0
-	VCVTDQ2PS    Z15, Z15
-	VMULPS       Z4, Z15, Z15
-	VFMADD213PS  768(BX), Z0, Z15
-	VMOVUPS      Z15, 768(BX)
-	VCVTDQ2PS    Z16, Z16
-	VMULPS       Z1, Z16, Z16
-	VFMADD213PS  832(BX), Z0, Z16
-	VMOVUPS      Z16, 832(BX)
-	VBROADCASTSS 312(DX), Z0
-	VCVTDQ2PS    Z17, Z17
-	VMULPS       Z4, Z17, Z17
-	VFMADD213PS  896(BX), Z0, Z17
-	VMOVUPS      Z17, 896(BX)
-	VCVTDQ2PS    Z2, Z2
-	VMULPS       Z1, Z2, Z2
-	VFMADD213PS  960(BX), Z0, Z2
-	VMOVUPS      Z2, 960(BX)
-	ADDQ         $+1024, AX
-	ADDQ         $+320, DX
-	ADDQ         $+128, R9
-	DECQ         R10
-	JNZ          chunk77
-	VMOVUPS      (CX), Z0
-	VMOVUPS      (DI), Z1
-	VFMADD231PS  (BX), Z1, Z0
-	VMOVUPS      64(CX), Z2
-	VMOVUPS      64(DI), Z3
-	VFMADD231PS  64(BX), Z3, Z2
-	VMOVUPS      256(CX), Z4
-	VFMADD231PS  128(BX), Z1, Z4
-	VMOVUPS      320(CX), Z5
-	VFMADD231PS  192(BX), Z3, Z5
-	VMOVUPS      512(CX), Z6
-	VFMADD231PS  256(BX), Z1, Z6
-	VMOVUPS      576(CX), Z7
-	VFMADD231PS  320(BX), Z3, Z7
-	VMOVUPS      768(CX), Z8
-	VFMADD231PS  384(BX), Z1, Z8
-	VMOVUPS      832(CX), Z9
-	VFMADD231PS  448(BX), Z3, Z9
-	VMOVUPS      1024(CX), Z10
-	VFMADD231PS  512(BX), Z1, Z10
-	VMOVUPS      1088(CX), Z11
-	VFMADD231PS  576(BX), Z3, Z11
-	VMOVUPS      1280(CX), Z12
-	VFMADD231PS  640(BX), Z1, Z12
-	VMOVUPS      1344(CX), Z13
-	VFMADD231PS  704(BX), Z3, Z13
-	VMOVUPS      1536(CX), Z14
-	VFMADD231PS  768(BX), Z1, Z14
-	VMOVUPS      1600(CX), Z15
-	VFMADD231PS  832(BX), Z3, Z15
-	VMOVUPS      1792(CX), Z16
-	VFMADD231PS  896(BX), Z1, Z16
-	VMOVUPS      1856(CX), Z1
-	VFMADD231PS  960(BX), Z3, Z1
-	VBROADCASTSS 36(R8), Z3
-	VMOVUPS      1152(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      1216(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 76(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 116(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 156(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 196(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 236(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 276(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 316(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 356(R8), Z3
-	VMOVUPS      1280(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      1344(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 396(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 436(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 476(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 516(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 556(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 596(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 636(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 676(R8), Z3
-	VMOVUPS      1408(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      1472(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 716(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 756(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 796(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 836(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 876(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 916(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 956(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 996(R8), Z3
-	VMOVUPS      1536(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      1600(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 1036(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 1076(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 1116(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 1156(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 1196(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 1236(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 1276(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 1316(R8), Z3
-	VMOVUPS      1664(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      1728(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 1356(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 1396(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 1436(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 1476(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 1516(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 1556(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 1596(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 1636(R8), Z3
-	VMOVUPS      1792(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      1856(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 1676(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 1716(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 1756(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 1796(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 1836(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 1876(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 1916(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 1956(R8), Z3
-	VMOVUPS      1920(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      1984(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 1996(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 2036(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 2076(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 2116(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 2156(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 2196(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 2236(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VBROADCASTSS 2276(R8), Z3
-	VMOVUPS      2048(DI), Z17
-	VFNMADD231PS Z17, Z3, Z0
-	VMOVUPS      2112(DI), Z18
-	VFNMADD231PS Z18, Z3, Z2
-	VBROADCASTSS 2316(R8), Z3
-	VFNMADD231PS Z17, Z3, Z4
-	VFNMADD231PS Z18, Z3, Z5
-	VBROADCASTSS 2356(R8), Z3
-	VFNMADD231PS Z17, Z3, Z6
-	VFNMADD231PS Z18, Z3, Z7
-	VBROADCASTSS 2396(R8), Z3
-	VFNMADD231PS Z17, Z3, Z8
-	VFNMADD231PS Z18, Z3, Z9
-	VBROADCASTSS 2436(R8), Z3
-	VFNMADD231PS Z17, Z3, Z10
-	VFNMADD231PS Z18, Z3, Z11
-	VBROADCASTSS 2476(R8), Z3
-	VFNMADD231PS Z17, Z3, Z12
-	VFNMADD231PS Z18, Z3, Z13
-	VBROADCASTSS 2516(R8), Z3
-	VFNMADD231PS Z17, Z3, Z14
-	VFNMADD231PS Z18, Z3, Z15
-	VBROADCASTSS 2556(R8), Z3
-	VFNMADD231PS Z17, Z3, Z16
-	VFNMADD231PS Z18, Z3, Z1
-	VMOVUPS      Z0, (CX)
-	VMOVUPS      Z2, 64(CX)
-	VMOVUPS      Z4, 256(CX)
-	VMOVUPS      Z5, 320(CX)
-	VMOVUPS      Z6, 512(CX)
-	VMOVUPS      Z7, 576(CX)
-	VMOVUPS      Z8, 768(CX)
-	VMOVUPS      Z9, 832(CX)
-	VMOVUPS      Z10, 1024(CX)
-	VMOVUPS      Z11, 1088(CX)
-	VMOVUPS      Z12, 1280(CX)
-	VMOVUPS      Z13, 1344(CX)
-	VMOVUPS      Z14, 1536(CX)
-	VMOVUPS      Z15, 1600(CX)
-	VMOVUPS      Z16, 1792(CX)
-	VMOVUPS      Z1, 1856(CX)
-	DECQ         SI
-	JNZ          block76
-	VZEROUPPER
-	RET
-
-// func putCodesQ6_KAVX512(panel *byte, codes *byte, blocks int)
-// Requires: AVX, AVX2
-TEXT ·putCodesQ6_KAVX512(SB), $0-24
-	MOVQ   panel+0(FP), AX
-	MOVQ   codes+8(FP), CX
-	MOVQ   blocks+16(FP), DX
-	IMUL3Q $+256, DX, BX
-
-block78:
-	ADDQ $+576, AX
-	MOVQ $+8, SI
-
-chunk79:
-	LEAQ       (CX), DI
-	VMOVUPS    (DI), Y0
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y1
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y2
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y3
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y4
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y5
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y6
-	ADDQ       BX, DI
-	VMOVUPS    (DI), Y7
-	ADDQ       BX, DI
-	VPUNPCKLDQ Y2, Y0, Y8
-	VPUNPCKHDQ Y2, Y0, Y0
-	VPUNPCKLDQ Y3, Y1, Y2
-	VPUNPCKHDQ Y3, Y1, Y1
-	VPUNPCKLDQ Y6, Y4, Y3
-	VPUNPCKHDQ Y6, Y4, Y4
-	VPUNPCKLDQ Y7, Y5, Y6
-	VPUNPCKHDQ Y7, Y5, Y5
-	VPUNPCKLDQ Y2, Y8, Y7
-	VPUNPCKHDQ Y2, Y8, Y2
-	VPUNPCKLDQ Y1, Y0, Y8
-	VPUNPCKHDQ Y1, Y0, Y0
-	VPUNPCKLDQ Y6, Y3, Y1
-	VPUNPCKHDQ Y6, Y3, Y3
-	VPUNPCKLDQ Y5, Y4, Y6
-	VPUNPCKHDQ Y5, Y4, Y4
-	VPERM2I128 $0x20, Y1, Y7, Y5
-	VPERM2I128 $0x31, Y1, Y7, Y7
-	VPERM2I128 $0x20, Y3, Y2, Y1
-	VPERM2I128 $0x31, Y3, Y2, Y3
-	VPERM2I128 $0x20, Y6, Y8, Y2
-	VPERM2I128 $0x31, Y6, Y8, Y8
-	VPERM2I128 $0x20, Y4, Y0, Y6
-	VPERM2I128 $0x31, Y4, Y0, Y0
-	VPAND      lanes8_03030303<>+0(SB), Y8, Y4
-	VPSLLD     $0x06, Y4, Y4
-	VPOR       Y4, Y5, Y5
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y8, Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y1, Y1
-	VPAND      lanes8_30303030<>+0(SB), Y8, Y4
-	VPSLLD     $0x02, Y4, Y4
-	VPOR       Y4, Y2, Y2
-	VPAND      lanes8_03030303<>+0(SB), Y0, Y4
-	VPSLLD     $0x06, Y4, Y4
-	VPOR       Y4, Y6, Y6
-	VPAND      lanes8_0c0c0c0c<>+0(SB), Y0, Y4
-	VPSLLD     $0x04, Y4, Y4
-	VPOR       Y4, Y7, Y7
-	VPAND      lanes8_30303030<>+0(SB), Y0, Y0
-	VPSLLD     $0x02, Y0, Y0
-	VPOR       Y0, Y3, Y3
-	VMOVDQU    Y5, (AX)
-	VMOVDQU    Y1, 128(AX)
-	VMOVDQU    Y2, 256(AX)
-	VMOVDQU    Y6, 384(AX)
-	VMOVDQU    Y7, 512(AX)
-	VMOVDQU    Y3, 640(AX)
-	ADDQ       $+32, CX
-	ADDQ       $+768, AX
-	DECQ       SI
-	JNZ        chunk79
-	DECQ       DX
-	JNZ        block78
-	VZEROUPPER
-	RET
-
-DATA lanes8_0c0c0c0c<>+0(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA lanes8_0c0c0c0c<>+8(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA lanes8_0c0c0c0c<>+16(SB)/8, $0x0c0c0c0c0c0c0c0c
-DATA lanes8_0c0c0c0c<>+24(SB)/8, $0x0c0c0c0c0c0c0c0c
-GLOBL lanes8_0c0c0c0c<>(SB), RODATA|NOPTR, $32
-
-DATA lanes8_30303030<>+0(SB)/8, $0x3030303030303030
-DATA lanes8_30303030<>+8(SB)/8, $0x3030303030303030
-DATA lanes8_30303030<>+16(SB)/8, $0x3030303030303030
-DATA lanes8_30303030<>+24(SB)/8, $0x3030303030303030
-GLOBL lanes8_30303030<>(SB), RODATA|NOPTR, $32
 
 // func quantizeQ6_KAVX512(dst *byte, x *float32, chunks int)
 // Requires: AVX, AVX2
@@ -19502,7 +17753,7 @@ TEXT ·quantizeQ6_KAVX512(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk80:
+chunk72:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -19562,7 +17813,7 @@ chunk80:
 	ADDQ        $+128, CX
 	ADDQ        $+384, AX
 	DECQ        DX
-	JNZ         chunk80
+	JNZ         chunk72
 	VZEROUPPER
 	RET
 
@@ -19572,21 +17823,21 @@ DATA lanes8_ffe0ffe0<>+16(SB)/8, $0xffe0ffe0ffe0ffe0
 DATA lanes8_ffe0ffe0<>+24(SB)/8, $0xffe0ffe0ffe0ffe0
 GLOBL lanes8_ffe0ffe0<>(SB), RODATA|NOPTR, $32
 
-// func multiplyQ6_KAVX512(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ6_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyQ6_KAVX512(SB), $3264-40
+TEXT ·multiplyQ6_KAVX512(SB), $3264-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_3f3f3f3f<>+0(SB), Z0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    63(SP), BX
 	ANDQ    $-64, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block81:
+block73:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 128(BX)
 	VMOVUPS    64(AX), Z1
@@ -19743,7 +17994,7 @@ block81:
 	VMOVUPS    Z2, Z2
 	MOVQ       $+8, R8
 
-chunk82:
+chunk74:
 	VBROADCASTSS (DX), Z3
 	VMOVUPS      (AX), Z5
 	VPANDD       Z0, Z5, Z5
@@ -19876,7 +18127,7 @@ chunk82:
 	ADDQ         $+384, DX
 	ADDQ         $+256, DI
 	DECQ         R8
-	JNZ          chunk82
+	JNZ          chunk74
 	VMOVUPS      (CX), Z3
 	VMOVUPS      128(BX), Z4
 	VFMADD231PS  Z1, Z4, Z3
@@ -19886,7 +18137,7 @@ chunk82:
 	VMOVUPS      Z3, (CX)
 	VMOVUPS      Z1, 64(CX)
 	DECQ         SI
-	JNZ          block81
+	JNZ          block73
 	VZEROUPPER
 	RET
 
@@ -19894,7 +18145,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block83:
+block75:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 256(BX)
 	VMOVUPS    64(AX), Z1
@@ -20053,7 +18304,7 @@ block83:
 	VMOVUPS    Z4, Z4
 	MOVQ       $+8, R8
 
-chunk84:
+chunk76:
 	VBROADCASTSS (DX), Z5
 	VMOVUPS      (AX), Z7
 	VPANDD       Z0, Z7, Z7
@@ -20230,7 +18481,7 @@ chunk84:
 	ADDQ         $+384, DX
 	ADDQ         $+256, DI
 	DECQ         R8
-	JNZ          chunk84
+	JNZ          chunk76
 	VMOVUPS      (CX), Z5
 	VMOVUPS      256(BX), Z6
 	VFMADD231PS  Z1, Z6, Z5
@@ -20246,7 +18497,7 @@ chunk84:
 	VMOVUPS      Z2, 256(CX)
 	VMOVUPS      Z3, 320(CX)
 	DECQ         SI
-	JNZ          block83
+	JNZ          block75
 	VZEROUPPER
 	RET
 
@@ -20254,7 +18505,7 @@ over2:
 	CMPQ DI, $+4
 	JA   over4
 
-block85:
+block77:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 512(BX)
 	VMOVUPS    64(AX), Z1
@@ -20417,7 +18668,7 @@ block85:
 	VMOVUPS    Z8, Z8
 	MOVQ       $+8, R8
 
-chunk86:
+chunk78:
 	VBROADCASTSS (DX), Z9
 	VMOVUPS      (AX), Z11
 	VPANDD       Z0, Z11, Z11
@@ -20682,7 +18933,7 @@ chunk86:
 	ADDQ         $+384, DX
 	ADDQ         $+256, DI
 	DECQ         R8
-	JNZ          chunk86
+	JNZ          chunk78
 	VMOVUPS      (CX), Z9
 	VMOVUPS      512(BX), Z10
 	VFMADD231PS  Z1, Z10, Z9
@@ -20710,12 +18961,12 @@ chunk86:
 	VMOVUPS      Z6, 768(CX)
 	VMOVUPS      Z7, 832(CX)
 	DECQ         SI
-	JNZ          block85
+	JNZ          block77
 	VZEROUPPER
 	RET
 
 over4:
-block87:
+block79:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 1024(BX)
 	VMOVUPS    64(AX), Z1
@@ -20886,7 +19137,7 @@ block87:
 	VMOVUPS    Z1, 960(BX)
 	MOVQ       $+8, R8
 
-chunk88:
+chunk80:
 	VBROADCASTSS (DX), Z1
 	VMOVUPS      (AX), Z3
 	VPANDD       Z0, Z3, Z3
@@ -21359,7 +19610,7 @@ chunk88:
 	ADDQ         $+384, DX
 	ADDQ         $+256, DI
 	DECQ         R8
-	JNZ          chunk88
+	JNZ          chunk80
 	VMOVUPS      (CX), Z1
 	VMOVUPS      1024(BX), Z2
 	VFMADD231PS  (BX), Z2, Z1
@@ -21411,7 +19662,7 @@ chunk88:
 	VMOVUPS      Z17, 1792(CX)
 	VMOVUPS      Z2, 1856(CX)
 	DECQ         SI
-	JNZ          block87
+	JNZ          block79
 	VZEROUPPER
 	RET
 
@@ -21455,22 +19706,121 @@ DATA lanes16_03808080_07848484_0b888888_0f8c8c8c<>+48(SB)/8, $0x0784848403808080
 DATA lanes16_03808080_07848484_0b888888_0f8c8c8c<>+56(SB)/8, $0x0f8c8c8c0b888888
 GLOBL lanes16_03808080_07848484_0b888888_0f8c8c8c<>(SB), RODATA|NOPTR, $64
 
-// func multiplyStrandsQ6_KAVX512(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func putCodesQ6_KAVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ6_KAVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block81:
+	ADDQ $+576, AX
+	MOVQ $+8, SI
+
+chunk82:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_03030303<>+0(SB), Y8, Y4
+	VPSLLD     $0x06, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y8, Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y1, Y1
+	VPAND      lanes8_30303030<>+0(SB), Y8, Y4
+	VPSLLD     $0x02, Y4, Y4
+	VPOR       Y4, Y2, Y2
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y4
+	VPSLLD     $0x06, Y4, Y4
+	VPOR       Y4, Y6, Y6
+	VPAND      lanes8_0c0c0c0c<>+0(SB), Y0, Y4
+	VPSLLD     $0x04, Y4, Y4
+	VPOR       Y4, Y7, Y7
+	VPAND      lanes8_30303030<>+0(SB), Y0, Y0
+	VPSLLD     $0x02, Y0, Y0
+	VPOR       Y0, Y3, Y3
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 128(AX)
+	VMOVDQU    Y2, 256(AX)
+	VMOVDQU    Y6, 384(AX)
+	VMOVDQU    Y7, 512(AX)
+	VMOVDQU    Y3, 640(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+768, AX
+	DECQ       SI
+	JNZ        chunk82
+	DECQ       DX
+	JNZ        block81
+	VZEROUPPER
+	RET
+
+DATA lanes8_0c0c0c0c<>+0(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA lanes8_0c0c0c0c<>+8(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA lanes8_0c0c0c0c<>+16(SB)/8, $0x0c0c0c0c0c0c0c0c
+DATA lanes8_0c0c0c0c<>+24(SB)/8, $0x0c0c0c0c0c0c0c0c
+GLOBL lanes8_0c0c0c0c<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_30303030<>+0(SB)/8, $0x3030303030303030
+DATA lanes8_30303030<>+8(SB)/8, $0x3030303030303030
+DATA lanes8_30303030<>+16(SB)/8, $0x3030303030303030
+DATA lanes8_30303030<>+24(SB)/8, $0x3030303030303030
+GLOBL lanes8_30303030<>(SB), RODATA|NOPTR, $32
+
+// func multiplyStrandsQ6_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
-TEXT ·multiplyStrandsQ6_KAVX512(SB), $9280-40
+TEXT ·multiplyStrandsQ6_KAVX512(SB), $9280-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes16_3f3f3f3f<>+0(SB), Z0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    63(SP), R8
 	ANDQ    $-64, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
-block89:
+block83:
 	VCVTPH2PS  (AX), Z1
 	VMOVUPS    Z1, 512(R8)
 	VMOVUPS    64(AX), Z1
@@ -22083,7 +20433,7 @@ block89:
 	VMOVUPS    Z8, Z8
 	MOVQ       $+8, R11
 
-chunk90:
+chunk84:
 	VBROADCASTSS (DI), Z9
 	VMOVUPS      (AX), Z11
 	VPANDD       Z0, Z11, Z11
@@ -22567,7 +20917,7 @@ chunk90:
 	ADDQ         $+384, DI
 	ADDQ         $+256, R10
 	DECQ         R11
-	JNZ          chunk90
+	JNZ          chunk84
 	VMOVUPS      (SI), Z9
 	VMOVUPS      512(R8), Z10
 	VFMADD231PS  Z1, Z10, Z9
@@ -22601,19 +20951,19 @@ chunk90:
 	VMOVUPS      Z6, 768(SI)
 	VMOVUPS      Z7, 832(SI)
 	DECQ         R9
-	JNZ          block89
+	JNZ          block83
 	VZEROUPPER
 	RET
 
-// func expandQ6_KAVX512(dst *byte, panel *byte, blocks int)
+// func expandQ6_KAVX512(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX512BW, AVX512F, MMX+
-TEXT ·expandQ6_KAVX512(SB), $0-24
+TEXT ·expandQ6_KAVX512(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes16_3f3f3f3f<>+0(SB), Z0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
-block91:
+block85:
 	VCVTPH2PS  (CX), Z1
 	VMOVUPS    Z1, (AX)
 	VMOVUPS    64(CX), Z1
@@ -22767,7 +21117,7 @@ block91:
 	ADDQ       $+2176, AX
 	MOVQ       $+8, BX
 
-chunk92:
+chunk86:
 	VMOVUPS    (CX), Z1
 	VPANDD     Z0, Z1, Z1
 	VMOVUPS    Z1, (AX)
@@ -22867,9 +21217,9 @@ chunk92:
 	ADDQ       $+768, CX
 	ADDQ       $+1024, AX
 	DECQ       BX
-	JNZ        chunk92
+	JNZ        chunk86
 	DECQ       DX
-	JNZ        block91
+	JNZ        block85
 	VZEROUPPER
 	RET
 
@@ -22883,7 +21233,7 @@ TEXT ·multiplyExpandedQ6_KAVX512(SB), $3264-32
 	ANDQ $-64, BX
 	MOVQ blocks+24(FP), SI
 
-block93:
+block87:
 	LEAQ    (AX), DI
 	ADDQ    $+2176, AX
 	LEAQ    128(DI), R8
@@ -22906,7 +21256,7 @@ block93:
 	VMOVUPS Z0, 960(BX)
 	MOVQ    $+8, R9
 
-chunk94:
+chunk88:
 	VBROADCASTSS (DX), Z0
 	VMOVUPS      (AX), Z2
 	VBROADCASTSS 40(DX), Z3
@@ -23315,7 +21665,7 @@ chunk94:
 	ADDQ         $+384, DX
 	ADDQ         $+256, R8
 	DECQ         R9
-	JNZ          chunk94
+	JNZ          chunk88
 	VMOVUPS      (CX), Z0
 	VMOVUPS      (DI), Z1
 	VFMADD231PS  (BX), Z1, Z0
@@ -23367,6 +21717,27931 @@ chunk94:
 	VMOVUPS      Z16, 1792(CX)
 	VMOVUPS      Z1, 1856(CX)
 	DECQ         SI
-	JNZ          block93
+	JNZ          block87
+	VZEROUPPER
+	RET
+
+// func quantizeQ2_KAVX512(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeQ2_KAVX512(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk89:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSD      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y2
+	VPSHUFD     $0x00, Y2, Y3
+	VMULPS      (CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0x55, Y2, Y4
+	VMULPS      32(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xaa, Y2, Y5
+	VMULPS      64(CX), Y5, Y5
+	VCVTPS2DQ   Y5, Y5
+	VPSHUFD     $0xff, Y2, Y2
+	VMULPS      96(CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPACKSSDW   Y4, Y3, Y3
+	VPACKSSDW   Y2, Y5, Y5
+	VPACKSSWB   Y5, Y3, Y3
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y2
+	VPERMD      Y3, Y2, Y3
+	VMOVUPS     lanes8_01010101<>+0(SB), Y2
+	VMOVDQU     Y3, (AX)
+	VPMADDUBSW  Y3, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPSHUFD     $0x4e, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPMADDWD    lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS   Y2, Y2
+	VMOVUPS     lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y1
+	VMULPS      Y1, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y1
+	VMOVSD      X1, 40(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+384, AX
+	DECQ        DX
+	JNZ         chunk89
+	VZEROUPPER
+	RET
+
+// func multiplyQ2_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ2_KAVX512(SB), $5312-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes16_03030303<>+0(SB), Z0
+	MOVQ    out+0(FP), CX
+	MOVQ    group+24(FP), DX
+	LEAQ    63(SP), BX
+	ANDQ    $-64, BX
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
+	CMPQ    DI, $+1
+	JA      over1
+
+block90:
+	VCVTPH2PS  (AX), Z1
+	VMOVUPS    Z1, 128(BX)
+	VCVTPH2PS  64(AX), Z1
+	VMOVUPS    128(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 256(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 384(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 512(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 640(BX)
+	VMOVUPS    128(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 768(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 896(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1024(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1152(BX)
+	VMOVUPS    256(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1280(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1408(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1536(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1664(BX)
+	VMOVUPS    256(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1792(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1920(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2048(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2176(BX)
+	VMOVUPS    384(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2304(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2432(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2560(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 2688(BX)
+	VMOVUPS    384(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2816(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2944(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3072(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3200(BX)
+	VMOVUPS    512(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3328(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3456(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3584(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3712(BX)
+	VMOVUPS    512(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3840(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3968(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4096(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4224(BX)
+	VCVTPH2PS  32(AX), Z1
+	VMOVUPS    Z1, 192(BX)
+	VCVTPH2PS  96(AX), Z1
+	VMOVUPS    192(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 320(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 448(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 576(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 704(BX)
+	VMOVUPS    192(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 832(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 960(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1088(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1216(BX)
+	VMOVUPS    320(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1344(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1472(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1600(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1728(BX)
+	VMOVUPS    320(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1856(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1984(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2112(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2240(BX)
+	VMOVUPS    448(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2368(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2496(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2624(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 2752(BX)
+	VMOVUPS    448(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2880(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3008(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3136(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3264(BX)
+	VMOVUPS    576(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3392(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3520(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3648(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3776(BX)
+	VMOVUPS    576(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3904(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4032(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4160(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4288(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	PREFETCHT0 2624(AX)
+	ADDQ       $+640, AX
+	LEAQ       (DX), DI
+	LEAQ       256(BX), R8
+	VXORPS     Z2, Z2, Z2
+	VMOVUPS    Z2, Z1
+	VMOVUPS    Z2, Z2
+	MOVQ       $+8, R9
+
+chunk91:
+	VBROADCASTSS (DX), Z3
+	VMOVUPS      (AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VXORPS       Z4, Z4, Z4
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VXORPS       Z5, Z5, Z5
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 4(DX), Z3
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 8(DX), Z3
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 12(DX), Z3
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x06, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x06, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 32(DX), Z3
+	VCVTDQ2PS    Z4, Z4
+	VMOVUPS      (R8), Z6
+	VMULPS       Z6, Z4, Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      64(R8), Z4
+	VMULPS       Z4, Z5, Z5
+	VFMADD231PS  Z5, Z3, Z2
+	VBROADCASTSS 16(DX), Z3
+	VMOVUPS      128(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VXORPS       Z4, Z4, Z4
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      192(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VXORPS       Z5, Z5, Z5
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 20(DX), Z3
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      192(AX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 24(DX), Z3
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      192(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 28(DX), Z3
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x06, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z4
+	VMOVUPS      192(AX), Z6
+	VPSRLD       $0x06, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPDPBUSD     Z3, Z6, Z5
+	VBROADCASTSS 36(DX), Z3
+	VCVTDQ2PS    Z4, Z4
+	VMOVUPS      128(R8), Z6
+	VMULPS       Z6, Z4, Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      192(R8), Z4
+	VMULPS       Z4, Z5, Z5
+	VFMADD231PS  Z5, Z3, Z2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk91
+	VMOVUPS      (CX), Z3
+	VMOVUPS      128(BX), Z4
+	VFMADD231PS  Z1, Z4, Z3
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      192(BX), Z4
+	VFMADD231PS  Z2, Z4, Z1
+	VBROADCASTSS 40(DI), Z2
+	VMOVUPS      2304(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      2368(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 44(DI), Z2
+	VMOVUPS      2432(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      2496(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 424(DI), Z2
+	VMOVUPS      2560(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      2624(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 428(DI), Z2
+	VMOVUPS      2688(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      2752(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 808(DI), Z2
+	VMOVUPS      2816(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      2880(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 812(DI), Z2
+	VMOVUPS      2944(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      3008(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 1192(DI), Z2
+	VMOVUPS      3072(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      3136(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 1196(DI), Z2
+	VMOVUPS      3200(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      3264(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 1576(DI), Z2
+	VMOVUPS      3328(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      3392(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 1580(DI), Z2
+	VMOVUPS      3456(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      3520(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 1960(DI), Z2
+	VMOVUPS      3584(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      3648(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 1964(DI), Z2
+	VMOVUPS      3712(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      3776(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 2344(DI), Z2
+	VMOVUPS      3840(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      3904(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 2348(DI), Z2
+	VMOVUPS      3968(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      4032(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 2728(DI), Z2
+	VMOVUPS      4096(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      4160(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VBROADCASTSS 2732(DI), Z2
+	VMOVUPS      4224(BX), Z4
+	VFNMADD231PS Z4, Z2, Z3
+	VMOVUPS      4288(BX), Z4
+	VFNMADD231PS Z4, Z2, Z1
+	VMOVUPS      Z3, (CX)
+	VMOVUPS      Z1, 64(CX)
+	DECQ         SI
+	JNZ          block90
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ DI, $+2
+	JA   over2
+
+block92:
+	VCVTPH2PS  (AX), Z1
+	VMOVUPS    Z1, 256(BX)
+	VCVTPH2PS  64(AX), Z1
+	VMOVUPS    128(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 384(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 512(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 640(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 768(BX)
+	VMOVUPS    128(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 896(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1024(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1152(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1280(BX)
+	VMOVUPS    256(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1408(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1536(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1664(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1792(BX)
+	VMOVUPS    256(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1920(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2048(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2176(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2304(BX)
+	VMOVUPS    384(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2432(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2560(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2688(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 2816(BX)
+	VMOVUPS    384(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2944(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3072(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3200(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3328(BX)
+	VMOVUPS    512(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3456(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3584(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3712(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3840(BX)
+	VMOVUPS    512(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3968(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4096(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4224(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4352(BX)
+	VCVTPH2PS  32(AX), Z1
+	VMOVUPS    Z1, 320(BX)
+	VCVTPH2PS  96(AX), Z1
+	VMOVUPS    192(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 448(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 576(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 704(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 832(BX)
+	VMOVUPS    192(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 960(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1088(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1216(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1344(BX)
+	VMOVUPS    320(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1472(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1600(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1728(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1856(BX)
+	VMOVUPS    320(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1984(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2112(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2240(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2368(BX)
+	VMOVUPS    448(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2496(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2624(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2752(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 2880(BX)
+	VMOVUPS    448(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3008(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3136(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3264(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3392(BX)
+	VMOVUPS    576(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3520(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3648(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3776(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3904(BX)
+	VMOVUPS    576(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4032(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4160(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4288(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4416(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	PREFETCHT0 2624(AX)
+	ADDQ       $+640, AX
+	LEAQ       (DX), DI
+	LEAQ       384(BX), R8
+	VXORPS     Z4, Z4, Z4
+	VMOVUPS    Z4, Z1
+	VMOVUPS    Z4, Z2
+	VMOVUPS    Z4, Z3
+	VMOVUPS    Z4, Z4
+	MOVQ       $+8, R9
+
+chunk93:
+	VBROADCASTSS (DX), Z5
+	VMOVUPS      (AX), Z7
+	VPANDD       Z0, Z7, Z7
+	VXORPS       Z6, Z6, Z6
+	VPDPBUSD     Z5, Z7, Z6
+	VMOVUPS      64(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VXORPS       Z8, Z8, Z8
+	VPDPBUSD     Z5, Z9, Z8
+	VBROADCASTSS 48(DX), Z5
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z5, Z7, Z10
+	VXORPS       Z7, Z7, Z7
+	VPDPBUSD     Z5, Z9, Z7
+	VBROADCASTSS 4(DX), Z5
+	VMOVUPS      (AX), Z9
+	VPSRLD       $0x02, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x02, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 52(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 8(DX), Z5
+	VMOVUPS      (AX), Z9
+	VPSRLD       $0x04, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 56(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 12(DX), Z5
+	VMOVUPS      (AX), Z9
+	VPSRLD       $0x06, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x06, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 60(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 32(DX), Z5
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      (R8), Z9
+	VMULPS       Z9, Z6, Z6
+	VFMADD231PS  Z6, Z5, Z1
+	VCVTDQ2PS    Z8, Z8
+	VMOVUPS      64(R8), Z6
+	VMULPS       Z6, Z8, Z8
+	VFMADD231PS  Z8, Z5, Z2
+	VBROADCASTSS 80(DX), Z5
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z9, Z10, Z10
+	VFMADD231PS  Z10, Z5, Z3
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD231PS  Z7, Z5, Z4
+	VBROADCASTSS 16(DX), Z5
+	VMOVUPS      128(AX), Z7
+	VPANDD       Z0, Z7, Z7
+	VXORPS       Z6, Z6, Z6
+	VPDPBUSD     Z5, Z7, Z6
+	VMOVUPS      192(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VXORPS       Z8, Z8, Z8
+	VPDPBUSD     Z5, Z9, Z8
+	VBROADCASTSS 64(DX), Z5
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z5, Z7, Z10
+	VXORPS       Z7, Z7, Z7
+	VPDPBUSD     Z5, Z9, Z7
+	VBROADCASTSS 20(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPSRLD       $0x02, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x02, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 68(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 24(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPSRLD       $0x04, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 72(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 28(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPSRLD       $0x06, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x06, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 76(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 36(DX), Z5
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      128(R8), Z9
+	VMULPS       Z9, Z6, Z6
+	VFMADD231PS  Z6, Z5, Z1
+	VCVTDQ2PS    Z8, Z8
+	VMOVUPS      192(R8), Z6
+	VMULPS       Z6, Z8, Z8
+	VFMADD231PS  Z8, Z5, Z2
+	VBROADCASTSS 84(DX), Z5
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z9, Z10, Z10
+	VFMADD231PS  Z10, Z5, Z3
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD231PS  Z7, Z5, Z4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk93
+	VMOVUPS      (CX), Z5
+	VMOVUPS      256(BX), Z6
+	VFMADD231PS  Z1, Z6, Z5
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      320(BX), Z7
+	VFMADD231PS  Z2, Z7, Z1
+	VMOVUPS      256(CX), Z2
+	VFMADD231PS  Z3, Z6, Z2
+	VMOVUPS      320(CX), Z3
+	VFMADD231PS  Z4, Z7, Z3
+	VBROADCASTSS 40(DI), Z4
+	VMOVUPS      2432(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      2496(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 88(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 44(DI), Z4
+	VMOVUPS      2560(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      2624(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 92(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 424(DI), Z4
+	VMOVUPS      2688(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      2752(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 472(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 428(DI), Z4
+	VMOVUPS      2816(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      2880(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 476(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 808(DI), Z4
+	VMOVUPS      2944(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      3008(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 856(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 812(DI), Z4
+	VMOVUPS      3072(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      3136(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 860(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 1192(DI), Z4
+	VMOVUPS      3200(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      3264(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 1240(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 1196(DI), Z4
+	VMOVUPS      3328(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      3392(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 1244(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 1576(DI), Z4
+	VMOVUPS      3456(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      3520(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 1624(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 1580(DI), Z4
+	VMOVUPS      3584(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      3648(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 1628(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 1960(DI), Z4
+	VMOVUPS      3712(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      3776(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 2008(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 1964(DI), Z4
+	VMOVUPS      3840(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      3904(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 2012(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 2344(DI), Z4
+	VMOVUPS      3968(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      4032(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 2392(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 2348(DI), Z4
+	VMOVUPS      4096(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      4160(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 2396(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 2728(DI), Z4
+	VMOVUPS      4224(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      4288(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 2776(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VBROADCASTSS 2732(DI), Z4
+	VMOVUPS      4352(BX), Z6
+	VFNMADD231PS Z6, Z4, Z5
+	VMOVUPS      4416(BX), Z7
+	VFNMADD231PS Z7, Z4, Z1
+	VBROADCASTSS 2780(DI), Z4
+	VFNMADD231PS Z6, Z4, Z2
+	VFNMADD231PS Z7, Z4, Z3
+	VMOVUPS      Z5, (CX)
+	VMOVUPS      Z1, 64(CX)
+	VMOVUPS      Z2, 256(CX)
+	VMOVUPS      Z3, 320(CX)
+	DECQ         SI
+	JNZ          block92
+	VZEROUPPER
+	RET
+
+over2:
+	CMPQ DI, $+4
+	JA   over4
+
+block94:
+	VCVTPH2PS  (AX), Z1
+	VMOVUPS    Z1, 512(BX)
+	VCVTPH2PS  64(AX), Z1
+	VMOVUPS    128(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 640(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 768(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 896(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1024(BX)
+	VMOVUPS    128(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1152(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1280(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1408(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1536(BX)
+	VMOVUPS    256(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1664(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1792(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1920(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2048(BX)
+	VMOVUPS    256(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2176(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2304(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2432(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2560(BX)
+	VMOVUPS    384(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2688(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2816(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2944(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3072(BX)
+	VMOVUPS    384(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3200(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3328(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3456(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3584(BX)
+	VMOVUPS    512(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3712(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3840(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3968(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4096(BX)
+	VMOVUPS    512(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4224(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4352(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4480(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4608(BX)
+	VCVTPH2PS  32(AX), Z1
+	VMOVUPS    Z1, 576(BX)
+	VCVTPH2PS  96(AX), Z1
+	VMOVUPS    192(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 704(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 832(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 960(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1088(BX)
+	VMOVUPS    192(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1216(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1344(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1472(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1600(BX)
+	VMOVUPS    320(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1728(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1856(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1984(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2112(BX)
+	VMOVUPS    320(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2240(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2368(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2496(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2624(BX)
+	VMOVUPS    448(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2752(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2880(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3008(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3136(BX)
+	VMOVUPS    448(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3264(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3392(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3520(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3648(BX)
+	VMOVUPS    576(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3776(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3904(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4032(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4160(BX)
+	VMOVUPS    576(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4288(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4416(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4544(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4672(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	PREFETCHT0 2624(AX)
+	ADDQ       $+640, AX
+	LEAQ       (DX), DI
+	LEAQ       640(BX), R8
+	VXORPS     Z8, Z8, Z8
+	VMOVUPS    Z8, Z1
+	VMOVUPS    Z8, Z2
+	VMOVUPS    Z8, Z3
+	VMOVUPS    Z8, Z4
+	VMOVUPS    Z8, Z5
+	VMOVUPS    Z8, Z6
+	VMOVUPS    Z8, Z7
+	VMOVUPS    Z8, Z8
+	MOVQ       $+8, R9
+
+chunk95:
+	VBROADCASTSS (DX), Z9
+	VMOVUPS      (AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      64(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VXORPS       Z12, Z12, Z12
+	VPDPBUSD     Z9, Z13, Z12
+	VBROADCASTSS 48(DX), Z9
+	VXORPS       Z14, Z14, Z14
+	VPDPBUSD     Z9, Z11, Z14
+	VXORPS       Z15, Z15, Z15
+	VPDPBUSD     Z9, Z13, Z15
+	VBROADCASTSS 96(DX), Z9
+	VXORPS       Z16, Z16, Z16
+	VPDPBUSD     Z9, Z11, Z16
+	VXORPS       Z17, Z17, Z17
+	VPDPBUSD     Z9, Z13, Z17
+	VBROADCASTSS 144(DX), Z9
+	VXORPS       Z18, Z18, Z18
+	VPDPBUSD     Z9, Z11, Z18
+	VXORPS       Z11, Z11, Z11
+	VPDPBUSD     Z9, Z13, Z11
+	VBROADCASTSS 4(DX), Z9
+	VMOVUPS      (AX), Z13
+	VPSRLD       $0x02, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 52(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 100(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 148(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 8(DX), Z9
+	VMOVUPS      (AX), Z13
+	VPSRLD       $0x04, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 56(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 104(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 152(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 12(DX), Z9
+	VMOVUPS      (AX), Z13
+	VPSRLD       $0x06, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 60(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 108(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 156(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 32(DX), Z9
+	VCVTDQ2PS    Z10, Z10
+	VMOVUPS      (R8), Z13
+	VMULPS       Z13, Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      64(R8), Z10
+	VMULPS       Z10, Z12, Z12
+	VFMADD231PS  Z12, Z9, Z2
+	VBROADCASTSS 80(DX), Z9
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z13, Z14, Z14
+	VFMADD231PS  Z14, Z9, Z3
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z10, Z15, Z15
+	VFMADD231PS  Z15, Z9, Z4
+	VBROADCASTSS 128(DX), Z9
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z13, Z16, Z16
+	VFMADD231PS  Z16, Z9, Z5
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z10, Z17, Z17
+	VFMADD231PS  Z17, Z9, Z6
+	VBROADCASTSS 176(DX), Z9
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z13, Z18, Z18
+	VFMADD231PS  Z18, Z9, Z7
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z9, Z8
+	VBROADCASTSS 16(DX), Z9
+	VMOVUPS      128(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      192(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VXORPS       Z12, Z12, Z12
+	VPDPBUSD     Z9, Z13, Z12
+	VBROADCASTSS 64(DX), Z9
+	VXORPS       Z14, Z14, Z14
+	VPDPBUSD     Z9, Z11, Z14
+	VXORPS       Z15, Z15, Z15
+	VPDPBUSD     Z9, Z13, Z15
+	VBROADCASTSS 112(DX), Z9
+	VXORPS       Z16, Z16, Z16
+	VPDPBUSD     Z9, Z11, Z16
+	VXORPS       Z17, Z17, Z17
+	VPDPBUSD     Z9, Z13, Z17
+	VBROADCASTSS 160(DX), Z9
+	VXORPS       Z18, Z18, Z18
+	VPDPBUSD     Z9, Z11, Z18
+	VXORPS       Z11, Z11, Z11
+	VPDPBUSD     Z9, Z13, Z11
+	VBROADCASTSS 20(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPSRLD       $0x02, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 68(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 116(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 164(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 24(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPSRLD       $0x04, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 72(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 120(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 168(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 28(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPSRLD       $0x06, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 76(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 124(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 172(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 36(DX), Z9
+	VCVTDQ2PS    Z10, Z10
+	VMOVUPS      128(R8), Z13
+	VMULPS       Z13, Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      192(R8), Z10
+	VMULPS       Z10, Z12, Z12
+	VFMADD231PS  Z12, Z9, Z2
+	VBROADCASTSS 84(DX), Z9
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z13, Z14, Z14
+	VFMADD231PS  Z14, Z9, Z3
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z10, Z15, Z15
+	VFMADD231PS  Z15, Z9, Z4
+	VBROADCASTSS 132(DX), Z9
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z13, Z16, Z16
+	VFMADD231PS  Z16, Z9, Z5
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z10, Z17, Z17
+	VFMADD231PS  Z17, Z9, Z6
+	VBROADCASTSS 180(DX), Z9
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z13, Z18, Z18
+	VFMADD231PS  Z18, Z9, Z7
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z9, Z8
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk95
+	VMOVUPS      (CX), Z9
+	VMOVUPS      512(BX), Z10
+	VFMADD231PS  Z1, Z10, Z9
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      576(BX), Z11
+	VFMADD231PS  Z2, Z11, Z1
+	VMOVUPS      256(CX), Z2
+	VFMADD231PS  Z3, Z10, Z2
+	VMOVUPS      320(CX), Z3
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      512(CX), Z4
+	VFMADD231PS  Z5, Z10, Z4
+	VMOVUPS      576(CX), Z5
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      768(CX), Z6
+	VFMADD231PS  Z7, Z10, Z6
+	VMOVUPS      832(CX), Z7
+	VFMADD231PS  Z8, Z11, Z7
+	VBROADCASTSS 40(DI), Z8
+	VMOVUPS      2688(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      2752(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 88(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 136(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 184(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 44(DI), Z8
+	VMOVUPS      2816(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      2880(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 92(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 140(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 188(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 424(DI), Z8
+	VMOVUPS      2944(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3008(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 472(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 520(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 568(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 428(DI), Z8
+	VMOVUPS      3072(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3136(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 476(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 524(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 572(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 808(DI), Z8
+	VMOVUPS      3200(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3264(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 856(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 904(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 952(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 812(DI), Z8
+	VMOVUPS      3328(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3392(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 860(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 908(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 956(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 1192(DI), Z8
+	VMOVUPS      3456(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3520(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 1240(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 1288(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 1336(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 1196(DI), Z8
+	VMOVUPS      3584(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3648(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 1244(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 1292(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 1340(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 1576(DI), Z8
+	VMOVUPS      3712(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3776(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 1624(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 1672(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 1720(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 1580(DI), Z8
+	VMOVUPS      3840(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3904(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 1628(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 1676(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 1724(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 1960(DI), Z8
+	VMOVUPS      3968(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      4032(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 2008(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 2056(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 2104(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 1964(DI), Z8
+	VMOVUPS      4096(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      4160(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 2012(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 2060(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 2108(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 2344(DI), Z8
+	VMOVUPS      4224(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      4288(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 2392(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 2440(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 2488(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 2348(DI), Z8
+	VMOVUPS      4352(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      4416(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 2396(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 2444(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 2492(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 2728(DI), Z8
+	VMOVUPS      4480(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      4544(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 2776(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 2824(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 2872(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VBROADCASTSS 2732(DI), Z8
+	VMOVUPS      4608(BX), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      4672(BX), Z11
+	VFNMADD231PS Z11, Z8, Z1
+	VBROADCASTSS 2780(DI), Z8
+	VFNMADD231PS Z10, Z8, Z2
+	VFNMADD231PS Z11, Z8, Z3
+	VBROADCASTSS 2828(DI), Z8
+	VFNMADD231PS Z10, Z8, Z4
+	VFNMADD231PS Z11, Z8, Z5
+	VBROADCASTSS 2876(DI), Z8
+	VFNMADD231PS Z10, Z8, Z6
+	VFNMADD231PS Z11, Z8, Z7
+	VMOVUPS      Z9, (CX)
+	VMOVUPS      Z1, 64(CX)
+	VMOVUPS      Z2, 256(CX)
+	VMOVUPS      Z3, 320(CX)
+	VMOVUPS      Z4, 512(CX)
+	VMOVUPS      Z5, 576(CX)
+	VMOVUPS      Z6, 768(CX)
+	VMOVUPS      Z7, 832(CX)
+	DECQ         SI
+	JNZ          block94
+	VZEROUPPER
+	RET
+
+over4:
+block96:
+	VCVTPH2PS  (AX), Z1
+	VMOVUPS    Z1, 1024(BX)
+	VCVTPH2PS  64(AX), Z1
+	VMOVUPS    128(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1152(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1280(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1408(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1536(BX)
+	VMOVUPS    128(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1664(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1792(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1920(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2048(BX)
+	VMOVUPS    256(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2176(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2304(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2432(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2560(BX)
+	VMOVUPS    256(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2688(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2816(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2944(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 3072(BX)
+	VMOVUPS    384(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3200(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3328(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3456(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3584(BX)
+	VMOVUPS    384(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3712(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3840(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3968(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4096(BX)
+	VMOVUPS    512(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4224(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4352(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4480(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4608(BX)
+	VMOVUPS    512(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4736(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4864(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4992(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 5120(BX)
+	VCVTPH2PS  32(AX), Z1
+	VMOVUPS    Z1, 1088(BX)
+	VCVTPH2PS  96(AX), Z1
+	VMOVUPS    192(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1216(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1344(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1472(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1600(BX)
+	VMOVUPS    192(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1728(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1856(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1984(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2112(BX)
+	VMOVUPS    320(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2240(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2368(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2496(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2624(BX)
+	VMOVUPS    320(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2752(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2880(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 3008(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 3136(BX)
+	VMOVUPS    448(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3264(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3392(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3520(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3648(BX)
+	VMOVUPS    448(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3776(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3904(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4032(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4160(BX)
+	VMOVUPS    576(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4288(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4416(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4544(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4672(BX)
+	VMOVUPS    576(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4800(BX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4928(BX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 5056(BX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 5184(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	PREFETCHT0 2624(AX)
+	ADDQ       $+640, AX
+	LEAQ       (DX), DI
+	LEAQ       1152(BX), R8
+	VXORPS     Z1, Z1, Z1
+	VMOVUPS    Z1, (BX)
+	VMOVUPS    Z1, 64(BX)
+	VMOVUPS    Z1, 128(BX)
+	VMOVUPS    Z1, 192(BX)
+	VMOVUPS    Z1, 256(BX)
+	VMOVUPS    Z1, 320(BX)
+	VMOVUPS    Z1, 384(BX)
+	VMOVUPS    Z1, 448(BX)
+	VMOVUPS    Z1, 512(BX)
+	VMOVUPS    Z1, 576(BX)
+	VMOVUPS    Z1, 640(BX)
+	VMOVUPS    Z1, 704(BX)
+	VMOVUPS    Z1, 768(BX)
+	VMOVUPS    Z1, 832(BX)
+	VMOVUPS    Z1, 896(BX)
+	VMOVUPS    Z1, 960(BX)
+	MOVQ       $+8, R9
+
+chunk97:
+	VBROADCASTSS (DX), Z1
+	VMOVUPS      (AX), Z3
+	VPANDD       Z0, Z3, Z3
+	VXORPS       Z2, Z2, Z2
+	VPDPBUSD     Z1, Z3, Z2
+	VMOVUPS      64(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VXORPS       Z4, Z4, Z4
+	VPDPBUSD     Z1, Z5, Z4
+	VBROADCASTSS 48(DX), Z1
+	VXORPS       Z6, Z6, Z6
+	VPDPBUSD     Z1, Z3, Z6
+	VXORPS       Z7, Z7, Z7
+	VPDPBUSD     Z1, Z5, Z7
+	VBROADCASTSS 96(DX), Z1
+	VXORPS       Z8, Z8, Z8
+	VPDPBUSD     Z1, Z3, Z8
+	VXORPS       Z9, Z9, Z9
+	VPDPBUSD     Z1, Z5, Z9
+	VBROADCASTSS 144(DX), Z1
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z1, Z3, Z10
+	VXORPS       Z11, Z11, Z11
+	VPDPBUSD     Z1, Z5, Z11
+	VBROADCASTSS 192(DX), Z1
+	VXORPS       Z12, Z12, Z12
+	VPDPBUSD     Z1, Z3, Z12
+	VXORPS       Z13, Z13, Z13
+	VPDPBUSD     Z1, Z5, Z13
+	VBROADCASTSS 240(DX), Z1
+	VXORPS       Z14, Z14, Z14
+	VPDPBUSD     Z1, Z3, Z14
+	VXORPS       Z15, Z15, Z15
+	VPDPBUSD     Z1, Z5, Z15
+	VBROADCASTSS 288(DX), Z1
+	VXORPS       Z16, Z16, Z16
+	VPDPBUSD     Z1, Z3, Z16
+	VXORPS       Z17, Z17, Z17
+	VPDPBUSD     Z1, Z5, Z17
+	VBROADCASTSS 336(DX), Z1
+	VXORPS       Z18, Z18, Z18
+	VPDPBUSD     Z1, Z3, Z18
+	VXORPS       Z3, Z3, Z3
+	VPDPBUSD     Z1, Z5, Z3
+	VBROADCASTSS 4(DX), Z1
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x02, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 52(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 100(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 148(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 196(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 244(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 292(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 340(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 8(DX), Z1
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 56(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 104(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 152(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 200(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 248(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 296(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 344(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 12(DX), Z1
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 60(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 108(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 156(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 204(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 252(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 300(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 348(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 32(DX), Z1
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      (R8), Z5
+	VMULPS       Z5, Z2, Z2
+	VFMADD213PS  (BX), Z1, Z2
+	VMOVUPS      Z2, (BX)
+	VCVTDQ2PS    Z4, Z4
+	VMOVUPS      64(R8), Z2
+	VMULPS       Z2, Z4, Z4
+	VFMADD213PS  64(BX), Z1, Z4
+	VMOVUPS      Z4, 64(BX)
+	VBROADCASTSS 80(DX), Z1
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z5, Z6, Z6
+	VFMADD213PS  128(BX), Z1, Z6
+	VMOVUPS      Z6, 128(BX)
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z2, Z7, Z7
+	VFMADD213PS  192(BX), Z1, Z7
+	VMOVUPS      Z7, 192(BX)
+	VBROADCASTSS 128(DX), Z1
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z5, Z8, Z8
+	VFMADD213PS  256(BX), Z1, Z8
+	VMOVUPS      Z8, 256(BX)
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z2, Z9, Z9
+	VFMADD213PS  320(BX), Z1, Z9
+	VMOVUPS      Z9, 320(BX)
+	VBROADCASTSS 176(DX), Z1
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z5, Z10, Z10
+	VFMADD213PS  384(BX), Z1, Z10
+	VMOVUPS      Z10, 384(BX)
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z2, Z11, Z11
+	VFMADD213PS  448(BX), Z1, Z11
+	VMOVUPS      Z11, 448(BX)
+	VBROADCASTSS 224(DX), Z1
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z5, Z12, Z12
+	VFMADD213PS  512(BX), Z1, Z12
+	VMOVUPS      Z12, 512(BX)
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z2, Z13, Z13
+	VFMADD213PS  576(BX), Z1, Z13
+	VMOVUPS      Z13, 576(BX)
+	VBROADCASTSS 272(DX), Z1
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z5, Z14, Z14
+	VFMADD213PS  640(BX), Z1, Z14
+	VMOVUPS      Z14, 640(BX)
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z2, Z15, Z15
+	VFMADD213PS  704(BX), Z1, Z15
+	VMOVUPS      Z15, 704(BX)
+	VBROADCASTSS 320(DX), Z1
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z5, Z16, Z16
+	VFMADD213PS  768(BX), Z1, Z16
+	VMOVUPS      Z16, 768(BX)
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z2, Z17, Z17
+	VFMADD213PS  832(BX), Z1, Z17
+	VMOVUPS      Z17, 832(BX)
+	VBROADCASTSS 368(DX), Z1
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z5, Z18, Z18
+	VFMADD213PS  896(BX), Z1, Z18
+	VMOVUPS      Z18, 896(BX)
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z2, Z3, Z3
+	VFMADD213PS  960(BX), Z1, Z3
+	VMOVUPS      Z3, 960(BX)
+	VBROADCASTSS 16(DX), Z1
+	VMOVUPS      128(AX), Z3
+	VPANDD       Z0, Z3, Z3
+	VXORPS       Z2, Z2, Z2
+	VPDPBUSD     Z1, Z3, Z2
+	VMOVUPS      192(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VXORPS       Z4, Z4, Z4
+	VPDPBUSD     Z1, Z5, Z4
+	VBROADCASTSS 64(DX), Z1
+	VXORPS       Z6, Z6, Z6
+	VPDPBUSD     Z1, Z3, Z6
+	VXORPS       Z7, Z7, Z7
+	VPDPBUSD     Z1, Z5, Z7
+	VBROADCASTSS 112(DX), Z1
+	VXORPS       Z8, Z8, Z8
+	VPDPBUSD     Z1, Z3, Z8
+	VXORPS       Z9, Z9, Z9
+	VPDPBUSD     Z1, Z5, Z9
+	VBROADCASTSS 160(DX), Z1
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z1, Z3, Z10
+	VXORPS       Z11, Z11, Z11
+	VPDPBUSD     Z1, Z5, Z11
+	VBROADCASTSS 208(DX), Z1
+	VXORPS       Z12, Z12, Z12
+	VPDPBUSD     Z1, Z3, Z12
+	VXORPS       Z13, Z13, Z13
+	VPDPBUSD     Z1, Z5, Z13
+	VBROADCASTSS 256(DX), Z1
+	VXORPS       Z14, Z14, Z14
+	VPDPBUSD     Z1, Z3, Z14
+	VXORPS       Z15, Z15, Z15
+	VPDPBUSD     Z1, Z5, Z15
+	VBROADCASTSS 304(DX), Z1
+	VXORPS       Z16, Z16, Z16
+	VPDPBUSD     Z1, Z3, Z16
+	VXORPS       Z17, Z17, Z17
+	VPDPBUSD     Z1, Z5, Z17
+	VBROADCASTSS 352(DX), Z1
+	VXORPS       Z18, Z18, Z18
+	VPDPBUSD     Z1, Z3, Z18
+	VXORPS       Z3, Z3, Z3
+	VPDPBUSD     Z1, Z5, Z3
+	VBROADCASTSS 20(DX), Z1
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x02, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 68(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 116(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 164(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 212(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 260(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 308(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 356(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 24(DX), Z1
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 72(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 120(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 168(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 216(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 264(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 312(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 360(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 28(DX), Z1
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 76(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 124(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 172(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 220(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 268(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 316(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 364(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 36(DX), Z1
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      128(R8), Z5
+	VMULPS       Z5, Z2, Z2
+	VFMADD213PS  (BX), Z1, Z2
+	VMOVUPS      Z2, (BX)
+	VCVTDQ2PS    Z4, Z4
+	VMOVUPS      192(R8), Z2
+	VMULPS       Z2, Z4, Z4
+	VFMADD213PS  64(BX), Z1, Z4
+	VMOVUPS      Z4, 64(BX)
+	VBROADCASTSS 84(DX), Z1
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z5, Z6, Z6
+	VFMADD213PS  128(BX), Z1, Z6
+	VMOVUPS      Z6, 128(BX)
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z2, Z7, Z7
+	VFMADD213PS  192(BX), Z1, Z7
+	VMOVUPS      Z7, 192(BX)
+	VBROADCASTSS 132(DX), Z1
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z5, Z8, Z8
+	VFMADD213PS  256(BX), Z1, Z8
+	VMOVUPS      Z8, 256(BX)
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z2, Z9, Z9
+	VFMADD213PS  320(BX), Z1, Z9
+	VMOVUPS      Z9, 320(BX)
+	VBROADCASTSS 180(DX), Z1
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z5, Z10, Z10
+	VFMADD213PS  384(BX), Z1, Z10
+	VMOVUPS      Z10, 384(BX)
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z2, Z11, Z11
+	VFMADD213PS  448(BX), Z1, Z11
+	VMOVUPS      Z11, 448(BX)
+	VBROADCASTSS 228(DX), Z1
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z5, Z12, Z12
+	VFMADD213PS  512(BX), Z1, Z12
+	VMOVUPS      Z12, 512(BX)
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z2, Z13, Z13
+	VFMADD213PS  576(BX), Z1, Z13
+	VMOVUPS      Z13, 576(BX)
+	VBROADCASTSS 276(DX), Z1
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z5, Z14, Z14
+	VFMADD213PS  640(BX), Z1, Z14
+	VMOVUPS      Z14, 640(BX)
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z2, Z15, Z15
+	VFMADD213PS  704(BX), Z1, Z15
+	VMOVUPS      Z15, 704(BX)
+	VBROADCASTSS 324(DX), Z1
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z5, Z16, Z16
+	VFMADD213PS  768(BX), Z1, Z16
+	VMOVUPS      Z16, 768(BX)
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z2, Z17, Z17
+	VFMADD213PS  832(BX), Z1, Z17
+	VMOVUPS      Z17, 832(BX)
+	VBROADCASTSS 372(DX), Z1
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z5, Z18, Z18
+	VFMADD213PS  896(BX), Z1, Z18
+	VMOVUPS      Z18, 896(BX)
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z2, Z3, Z3
+	VFMADD213PS  960(BX), Z1, Z3
+	VMOVUPS      Z3, 960(BX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk97
+	VMOVUPS      (CX), Z1
+	VMOVUPS      1024(BX), Z2
+	VFMADD231PS  (BX), Z2, Z1
+	VMOVUPS      64(CX), Z3
+	VMOVUPS      1088(BX), Z4
+	VFMADD231PS  64(BX), Z4, Z3
+	VMOVUPS      256(CX), Z5
+	VFMADD231PS  128(BX), Z2, Z5
+	VMOVUPS      320(CX), Z6
+	VFMADD231PS  192(BX), Z4, Z6
+	VMOVUPS      512(CX), Z7
+	VFMADD231PS  256(BX), Z2, Z7
+	VMOVUPS      576(CX), Z8
+	VFMADD231PS  320(BX), Z4, Z8
+	VMOVUPS      768(CX), Z9
+	VFMADD231PS  384(BX), Z2, Z9
+	VMOVUPS      832(CX), Z10
+	VFMADD231PS  448(BX), Z4, Z10
+	VMOVUPS      1024(CX), Z11
+	VFMADD231PS  512(BX), Z2, Z11
+	VMOVUPS      1088(CX), Z12
+	VFMADD231PS  576(BX), Z4, Z12
+	VMOVUPS      1280(CX), Z13
+	VFMADD231PS  640(BX), Z2, Z13
+	VMOVUPS      1344(CX), Z14
+	VFMADD231PS  704(BX), Z4, Z14
+	VMOVUPS      1536(CX), Z15
+	VFMADD231PS  768(BX), Z2, Z15
+	VMOVUPS      1600(CX), Z16
+	VFMADD231PS  832(BX), Z4, Z16
+	VMOVUPS      1792(CX), Z17
+	VFMADD231PS  896(BX), Z2, Z17
+	VMOVUPS      1856(CX), Z2
+	VFMADD231PS  960(BX), Z4, Z2
+	VBROADCASTSS 40(DI), Z4
+	VMOVUPS      3200(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      3264(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 88(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 136(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 184(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 232(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 280(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 328(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 376(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VBROADCASTSS 44(DI), Z4
+	VMOVUPS      3328(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      3392(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 92(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 140(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 188(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 236(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 284(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 332(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 380(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VBROADCASTSS 424(DI), Z4
+	VMOVUPS      3456(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      3520(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 472(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 520(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 568(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 616(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 664(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 712(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 760(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VBROADCASTSS 428(DI), Z4
+	VMOVUPS      3584(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      3648(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 476(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 524(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 572(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 620(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 668(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 716(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 764(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VBROADCASTSS 808(DI), Z4
+	VMOVUPS      3712(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      3776(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 856(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 904(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 952(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 1000(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 1048(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 1096(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 1144(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VBROADCASTSS 812(DI), Z4
+	VMOVUPS      3840(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      3904(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 860(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 908(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 956(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 1004(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 1052(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 1100(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 1148(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VBROADCASTSS 1192(DI), Z4
+	VMOVUPS      3968(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      4032(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 1240(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 1288(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 1336(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 1384(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 1432(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 1480(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 1528(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VBROADCASTSS 1196(DI), Z4
+	VMOVUPS      4096(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      4160(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 1244(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 1292(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 1340(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 1388(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 1436(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 1484(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 1532(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VBROADCASTSS 1576(DI), Z4
+	VMOVUPS      4224(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      4288(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 1624(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 1672(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 1720(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 1768(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 1816(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 1864(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 1912(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VBROADCASTSS 1580(DI), Z4
+	VMOVUPS      4352(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      4416(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 1628(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 1676(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 1724(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 1772(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 1820(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 1868(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 1916(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VBROADCASTSS 1960(DI), Z4
+	VMOVUPS      4480(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      4544(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 2008(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 2056(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 2104(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 2152(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 2200(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 2248(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 2296(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VBROADCASTSS 1964(DI), Z4
+	VMOVUPS      4608(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      4672(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 2012(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 2060(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 2108(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 2156(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 2204(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 2252(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 2300(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VBROADCASTSS 2344(DI), Z4
+	VMOVUPS      4736(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      4800(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 2392(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 2440(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 2488(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 2536(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 2584(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 2632(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 2680(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VBROADCASTSS 2348(DI), Z4
+	VMOVUPS      4864(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      4928(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 2396(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 2444(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 2492(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 2540(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 2588(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 2636(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 2684(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VBROADCASTSS 2728(DI), Z4
+	VMOVUPS      4992(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      5056(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 2776(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 2824(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 2872(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 2920(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 2968(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 3016(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 3064(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VBROADCASTSS 2732(DI), Z4
+	VMOVUPS      5120(BX), Z18
+	VFNMADD231PS Z18, Z4, Z1
+	VMOVUPS      5184(BX), Z19
+	VFNMADD231PS Z19, Z4, Z3
+	VBROADCASTSS 2780(DI), Z4
+	VFNMADD231PS Z18, Z4, Z5
+	VFNMADD231PS Z19, Z4, Z6
+	VBROADCASTSS 2828(DI), Z4
+	VFNMADD231PS Z18, Z4, Z7
+	VFNMADD231PS Z19, Z4, Z8
+	VBROADCASTSS 2876(DI), Z4
+	VFNMADD231PS Z18, Z4, Z9
+	VFNMADD231PS Z19, Z4, Z10
+	VBROADCASTSS 2924(DI), Z4
+	VFNMADD231PS Z18, Z4, Z11
+	VFNMADD231PS Z19, Z4, Z12
+	VBROADCASTSS 2972(DI), Z4
+	VFNMADD231PS Z18, Z4, Z13
+	VFNMADD231PS Z19, Z4, Z14
+	VBROADCASTSS 3020(DI), Z4
+	VFNMADD231PS Z18, Z4, Z15
+	VFNMADD231PS Z19, Z4, Z16
+	VBROADCASTSS 3068(DI), Z4
+	VFNMADD231PS Z18, Z4, Z17
+	VFNMADD231PS Z19, Z4, Z2
+	VMOVUPS      Z1, (CX)
+	VMOVUPS      Z3, 64(CX)
+	VMOVUPS      Z5, 256(CX)
+	VMOVUPS      Z6, 320(CX)
+	VMOVUPS      Z7, 512(CX)
+	VMOVUPS      Z8, 576(CX)
+	VMOVUPS      Z9, 768(CX)
+	VMOVUPS      Z10, 832(CX)
+	VMOVUPS      Z11, 1024(CX)
+	VMOVUPS      Z12, 1088(CX)
+	VMOVUPS      Z13, 1280(CX)
+	VMOVUPS      Z14, 1344(CX)
+	VMOVUPS      Z15, 1536(CX)
+	VMOVUPS      Z16, 1600(CX)
+	VMOVUPS      Z17, 1792(CX)
+	VMOVUPS      Z2, 1856(CX)
+	DECQ         SI
+	JNZ          block96
+	VZEROUPPER
+	RET
+
+// func putCodesQ2_KAVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ2_KAVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block98:
+	ADDQ $+640, AX
+	MOVQ $+8, SI
+
+chunk99:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_03030303<>+0(SB), Y6, Y1
+	VPSLLD     $0x06, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_03030303<>+0(SB), Y3, Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_03030303<>+0(SB), Y8, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y0
+	VPSLLD     $0x06, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y7, 128(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+256, AX
+	DECQ       SI
+	JNZ        chunk99
+	DECQ       DX
+	JNZ        block98
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ2_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyStrandsQ2_KAVX512(SB), $17472-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes16_03030303<>+0(SB), Z0
+	MOVQ    stride+40(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+24(FP), DI
+	LEAQ    63(SP), R8
+	ANDQ    $-64, R8
+	MOVQ    blocks+32(FP), R9
+
+block100:
+	VCVTPH2PS  (AX), Z1
+	VMOVUPS    Z1, 512(R8)
+	VCVTPH2PS  64(AX), Z1
+	VMOVUPS    128(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 640(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 768(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 896(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1024(R8)
+	VMOVUPS    128(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1152(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1280(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1408(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1536(R8)
+	VMOVUPS    256(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1664(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1792(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1920(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2048(R8)
+	VMOVUPS    256(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2176(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2304(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2432(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2560(R8)
+	VMOVUPS    384(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2688(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2816(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2944(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3072(R8)
+	VMOVUPS    384(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3200(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3328(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3456(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3584(R8)
+	VMOVUPS    512(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3712(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3840(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3968(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4096(R8)
+	VMOVUPS    512(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4224(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4352(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4480(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4608(R8)
+	VCVTPH2PS  32(AX), Z1
+	VMOVUPS    Z1, 576(R8)
+	VCVTPH2PS  96(AX), Z1
+	VMOVUPS    192(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 704(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 832(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 960(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1088(R8)
+	VMOVUPS    192(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1216(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1344(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1472(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1600(R8)
+	VMOVUPS    320(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1728(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1856(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1984(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2112(R8)
+	VMOVUPS    320(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2240(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2368(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 2496(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2624(R8)
+	VMOVUPS    448(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2752(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2880(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3008(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3136(R8)
+	VMOVUPS    448(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3264(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3392(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3520(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3648(R8)
+	VMOVUPS    576(AX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3776(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3904(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4032(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4160(R8)
+	VMOVUPS    576(AX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4288(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4416(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4544(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4672(R8)
+	PREFETCHT0 512(AX)
+	PREFETCHT0 576(AX)
+	PREFETCHT0 640(AX)
+	PREFETCHT0 704(AX)
+	PREFETCHT0 768(AX)
+	PREFETCHT0 832(AX)
+	PREFETCHT0 896(AX)
+	PREFETCHT0 960(AX)
+	PREFETCHT0 1024(AX)
+	PREFETCHT0 1088(AX)
+	ADDQ       $+640, AX
+	VCVTPH2PS  (DX), Z1
+	VMOVUPS    Z1, 4736(R8)
+	VCVTPH2PS  64(DX), Z1
+	VMOVUPS    128(DX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 4864(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 4992(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 5120(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 5248(R8)
+	VMOVUPS    128(DX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 5376(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 5504(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 5632(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 5760(R8)
+	VMOVUPS    256(DX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 5888(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 6016(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 6144(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6272(R8)
+	VMOVUPS    256(DX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 6400(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 6528(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 6656(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6784(R8)
+	VMOVUPS    384(DX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 6912(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 7040(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 7168(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 7296(R8)
+	VMOVUPS    384(DX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 7424(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 7552(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 7680(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 7808(R8)
+	VMOVUPS    512(DX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 7936(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 8064(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 8192(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 8320(R8)
+	VMOVUPS    512(DX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 8448(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 8576(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 8704(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 8832(R8)
+	VCVTPH2PS  32(DX), Z1
+	VMOVUPS    Z1, 4800(R8)
+	VCVTPH2PS  96(DX), Z1
+	VMOVUPS    192(DX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 4928(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 5056(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 5184(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 5312(R8)
+	VMOVUPS    192(DX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 5440(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 5568(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 5696(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 5824(R8)
+	VMOVUPS    320(DX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 5952(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 6080(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 6208(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6336(R8)
+	VMOVUPS    320(DX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 6464(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 6592(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 6720(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6848(R8)
+	VMOVUPS    448(DX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 6976(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 7104(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 7232(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 7360(R8)
+	VMOVUPS    448(DX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 7488(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 7616(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 7744(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 7872(R8)
+	VMOVUPS    576(DX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 8000(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 8128(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 8256(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 8384(R8)
+	VMOVUPS    576(DX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 8512(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 8640(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 8768(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 8896(R8)
+	PREFETCHT0 512(DX)
+	PREFETCHT0 576(DX)
+	PREFETCHT0 640(DX)
+	PREFETCHT0 704(DX)
+	PREFETCHT0 768(DX)
+	PREFETCHT0 832(DX)
+	PREFETCHT0 896(DX)
+	PREFETCHT0 960(DX)
+	PREFETCHT0 1024(DX)
+	PREFETCHT0 1088(DX)
+	ADDQ       $+640, DX
+	VCVTPH2PS  (BX), Z1
+	VMOVUPS    Z1, 8960(R8)
+	VCVTPH2PS  64(BX), Z1
+	VMOVUPS    128(BX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 9088(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 9216(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 9344(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 9472(R8)
+	VMOVUPS    128(BX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 9600(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 9728(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 9856(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 9984(R8)
+	VMOVUPS    256(BX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 10112(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 10240(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 10368(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 10496(R8)
+	VMOVUPS    256(BX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 10624(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 10752(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 10880(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 11008(R8)
+	VMOVUPS    384(BX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 11136(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 11264(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 11392(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 11520(R8)
+	VMOVUPS    384(BX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 11648(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 11776(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 11904(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 12032(R8)
+	VMOVUPS    512(BX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 12160(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 12288(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 12416(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 12544(R8)
+	VMOVUPS    512(BX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 12672(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 12800(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 12928(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 13056(R8)
+	VCVTPH2PS  32(BX), Z1
+	VMOVUPS    Z1, 9024(R8)
+	VCVTPH2PS  96(BX), Z1
+	VMOVUPS    192(BX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 9152(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 9280(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 9408(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 9536(R8)
+	VMOVUPS    192(BX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 9664(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 9792(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 9920(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 10048(R8)
+	VMOVUPS    320(BX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 10176(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 10304(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 10432(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 10560(R8)
+	VMOVUPS    320(BX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 10688(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 10816(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 10944(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 11072(R8)
+	VMOVUPS    448(BX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 11200(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 11328(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 11456(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 11584(R8)
+	VMOVUPS    448(BX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 11712(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 11840(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 11968(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 12096(R8)
+	VMOVUPS    576(BX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 12224(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 12352(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 12480(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 12608(R8)
+	VMOVUPS    576(BX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 12736(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 12864(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 12992(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 13120(R8)
+	PREFETCHT0 512(BX)
+	PREFETCHT0 576(BX)
+	PREFETCHT0 640(BX)
+	PREFETCHT0 704(BX)
+	PREFETCHT0 768(BX)
+	PREFETCHT0 832(BX)
+	PREFETCHT0 896(BX)
+	PREFETCHT0 960(BX)
+	PREFETCHT0 1024(BX)
+	PREFETCHT0 1088(BX)
+	ADDQ       $+640, BX
+	VCVTPH2PS  (CX), Z1
+	VMOVUPS    Z1, 13184(R8)
+	VCVTPH2PS  64(CX), Z1
+	VMOVUPS    128(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 13312(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 13440(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 13568(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 13696(R8)
+	VMOVUPS    128(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 13824(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 13952(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 14080(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 14208(R8)
+	VMOVUPS    256(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 14336(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 14464(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 14592(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 14720(R8)
+	VMOVUPS    256(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 14848(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 14976(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 15104(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 15232(R8)
+	VMOVUPS    384(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 15360(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 15488(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 15616(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 15744(R8)
+	VMOVUPS    384(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 15872(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 16000(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 16128(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 16256(R8)
+	VMOVUPS    512(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 16384(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 16512(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 16640(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 16768(R8)
+	VMOVUPS    512(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 16896(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 17024(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 17152(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 17280(R8)
+	VCVTPH2PS  32(CX), Z1
+	VMOVUPS    Z1, 13248(R8)
+	VCVTPH2PS  96(CX), Z1
+	VMOVUPS    192(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 13376(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 13504(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 13632(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 13760(R8)
+	VMOVUPS    192(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 13888(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 14016(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 14144(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 14272(R8)
+	VMOVUPS    320(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 14400(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 14528(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 14656(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 14784(R8)
+	VMOVUPS    320(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 14912(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 15040(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 15168(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 15296(R8)
+	VMOVUPS    448(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 15424(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 15552(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 15680(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 15808(R8)
+	VMOVUPS    448(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 15936(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 16064(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 16192(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 16320(R8)
+	VMOVUPS    576(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 16448(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 16576(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 16704(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 16832(R8)
+	VMOVUPS    576(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 16960(R8)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 17088(R8)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 17216(R8)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 17344(R8)
+	PREFETCHT0 512(CX)
+	PREFETCHT0 576(CX)
+	PREFETCHT0 640(CX)
+	PREFETCHT0 704(CX)
+	PREFETCHT0 768(CX)
+	PREFETCHT0 832(CX)
+	PREFETCHT0 896(CX)
+	PREFETCHT0 960(CX)
+	PREFETCHT0 1024(CX)
+	PREFETCHT0 1088(CX)
+	ADDQ       $+640, CX
+	LEAQ       (DI), R10
+	LEAQ       640(R8), R11
+	VXORPS     Z8, Z8, Z8
+	VMOVUPS    Z8, Z1
+	VMOVUPS    Z8, Z2
+	VMOVUPS    Z8, Z3
+	VMOVUPS    Z8, Z4
+	VMOVUPS    Z8, Z5
+	VMOVUPS    Z8, Z6
+	VMOVUPS    Z8, Z7
+	VMOVUPS    Z8, Z8
+	MOVQ       $+8, R12
+
+chunk101:
+	VBROADCASTSS (DI), Z9
+	VMOVUPS      (AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      64(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VXORPS       Z11, Z11, Z11
+	VPDPBUSD     Z9, Z12, Z11
+	VMOVUPS      (DX), Z13
+	VPANDD       Z0, Z13, Z13
+	VXORPS       Z12, Z12, Z12
+	VPDPBUSD     Z9, Z13, Z12
+	VMOVUPS      64(DX), Z14
+	VPANDD       Z0, Z14, Z14
+	VXORPS       Z13, Z13, Z13
+	VPDPBUSD     Z9, Z14, Z13
+	VMOVUPS      (BX), Z15
+	VPANDD       Z0, Z15, Z15
+	VXORPS       Z14, Z14, Z14
+	VPDPBUSD     Z9, Z15, Z14
+	VMOVUPS      64(BX), Z16
+	VPANDD       Z0, Z16, Z16
+	VXORPS       Z15, Z15, Z15
+	VPDPBUSD     Z9, Z16, Z15
+	VMOVUPS      (CX), Z17
+	VPANDD       Z0, Z17, Z17
+	VXORPS       Z16, Z16, Z16
+	VPDPBUSD     Z9, Z17, Z16
+	VMOVUPS      64(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VXORPS       Z17, Z17, Z17
+	VPDPBUSD     Z9, Z18, Z17
+	VBROADCASTSS 4(DI), Z9
+	VMOVUPS      (AX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      64(AX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      (DX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VMOVUPS      64(DX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      (BX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      64(BX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      (CX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      64(CX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VBROADCASTSS 8(DI), Z9
+	VMOVUPS      (AX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      64(AX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      (DX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VMOVUPS      64(DX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      (BX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      64(BX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      (CX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      64(CX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VBROADCASTSS 12(DI), Z9
+	VMOVUPS      (AX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      64(AX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      (DX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VMOVUPS      64(DX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      (BX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      64(BX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      (CX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      64(CX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VBROADCASTSS 32(DI), Z9
+	VCVTDQ2PS    Z10, Z10
+	VMOVUPS      (R11), Z18
+	VMULPS       Z18, Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z11, Z11
+	VMOVUPS      64(R11), Z10
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z9, Z2
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      4224(R11), Z10
+	VMULPS       Z10, Z12, Z12
+	VFMADD231PS  Z12, Z9, Z3
+	VCVTDQ2PS    Z13, Z13
+	VMOVUPS      4288(R11), Z10
+	VMULPS       Z10, Z13, Z13
+	VFMADD231PS  Z13, Z9, Z4
+	VCVTDQ2PS    Z14, Z14
+	VMOVUPS      8448(R11), Z10
+	VMULPS       Z10, Z14, Z14
+	VFMADD231PS  Z14, Z9, Z5
+	VCVTDQ2PS    Z15, Z15
+	VMOVUPS      8512(R11), Z10
+	VMULPS       Z10, Z15, Z15
+	VFMADD231PS  Z15, Z9, Z6
+	VCVTDQ2PS    Z16, Z16
+	VMOVUPS      12672(R11), Z10
+	VMULPS       Z10, Z16, Z16
+	VFMADD231PS  Z16, Z9, Z7
+	VCVTDQ2PS    Z17, Z17
+	VMOVUPS      12736(R11), Z10
+	VMULPS       Z10, Z17, Z17
+	VFMADD231PS  Z17, Z9, Z8
+	VBROADCASTSS 16(DI), Z9
+	VMOVUPS      128(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      192(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VXORPS       Z11, Z11, Z11
+	VPDPBUSD     Z9, Z12, Z11
+	VMOVUPS      128(DX), Z13
+	VPANDD       Z0, Z13, Z13
+	VXORPS       Z12, Z12, Z12
+	VPDPBUSD     Z9, Z13, Z12
+	VMOVUPS      192(DX), Z14
+	VPANDD       Z0, Z14, Z14
+	VXORPS       Z13, Z13, Z13
+	VPDPBUSD     Z9, Z14, Z13
+	VMOVUPS      128(BX), Z15
+	VPANDD       Z0, Z15, Z15
+	VXORPS       Z14, Z14, Z14
+	VPDPBUSD     Z9, Z15, Z14
+	VMOVUPS      192(BX), Z16
+	VPANDD       Z0, Z16, Z16
+	VXORPS       Z15, Z15, Z15
+	VPDPBUSD     Z9, Z16, Z15
+	VMOVUPS      128(CX), Z17
+	VPANDD       Z0, Z17, Z17
+	VXORPS       Z16, Z16, Z16
+	VPDPBUSD     Z9, Z17, Z16
+	VMOVUPS      192(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VXORPS       Z17, Z17, Z17
+	VPDPBUSD     Z9, Z18, Z17
+	VBROADCASTSS 20(DI), Z9
+	VMOVUPS      128(AX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      192(AX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      128(DX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VMOVUPS      192(DX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      128(BX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      192(BX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      128(CX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      192(CX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VBROADCASTSS 24(DI), Z9
+	VMOVUPS      128(AX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      192(AX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      128(DX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VMOVUPS      192(DX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      128(BX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      192(BX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      128(CX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      192(CX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VBROADCASTSS 28(DI), Z9
+	VMOVUPS      128(AX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      192(AX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      128(DX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VMOVUPS      192(DX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      128(BX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      192(BX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      128(CX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      192(CX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VBROADCASTSS 36(DI), Z9
+	VCVTDQ2PS    Z10, Z10
+	VMOVUPS      128(R11), Z18
+	VMULPS       Z18, Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z11, Z11
+	VMOVUPS      192(R11), Z10
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z9, Z2
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      4352(R11), Z10
+	VMULPS       Z10, Z12, Z12
+	VFMADD231PS  Z12, Z9, Z3
+	VCVTDQ2PS    Z13, Z13
+	VMOVUPS      4416(R11), Z10
+	VMULPS       Z10, Z13, Z13
+	VFMADD231PS  Z13, Z9, Z4
+	VCVTDQ2PS    Z14, Z14
+	VMOVUPS      8576(R11), Z10
+	VMULPS       Z10, Z14, Z14
+	VFMADD231PS  Z14, Z9, Z5
+	VCVTDQ2PS    Z15, Z15
+	VMOVUPS      8640(R11), Z10
+	VMULPS       Z10, Z15, Z15
+	VFMADD231PS  Z15, Z9, Z6
+	VCVTDQ2PS    Z16, Z16
+	VMOVUPS      12800(R11), Z10
+	VMULPS       Z10, Z16, Z16
+	VFMADD231PS  Z16, Z9, Z7
+	VCVTDQ2PS    Z17, Z17
+	VMOVUPS      12864(R11), Z10
+	VMULPS       Z10, Z17, Z17
+	VFMADD231PS  Z17, Z9, Z8
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	ADDQ         $+256, AX
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	ADDQ         $+256, DX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	ADDQ         $+256, BX
+	PREFETCHT0   512(CX)
+	PREFETCHT0   576(CX)
+	PREFETCHT0   640(CX)
+	PREFETCHT0   704(CX)
+	ADDQ         $+256, CX
+	ADDQ         $+384, DI
+	ADDQ         $+256, R11
+	DECQ         R12
+	JNZ          chunk101
+	VMOVUPS      (SI), Z9
+	VMOVUPS      512(R8), Z10
+	VFMADD231PS  Z1, Z10, Z9
+	VMOVUPS      64(SI), Z1
+	VMOVUPS      576(R8), Z10
+	VFMADD231PS  Z2, Z10, Z1
+	VMOVUPS      256(SI), Z2
+	VMOVUPS      4736(R8), Z10
+	VFMADD231PS  Z3, Z10, Z2
+	VMOVUPS      320(SI), Z3
+	VMOVUPS      4800(R8), Z10
+	VFMADD231PS  Z4, Z10, Z3
+	VMOVUPS      512(SI), Z4
+	VMOVUPS      8960(R8), Z10
+	VFMADD231PS  Z5, Z10, Z4
+	VMOVUPS      576(SI), Z5
+	VMOVUPS      9024(R8), Z10
+	VFMADD231PS  Z6, Z10, Z5
+	VMOVUPS      768(SI), Z6
+	VMOVUPS      13184(R8), Z10
+	VFMADD231PS  Z7, Z10, Z6
+	VMOVUPS      832(SI), Z7
+	VMOVUPS      13248(R8), Z10
+	VFMADD231PS  Z8, Z10, Z7
+	VBROADCASTSS 40(R10), Z8
+	VMOVUPS      2688(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      2752(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      6912(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      6976(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      11136(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      11200(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      15360(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      15424(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VBROADCASTSS 44(R10), Z8
+	VMOVUPS      2816(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      2880(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      7040(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      7104(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      11264(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      11328(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      15488(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      15552(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VBROADCASTSS 424(R10), Z8
+	VMOVUPS      2944(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3008(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      7168(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      7232(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      11392(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      11456(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      15616(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      15680(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VBROADCASTSS 428(R10), Z8
+	VMOVUPS      3072(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3136(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      7296(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      7360(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      11520(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      11584(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      15744(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      15808(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VBROADCASTSS 808(R10), Z8
+	VMOVUPS      3200(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3264(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      7424(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      7488(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      11648(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      11712(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      15872(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      15936(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VBROADCASTSS 812(R10), Z8
+	VMOVUPS      3328(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3392(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      7552(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      7616(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      11776(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      11840(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      16000(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      16064(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VBROADCASTSS 1192(R10), Z8
+	VMOVUPS      3456(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3520(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      7680(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      7744(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      11904(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      11968(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      16128(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      16192(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VBROADCASTSS 1196(R10), Z8
+	VMOVUPS      3584(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3648(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      7808(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      7872(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      12032(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      12096(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      16256(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      16320(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VBROADCASTSS 1576(R10), Z8
+	VMOVUPS      3712(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3776(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      7936(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      8000(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      12160(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      12224(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      16384(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      16448(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VBROADCASTSS 1580(R10), Z8
+	VMOVUPS      3840(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      3904(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      8064(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      8128(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      12288(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      12352(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      16512(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      16576(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VBROADCASTSS 1960(R10), Z8
+	VMOVUPS      3968(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      4032(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      8192(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      8256(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      12416(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      12480(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      16640(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      16704(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VBROADCASTSS 1964(R10), Z8
+	VMOVUPS      4096(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      4160(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      8320(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      8384(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      12544(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      12608(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      16768(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      16832(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VBROADCASTSS 2344(R10), Z8
+	VMOVUPS      4224(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      4288(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      8448(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      8512(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      12672(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      12736(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      16896(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      16960(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VBROADCASTSS 2348(R10), Z8
+	VMOVUPS      4352(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      4416(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      8576(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      8640(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      12800(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      12864(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      17024(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      17088(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VBROADCASTSS 2728(R10), Z8
+	VMOVUPS      4480(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      4544(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      8704(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      8768(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      12928(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      12992(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      17152(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      17216(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VBROADCASTSS 2732(R10), Z8
+	VMOVUPS      4608(R8), Z10
+	VFNMADD231PS Z10, Z8, Z9
+	VMOVUPS      4672(R8), Z10
+	VFNMADD231PS Z10, Z8, Z1
+	VMOVUPS      8832(R8), Z10
+	VFNMADD231PS Z10, Z8, Z2
+	VMOVUPS      8896(R8), Z10
+	VFNMADD231PS Z10, Z8, Z3
+	VMOVUPS      13056(R8), Z10
+	VFNMADD231PS Z10, Z8, Z4
+	VMOVUPS      13120(R8), Z10
+	VFNMADD231PS Z10, Z8, Z5
+	VMOVUPS      17280(R8), Z10
+	VFNMADD231PS Z10, Z8, Z6
+	VMOVUPS      17344(R8), Z10
+	VFNMADD231PS Z10, Z8, Z7
+	VMOVUPS      Z9, (SI)
+	VMOVUPS      Z1, 64(SI)
+	VMOVUPS      Z2, 256(SI)
+	VMOVUPS      Z3, 320(SI)
+	VMOVUPS      Z4, 512(SI)
+	VMOVUPS      Z5, 576(SI)
+	VMOVUPS      Z6, 768(SI)
+	VMOVUPS      Z7, 832(SI)
+	DECQ         R9
+	JNZ          block100
+	VZEROUPPER
+	RET
+
+// func expandQ2_KAVX512(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·expandQ2_KAVX512(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	VMOVUPS lanes16_03030303<>+0(SB), Z0
+	MOVQ    blocks+24(FP), DX
+
+block102:
+	VCVTPH2PS  (CX), Z1
+	VMOVUPS    Z1, (AX)
+	VCVTPH2PS  64(CX), Z1
+	VMOVUPS    128(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 128(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 256(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 384(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 512(AX)
+	VMOVUPS    128(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 640(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 768(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 896(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1024(AX)
+	VMOVUPS    256(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1152(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1280(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1408(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1536(AX)
+	VMOVUPS    256(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1664(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1792(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1920(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2048(AX)
+	VMOVUPS    384(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2176(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2304(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2432(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 2560(AX)
+	VMOVUPS    384(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2688(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2816(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2944(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3072(AX)
+	VMOVUPS    512(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3200(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3328(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3456(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3584(AX)
+	VMOVUPS    512(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3712(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3840(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3968(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4096(AX)
+	VCVTPH2PS  32(CX), Z1
+	VMOVUPS    Z1, 64(AX)
+	VCVTPH2PS  96(CX), Z1
+	VMOVUPS    192(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 192(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 320(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 448(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 576(AX)
+	VMOVUPS    192(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 704(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 832(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 960(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1088(AX)
+	VMOVUPS    320(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1216(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1344(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1472(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1600(AX)
+	VMOVUPS    320(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1728(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1856(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMOVUPS    Z3, 1984(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2112(AX)
+	VMOVUPS    448(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2240(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2368(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2496(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 2624(AX)
+	VMOVUPS    448(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2752(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 2880(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3008(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3136(AX)
+	VMOVUPS    576(CX), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3264(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3392(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3520(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 3648(AX)
+	VMOVUPS    576(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPSHUFB    lanes16_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3776(AX)
+	VPSHUFB    lanes16_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 3904(AX)
+	VPSHUFB    lanes16_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Z2, Z3
+	VCVTDQ2PS  Z3, Z3
+	VMULPS     Z1, Z3, Z3
+	VMOVUPS    Z3, 4032(AX)
+	VPSHUFB    lanes16_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMULPS     Z1, Z2, Z2
+	VMOVUPS    Z2, 4160(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	PREFETCHT0 2624(CX)
+	ADDQ       $+640, CX
+	ADDQ       $+4224, AX
+	MOVQ       $+8, BX
+
+chunk103:
+	VMOVUPS    (CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, (AX)
+	VMOVUPS    64(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 64(AX)
+	VMOVUPS    (CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 128(AX)
+	VMOVUPS    64(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 192(AX)
+	VMOVUPS    (CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 256(AX)
+	VMOVUPS    64(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 320(AX)
+	VMOVUPS    (CX), Z1
+	VPSRLD     $0x06, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 384(AX)
+	VMOVUPS    64(CX), Z1
+	VPSRLD     $0x06, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 448(AX)
+	VMOVUPS    128(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 512(AX)
+	VMOVUPS    192(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 576(AX)
+	VMOVUPS    128(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 640(AX)
+	VMOVUPS    192(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 704(AX)
+	VMOVUPS    128(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 768(AX)
+	VMOVUPS    192(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 832(AX)
+	VMOVUPS    128(CX), Z1
+	VPSRLD     $0x06, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 896(AX)
+	VMOVUPS    192(CX), Z1
+	VPSRLD     $0x06, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 960(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	ADDQ       $+256, CX
+	ADDQ       $+1024, AX
+	DECQ       BX
+	JNZ        chunk103
+	DECQ       DX
+	JNZ        block102
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedQ2_KAVX512(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·multiplyExpandedQ2_KAVX512(SB), $5312-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 63(SP), BX
+	ANDQ $-64, BX
+	MOVQ blocks+24(FP), SI
+
+block104:
+	LEAQ    (AX), DI
+	ADDQ    $+4224, AX
+	LEAQ    (DX), R8
+	LEAQ    128(DI), R9
+	VXORPS  Z0, Z0, Z0
+	VMOVUPS Z0, (BX)
+	VMOVUPS Z0, 64(BX)
+	VMOVUPS Z0, 128(BX)
+	VMOVUPS Z0, 192(BX)
+	VMOVUPS Z0, 256(BX)
+	VMOVUPS Z0, 320(BX)
+	VMOVUPS Z0, 384(BX)
+	VMOVUPS Z0, 448(BX)
+	VMOVUPS Z0, 512(BX)
+	VMOVUPS Z0, 576(BX)
+	VMOVUPS Z0, 640(BX)
+	VMOVUPS Z0, 704(BX)
+	VMOVUPS Z0, 768(BX)
+	VMOVUPS Z0, 832(BX)
+	VMOVUPS Z0, 896(BX)
+	VMOVUPS Z0, 960(BX)
+	MOVQ    $+8, R10
+
+chunk105:
+	VBROADCASTSS (DX), Z0
+	VMOVUPS      (AX), Z2
+	VXORPS       Z1, Z1, Z1
+	VPDPBUSD     Z0, Z2, Z1
+	VMOVUPS      64(AX), Z4
+	VXORPS       Z3, Z3, Z3
+	VPDPBUSD     Z0, Z4, Z3
+	VBROADCASTSS 48(DX), Z0
+	VXORPS       Z5, Z5, Z5
+	VPDPBUSD     Z0, Z2, Z5
+	VXORPS       Z6, Z6, Z6
+	VPDPBUSD     Z0, Z4, Z6
+	VBROADCASTSS 96(DX), Z0
+	VXORPS       Z7, Z7, Z7
+	VPDPBUSD     Z0, Z2, Z7
+	VXORPS       Z8, Z8, Z8
+	VPDPBUSD     Z0, Z4, Z8
+	VBROADCASTSS 144(DX), Z0
+	VXORPS       Z9, Z9, Z9
+	VPDPBUSD     Z0, Z2, Z9
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z0, Z4, Z10
+	VBROADCASTSS 192(DX), Z0
+	VXORPS       Z11, Z11, Z11
+	VPDPBUSD     Z0, Z2, Z11
+	VXORPS       Z12, Z12, Z12
+	VPDPBUSD     Z0, Z4, Z12
+	VBROADCASTSS 240(DX), Z0
+	VXORPS       Z13, Z13, Z13
+	VPDPBUSD     Z0, Z2, Z13
+	VXORPS       Z14, Z14, Z14
+	VPDPBUSD     Z0, Z4, Z14
+	VBROADCASTSS 288(DX), Z0
+	VXORPS       Z15, Z15, Z15
+	VPDPBUSD     Z0, Z2, Z15
+	VXORPS       Z16, Z16, Z16
+	VPDPBUSD     Z0, Z4, Z16
+	VBROADCASTSS 336(DX), Z0
+	VXORPS       Z17, Z17, Z17
+	VPDPBUSD     Z0, Z2, Z17
+	VXORPS       Z2, Z2, Z2
+	VPDPBUSD     Z0, Z4, Z2
+	VBROADCASTSS 4(DX), Z0
+	VMOVUPS      128(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      192(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 52(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 100(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 148(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 196(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 244(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 292(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 340(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 8(DX), Z0
+	VMOVUPS      256(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      320(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 56(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 104(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 152(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 200(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 248(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 296(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 344(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 12(DX), Z0
+	VMOVUPS      384(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      448(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 60(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 108(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 156(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 204(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 252(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 300(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 348(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 32(DX), Z0
+	VCVTDQ2PS    Z1, Z1
+	VMOVUPS      (R9), Z4
+	VMULPS       Z4, Z1, Z1
+	VFMADD213PS  (BX), Z0, Z1
+	VMOVUPS      Z1, (BX)
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      64(R9), Z1
+	VMULPS       Z1, Z3, Z3
+	VFMADD213PS  64(BX), Z0, Z3
+	VMOVUPS      Z3, 64(BX)
+	VBROADCASTSS 80(DX), Z0
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z4, Z5, Z5
+	VFMADD213PS  128(BX), Z0, Z5
+	VMOVUPS      Z5, 128(BX)
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z1, Z6, Z6
+	VFMADD213PS  192(BX), Z0, Z6
+	VMOVUPS      Z6, 192(BX)
+	VBROADCASTSS 128(DX), Z0
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z4, Z7, Z7
+	VFMADD213PS  256(BX), Z0, Z7
+	VMOVUPS      Z7, 256(BX)
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z1, Z8, Z8
+	VFMADD213PS  320(BX), Z0, Z8
+	VMOVUPS      Z8, 320(BX)
+	VBROADCASTSS 176(DX), Z0
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z4, Z9, Z9
+	VFMADD213PS  384(BX), Z0, Z9
+	VMOVUPS      Z9, 384(BX)
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z1, Z10, Z10
+	VFMADD213PS  448(BX), Z0, Z10
+	VMOVUPS      Z10, 448(BX)
+	VBROADCASTSS 224(DX), Z0
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z4, Z11, Z11
+	VFMADD213PS  512(BX), Z0, Z11
+	VMOVUPS      Z11, 512(BX)
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z1, Z12, Z12
+	VFMADD213PS  576(BX), Z0, Z12
+	VMOVUPS      Z12, 576(BX)
+	VBROADCASTSS 272(DX), Z0
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z4, Z13, Z13
+	VFMADD213PS  640(BX), Z0, Z13
+	VMOVUPS      Z13, 640(BX)
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z1, Z14, Z14
+	VFMADD213PS  704(BX), Z0, Z14
+	VMOVUPS      Z14, 704(BX)
+	VBROADCASTSS 320(DX), Z0
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z4, Z15, Z15
+	VFMADD213PS  768(BX), Z0, Z15
+	VMOVUPS      Z15, 768(BX)
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z1, Z16, Z16
+	VFMADD213PS  832(BX), Z0, Z16
+	VMOVUPS      Z16, 832(BX)
+	VBROADCASTSS 368(DX), Z0
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z4, Z17, Z17
+	VFMADD213PS  896(BX), Z0, Z17
+	VMOVUPS      Z17, 896(BX)
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z1, Z2, Z2
+	VFMADD213PS  960(BX), Z0, Z2
+	VMOVUPS      Z2, 960(BX)
+	VBROADCASTSS 16(DX), Z0
+	VMOVUPS      512(AX), Z2
+	VXORPS       Z1, Z1, Z1
+	VPDPBUSD     Z0, Z2, Z1
+	VMOVUPS      576(AX), Z4
+	VXORPS       Z3, Z3, Z3
+	VPDPBUSD     Z0, Z4, Z3
+	VBROADCASTSS 64(DX), Z0
+	VXORPS       Z5, Z5, Z5
+	VPDPBUSD     Z0, Z2, Z5
+	VXORPS       Z6, Z6, Z6
+	VPDPBUSD     Z0, Z4, Z6
+	VBROADCASTSS 112(DX), Z0
+	VXORPS       Z7, Z7, Z7
+	VPDPBUSD     Z0, Z2, Z7
+	VXORPS       Z8, Z8, Z8
+	VPDPBUSD     Z0, Z4, Z8
+	VBROADCASTSS 160(DX), Z0
+	VXORPS       Z9, Z9, Z9
+	VPDPBUSD     Z0, Z2, Z9
+	VXORPS       Z10, Z10, Z10
+	VPDPBUSD     Z0, Z4, Z10
+	VBROADCASTSS 208(DX), Z0
+	VXORPS       Z11, Z11, Z11
+	VPDPBUSD     Z0, Z2, Z11
+	VXORPS       Z12, Z12, Z12
+	VPDPBUSD     Z0, Z4, Z12
+	VBROADCASTSS 256(DX), Z0
+	VXORPS       Z13, Z13, Z13
+	VPDPBUSD     Z0, Z2, Z13
+	VXORPS       Z14, Z14, Z14
+	VPDPBUSD     Z0, Z4, Z14
+	VBROADCASTSS 304(DX), Z0
+	VXORPS       Z15, Z15, Z15
+	VPDPBUSD     Z0, Z2, Z15
+	VXORPS       Z16, Z16, Z16
+	VPDPBUSD     Z0, Z4, Z16
+	VBROADCASTSS 352(DX), Z0
+	VXORPS       Z17, Z17, Z17
+	VPDPBUSD     Z0, Z2, Z17
+	VXORPS       Z2, Z2, Z2
+	VPDPBUSD     Z0, Z4, Z2
+	VBROADCASTSS 20(DX), Z0
+	VMOVUPS      640(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      704(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 68(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 116(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 164(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 212(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 260(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 308(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 356(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 24(DX), Z0
+	VMOVUPS      768(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      832(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 72(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 120(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 168(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 216(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 264(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 312(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 360(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 28(DX), Z0
+	VMOVUPS      896(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      960(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 76(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 124(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 172(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 220(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 268(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 316(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 364(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 36(DX), Z0
+	VCVTDQ2PS    Z1, Z1
+	VMOVUPS      128(R9), Z4
+	VMULPS       Z4, Z1, Z1
+	VFMADD213PS  (BX), Z0, Z1
+	VMOVUPS      Z1, (BX)
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      192(R9), Z1
+	VMULPS       Z1, Z3, Z3
+	VFMADD213PS  64(BX), Z0, Z3
+	VMOVUPS      Z3, 64(BX)
+	VBROADCASTSS 84(DX), Z0
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z4, Z5, Z5
+	VFMADD213PS  128(BX), Z0, Z5
+	VMOVUPS      Z5, 128(BX)
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z1, Z6, Z6
+	VFMADD213PS  192(BX), Z0, Z6
+	VMOVUPS      Z6, 192(BX)
+	VBROADCASTSS 132(DX), Z0
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z4, Z7, Z7
+	VFMADD213PS  256(BX), Z0, Z7
+	VMOVUPS      Z7, 256(BX)
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z1, Z8, Z8
+	VFMADD213PS  320(BX), Z0, Z8
+	VMOVUPS      Z8, 320(BX)
+	VBROADCASTSS 180(DX), Z0
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z4, Z9, Z9
+	VFMADD213PS  384(BX), Z0, Z9
+	VMOVUPS      Z9, 384(BX)
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z1, Z10, Z10
+	VFMADD213PS  448(BX), Z0, Z10
+	VMOVUPS      Z10, 448(BX)
+	VBROADCASTSS 228(DX), Z0
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z4, Z11, Z11
+	VFMADD213PS  512(BX), Z0, Z11
+	VMOVUPS      Z11, 512(BX)
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z1, Z12, Z12
+	VFMADD213PS  576(BX), Z0, Z12
+	VMOVUPS      Z12, 576(BX)
+	VBROADCASTSS 276(DX), Z0
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z4, Z13, Z13
+	VFMADD213PS  640(BX), Z0, Z13
+	VMOVUPS      Z13, 640(BX)
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z1, Z14, Z14
+	VFMADD213PS  704(BX), Z0, Z14
+	VMOVUPS      Z14, 704(BX)
+	VBROADCASTSS 324(DX), Z0
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z4, Z15, Z15
+	VFMADD213PS  768(BX), Z0, Z15
+	VMOVUPS      Z15, 768(BX)
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z1, Z16, Z16
+	VFMADD213PS  832(BX), Z0, Z16
+	VMOVUPS      Z16, 832(BX)
+	VBROADCASTSS 372(DX), Z0
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z4, Z17, Z17
+	VFMADD213PS  896(BX), Z0, Z17
+	VMOVUPS      Z17, 896(BX)
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z1, Z2, Z2
+	VFMADD213PS  960(BX), Z0, Z2
+	VMOVUPS      Z2, 960(BX)
+	ADDQ         $+1024, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, R9
+	DECQ         R10
+	JNZ          chunk105
+	VMOVUPS      (CX), Z0
+	VMOVUPS      (DI), Z1
+	VFMADD231PS  (BX), Z1, Z0
+	VMOVUPS      64(CX), Z2
+	VMOVUPS      64(DI), Z3
+	VFMADD231PS  64(BX), Z3, Z2
+	VMOVUPS      256(CX), Z4
+	VFMADD231PS  128(BX), Z1, Z4
+	VMOVUPS      320(CX), Z5
+	VFMADD231PS  192(BX), Z3, Z5
+	VMOVUPS      512(CX), Z6
+	VFMADD231PS  256(BX), Z1, Z6
+	VMOVUPS      576(CX), Z7
+	VFMADD231PS  320(BX), Z3, Z7
+	VMOVUPS      768(CX), Z8
+	VFMADD231PS  384(BX), Z1, Z8
+	VMOVUPS      832(CX), Z9
+	VFMADD231PS  448(BX), Z3, Z9
+	VMOVUPS      1024(CX), Z10
+	VFMADD231PS  512(BX), Z1, Z10
+	VMOVUPS      1088(CX), Z11
+	VFMADD231PS  576(BX), Z3, Z11
+	VMOVUPS      1280(CX), Z12
+	VFMADD231PS  640(BX), Z1, Z12
+	VMOVUPS      1344(CX), Z13
+	VFMADD231PS  704(BX), Z3, Z13
+	VMOVUPS      1536(CX), Z14
+	VFMADD231PS  768(BX), Z1, Z14
+	VMOVUPS      1600(CX), Z15
+	VFMADD231PS  832(BX), Z3, Z15
+	VMOVUPS      1792(CX), Z16
+	VFMADD231PS  896(BX), Z1, Z16
+	VMOVUPS      1856(CX), Z1
+	VFMADD231PS  960(BX), Z3, Z1
+	VBROADCASTSS 40(R8), Z3
+	VMOVUPS      2176(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      2240(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 88(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 136(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 184(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 232(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 280(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 328(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 376(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VBROADCASTSS 44(R8), Z3
+	VMOVUPS      2304(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      2368(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 92(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 140(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 188(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 236(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 284(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 332(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 380(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VBROADCASTSS 424(R8), Z3
+	VMOVUPS      2432(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      2496(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 472(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 520(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 568(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 616(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 664(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 712(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 760(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VBROADCASTSS 428(R8), Z3
+	VMOVUPS      2560(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      2624(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 476(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 524(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 572(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 620(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 668(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 716(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 764(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VBROADCASTSS 808(R8), Z3
+	VMOVUPS      2688(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      2752(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 856(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 904(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 952(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 1000(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 1048(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 1096(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 1144(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VBROADCASTSS 812(R8), Z3
+	VMOVUPS      2816(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      2880(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 860(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 908(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 956(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 1004(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 1052(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 1100(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 1148(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VBROADCASTSS 1192(R8), Z3
+	VMOVUPS      2944(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      3008(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 1240(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 1288(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 1336(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 1384(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 1432(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 1480(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 1528(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VBROADCASTSS 1196(R8), Z3
+	VMOVUPS      3072(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      3136(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 1244(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 1292(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 1340(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 1388(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 1436(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 1484(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 1532(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VBROADCASTSS 1576(R8), Z3
+	VMOVUPS      3200(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      3264(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 1624(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 1672(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 1720(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 1768(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 1816(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 1864(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 1912(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VBROADCASTSS 1580(R8), Z3
+	VMOVUPS      3328(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      3392(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 1628(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 1676(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 1724(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 1772(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 1820(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 1868(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 1916(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VBROADCASTSS 1960(R8), Z3
+	VMOVUPS      3456(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      3520(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 2008(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 2056(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 2104(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 2152(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 2200(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 2248(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 2296(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VBROADCASTSS 1964(R8), Z3
+	VMOVUPS      3584(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      3648(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 2012(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 2060(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 2108(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 2156(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 2204(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 2252(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 2300(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VBROADCASTSS 2344(R8), Z3
+	VMOVUPS      3712(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      3776(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 2392(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 2440(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 2488(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 2536(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 2584(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 2632(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 2680(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VBROADCASTSS 2348(R8), Z3
+	VMOVUPS      3840(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      3904(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 2396(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 2444(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 2492(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 2540(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 2588(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 2636(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 2684(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VBROADCASTSS 2728(R8), Z3
+	VMOVUPS      3968(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      4032(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 2776(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 2824(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 2872(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 2920(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 2968(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 3016(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 3064(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VBROADCASTSS 2732(R8), Z3
+	VMOVUPS      4096(DI), Z17
+	VFNMADD231PS Z17, Z3, Z0
+	VMOVUPS      4160(DI), Z18
+	VFNMADD231PS Z18, Z3, Z2
+	VBROADCASTSS 2780(R8), Z3
+	VFNMADD231PS Z17, Z3, Z4
+	VFNMADD231PS Z18, Z3, Z5
+	VBROADCASTSS 2828(R8), Z3
+	VFNMADD231PS Z17, Z3, Z6
+	VFNMADD231PS Z18, Z3, Z7
+	VBROADCASTSS 2876(R8), Z3
+	VFNMADD231PS Z17, Z3, Z8
+	VFNMADD231PS Z18, Z3, Z9
+	VBROADCASTSS 2924(R8), Z3
+	VFNMADD231PS Z17, Z3, Z10
+	VFNMADD231PS Z18, Z3, Z11
+	VBROADCASTSS 2972(R8), Z3
+	VFNMADD231PS Z17, Z3, Z12
+	VFNMADD231PS Z18, Z3, Z13
+	VBROADCASTSS 3020(R8), Z3
+	VFNMADD231PS Z17, Z3, Z14
+	VFNMADD231PS Z18, Z3, Z15
+	VBROADCASTSS 3068(R8), Z3
+	VFNMADD231PS Z17, Z3, Z16
+	VFNMADD231PS Z18, Z3, Z1
+	VMOVUPS      Z0, (CX)
+	VMOVUPS      Z2, 64(CX)
+	VMOVUPS      Z4, 256(CX)
+	VMOVUPS      Z5, 320(CX)
+	VMOVUPS      Z6, 512(CX)
+	VMOVUPS      Z7, 576(CX)
+	VMOVUPS      Z8, 768(CX)
+	VMOVUPS      Z9, 832(CX)
+	VMOVUPS      Z10, 1024(CX)
+	VMOVUPS      Z11, 1088(CX)
+	VMOVUPS      Z12, 1280(CX)
+	VMOVUPS      Z13, 1344(CX)
+	VMOVUPS      Z14, 1536(CX)
+	VMOVUPS      Z15, 1600(CX)
+	VMOVUPS      Z16, 1792(CX)
+	VMOVUPS      Z1, 1856(CX)
+	DECQ         SI
+	JNZ          block104
+	VZEROUPPER
+	RET
+
+// func quantizeQ3_KAVX512(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeQ3_KAVX512(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk106:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSD      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMADDWD    lanes8_fffcfffc<>+0(SB), Y1, Y1
+	VMOVUPS     lanes8_00000000_00000004<>+0(SB), Y2
+	VPERMD      Y1, Y2, Y2
+	VMOVSD      X2, 40(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+384, AX
+	DECQ        DX
+	JNZ         chunk106
+	VZEROUPPER
+	RET
+
+DATA lanes8_fffcfffc<>+0(SB)/8, $0xfffcfffcfffcfffc
+DATA lanes8_fffcfffc<>+8(SB)/8, $0xfffcfffcfffcfffc
+DATA lanes8_fffcfffc<>+16(SB)/8, $0xfffcfffcfffcfffc
+DATA lanes8_fffcfffc<>+24(SB)/8, $0xfffcfffcfffcfffc
+GLOBL lanes8_fffcfffc<>(SB), RODATA|NOPTR, $32
+
+// func multiplyQ3_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ3_KAVX512(SB), $3264-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes16_07070707<>+0(SB), Z0
+	MOVQ    out+0(FP), CX
+	MOVQ    group+24(FP), DX
+	LEAQ    63(SP), BX
+	ANDQ    $-64, BX
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
+	CMPQ    DI, $+1
+	JA      over1
+
+block107:
+	VCVTPH2PS  (AX), Z1
+	VMOVUPS    Z1, 128(BX)
+	VMOVUPS    64(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 256(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 384(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 512(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 640(BX)
+	VMOVUPS    192(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 768(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 896(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1024(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1152(BX)
+	VMOVUPS    320(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1280(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1408(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1536(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1664(BX)
+	VMOVUPS    448(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1792(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1920(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2048(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2176(BX)
+	VCVTPH2PS  32(AX), Z1
+	VMOVUPS    Z1, 192(BX)
+	VMOVUPS    128(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 320(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 448(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 576(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 704(BX)
+	VMOVUPS    256(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 832(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 960(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1088(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1216(BX)
+	VMOVUPS    384(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1344(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1472(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1600(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1728(BX)
+	VMOVUPS    512(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1856(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1984(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2112(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2240(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	ADDQ       $+576, AX
+	LEAQ       256(BX), DI
+	VXORPS     Z2, Z2, Z2
+	VMOVUPS    Z2, Z1
+	VMOVUPS    Z2, Z2
+	MOVQ       $+8, R8
+
+chunk108:
+	VBROADCASTSS (DX), Z3
+	VMOVUPS      (AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VBROADCASTSS 40(DX), Z6
+	VMOVAPS      Z6, Z4
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      64(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VMOVAPS      Z6, Z6
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 4(DX), Z3
+	VMOVUPS      128(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      192(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 8(DX), Z3
+	VMOVUPS      256(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      320(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 12(DX), Z3
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x03, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      64(AX), Z5
+	VPSRLD       $0x03, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 32(DX), Z3
+	VCVTDQ2PS    Z4, Z4
+	VMOVUPS      (DI), Z5
+	VMULPS       Z5, Z4, Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      64(DI), Z4
+	VMULPS       Z4, Z6, Z6
+	VFMADD231PS  Z6, Z3, Z2
+	VBROADCASTSS 16(DX), Z3
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       lanes16_03030303<>+0(SB), Z5, Z5
+	VMOVUPS      128(AX), Z4
+	VPSRLD       $0x01, Z4, Z4
+	VPANDD       lanes16_04040404<>+0(SB), Z4, Z4
+	VPORD        Z4, Z5, Z5
+	VBROADCASTSS 44(DX), Z6
+	VMOVAPS      Z6, Z4
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      64(AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       lanes16_03030303<>+0(SB), Z5, Z5
+	VMOVUPS      192(AX), Z7
+	VPSRLD       $0x01, Z7, Z7
+	VPANDD       lanes16_04040404<>+0(SB), Z7, Z7
+	VPORD        Z7, Z5, Z5
+	VMOVAPS      Z6, Z6
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 20(DX), Z3
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      192(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 24(DX), Z3
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x07, Z5, Z5
+	VPANDD       lanes16_01010101<>+0(SB), Z5, Z5
+	VMOVUPS      256(AX), Z7
+	VPSRLD       $0x02, Z7, Z7
+	VPANDD       lanes16_06060606<>+0(SB), Z7, Z7
+	VPORD        Z7, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      192(AX), Z5
+	VPSRLD       $0x07, Z5, Z5
+	VPANDD       lanes16_01010101<>+0(SB), Z5, Z5
+	VMOVUPS      320(AX), Z7
+	VPSRLD       $0x02, Z7, Z7
+	VPANDD       lanes16_06060606<>+0(SB), Z7, Z7
+	VPORD        Z7, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 28(DX), Z3
+	VMOVUPS      256(AX), Z5
+	VPSRLD       $0x05, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      320(AX), Z5
+	VPSRLD       $0x05, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 36(DX), Z3
+	VCVTDQ2PS    Z4, Z4
+	VMOVUPS      128(DI), Z5
+	VMULPS       Z5, Z4, Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      192(DI), Z4
+	VMULPS       Z4, Z6, Z6
+	VFMADD231PS  Z6, Z3, Z2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	ADDQ         $+384, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, DI
+	DECQ         R8
+	JNZ          chunk108
+	VMOVUPS      (CX), Z3
+	VMOVUPS      128(BX), Z4
+	VFMADD231PS  Z1, Z4, Z3
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      192(BX), Z4
+	VFMADD231PS  Z2, Z4, Z1
+	VMOVUPS      Z3, (CX)
+	VMOVUPS      Z1, 64(CX)
+	DECQ         SI
+	JNZ          block107
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ DI, $+2
+	JA   over2
+
+block109:
+	VCVTPH2PS  (AX), Z1
+	VMOVUPS    Z1, 256(BX)
+	VMOVUPS    64(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 384(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 512(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 640(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 768(BX)
+	VMOVUPS    192(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 896(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1024(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1152(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1280(BX)
+	VMOVUPS    320(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1408(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1536(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1664(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1792(BX)
+	VMOVUPS    448(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1920(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2048(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2176(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2304(BX)
+	VCVTPH2PS  32(AX), Z1
+	VMOVUPS    Z1, 320(BX)
+	VMOVUPS    128(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 448(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 576(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 704(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 832(BX)
+	VMOVUPS    256(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 960(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1088(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1216(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1344(BX)
+	VMOVUPS    384(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1472(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1600(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1728(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1856(BX)
+	VMOVUPS    512(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1984(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2112(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2240(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2368(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	ADDQ       $+576, AX
+	LEAQ       384(BX), DI
+	VXORPS     Z4, Z4, Z4
+	VMOVUPS    Z4, Z1
+	VMOVUPS    Z4, Z2
+	VMOVUPS    Z4, Z3
+	VMOVUPS    Z4, Z4
+	MOVQ       $+8, R8
+
+chunk110:
+	VBROADCASTSS (DX), Z5
+	VMOVUPS      (AX), Z7
+	VPANDD       Z0, Z7, Z7
+	VBROADCASTSS 40(DX), Z8
+	VMOVAPS      Z8, Z6
+	VPDPBUSD     Z5, Z7, Z6
+	VMOVUPS      64(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z5, Z9, Z8
+	VBROADCASTSS 48(DX), Z5
+	VBROADCASTSS 88(DX), Z11
+	VMOVAPS      Z11, Z10
+	VPDPBUSD     Z5, Z7, Z10
+	VMOVAPS      Z11, Z7
+	VPDPBUSD     Z5, Z9, Z7
+	VBROADCASTSS 4(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 52(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 8(DX), Z5
+	VMOVUPS      256(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      320(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 56(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 12(DX), Z5
+	VMOVUPS      (AX), Z9
+	VPSRLD       $0x03, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x03, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 60(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 32(DX), Z5
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      (DI), Z9
+	VMULPS       Z9, Z6, Z6
+	VFMADD231PS  Z6, Z5, Z1
+	VCVTDQ2PS    Z8, Z8
+	VMOVUPS      64(DI), Z6
+	VMULPS       Z6, Z8, Z8
+	VFMADD231PS  Z8, Z5, Z2
+	VBROADCASTSS 80(DX), Z5
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z9, Z10, Z10
+	VFMADD231PS  Z10, Z5, Z3
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD231PS  Z7, Z5, Z4
+	VBROADCASTSS 16(DX), Z5
+	VMOVUPS      (AX), Z7
+	VPSRLD       $0x06, Z7, Z7
+	VPANDD       lanes16_03030303<>+0(SB), Z7, Z7
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPANDD       lanes16_04040404<>+0(SB), Z6, Z6
+	VPORD        Z6, Z7, Z7
+	VBROADCASTSS 44(DX), Z8
+	VMOVAPS      Z8, Z6
+	VPDPBUSD     Z5, Z7, Z6
+	VMOVUPS      64(AX), Z9
+	VPSRLD       $0x06, Z9, Z9
+	VPANDD       lanes16_03030303<>+0(SB), Z9, Z9
+	VMOVUPS      192(AX), Z10
+	VPSRLD       $0x01, Z10, Z10
+	VPANDD       lanes16_04040404<>+0(SB), Z10, Z10
+	VPORD        Z10, Z9, Z9
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z5, Z9, Z8
+	VBROADCASTSS 64(DX), Z5
+	VBROADCASTSS 92(DX), Z11
+	VMOVAPS      Z11, Z10
+	VPDPBUSD     Z5, Z7, Z10
+	VMOVAPS      Z11, Z7
+	VPDPBUSD     Z5, Z9, Z7
+	VBROADCASTSS 20(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPSRLD       $0x04, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 68(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 24(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPSRLD       $0x07, Z9, Z9
+	VPANDD       lanes16_01010101<>+0(SB), Z9, Z9
+	VMOVUPS      256(AX), Z11
+	VPSRLD       $0x02, Z11, Z11
+	VPANDD       lanes16_06060606<>+0(SB), Z11, Z11
+	VPORD        Z11, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x07, Z11, Z11
+	VPANDD       lanes16_01010101<>+0(SB), Z11, Z11
+	VMOVUPS      320(AX), Z12
+	VPSRLD       $0x02, Z12, Z12
+	VPANDD       lanes16_06060606<>+0(SB), Z12, Z12
+	VPORD        Z12, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 72(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 28(DX), Z5
+	VMOVUPS      256(AX), Z9
+	VPSRLD       $0x05, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      320(AX), Z11
+	VPSRLD       $0x05, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 76(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 36(DX), Z5
+	VCVTDQ2PS    Z6, Z6
+	VMOVUPS      128(DI), Z9
+	VMULPS       Z9, Z6, Z6
+	VFMADD231PS  Z6, Z5, Z1
+	VCVTDQ2PS    Z8, Z8
+	VMOVUPS      192(DI), Z6
+	VMULPS       Z6, Z8, Z8
+	VFMADD231PS  Z8, Z5, Z2
+	VBROADCASTSS 84(DX), Z5
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z9, Z10, Z10
+	VFMADD231PS  Z10, Z5, Z3
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD231PS  Z7, Z5, Z4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	ADDQ         $+384, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, DI
+	DECQ         R8
+	JNZ          chunk110
+	VMOVUPS      (CX), Z5
+	VMOVUPS      256(BX), Z6
+	VFMADD231PS  Z1, Z6, Z5
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      320(BX), Z7
+	VFMADD231PS  Z2, Z7, Z1
+	VMOVUPS      256(CX), Z2
+	VFMADD231PS  Z3, Z6, Z2
+	VMOVUPS      320(CX), Z3
+	VFMADD231PS  Z4, Z7, Z3
+	VMOVUPS      Z5, (CX)
+	VMOVUPS      Z1, 64(CX)
+	VMOVUPS      Z2, 256(CX)
+	VMOVUPS      Z3, 320(CX)
+	DECQ         SI
+	JNZ          block109
+	VZEROUPPER
+	RET
+
+over2:
+	CMPQ DI, $+4
+	JA   over4
+
+block111:
+	VCVTPH2PS  (AX), Z1
+	VMOVUPS    Z1, 512(BX)
+	VMOVUPS    64(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 640(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 768(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 896(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1024(BX)
+	VMOVUPS    192(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1152(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1280(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1408(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1536(BX)
+	VMOVUPS    320(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1664(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1792(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1920(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2048(BX)
+	VMOVUPS    448(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2176(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2304(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2432(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2560(BX)
+	VCVTPH2PS  32(AX), Z1
+	VMOVUPS    Z1, 576(BX)
+	VMOVUPS    128(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 704(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 832(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 960(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1088(BX)
+	VMOVUPS    256(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1216(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1344(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1472(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1600(BX)
+	VMOVUPS    384(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1728(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1856(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1984(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2112(BX)
+	VMOVUPS    512(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2240(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2368(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2496(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2624(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	ADDQ       $+576, AX
+	LEAQ       640(BX), DI
+	VXORPS     Z8, Z8, Z8
+	VMOVUPS    Z8, Z1
+	VMOVUPS    Z8, Z2
+	VMOVUPS    Z8, Z3
+	VMOVUPS    Z8, Z4
+	VMOVUPS    Z8, Z5
+	VMOVUPS    Z8, Z6
+	VMOVUPS    Z8, Z7
+	VMOVUPS    Z8, Z8
+	MOVQ       $+8, R8
+
+chunk112:
+	VBROADCASTSS (DX), Z9
+	VMOVUPS      (AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VBROADCASTSS 40(DX), Z12
+	VMOVAPS      Z12, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      64(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z9, Z13, Z12
+	VBROADCASTSS 48(DX), Z9
+	VBROADCASTSS 88(DX), Z15
+	VMOVAPS      Z15, Z14
+	VPDPBUSD     Z9, Z11, Z14
+	VMOVAPS      Z15, Z15
+	VPDPBUSD     Z9, Z13, Z15
+	VBROADCASTSS 96(DX), Z9
+	VBROADCASTSS 136(DX), Z17
+	VMOVAPS      Z17, Z16
+	VPDPBUSD     Z9, Z11, Z16
+	VMOVAPS      Z17, Z17
+	VPDPBUSD     Z9, Z13, Z17
+	VBROADCASTSS 144(DX), Z9
+	VBROADCASTSS 184(DX), Z19
+	VMOVAPS      Z19, Z18
+	VPDPBUSD     Z9, Z11, Z18
+	VMOVAPS      Z19, Z11
+	VPDPBUSD     Z9, Z13, Z11
+	VBROADCASTSS 4(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 52(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 100(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 148(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 8(DX), Z9
+	VMOVUPS      256(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      320(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 56(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 104(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 152(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 12(DX), Z9
+	VMOVUPS      (AX), Z13
+	VPSRLD       $0x03, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x03, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 60(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 108(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 156(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 32(DX), Z9
+	VCVTDQ2PS    Z10, Z10
+	VMOVUPS      (DI), Z13
+	VMULPS       Z13, Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      64(DI), Z10
+	VMULPS       Z10, Z12, Z12
+	VFMADD231PS  Z12, Z9, Z2
+	VBROADCASTSS 80(DX), Z9
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z13, Z14, Z14
+	VFMADD231PS  Z14, Z9, Z3
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z10, Z15, Z15
+	VFMADD231PS  Z15, Z9, Z4
+	VBROADCASTSS 128(DX), Z9
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z13, Z16, Z16
+	VFMADD231PS  Z16, Z9, Z5
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z10, Z17, Z17
+	VFMADD231PS  Z17, Z9, Z6
+	VBROADCASTSS 176(DX), Z9
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z13, Z18, Z18
+	VFMADD231PS  Z18, Z9, Z7
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z9, Z8
+	VBROADCASTSS 16(DX), Z9
+	VMOVUPS      (AX), Z11
+	VPSRLD       $0x06, Z11, Z11
+	VPANDD       lanes16_03030303<>+0(SB), Z11, Z11
+	VMOVUPS      128(AX), Z10
+	VPSRLD       $0x01, Z10, Z10
+	VPANDD       lanes16_04040404<>+0(SB), Z10, Z10
+	VPORD        Z10, Z11, Z11
+	VBROADCASTSS 44(DX), Z12
+	VMOVAPS      Z12, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      64(AX), Z13
+	VPSRLD       $0x06, Z13, Z13
+	VPANDD       lanes16_03030303<>+0(SB), Z13, Z13
+	VMOVUPS      192(AX), Z14
+	VPSRLD       $0x01, Z14, Z14
+	VPANDD       lanes16_04040404<>+0(SB), Z14, Z14
+	VPORD        Z14, Z13, Z13
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z9, Z13, Z12
+	VBROADCASTSS 64(DX), Z9
+	VBROADCASTSS 92(DX), Z15
+	VMOVAPS      Z15, Z14
+	VPDPBUSD     Z9, Z11, Z14
+	VMOVAPS      Z15, Z15
+	VPDPBUSD     Z9, Z13, Z15
+	VBROADCASTSS 112(DX), Z9
+	VBROADCASTSS 140(DX), Z17
+	VMOVAPS      Z17, Z16
+	VPDPBUSD     Z9, Z11, Z16
+	VMOVAPS      Z17, Z17
+	VPDPBUSD     Z9, Z13, Z17
+	VBROADCASTSS 160(DX), Z9
+	VBROADCASTSS 188(DX), Z19
+	VMOVAPS      Z19, Z18
+	VPDPBUSD     Z9, Z11, Z18
+	VMOVAPS      Z19, Z11
+	VPDPBUSD     Z9, Z13, Z11
+	VBROADCASTSS 20(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPSRLD       $0x04, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 68(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 116(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 164(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 24(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPSRLD       $0x07, Z13, Z13
+	VPANDD       lanes16_01010101<>+0(SB), Z13, Z13
+	VMOVUPS      256(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       lanes16_06060606<>+0(SB), Z19, Z19
+	VPORD        Z19, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x07, Z19, Z19
+	VPANDD       lanes16_01010101<>+0(SB), Z19, Z19
+	VMOVUPS      320(AX), Z20
+	VPSRLD       $0x02, Z20, Z20
+	VPANDD       lanes16_06060606<>+0(SB), Z20, Z20
+	VPORD        Z20, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 72(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 120(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 168(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 28(DX), Z9
+	VMOVUPS      256(AX), Z13
+	VPSRLD       $0x05, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      320(AX), Z19
+	VPSRLD       $0x05, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 76(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 124(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 172(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 36(DX), Z9
+	VCVTDQ2PS    Z10, Z10
+	VMOVUPS      128(DI), Z13
+	VMULPS       Z13, Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      192(DI), Z10
+	VMULPS       Z10, Z12, Z12
+	VFMADD231PS  Z12, Z9, Z2
+	VBROADCASTSS 84(DX), Z9
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z13, Z14, Z14
+	VFMADD231PS  Z14, Z9, Z3
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z10, Z15, Z15
+	VFMADD231PS  Z15, Z9, Z4
+	VBROADCASTSS 132(DX), Z9
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z13, Z16, Z16
+	VFMADD231PS  Z16, Z9, Z5
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z10, Z17, Z17
+	VFMADD231PS  Z17, Z9, Z6
+	VBROADCASTSS 180(DX), Z9
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z13, Z18, Z18
+	VFMADD231PS  Z18, Z9, Z7
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z9, Z8
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	ADDQ         $+384, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, DI
+	DECQ         R8
+	JNZ          chunk112
+	VMOVUPS      (CX), Z9
+	VMOVUPS      512(BX), Z10
+	VFMADD231PS  Z1, Z10, Z9
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      576(BX), Z11
+	VFMADD231PS  Z2, Z11, Z1
+	VMOVUPS      256(CX), Z2
+	VFMADD231PS  Z3, Z10, Z2
+	VMOVUPS      320(CX), Z3
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      512(CX), Z4
+	VFMADD231PS  Z5, Z10, Z4
+	VMOVUPS      576(CX), Z5
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      768(CX), Z6
+	VFMADD231PS  Z7, Z10, Z6
+	VMOVUPS      832(CX), Z7
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      Z9, (CX)
+	VMOVUPS      Z1, 64(CX)
+	VMOVUPS      Z2, 256(CX)
+	VMOVUPS      Z3, 320(CX)
+	VMOVUPS      Z4, 512(CX)
+	VMOVUPS      Z5, 576(CX)
+	VMOVUPS      Z6, 768(CX)
+	VMOVUPS      Z7, 832(CX)
+	DECQ         SI
+	JNZ          block111
+	VZEROUPPER
+	RET
+
+over4:
+block113:
+	VCVTPH2PS  (AX), Z1
+	VMOVUPS    Z1, 1024(BX)
+	VMOVUPS    64(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1152(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1280(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1408(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1536(BX)
+	VMOVUPS    192(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1664(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1792(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1920(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2048(BX)
+	VMOVUPS    320(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2176(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2304(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2432(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2560(BX)
+	VMOVUPS    448(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2688(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2816(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2944(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 3072(BX)
+	VCVTPH2PS  32(AX), Z1
+	VMOVUPS    Z1, 1088(BX)
+	VMOVUPS    128(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1216(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1344(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1472(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1600(BX)
+	VMOVUPS    256(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1728(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1856(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1984(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2112(BX)
+	VMOVUPS    384(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2240(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2368(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2496(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2624(BX)
+	VMOVUPS    512(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2752(BX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2880(BX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 3008(BX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 3136(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	PREFETCHT0 2368(AX)
+	PREFETCHT0 2432(AX)
+	PREFETCHT0 2496(AX)
+	PREFETCHT0 2560(AX)
+	ADDQ       $+576, AX
+	LEAQ       1152(BX), DI
+	VXORPS     Z1, Z1, Z1
+	VMOVUPS    Z1, (BX)
+	VMOVUPS    Z1, 64(BX)
+	VMOVUPS    Z1, 128(BX)
+	VMOVUPS    Z1, 192(BX)
+	VMOVUPS    Z1, 256(BX)
+	VMOVUPS    Z1, 320(BX)
+	VMOVUPS    Z1, 384(BX)
+	VMOVUPS    Z1, 448(BX)
+	VMOVUPS    Z1, 512(BX)
+	VMOVUPS    Z1, 576(BX)
+	VMOVUPS    Z1, 640(BX)
+	VMOVUPS    Z1, 704(BX)
+	VMOVUPS    Z1, 768(BX)
+	VMOVUPS    Z1, 832(BX)
+	VMOVUPS    Z1, 896(BX)
+	VMOVUPS    Z1, 960(BX)
+	MOVQ       $+8, R8
+
+chunk114:
+	VBROADCASTSS (DX), Z1
+	VMOVUPS      (AX), Z3
+	VPANDD       Z0, Z3, Z3
+	VBROADCASTSS 40(DX), Z4
+	VMOVAPS      Z4, Z2
+	VPDPBUSD     Z1, Z3, Z2
+	VMOVUPS      64(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VMOVAPS      Z4, Z4
+	VPDPBUSD     Z1, Z5, Z4
+	VBROADCASTSS 48(DX), Z1
+	VBROADCASTSS 88(DX), Z7
+	VMOVAPS      Z7, Z6
+	VPDPBUSD     Z1, Z3, Z6
+	VMOVAPS      Z7, Z7
+	VPDPBUSD     Z1, Z5, Z7
+	VBROADCASTSS 96(DX), Z1
+	VBROADCASTSS 136(DX), Z9
+	VMOVAPS      Z9, Z8
+	VPDPBUSD     Z1, Z3, Z8
+	VMOVAPS      Z9, Z9
+	VPDPBUSD     Z1, Z5, Z9
+	VBROADCASTSS 144(DX), Z1
+	VBROADCASTSS 184(DX), Z11
+	VMOVAPS      Z11, Z10
+	VPDPBUSD     Z1, Z3, Z10
+	VMOVAPS      Z11, Z11
+	VPDPBUSD     Z1, Z5, Z11
+	VBROADCASTSS 192(DX), Z1
+	VBROADCASTSS 232(DX), Z13
+	VMOVAPS      Z13, Z12
+	VPDPBUSD     Z1, Z3, Z12
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z1, Z5, Z13
+	VBROADCASTSS 240(DX), Z1
+	VBROADCASTSS 280(DX), Z15
+	VMOVAPS      Z15, Z14
+	VPDPBUSD     Z1, Z3, Z14
+	VMOVAPS      Z15, Z15
+	VPDPBUSD     Z1, Z5, Z15
+	VBROADCASTSS 288(DX), Z1
+	VBROADCASTSS 328(DX), Z17
+	VMOVAPS      Z17, Z16
+	VPDPBUSD     Z1, Z3, Z16
+	VMOVAPS      Z17, Z17
+	VPDPBUSD     Z1, Z5, Z17
+	VBROADCASTSS 336(DX), Z1
+	VBROADCASTSS 376(DX), Z19
+	VMOVAPS      Z19, Z18
+	VPDPBUSD     Z1, Z3, Z18
+	VMOVAPS      Z19, Z3
+	VPDPBUSD     Z1, Z5, Z3
+	VBROADCASTSS 4(DX), Z1
+	VMOVUPS      128(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      192(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 52(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 100(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 148(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 196(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 244(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 292(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 340(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 8(DX), Z1
+	VMOVUPS      256(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      320(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 56(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 104(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 152(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 200(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 248(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 296(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 344(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 12(DX), Z1
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x03, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x03, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 60(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 108(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 156(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 204(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 252(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 300(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 348(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 32(DX), Z1
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      (DI), Z5
+	VMULPS       Z5, Z2, Z2
+	VFMADD213PS  (BX), Z1, Z2
+	VMOVUPS      Z2, (BX)
+	VCVTDQ2PS    Z4, Z4
+	VMOVUPS      64(DI), Z2
+	VMULPS       Z2, Z4, Z4
+	VFMADD213PS  64(BX), Z1, Z4
+	VMOVUPS      Z4, 64(BX)
+	VBROADCASTSS 80(DX), Z1
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z5, Z6, Z6
+	VFMADD213PS  128(BX), Z1, Z6
+	VMOVUPS      Z6, 128(BX)
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z2, Z7, Z7
+	VFMADD213PS  192(BX), Z1, Z7
+	VMOVUPS      Z7, 192(BX)
+	VBROADCASTSS 128(DX), Z1
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z5, Z8, Z8
+	VFMADD213PS  256(BX), Z1, Z8
+	VMOVUPS      Z8, 256(BX)
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z2, Z9, Z9
+	VFMADD213PS  320(BX), Z1, Z9
+	VMOVUPS      Z9, 320(BX)
+	VBROADCASTSS 176(DX), Z1
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z5, Z10, Z10
+	VFMADD213PS  384(BX), Z1, Z10
+	VMOVUPS      Z10, 384(BX)
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z2, Z11, Z11
+	VFMADD213PS  448(BX), Z1, Z11
+	VMOVUPS      Z11, 448(BX)
+	VBROADCASTSS 224(DX), Z1
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z5, Z12, Z12
+	VFMADD213PS  512(BX), Z1, Z12
+	VMOVUPS      Z12, 512(BX)
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z2, Z13, Z13
+	VFMADD213PS  576(BX), Z1, Z13
+	VMOVUPS      Z13, 576(BX)
+	VBROADCASTSS 272(DX), Z1
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z5, Z14, Z14
+	VFMADD213PS  640(BX), Z1, Z14
+	VMOVUPS      Z14, 640(BX)
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z2, Z15, Z15
+	VFMADD213PS  704(BX), Z1, Z15
+	VMOVUPS      Z15, 704(BX)
+	VBROADCASTSS 320(DX), Z1
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z5, Z16, Z16
+	VFMADD213PS  768(BX), Z1, Z16
+	VMOVUPS      Z16, 768(BX)
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z2, Z17, Z17
+	VFMADD213PS  832(BX), Z1, Z17
+	VMOVUPS      Z17, 832(BX)
+	VBROADCASTSS 368(DX), Z1
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z5, Z18, Z18
+	VFMADD213PS  896(BX), Z1, Z18
+	VMOVUPS      Z18, 896(BX)
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z2, Z3, Z3
+	VFMADD213PS  960(BX), Z1, Z3
+	VMOVUPS      Z3, 960(BX)
+	VBROADCASTSS 16(DX), Z1
+	VMOVUPS      (AX), Z3
+	VPSRLD       $0x06, Z3, Z3
+	VPANDD       lanes16_03030303<>+0(SB), Z3, Z3
+	VMOVUPS      128(AX), Z2
+	VPSRLD       $0x01, Z2, Z2
+	VPANDD       lanes16_04040404<>+0(SB), Z2, Z2
+	VPORD        Z2, Z3, Z3
+	VBROADCASTSS 44(DX), Z4
+	VMOVAPS      Z4, Z2
+	VPDPBUSD     Z1, Z3, Z2
+	VMOVUPS      64(AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       lanes16_03030303<>+0(SB), Z5, Z5
+	VMOVUPS      192(AX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPANDD       lanes16_04040404<>+0(SB), Z6, Z6
+	VPORD        Z6, Z5, Z5
+	VMOVAPS      Z4, Z4
+	VPDPBUSD     Z1, Z5, Z4
+	VBROADCASTSS 64(DX), Z1
+	VBROADCASTSS 92(DX), Z7
+	VMOVAPS      Z7, Z6
+	VPDPBUSD     Z1, Z3, Z6
+	VMOVAPS      Z7, Z7
+	VPDPBUSD     Z1, Z5, Z7
+	VBROADCASTSS 112(DX), Z1
+	VBROADCASTSS 140(DX), Z9
+	VMOVAPS      Z9, Z8
+	VPDPBUSD     Z1, Z3, Z8
+	VMOVAPS      Z9, Z9
+	VPDPBUSD     Z1, Z5, Z9
+	VBROADCASTSS 160(DX), Z1
+	VBROADCASTSS 188(DX), Z11
+	VMOVAPS      Z11, Z10
+	VPDPBUSD     Z1, Z3, Z10
+	VMOVAPS      Z11, Z11
+	VPDPBUSD     Z1, Z5, Z11
+	VBROADCASTSS 208(DX), Z1
+	VBROADCASTSS 236(DX), Z13
+	VMOVAPS      Z13, Z12
+	VPDPBUSD     Z1, Z3, Z12
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z1, Z5, Z13
+	VBROADCASTSS 256(DX), Z1
+	VBROADCASTSS 284(DX), Z15
+	VMOVAPS      Z15, Z14
+	VPDPBUSD     Z1, Z3, Z14
+	VMOVAPS      Z15, Z15
+	VPDPBUSD     Z1, Z5, Z15
+	VBROADCASTSS 304(DX), Z1
+	VBROADCASTSS 332(DX), Z17
+	VMOVAPS      Z17, Z16
+	VPDPBUSD     Z1, Z3, Z16
+	VMOVAPS      Z17, Z17
+	VPDPBUSD     Z1, Z5, Z17
+	VBROADCASTSS 352(DX), Z1
+	VBROADCASTSS 380(DX), Z19
+	VMOVAPS      Z19, Z18
+	VPDPBUSD     Z1, Z3, Z18
+	VMOVAPS      Z19, Z3
+	VPDPBUSD     Z1, Z5, Z3
+	VBROADCASTSS 20(DX), Z1
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 68(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 116(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 164(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 212(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 260(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 308(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 356(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 24(DX), Z1
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x07, Z5, Z5
+	VPANDD       lanes16_01010101<>+0(SB), Z5, Z5
+	VMOVUPS      256(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       lanes16_06060606<>+0(SB), Z19, Z19
+	VPORD        Z19, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x07, Z19, Z19
+	VPANDD       lanes16_01010101<>+0(SB), Z19, Z19
+	VMOVUPS      320(AX), Z20
+	VPSRLD       $0x02, Z20, Z20
+	VPANDD       lanes16_06060606<>+0(SB), Z20, Z20
+	VPORD        Z20, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 72(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 120(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 168(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 216(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 264(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 312(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 360(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 28(DX), Z1
+	VMOVUPS      256(AX), Z5
+	VPSRLD       $0x05, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      320(AX), Z19
+	VPSRLD       $0x05, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 76(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 124(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 172(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 220(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 268(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 316(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 364(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 36(DX), Z1
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      128(DI), Z5
+	VMULPS       Z5, Z2, Z2
+	VFMADD213PS  (BX), Z1, Z2
+	VMOVUPS      Z2, (BX)
+	VCVTDQ2PS    Z4, Z4
+	VMOVUPS      192(DI), Z2
+	VMULPS       Z2, Z4, Z4
+	VFMADD213PS  64(BX), Z1, Z4
+	VMOVUPS      Z4, 64(BX)
+	VBROADCASTSS 84(DX), Z1
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z5, Z6, Z6
+	VFMADD213PS  128(BX), Z1, Z6
+	VMOVUPS      Z6, 128(BX)
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z2, Z7, Z7
+	VFMADD213PS  192(BX), Z1, Z7
+	VMOVUPS      Z7, 192(BX)
+	VBROADCASTSS 132(DX), Z1
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z5, Z8, Z8
+	VFMADD213PS  256(BX), Z1, Z8
+	VMOVUPS      Z8, 256(BX)
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z2, Z9, Z9
+	VFMADD213PS  320(BX), Z1, Z9
+	VMOVUPS      Z9, 320(BX)
+	VBROADCASTSS 180(DX), Z1
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z5, Z10, Z10
+	VFMADD213PS  384(BX), Z1, Z10
+	VMOVUPS      Z10, 384(BX)
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z2, Z11, Z11
+	VFMADD213PS  448(BX), Z1, Z11
+	VMOVUPS      Z11, 448(BX)
+	VBROADCASTSS 228(DX), Z1
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z5, Z12, Z12
+	VFMADD213PS  512(BX), Z1, Z12
+	VMOVUPS      Z12, 512(BX)
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z2, Z13, Z13
+	VFMADD213PS  576(BX), Z1, Z13
+	VMOVUPS      Z13, 576(BX)
+	VBROADCASTSS 276(DX), Z1
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z5, Z14, Z14
+	VFMADD213PS  640(BX), Z1, Z14
+	VMOVUPS      Z14, 640(BX)
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z2, Z15, Z15
+	VFMADD213PS  704(BX), Z1, Z15
+	VMOVUPS      Z15, 704(BX)
+	VBROADCASTSS 324(DX), Z1
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z5, Z16, Z16
+	VFMADD213PS  768(BX), Z1, Z16
+	VMOVUPS      Z16, 768(BX)
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z2, Z17, Z17
+	VFMADD213PS  832(BX), Z1, Z17
+	VMOVUPS      Z17, 832(BX)
+	VBROADCASTSS 372(DX), Z1
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z5, Z18, Z18
+	VFMADD213PS  896(BX), Z1, Z18
+	VMOVUPS      Z18, 896(BX)
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z2, Z3, Z3
+	VFMADD213PS  960(BX), Z1, Z3
+	VMOVUPS      Z3, 960(BX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	ADDQ         $+384, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, DI
+	DECQ         R8
+	JNZ          chunk114
+	VMOVUPS      (CX), Z1
+	VMOVUPS      1024(BX), Z2
+	VFMADD231PS  (BX), Z2, Z1
+	VMOVUPS      64(CX), Z3
+	VMOVUPS      1088(BX), Z4
+	VFMADD231PS  64(BX), Z4, Z3
+	VMOVUPS      256(CX), Z5
+	VFMADD231PS  128(BX), Z2, Z5
+	VMOVUPS      320(CX), Z6
+	VFMADD231PS  192(BX), Z4, Z6
+	VMOVUPS      512(CX), Z7
+	VFMADD231PS  256(BX), Z2, Z7
+	VMOVUPS      576(CX), Z8
+	VFMADD231PS  320(BX), Z4, Z8
+	VMOVUPS      768(CX), Z9
+	VFMADD231PS  384(BX), Z2, Z9
+	VMOVUPS      832(CX), Z10
+	VFMADD231PS  448(BX), Z4, Z10
+	VMOVUPS      1024(CX), Z11
+	VFMADD231PS  512(BX), Z2, Z11
+	VMOVUPS      1088(CX), Z12
+	VFMADD231PS  576(BX), Z4, Z12
+	VMOVUPS      1280(CX), Z13
+	VFMADD231PS  640(BX), Z2, Z13
+	VMOVUPS      1344(CX), Z14
+	VFMADD231PS  704(BX), Z4, Z14
+	VMOVUPS      1536(CX), Z15
+	VFMADD231PS  768(BX), Z2, Z15
+	VMOVUPS      1600(CX), Z16
+	VFMADD231PS  832(BX), Z4, Z16
+	VMOVUPS      1792(CX), Z17
+	VFMADD231PS  896(BX), Z2, Z17
+	VMOVUPS      1856(CX), Z2
+	VFMADD231PS  960(BX), Z4, Z2
+	VMOVUPS      Z1, (CX)
+	VMOVUPS      Z3, 64(CX)
+	VMOVUPS      Z5, 256(CX)
+	VMOVUPS      Z6, 320(CX)
+	VMOVUPS      Z7, 512(CX)
+	VMOVUPS      Z8, 576(CX)
+	VMOVUPS      Z9, 768(CX)
+	VMOVUPS      Z10, 832(CX)
+	VMOVUPS      Z11, 1024(CX)
+	VMOVUPS      Z12, 1088(CX)
+	VMOVUPS      Z13, 1280(CX)
+	VMOVUPS      Z14, 1344(CX)
+	VMOVUPS      Z15, 1536(CX)
+	VMOVUPS      Z16, 1600(CX)
+	VMOVUPS      Z17, 1792(CX)
+	VMOVUPS      Z2, 1856(CX)
+	DECQ         SI
+	JNZ          block113
+	VZEROUPPER
+	RET
+
+DATA lanes16_04040404<>+0(SB)/8, $0x0404040404040404
+DATA lanes16_04040404<>+8(SB)/8, $0x0404040404040404
+DATA lanes16_04040404<>+16(SB)/8, $0x0404040404040404
+DATA lanes16_04040404<>+24(SB)/8, $0x0404040404040404
+DATA lanes16_04040404<>+32(SB)/8, $0x0404040404040404
+DATA lanes16_04040404<>+40(SB)/8, $0x0404040404040404
+DATA lanes16_04040404<>+48(SB)/8, $0x0404040404040404
+DATA lanes16_04040404<>+56(SB)/8, $0x0404040404040404
+GLOBL lanes16_04040404<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_06060606<>+0(SB)/8, $0x0606060606060606
+DATA lanes16_06060606<>+8(SB)/8, $0x0606060606060606
+DATA lanes16_06060606<>+16(SB)/8, $0x0606060606060606
+DATA lanes16_06060606<>+24(SB)/8, $0x0606060606060606
+DATA lanes16_06060606<>+32(SB)/8, $0x0606060606060606
+DATA lanes16_06060606<>+40(SB)/8, $0x0606060606060606
+DATA lanes16_06060606<>+48(SB)/8, $0x0606060606060606
+DATA lanes16_06060606<>+56(SB)/8, $0x0606060606060606
+GLOBL lanes16_06060606<>(SB), RODATA|NOPTR, $64
+
+// func putCodesQ3_KAVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ3_KAVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block115:
+	ADDQ $+576, AX
+	MOVQ $+8, SI
+
+chunk116:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_07070707<>+0(SB), Y6, Y4
+	VPSLLD     $0x03, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_03030303<>+0(SB), Y7, Y4
+	VPSLLD     $0x06, Y4, Y4
+	VPOR       Y4, Y5, Y5
+	VPAND      lanes8_04040404<>+0(SB), Y7, Y4
+	VPSLLD     $0x01, Y4, Y4
+	VPOR       Y4, Y1, Y1
+	VPAND      lanes8_07070707<>+0(SB), Y3, Y3
+	VPSLLD     $0x04, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y3
+	VPSLLD     $0x07, Y3, Y3
+	VPOR       Y3, Y1, Y1
+	VPAND      lanes8_06060606<>+0(SB), Y8, Y3
+	VPSLLD     $0x02, Y3, Y3
+	VPOR       Y3, Y2, Y2
+	VPAND      lanes8_07070707<>+0(SB), Y0, Y0
+	VPSLLD     $0x05, Y0, Y0
+	VPOR       Y0, Y2, Y2
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y1, 128(AX)
+	VMOVDQU    Y2, 256(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+384, AX
+	DECQ       SI
+	JNZ        chunk116
+	DECQ       DX
+	JNZ        block115
+	VZEROUPPER
+	RET
+
+DATA lanes8_04040404<>+0(SB)/8, $0x0404040404040404
+DATA lanes8_04040404<>+8(SB)/8, $0x0404040404040404
+DATA lanes8_04040404<>+16(SB)/8, $0x0404040404040404
+DATA lanes8_04040404<>+24(SB)/8, $0x0404040404040404
+GLOBL lanes8_04040404<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_06060606<>+0(SB)/8, $0x0606060606060606
+DATA lanes8_06060606<>+8(SB)/8, $0x0606060606060606
+DATA lanes8_06060606<>+16(SB)/8, $0x0606060606060606
+DATA lanes8_06060606<>+24(SB)/8, $0x0606060606060606
+GLOBL lanes8_06060606<>(SB), RODATA|NOPTR, $32
+
+// func multiplyStrandsQ3_KAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyStrandsQ3_KAVX512(SB), $9280-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes16_07070707<>+0(SB), Z0
+	MOVQ    stride+40(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+24(FP), DI
+	LEAQ    63(SP), R8
+	ANDQ    $-64, R8
+	MOVQ    blocks+32(FP), R9
+
+block117:
+	VCVTPH2PS  (AX), Z1
+	VMOVUPS    Z1, 512(R8)
+	VMOVUPS    64(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 640(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 768(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 896(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1024(R8)
+	VMOVUPS    192(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1152(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1280(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1408(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1536(R8)
+	VMOVUPS    320(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1664(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1792(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1920(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2048(R8)
+	VMOVUPS    448(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2176(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2304(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2432(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2560(R8)
+	VCVTPH2PS  32(AX), Z1
+	VMOVUPS    Z1, 576(R8)
+	VMOVUPS    128(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 704(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 832(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 960(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1088(R8)
+	VMOVUPS    256(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1216(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1344(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1472(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1600(R8)
+	VMOVUPS    384(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1728(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1856(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1984(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2112(R8)
+	VMOVUPS    512(AX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2240(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2368(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2496(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2624(R8)
+	PREFETCHT0 512(AX)
+	PREFETCHT0 576(AX)
+	PREFETCHT0 640(AX)
+	PREFETCHT0 704(AX)
+	PREFETCHT0 768(AX)
+	PREFETCHT0 832(AX)
+	PREFETCHT0 896(AX)
+	PREFETCHT0 960(AX)
+	PREFETCHT0 1024(AX)
+	ADDQ       $+576, AX
+	VCVTPH2PS  (DX), Z1
+	VMOVUPS    Z1, 2688(R8)
+	VMOVUPS    64(DX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2816(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2944(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 3072(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 3200(R8)
+	VMOVUPS    192(DX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 3328(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 3456(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 3584(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 3712(R8)
+	VMOVUPS    320(DX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 3840(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 3968(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 4096(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 4224(R8)
+	VMOVUPS    448(DX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 4352(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 4480(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 4608(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 4736(R8)
+	VCVTPH2PS  32(DX), Z1
+	VMOVUPS    Z1, 2752(R8)
+	VMOVUPS    128(DX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 2880(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 3008(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 3136(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 3264(R8)
+	VMOVUPS    256(DX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 3392(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 3520(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 3648(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 3776(R8)
+	VMOVUPS    384(DX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 3904(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 4032(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 4160(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 4288(R8)
+	VMOVUPS    512(DX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 4416(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 4544(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 4672(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 4800(R8)
+	PREFETCHT0 512(DX)
+	PREFETCHT0 576(DX)
+	PREFETCHT0 640(DX)
+	PREFETCHT0 704(DX)
+	PREFETCHT0 768(DX)
+	PREFETCHT0 832(DX)
+	PREFETCHT0 896(DX)
+	PREFETCHT0 960(DX)
+	PREFETCHT0 1024(DX)
+	ADDQ       $+576, DX
+	VCVTPH2PS  (BX), Z1
+	VMOVUPS    Z1, 4864(R8)
+	VMOVUPS    64(BX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 4992(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 5120(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 5248(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 5376(R8)
+	VMOVUPS    192(BX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 5504(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 5632(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 5760(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 5888(R8)
+	VMOVUPS    320(BX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6016(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6144(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6272(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 6400(R8)
+	VMOVUPS    448(BX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6528(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6656(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6784(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 6912(R8)
+	VCVTPH2PS  32(BX), Z1
+	VMOVUPS    Z1, 4928(R8)
+	VMOVUPS    128(BX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 5056(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 5184(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 5312(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 5440(R8)
+	VMOVUPS    256(BX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 5568(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 5696(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 5824(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 5952(R8)
+	VMOVUPS    384(BX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6080(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6208(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6336(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 6464(R8)
+	VMOVUPS    512(BX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6592(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6720(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 6848(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 6976(R8)
+	PREFETCHT0 512(BX)
+	PREFETCHT0 576(BX)
+	PREFETCHT0 640(BX)
+	PREFETCHT0 704(BX)
+	PREFETCHT0 768(BX)
+	PREFETCHT0 832(BX)
+	PREFETCHT0 896(BX)
+	PREFETCHT0 960(BX)
+	PREFETCHT0 1024(BX)
+	ADDQ       $+576, BX
+	VCVTPH2PS  (CX), Z1
+	VMOVUPS    Z1, 7040(R8)
+	VMOVUPS    64(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 7168(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 7296(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 7424(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 7552(R8)
+	VMOVUPS    192(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 7680(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 7808(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 7936(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 8064(R8)
+	VMOVUPS    320(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 8192(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 8320(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 8448(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 8576(R8)
+	VMOVUPS    448(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 8704(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 8832(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 8960(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 9088(R8)
+	VCVTPH2PS  32(CX), Z1
+	VMOVUPS    Z1, 7104(R8)
+	VMOVUPS    128(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 7232(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 7360(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 7488(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 7616(R8)
+	VMOVUPS    256(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 7744(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 7872(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 8000(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 8128(R8)
+	VMOVUPS    384(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 8256(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 8384(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 8512(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 8640(R8)
+	VMOVUPS    512(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 8768(R8)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 8896(R8)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 9024(R8)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 9152(R8)
+	PREFETCHT0 512(CX)
+	PREFETCHT0 576(CX)
+	PREFETCHT0 640(CX)
+	PREFETCHT0 704(CX)
+	PREFETCHT0 768(CX)
+	PREFETCHT0 832(CX)
+	PREFETCHT0 896(CX)
+	PREFETCHT0 960(CX)
+	PREFETCHT0 1024(CX)
+	ADDQ       $+576, CX
+	LEAQ       640(R8), R10
+	VXORPS     Z8, Z8, Z8
+	VMOVUPS    Z8, Z1
+	VMOVUPS    Z8, Z2
+	VMOVUPS    Z8, Z3
+	VMOVUPS    Z8, Z4
+	VMOVUPS    Z8, Z5
+	VMOVUPS    Z8, Z6
+	VMOVUPS    Z8, Z7
+	VMOVUPS    Z8, Z8
+	MOVQ       $+8, R11
+
+chunk118:
+	VBROADCASTSS (DI), Z9
+	VMOVUPS      (AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VBROADCASTSS 40(DI), Z12
+	VMOVAPS      Z12, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      64(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z9, Z13, Z11
+	VMOVUPS      (DX), Z14
+	VPANDD       Z0, Z14, Z14
+	VMOVAPS      Z12, Z13
+	VPDPBUSD     Z9, Z14, Z13
+	VMOVUPS      64(DX), Z15
+	VPANDD       Z0, Z15, Z15
+	VMOVAPS      Z12, Z14
+	VPDPBUSD     Z9, Z15, Z14
+	VMOVUPS      (BX), Z16
+	VPANDD       Z0, Z16, Z16
+	VMOVAPS      Z12, Z15
+	VPDPBUSD     Z9, Z16, Z15
+	VMOVUPS      64(BX), Z17
+	VPANDD       Z0, Z17, Z17
+	VMOVAPS      Z12, Z16
+	VPDPBUSD     Z9, Z17, Z16
+	VMOVUPS      (CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VMOVAPS      Z12, Z17
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      64(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 4(DI), Z9
+	VMOVUPS      128(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      192(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      128(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      192(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      128(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      192(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      128(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      192(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 8(DI), Z9
+	VMOVUPS      256(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      320(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      256(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      320(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      256(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      320(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      256(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      320(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 12(DI), Z9
+	VMOVUPS      (AX), Z18
+	VPSRLD       $0x03, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      64(AX), Z18
+	VPSRLD       $0x03, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      (DX), Z18
+	VPSRLD       $0x03, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      64(DX), Z18
+	VPSRLD       $0x03, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      (BX), Z18
+	VPSRLD       $0x03, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      64(BX), Z18
+	VPSRLD       $0x03, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      (CX), Z18
+	VPSRLD       $0x03, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      64(CX), Z18
+	VPSRLD       $0x03, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 32(DI), Z9
+	VCVTDQ2PS    Z10, Z10
+	VMOVUPS      (R10), Z18
+	VMULPS       Z18, Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z11, Z11
+	VMOVUPS      64(R10), Z10
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z9, Z2
+	VCVTDQ2PS    Z13, Z13
+	VMOVUPS      2176(R10), Z10
+	VMULPS       Z10, Z13, Z13
+	VFMADD231PS  Z13, Z9, Z3
+	VCVTDQ2PS    Z14, Z14
+	VMOVUPS      2240(R10), Z10
+	VMULPS       Z10, Z14, Z14
+	VFMADD231PS  Z14, Z9, Z4
+	VCVTDQ2PS    Z15, Z15
+	VMOVUPS      4352(R10), Z10
+	VMULPS       Z10, Z15, Z15
+	VFMADD231PS  Z15, Z9, Z5
+	VCVTDQ2PS    Z16, Z16
+	VMOVUPS      4416(R10), Z10
+	VMULPS       Z10, Z16, Z16
+	VFMADD231PS  Z16, Z9, Z6
+	VCVTDQ2PS    Z17, Z17
+	VMOVUPS      6528(R10), Z10
+	VMULPS       Z10, Z17, Z17
+	VFMADD231PS  Z17, Z9, Z7
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      6592(R10), Z10
+	VMULPS       Z10, Z12, Z12
+	VFMADD231PS  Z12, Z9, Z8
+	VBROADCASTSS 16(DI), Z9
+	VMOVUPS      (AX), Z11
+	VPSRLD       $0x06, Z11, Z11
+	VPANDD       lanes16_03030303<>+0(SB), Z11, Z11
+	VMOVUPS      128(AX), Z10
+	VPSRLD       $0x01, Z10, Z10
+	VPANDD       lanes16_04040404<>+0(SB), Z10, Z10
+	VPORD        Z10, Z11, Z11
+	VBROADCASTSS 44(DI), Z12
+	VMOVAPS      Z12, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      64(AX), Z13
+	VPSRLD       $0x06, Z13, Z13
+	VPANDD       lanes16_03030303<>+0(SB), Z13, Z13
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x01, Z11, Z11
+	VPANDD       lanes16_04040404<>+0(SB), Z11, Z11
+	VPORD        Z11, Z13, Z13
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z9, Z13, Z11
+	VMOVUPS      (DX), Z14
+	VPSRLD       $0x06, Z14, Z14
+	VPANDD       lanes16_03030303<>+0(SB), Z14, Z14
+	VMOVUPS      128(DX), Z13
+	VPSRLD       $0x01, Z13, Z13
+	VPANDD       lanes16_04040404<>+0(SB), Z13, Z13
+	VPORD        Z13, Z14, Z14
+	VMOVAPS      Z12, Z13
+	VPDPBUSD     Z9, Z14, Z13
+	VMOVUPS      64(DX), Z15
+	VPSRLD       $0x06, Z15, Z15
+	VPANDD       lanes16_03030303<>+0(SB), Z15, Z15
+	VMOVUPS      192(DX), Z14
+	VPSRLD       $0x01, Z14, Z14
+	VPANDD       lanes16_04040404<>+0(SB), Z14, Z14
+	VPORD        Z14, Z15, Z15
+	VMOVAPS      Z12, Z14
+	VPDPBUSD     Z9, Z15, Z14
+	VMOVUPS      (BX), Z16
+	VPSRLD       $0x06, Z16, Z16
+	VPANDD       lanes16_03030303<>+0(SB), Z16, Z16
+	VMOVUPS      128(BX), Z15
+	VPSRLD       $0x01, Z15, Z15
+	VPANDD       lanes16_04040404<>+0(SB), Z15, Z15
+	VPORD        Z15, Z16, Z16
+	VMOVAPS      Z12, Z15
+	VPDPBUSD     Z9, Z16, Z15
+	VMOVUPS      64(BX), Z17
+	VPSRLD       $0x06, Z17, Z17
+	VPANDD       lanes16_03030303<>+0(SB), Z17, Z17
+	VMOVUPS      192(BX), Z16
+	VPSRLD       $0x01, Z16, Z16
+	VPANDD       lanes16_04040404<>+0(SB), Z16, Z16
+	VPORD        Z16, Z17, Z17
+	VMOVAPS      Z12, Z16
+	VPDPBUSD     Z9, Z17, Z16
+	VMOVUPS      (CX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       lanes16_03030303<>+0(SB), Z18, Z18
+	VMOVUPS      128(CX), Z17
+	VPSRLD       $0x01, Z17, Z17
+	VPANDD       lanes16_04040404<>+0(SB), Z17, Z17
+	VPORD        Z17, Z18, Z18
+	VMOVAPS      Z12, Z17
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      64(CX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       lanes16_03030303<>+0(SB), Z18, Z18
+	VMOVUPS      192(CX), Z19
+	VPSRLD       $0x01, Z19, Z19
+	VPANDD       lanes16_04040404<>+0(SB), Z19, Z19
+	VPORD        Z19, Z18, Z18
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 20(DI), Z9
+	VMOVUPS      128(AX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      192(AX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      128(DX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      192(DX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      128(BX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      192(BX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      128(CX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      192(CX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 24(DI), Z9
+	VMOVUPS      128(AX), Z18
+	VPSRLD       $0x07, Z18, Z18
+	VPANDD       lanes16_01010101<>+0(SB), Z18, Z18
+	VMOVUPS      256(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       lanes16_06060606<>+0(SB), Z19, Z19
+	VPORD        Z19, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      192(AX), Z18
+	VPSRLD       $0x07, Z18, Z18
+	VPANDD       lanes16_01010101<>+0(SB), Z18, Z18
+	VMOVUPS      320(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       lanes16_06060606<>+0(SB), Z19, Z19
+	VPORD        Z19, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      128(DX), Z18
+	VPSRLD       $0x07, Z18, Z18
+	VPANDD       lanes16_01010101<>+0(SB), Z18, Z18
+	VMOVUPS      256(DX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       lanes16_06060606<>+0(SB), Z19, Z19
+	VPORD        Z19, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      192(DX), Z18
+	VPSRLD       $0x07, Z18, Z18
+	VPANDD       lanes16_01010101<>+0(SB), Z18, Z18
+	VMOVUPS      320(DX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       lanes16_06060606<>+0(SB), Z19, Z19
+	VPORD        Z19, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      128(BX), Z18
+	VPSRLD       $0x07, Z18, Z18
+	VPANDD       lanes16_01010101<>+0(SB), Z18, Z18
+	VMOVUPS      256(BX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       lanes16_06060606<>+0(SB), Z19, Z19
+	VPORD        Z19, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      192(BX), Z18
+	VPSRLD       $0x07, Z18, Z18
+	VPANDD       lanes16_01010101<>+0(SB), Z18, Z18
+	VMOVUPS      320(BX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       lanes16_06060606<>+0(SB), Z19, Z19
+	VPORD        Z19, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      128(CX), Z18
+	VPSRLD       $0x07, Z18, Z18
+	VPANDD       lanes16_01010101<>+0(SB), Z18, Z18
+	VMOVUPS      256(CX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       lanes16_06060606<>+0(SB), Z19, Z19
+	VPORD        Z19, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      192(CX), Z18
+	VPSRLD       $0x07, Z18, Z18
+	VPANDD       lanes16_01010101<>+0(SB), Z18, Z18
+	VMOVUPS      320(CX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       lanes16_06060606<>+0(SB), Z19, Z19
+	VPORD        Z19, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 28(DI), Z9
+	VMOVUPS      256(AX), Z18
+	VPSRLD       $0x05, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      320(AX), Z18
+	VPSRLD       $0x05, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      256(DX), Z18
+	VPSRLD       $0x05, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      320(DX), Z18
+	VPSRLD       $0x05, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      256(BX), Z18
+	VPSRLD       $0x05, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      320(BX), Z18
+	VPSRLD       $0x05, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      256(CX), Z18
+	VPSRLD       $0x05, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      320(CX), Z18
+	VPSRLD       $0x05, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 36(DI), Z9
+	VCVTDQ2PS    Z10, Z10
+	VMOVUPS      128(R10), Z18
+	VMULPS       Z18, Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z11, Z11
+	VMOVUPS      192(R10), Z10
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z9, Z2
+	VCVTDQ2PS    Z13, Z13
+	VMOVUPS      2304(R10), Z10
+	VMULPS       Z10, Z13, Z13
+	VFMADD231PS  Z13, Z9, Z3
+	VCVTDQ2PS    Z14, Z14
+	VMOVUPS      2368(R10), Z10
+	VMULPS       Z10, Z14, Z14
+	VFMADD231PS  Z14, Z9, Z4
+	VCVTDQ2PS    Z15, Z15
+	VMOVUPS      4480(R10), Z10
+	VMULPS       Z10, Z15, Z15
+	VFMADD231PS  Z15, Z9, Z5
+	VCVTDQ2PS    Z16, Z16
+	VMOVUPS      4544(R10), Z10
+	VMULPS       Z10, Z16, Z16
+	VFMADD231PS  Z16, Z9, Z6
+	VCVTDQ2PS    Z17, Z17
+	VMOVUPS      6656(R10), Z10
+	VMULPS       Z10, Z17, Z17
+	VFMADD231PS  Z17, Z9, Z7
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      6720(R10), Z10
+	VMULPS       Z10, Z12, Z12
+	VFMADD231PS  Z12, Z9, Z8
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	PREFETCHT0   768(AX)
+	PREFETCHT0   832(AX)
+	ADDQ         $+384, AX
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	PREFETCHT0   768(DX)
+	PREFETCHT0   832(DX)
+	ADDQ         $+384, DX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	PREFETCHT0   768(BX)
+	PREFETCHT0   832(BX)
+	ADDQ         $+384, BX
+	PREFETCHT0   512(CX)
+	PREFETCHT0   576(CX)
+	PREFETCHT0   640(CX)
+	PREFETCHT0   704(CX)
+	PREFETCHT0   768(CX)
+	PREFETCHT0   832(CX)
+	ADDQ         $+384, CX
+	ADDQ         $+384, DI
+	ADDQ         $+256, R10
+	DECQ         R11
+	JNZ          chunk118
+	VMOVUPS      (SI), Z9
+	VMOVUPS      512(R8), Z10
+	VFMADD231PS  Z1, Z10, Z9
+	VMOVUPS      64(SI), Z1
+	VMOVUPS      576(R8), Z10
+	VFMADD231PS  Z2, Z10, Z1
+	VMOVUPS      256(SI), Z2
+	VMOVUPS      2688(R8), Z10
+	VFMADD231PS  Z3, Z10, Z2
+	VMOVUPS      320(SI), Z3
+	VMOVUPS      2752(R8), Z10
+	VFMADD231PS  Z4, Z10, Z3
+	VMOVUPS      512(SI), Z4
+	VMOVUPS      4864(R8), Z10
+	VFMADD231PS  Z5, Z10, Z4
+	VMOVUPS      576(SI), Z5
+	VMOVUPS      4928(R8), Z10
+	VFMADD231PS  Z6, Z10, Z5
+	VMOVUPS      768(SI), Z6
+	VMOVUPS      7040(R8), Z10
+	VFMADD231PS  Z7, Z10, Z6
+	VMOVUPS      832(SI), Z7
+	VMOVUPS      7104(R8), Z10
+	VFMADD231PS  Z8, Z10, Z7
+	VMOVUPS      Z9, (SI)
+	VMOVUPS      Z1, 64(SI)
+	VMOVUPS      Z2, 256(SI)
+	VMOVUPS      Z3, 320(SI)
+	VMOVUPS      Z4, 512(SI)
+	VMOVUPS      Z5, 576(SI)
+	VMOVUPS      Z6, 768(SI)
+	VMOVUPS      Z7, 832(SI)
+	DECQ         R9
+	JNZ          block117
+	VZEROUPPER
+	RET
+
+// func expandQ3_KAVX512(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·expandQ3_KAVX512(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	VMOVUPS lanes16_07070707<>+0(SB), Z0
+	MOVQ    blocks+24(FP), DX
+
+block119:
+	VCVTPH2PS  (CX), Z1
+	VMOVUPS    Z1, (AX)
+	VMOVUPS    64(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 128(AX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 256(AX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 384(AX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 512(AX)
+	VMOVUPS    192(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 640(AX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 768(AX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 896(AX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1024(AX)
+	VMOVUPS    320(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1152(AX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1280(AX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1408(AX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1536(AX)
+	VMOVUPS    448(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1664(AX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1792(AX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1920(AX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2048(AX)
+	VCVTPH2PS  32(CX), Z1
+	VMOVUPS    Z1, 64(AX)
+	VMOVUPS    128(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 192(AX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 320(AX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 448(AX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 576(AX)
+	VMOVUPS    256(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 704(AX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 832(AX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 960(AX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1088(AX)
+	VMOVUPS    384(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1216(AX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1344(AX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1472(AX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 1600(AX)
+	VMOVUPS    512(CX), Z1
+	VPSHUFB    lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1728(AX)
+	VPSHUFB    lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1856(AX)
+	VPSHUFB    lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z1, Z2
+	VPSRAD     $0x18, Z2, Z2
+	VCVTDQ2PS  Z2, Z2
+	VMOVUPS    Z2, 1984(AX)
+	VPSHUFB    lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z1, Z1
+	VPSRAD     $0x18, Z1, Z1
+	VCVTDQ2PS  Z1, Z1
+	VMOVUPS    Z1, 2112(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	ADDQ       $+576, CX
+	ADDQ       $+2176, AX
+	MOVQ       $+8, BX
+
+chunk120:
+	VMOVUPS    (CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, (AX)
+	VMOVUPS    64(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 64(AX)
+	VMOVUPS    128(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 128(AX)
+	VMOVUPS    192(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 192(AX)
+	VMOVUPS    256(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 256(AX)
+	VMOVUPS    320(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 320(AX)
+	VMOVUPS    (CX), Z1
+	VPSRLD     $0x03, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 384(AX)
+	VMOVUPS    64(CX), Z1
+	VPSRLD     $0x03, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 448(AX)
+	VMOVUPS    (CX), Z1
+	VPSRLD     $0x06, Z1, Z1
+	VPANDD     lanes16_03030303<>+0(SB), Z1, Z1
+	VMOVUPS    128(CX), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     lanes16_04040404<>+0(SB), Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VMOVUPS    Z1, 512(AX)
+	VMOVUPS    64(CX), Z1
+	VPSRLD     $0x06, Z1, Z1
+	VPANDD     lanes16_03030303<>+0(SB), Z1, Z1
+	VMOVUPS    192(CX), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     lanes16_04040404<>+0(SB), Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VMOVUPS    Z1, 576(AX)
+	VMOVUPS    128(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 640(AX)
+	VMOVUPS    192(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 704(AX)
+	VMOVUPS    128(CX), Z1
+	VPSRLD     $0x07, Z1, Z1
+	VPANDD     lanes16_01010101<>+0(SB), Z1, Z1
+	VMOVUPS    256(CX), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     lanes16_06060606<>+0(SB), Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VMOVUPS    Z1, 768(AX)
+	VMOVUPS    192(CX), Z1
+	VPSRLD     $0x07, Z1, Z1
+	VPANDD     lanes16_01010101<>+0(SB), Z1, Z1
+	VMOVUPS    320(CX), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     lanes16_06060606<>+0(SB), Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VMOVUPS    Z1, 832(AX)
+	VMOVUPS    256(CX), Z1
+	VPSRLD     $0x05, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 896(AX)
+	VMOVUPS    320(CX), Z1
+	VPSRLD     $0x05, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 960(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	ADDQ       $+384, CX
+	ADDQ       $+1024, AX
+	DECQ       BX
+	JNZ        chunk120
+	DECQ       DX
+	JNZ        block119
+	VZEROUPPER
+	RET
+
+// func multiplyIQ4_NLAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX512BW, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyIQ4_NLAVX512(SB), $1216-48
+	MOVQ            panel+8(FP), AX
+	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
+	MOVQ            table+16(FP), CX
+	VBROADCASTI32X4 (CX), Z1
+	MOVQ            out+0(FP), CX
+	MOVQ            group+24(FP), DX
+	LEAQ            63(SP), BX
+	ANDQ            $-64, BX
+	MOVQ            blocks+32(FP), SI
+	MOVQ            tokens+40(FP), DI
+	CMPQ            DI, $+1
+	JA              over1
+
+block121:
+	VCVTPH2PS    (AX), Z2
+	VMOVUPS      Z2, 128(BX)
+	VCVTPH2PS    32(AX), Z2
+	VMOVUPS      Z2, 192(BX)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+64, AX
+	VBROADCASTSS (DX), Z4
+	VMOVUPS      (AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VBROADCASTSS 40(DX), Z3
+	VMOVAPS      Z3, Z2
+	VPDPBUSD     Z4, Z5, Z2
+	VMOVUPS      64(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VMOVAPS      Z3, Z3
+	VPDPBUSD     Z4, Z5, Z3
+	VBROADCASTSS 4(DX), Z4
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VPDPBUSD     Z4, Z5, Z2
+	VMOVUPS      64(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VPDPBUSD     Z4, Z5, Z3
+	VBROADCASTSS 8(DX), Z4
+	VMOVUPS      128(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VPDPBUSD     Z4, Z5, Z2
+	VMOVUPS      192(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VPDPBUSD     Z4, Z5, Z3
+	VBROADCASTSS 12(DX), Z4
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VPDPBUSD     Z4, Z5, Z2
+	VMOVUPS      192(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VPDPBUSD     Z4, Z5, Z3
+	VBROADCASTSS 32(DX), Z4
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z2, Z4, Z2
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z3, Z4, Z3
+	VBROADCASTSS 16(DX), Z4
+	VMOVUPS      256(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VBROADCASTSS 44(DX), Z7
+	VMOVAPS      Z7, Z5
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      320(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z7, Z7
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 20(DX), Z4
+	VMOVUPS      256(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      320(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 24(DX), Z4
+	VMOVUPS      384(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      448(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 28(DX), Z4
+	VMOVUPS      384(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      448(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 36(DX), Z4
+	VCVTDQ2PS    Z5, Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VCVTDQ2PS    Z7, Z7
+	VFMADD231PS  Z7, Z4, Z3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, DX
+	VMOVUPS      (CX), Z4
+	VMOVUPS      128(BX), Z5
+	VFMADD231PS  Z2, Z5, Z4
+	VMOVUPS      64(CX), Z2
+	VMOVUPS      192(BX), Z5
+	VFMADD231PS  Z3, Z5, Z2
+	VMOVUPS      Z4, (CX)
+	VMOVUPS      Z2, 64(CX)
+	DECQ         SI
+	JNZ          block121
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ DI, $+2
+	JA   over2
+
+block122:
+	VCVTPH2PS    (AX), Z2
+	VMOVUPS      Z2, 256(BX)
+	VCVTPH2PS    32(AX), Z2
+	VMOVUPS      Z2, 320(BX)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+64, AX
+	VBROADCASTSS (DX), Z4
+	VMOVUPS      (AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VBROADCASTSS 40(DX), Z3
+	VMOVAPS      Z3, Z2
+	VPDPBUSD     Z4, Z5, Z2
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z3, Z3
+	VPDPBUSD     Z4, Z6, Z3
+	VBROADCASTSS 48(DX), Z7
+	VBROADCASTSS 88(DX), Z8
+	VMOVAPS      Z8, Z4
+	VPDPBUSD     Z7, Z5, Z4
+	VMOVAPS      Z8, Z5
+	VPDPBUSD     Z7, Z6, Z5
+	VBROADCASTSS 4(DX), Z6
+	VMOVUPS      (AX), Z7
+	VPSRLD       $0x04, Z7, Z7
+	VPANDD       Z0, Z7, Z7
+	VPSHUFB      Z7, Z1, Z7
+	VPDPBUSD     Z6, Z7, Z2
+	VMOVUPS      64(AX), Z8
+	VPSRLD       $0x04, Z8, Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VPDPBUSD     Z6, Z8, Z3
+	VBROADCASTSS 52(DX), Z6
+	VPDPBUSD     Z6, Z7, Z4
+	VPDPBUSD     Z6, Z8, Z5
+	VBROADCASTSS 8(DX), Z6
+	VMOVUPS      128(AX), Z7
+	VPANDD       Z0, Z7, Z7
+	VPSHUFB      Z7, Z1, Z7
+	VPDPBUSD     Z6, Z7, Z2
+	VMOVUPS      192(AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VPDPBUSD     Z6, Z8, Z3
+	VBROADCASTSS 56(DX), Z6
+	VPDPBUSD     Z6, Z7, Z4
+	VPDPBUSD     Z6, Z8, Z5
+	VBROADCASTSS 12(DX), Z6
+	VMOVUPS      128(AX), Z7
+	VPSRLD       $0x04, Z7, Z7
+	VPANDD       Z0, Z7, Z7
+	VPSHUFB      Z7, Z1, Z7
+	VPDPBUSD     Z6, Z7, Z2
+	VMOVUPS      192(AX), Z8
+	VPSRLD       $0x04, Z8, Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VPDPBUSD     Z6, Z8, Z3
+	VBROADCASTSS 60(DX), Z6
+	VPDPBUSD     Z6, Z7, Z4
+	VPDPBUSD     Z6, Z8, Z5
+	VBROADCASTSS 32(DX), Z6
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z2, Z6, Z2
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z3, Z6, Z3
+	VBROADCASTSS 80(DX), Z6
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z4, Z6, Z4
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z5, Z6, Z5
+	VBROADCASTSS 16(DX), Z6
+	VMOVUPS      256(AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VBROADCASTSS 44(DX), Z9
+	VMOVAPS      Z9, Z7
+	VPDPBUSD     Z6, Z8, Z7
+	VMOVUPS      320(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VMOVAPS      Z9, Z9
+	VPDPBUSD     Z6, Z10, Z9
+	VBROADCASTSS 64(DX), Z6
+	VBROADCASTSS 92(DX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z6, Z8, Z11
+	VMOVAPS      Z12, Z8
+	VPDPBUSD     Z6, Z10, Z8
+	VBROADCASTSS 20(DX), Z6
+	VMOVUPS      256(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      320(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 68(DX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 24(DX), Z6
+	VMOVUPS      384(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      448(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 72(DX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 28(DX), Z6
+	VMOVUPS      384(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      448(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 76(DX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 36(DX), Z6
+	VCVTDQ2PS    Z7, Z7
+	VFMADD231PS  Z7, Z6, Z2
+	VCVTDQ2PS    Z9, Z9
+	VFMADD231PS  Z9, Z6, Z3
+	VBROADCASTSS 84(DX), Z6
+	VCVTDQ2PS    Z11, Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VCVTDQ2PS    Z8, Z8
+	VFMADD231PS  Z8, Z6, Z5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, DX
+	VMOVUPS      (CX), Z6
+	VMOVUPS      256(BX), Z7
+	VFMADD231PS  Z2, Z7, Z6
+	VMOVUPS      64(CX), Z2
+	VMOVUPS      320(BX), Z8
+	VFMADD231PS  Z3, Z8, Z2
+	VMOVUPS      256(CX), Z3
+	VFMADD231PS  Z4, Z7, Z3
+	VMOVUPS      320(CX), Z4
+	VFMADD231PS  Z5, Z8, Z4
+	VMOVUPS      Z6, (CX)
+	VMOVUPS      Z2, 64(CX)
+	VMOVUPS      Z3, 256(CX)
+	VMOVUPS      Z4, 320(CX)
+	DECQ         SI
+	JNZ          block122
+	VZEROUPPER
+	RET
+
+over2:
+	CMPQ DI, $+4
+	JA   over4
+
+block123:
+	VCVTPH2PS    (AX), Z2
+	VMOVUPS      Z2, 512(BX)
+	VCVTPH2PS    32(AX), Z2
+	VMOVUPS      Z2, 576(BX)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+64, AX
+	VBROADCASTSS (DX), Z4
+	VMOVUPS      (AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPSHUFB      Z9, Z1, Z9
+	VBROADCASTSS 40(DX), Z3
+	VMOVAPS      Z3, Z2
+	VPDPBUSD     Z4, Z9, Z2
+	VMOVUPS      64(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VMOVAPS      Z3, Z3
+	VPDPBUSD     Z4, Z10, Z3
+	VBROADCASTSS 48(DX), Z6
+	VBROADCASTSS 88(DX), Z5
+	VMOVAPS      Z5, Z4
+	VPDPBUSD     Z6, Z9, Z4
+	VMOVAPS      Z5, Z5
+	VPDPBUSD     Z6, Z10, Z5
+	VBROADCASTSS 96(DX), Z8
+	VBROADCASTSS 136(DX), Z7
+	VMOVAPS      Z7, Z6
+	VPDPBUSD     Z8, Z9, Z6
+	VMOVAPS      Z7, Z7
+	VPDPBUSD     Z8, Z10, Z7
+	VBROADCASTSS 144(DX), Z11
+	VBROADCASTSS 184(DX), Z12
+	VMOVAPS      Z12, Z8
+	VPDPBUSD     Z11, Z9, Z8
+	VMOVAPS      Z12, Z9
+	VPDPBUSD     Z11, Z10, Z9
+	VBROADCASTSS 4(DX), Z10
+	VMOVUPS      (AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z2
+	VMOVUPS      64(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z10, Z12, Z3
+	VBROADCASTSS 52(DX), Z10
+	VPDPBUSD     Z10, Z11, Z4
+	VPDPBUSD     Z10, Z12, Z5
+	VBROADCASTSS 100(DX), Z10
+	VPDPBUSD     Z10, Z11, Z6
+	VPDPBUSD     Z10, Z12, Z7
+	VBROADCASTSS 148(DX), Z10
+	VPDPBUSD     Z10, Z11, Z8
+	VPDPBUSD     Z10, Z12, Z9
+	VBROADCASTSS 8(DX), Z10
+	VMOVUPS      128(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z2
+	VMOVUPS      192(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z10, Z12, Z3
+	VBROADCASTSS 56(DX), Z10
+	VPDPBUSD     Z10, Z11, Z4
+	VPDPBUSD     Z10, Z12, Z5
+	VBROADCASTSS 104(DX), Z10
+	VPDPBUSD     Z10, Z11, Z6
+	VPDPBUSD     Z10, Z12, Z7
+	VBROADCASTSS 152(DX), Z10
+	VPDPBUSD     Z10, Z11, Z8
+	VPDPBUSD     Z10, Z12, Z9
+	VBROADCASTSS 12(DX), Z10
+	VMOVUPS      128(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z2
+	VMOVUPS      192(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z10, Z12, Z3
+	VBROADCASTSS 60(DX), Z10
+	VPDPBUSD     Z10, Z11, Z4
+	VPDPBUSD     Z10, Z12, Z5
+	VBROADCASTSS 108(DX), Z10
+	VPDPBUSD     Z10, Z11, Z6
+	VPDPBUSD     Z10, Z12, Z7
+	VBROADCASTSS 156(DX), Z10
+	VPDPBUSD     Z10, Z11, Z8
+	VPDPBUSD     Z10, Z12, Z9
+	VBROADCASTSS 32(DX), Z10
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z2, Z10, Z2
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z3, Z10, Z3
+	VBROADCASTSS 80(DX), Z10
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z4, Z10, Z4
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z5, Z10, Z5
+	VBROADCASTSS 128(DX), Z10
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z6, Z10, Z6
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z7, Z10, Z7
+	VBROADCASTSS 176(DX), Z10
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z8, Z10, Z8
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z9, Z10, Z9
+	VBROADCASTSS 16(DX), Z10
+	VMOVUPS      256(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 44(DX), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      320(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z14, Z13
+	VBROADCASTSS 64(DX), Z10
+	VBROADCASTSS 92(DX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z10, Z12, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z10, Z14, Z16
+	VBROADCASTSS 112(DX), Z10
+	VBROADCASTSS 140(DX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z10, Z12, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z10, Z14, Z18
+	VBROADCASTSS 160(DX), Z10
+	VBROADCASTSS 188(DX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z10, Z12, Z19
+	VMOVAPS      Z20, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VBROADCASTSS 20(DX), Z10
+	VMOVUPS      256(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      320(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 68(DX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 116(DX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 164(DX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 24(DX), Z10
+	VMOVUPS      384(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      448(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 72(DX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 120(DX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 168(DX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 28(DX), Z10
+	VMOVUPS      384(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      448(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 76(DX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 124(DX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 172(DX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 36(DX), Z10
+	VCVTDQ2PS    Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z13, Z13
+	VFMADD231PS  Z13, Z10, Z3
+	VBROADCASTSS 84(DX), Z10
+	VCVTDQ2PS    Z15, Z15
+	VFMADD231PS  Z15, Z10, Z4
+	VCVTDQ2PS    Z16, Z16
+	VFMADD231PS  Z16, Z10, Z5
+	VBROADCASTSS 132(DX), Z10
+	VCVTDQ2PS    Z17, Z17
+	VFMADD231PS  Z17, Z10, Z6
+	VCVTDQ2PS    Z18, Z18
+	VFMADD231PS  Z18, Z10, Z7
+	VBROADCASTSS 180(DX), Z10
+	VCVTDQ2PS    Z19, Z19
+	VFMADD231PS  Z19, Z10, Z8
+	VCVTDQ2PS    Z12, Z12
+	VFMADD231PS  Z12, Z10, Z9
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, DX
+	VMOVUPS      (CX), Z10
+	VMOVUPS      512(BX), Z11
+	VFMADD231PS  Z2, Z11, Z10
+	VMOVUPS      64(CX), Z2
+	VMOVUPS      576(BX), Z12
+	VFMADD231PS  Z3, Z12, Z2
+	VMOVUPS      256(CX), Z3
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      320(CX), Z4
+	VFMADD231PS  Z5, Z12, Z4
+	VMOVUPS      512(CX), Z5
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      576(CX), Z6
+	VFMADD231PS  Z7, Z12, Z6
+	VMOVUPS      768(CX), Z7
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      832(CX), Z8
+	VFMADD231PS  Z9, Z12, Z8
+	VMOVUPS      Z10, (CX)
+	VMOVUPS      Z2, 64(CX)
+	VMOVUPS      Z3, 256(CX)
+	VMOVUPS      Z4, 320(CX)
+	VMOVUPS      Z5, 512(CX)
+	VMOVUPS      Z6, 576(CX)
+	VMOVUPS      Z7, 768(CX)
+	VMOVUPS      Z8, 832(CX)
+	DECQ         SI
+	JNZ          block123
+	VZEROUPPER
+	RET
+
+over4:
+block124:
+	VCVTPH2PS    (AX), Z2
+	VMOVUPS      Z2, 1024(BX)
+	VCVTPH2PS    32(AX), Z2
+	VMOVUPS      Z2, 1088(BX)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+64, AX
+	VBROADCASTSS (DX), Z2
+	VMOVUPS      (AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPSHUFB      Z4, Z1, Z4
+	VBROADCASTSS 40(DX), Z5
+	VMOVAPS      Z5, Z3
+	VPDPBUSD     Z2, Z4, Z3
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z5, Z5
+	VPDPBUSD     Z2, Z6, Z5
+	VBROADCASTSS 48(DX), Z2
+	VBROADCASTSS 88(DX), Z8
+	VMOVAPS      Z8, Z7
+	VPDPBUSD     Z2, Z4, Z7
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z2, Z6, Z8
+	VBROADCASTSS 96(DX), Z2
+	VBROADCASTSS 136(DX), Z10
+	VMOVAPS      Z10, Z9
+	VPDPBUSD     Z2, Z4, Z9
+	VMOVAPS      Z10, Z10
+	VPDPBUSD     Z2, Z6, Z10
+	VBROADCASTSS 144(DX), Z2
+	VBROADCASTSS 184(DX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z2, Z4, Z11
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z2, Z6, Z12
+	VBROADCASTSS 192(DX), Z2
+	VBROADCASTSS 232(DX), Z14
+	VMOVAPS      Z14, Z13
+	VPDPBUSD     Z2, Z4, Z13
+	VMOVAPS      Z14, Z14
+	VPDPBUSD     Z2, Z6, Z14
+	VBROADCASTSS 240(DX), Z2
+	VBROADCASTSS 280(DX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z2, Z4, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z2, Z6, Z16
+	VBROADCASTSS 288(DX), Z2
+	VBROADCASTSS 328(DX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z2, Z4, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z2, Z6, Z18
+	VBROADCASTSS 336(DX), Z2
+	VBROADCASTSS 376(DX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z2, Z4, Z19
+	VMOVAPS      Z20, Z4
+	VPDPBUSD     Z2, Z6, Z4
+	VBROADCASTSS 4(DX), Z2
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 52(DX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 100(DX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 148(DX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 196(DX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 244(DX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 292(DX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 340(DX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 8(DX), Z2
+	VMOVUPS      128(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      192(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 56(DX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 104(DX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 152(DX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 200(DX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 248(DX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 296(DX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 344(DX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 12(DX), Z2
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      192(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 60(DX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 108(DX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 156(DX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 204(DX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 252(DX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 300(DX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 348(DX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 32(DX), Z2
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z3, Z2, Z3
+	VMOVUPS      Z3, (BX)
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z5, Z2, Z5
+	VMOVUPS      Z5, 64(BX)
+	VBROADCASTSS 80(DX), Z2
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z7, Z2, Z7
+	VMOVUPS      Z7, 128(BX)
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z8, Z2, Z8
+	VMOVUPS      Z8, 192(BX)
+	VBROADCASTSS 128(DX), Z2
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z9, Z2, Z9
+	VMOVUPS      Z9, 256(BX)
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z10, Z2, Z10
+	VMOVUPS      Z10, 320(BX)
+	VBROADCASTSS 176(DX), Z2
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z11, Z2, Z11
+	VMOVUPS      Z11, 384(BX)
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z12, Z2, Z12
+	VMOVUPS      Z12, 448(BX)
+	VBROADCASTSS 224(DX), Z2
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z13, Z2, Z13
+	VMOVUPS      Z13, 512(BX)
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z14, Z2, Z14
+	VMOVUPS      Z14, 576(BX)
+	VBROADCASTSS 272(DX), Z2
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z15, Z2, Z15
+	VMOVUPS      Z15, 640(BX)
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z16, Z2, Z16
+	VMOVUPS      Z16, 704(BX)
+	VBROADCASTSS 320(DX), Z2
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z17, Z2, Z17
+	VMOVUPS      Z17, 768(BX)
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z18, Z2, Z18
+	VMOVUPS      Z18, 832(BX)
+	VBROADCASTSS 368(DX), Z2
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z19, Z2, Z19
+	VMOVUPS      Z19, 896(BX)
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z4, Z2, Z4
+	VMOVUPS      Z4, 960(BX)
+	VBROADCASTSS 16(DX), Z2
+	VMOVUPS      256(AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPSHUFB      Z4, Z1, Z4
+	VBROADCASTSS 44(DX), Z5
+	VMOVAPS      Z5, Z3
+	VPDPBUSD     Z2, Z4, Z3
+	VMOVUPS      320(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z5, Z5
+	VPDPBUSD     Z2, Z6, Z5
+	VBROADCASTSS 64(DX), Z2
+	VBROADCASTSS 92(DX), Z8
+	VMOVAPS      Z8, Z7
+	VPDPBUSD     Z2, Z4, Z7
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z2, Z6, Z8
+	VBROADCASTSS 112(DX), Z2
+	VBROADCASTSS 140(DX), Z10
+	VMOVAPS      Z10, Z9
+	VPDPBUSD     Z2, Z4, Z9
+	VMOVAPS      Z10, Z10
+	VPDPBUSD     Z2, Z6, Z10
+	VBROADCASTSS 160(DX), Z2
+	VBROADCASTSS 188(DX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z2, Z4, Z11
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z2, Z6, Z12
+	VBROADCASTSS 208(DX), Z2
+	VBROADCASTSS 236(DX), Z14
+	VMOVAPS      Z14, Z13
+	VPDPBUSD     Z2, Z4, Z13
+	VMOVAPS      Z14, Z14
+	VPDPBUSD     Z2, Z6, Z14
+	VBROADCASTSS 256(DX), Z2
+	VBROADCASTSS 284(DX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z2, Z4, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z2, Z6, Z16
+	VBROADCASTSS 304(DX), Z2
+	VBROADCASTSS 332(DX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z2, Z4, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z2, Z6, Z18
+	VBROADCASTSS 352(DX), Z2
+	VBROADCASTSS 380(DX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z2, Z4, Z19
+	VMOVAPS      Z20, Z4
+	VPDPBUSD     Z2, Z6, Z4
+	VBROADCASTSS 20(DX), Z2
+	VMOVUPS      256(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      320(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 68(DX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 116(DX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 164(DX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 212(DX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 260(DX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 308(DX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 356(DX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 24(DX), Z2
+	VMOVUPS      384(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      448(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 72(DX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 120(DX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 168(DX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 216(DX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 264(DX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 312(DX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 360(DX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 28(DX), Z2
+	VMOVUPS      384(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      448(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 76(DX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 124(DX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 172(DX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 220(DX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 268(DX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 316(DX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 364(DX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 36(DX), Z2
+	VCVTDQ2PS    Z3, Z3
+	VFMADD213PS  (BX), Z2, Z3
+	VMOVUPS      Z3, (BX)
+	VCVTDQ2PS    Z5, Z5
+	VFMADD213PS  64(BX), Z2, Z5
+	VMOVUPS      Z5, 64(BX)
+	VBROADCASTSS 84(DX), Z2
+	VCVTDQ2PS    Z7, Z7
+	VFMADD213PS  128(BX), Z2, Z7
+	VMOVUPS      Z7, 128(BX)
+	VCVTDQ2PS    Z8, Z8
+	VFMADD213PS  192(BX), Z2, Z8
+	VMOVUPS      Z8, 192(BX)
+	VBROADCASTSS 132(DX), Z2
+	VCVTDQ2PS    Z9, Z9
+	VFMADD213PS  256(BX), Z2, Z9
+	VMOVUPS      Z9, 256(BX)
+	VCVTDQ2PS    Z10, Z10
+	VFMADD213PS  320(BX), Z2, Z10
+	VMOVUPS      Z10, 320(BX)
+	VBROADCASTSS 180(DX), Z2
+	VCVTDQ2PS    Z11, Z11
+	VFMADD213PS  384(BX), Z2, Z11
+	VMOVUPS      Z11, 384(BX)
+	VCVTDQ2PS    Z12, Z12
+	VFMADD213PS  448(BX), Z2, Z12
+	VMOVUPS      Z12, 448(BX)
+	VBROADCASTSS 228(DX), Z2
+	VCVTDQ2PS    Z13, Z13
+	VFMADD213PS  512(BX), Z2, Z13
+	VMOVUPS      Z13, 512(BX)
+	VCVTDQ2PS    Z14, Z14
+	VFMADD213PS  576(BX), Z2, Z14
+	VMOVUPS      Z14, 576(BX)
+	VBROADCASTSS 276(DX), Z2
+	VCVTDQ2PS    Z15, Z15
+	VFMADD213PS  640(BX), Z2, Z15
+	VMOVUPS      Z15, 640(BX)
+	VCVTDQ2PS    Z16, Z16
+	VFMADD213PS  704(BX), Z2, Z16
+	VMOVUPS      Z16, 704(BX)
+	VBROADCASTSS 324(DX), Z2
+	VCVTDQ2PS    Z17, Z17
+	VFMADD213PS  768(BX), Z2, Z17
+	VMOVUPS      Z17, 768(BX)
+	VCVTDQ2PS    Z18, Z18
+	VFMADD213PS  832(BX), Z2, Z18
+	VMOVUPS      Z18, 832(BX)
+	VBROADCASTSS 372(DX), Z2
+	VCVTDQ2PS    Z19, Z19
+	VFMADD213PS  896(BX), Z2, Z19
+	VMOVUPS      Z19, 896(BX)
+	VCVTDQ2PS    Z4, Z4
+	VFMADD213PS  960(BX), Z2, Z4
+	VMOVUPS      Z4, 960(BX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, DX
+	VMOVUPS      (CX), Z2
+	VMOVUPS      1024(BX), Z3
+	VFMADD231PS  (BX), Z3, Z2
+	VMOVUPS      64(CX), Z4
+	VMOVUPS      1088(BX), Z5
+	VFMADD231PS  64(BX), Z5, Z4
+	VMOVUPS      256(CX), Z6
+	VFMADD231PS  128(BX), Z3, Z6
+	VMOVUPS      320(CX), Z7
+	VFMADD231PS  192(BX), Z5, Z7
+	VMOVUPS      512(CX), Z8
+	VFMADD231PS  256(BX), Z3, Z8
+	VMOVUPS      576(CX), Z9
+	VFMADD231PS  320(BX), Z5, Z9
+	VMOVUPS      768(CX), Z10
+	VFMADD231PS  384(BX), Z3, Z10
+	VMOVUPS      832(CX), Z11
+	VFMADD231PS  448(BX), Z5, Z11
+	VMOVUPS      1024(CX), Z12
+	VFMADD231PS  512(BX), Z3, Z12
+	VMOVUPS      1088(CX), Z13
+	VFMADD231PS  576(BX), Z5, Z13
+	VMOVUPS      1280(CX), Z14
+	VFMADD231PS  640(BX), Z3, Z14
+	VMOVUPS      1344(CX), Z15
+	VFMADD231PS  704(BX), Z5, Z15
+	VMOVUPS      1536(CX), Z16
+	VFMADD231PS  768(BX), Z3, Z16
+	VMOVUPS      1600(CX), Z17
+	VFMADD231PS  832(BX), Z5, Z17
+	VMOVUPS      1792(CX), Z18
+	VFMADD231PS  896(BX), Z3, Z18
+	VMOVUPS      1856(CX), Z3
+	VFMADD231PS  960(BX), Z5, Z3
+	VMOVUPS      Z2, (CX)
+	VMOVUPS      Z4, 64(CX)
+	VMOVUPS      Z6, 256(CX)
+	VMOVUPS      Z7, 320(CX)
+	VMOVUPS      Z8, 512(CX)
+	VMOVUPS      Z9, 576(CX)
+	VMOVUPS      Z10, 768(CX)
+	VMOVUPS      Z11, 832(CX)
+	VMOVUPS      Z12, 1024(CX)
+	VMOVUPS      Z13, 1088(CX)
+	VMOVUPS      Z14, 1280(CX)
+	VMOVUPS      Z15, 1344(CX)
+	VMOVUPS      Z16, 1536(CX)
+	VMOVUPS      Z17, 1600(CX)
+	VMOVUPS      Z18, 1792(CX)
+	VMOVUPS      Z3, 1856(CX)
+	DECQ         SI
+	JNZ          block124
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsIQ4_NLAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX512BW, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyStrandsIQ4_NLAVX512(SB), $1088-48
+	MOVQ            panel+8(FP), AX
+	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
+	MOVQ            table+16(FP), CX
+	VBROADCASTI32X4 (CX), Z1
+	MOVQ            stride+40(FP), CX
+	LEAQ            (AX)(CX*1), DX
+	LEAQ            (DX)(CX*1), BX
+	LEAQ            (BX)(CX*1), CX
+	MOVQ            out+0(FP), SI
+	MOVQ            group+24(FP), DI
+	LEAQ            63(SP), R8
+	ANDQ            $-64, R8
+	MOVQ            blocks+32(FP), R9
+
+block125:
+	VCVTPH2PS    (AX), Z2
+	VMOVUPS      Z2, 512(R8)
+	VCVTPH2PS    32(AX), Z2
+	VMOVUPS      Z2, 576(R8)
+	PREFETCHT0   512(AX)
+	ADDQ         $+64, AX
+	VCVTPH2PS    (DX), Z2
+	VMOVUPS      Z2, 640(R8)
+	VCVTPH2PS    32(DX), Z2
+	VMOVUPS      Z2, 704(R8)
+	PREFETCHT0   512(DX)
+	ADDQ         $+64, DX
+	VCVTPH2PS    (BX), Z2
+	VMOVUPS      Z2, 768(R8)
+	VCVTPH2PS    32(BX), Z2
+	VMOVUPS      Z2, 832(R8)
+	PREFETCHT0   512(BX)
+	ADDQ         $+64, BX
+	VCVTPH2PS    (CX), Z2
+	VMOVUPS      Z2, 896(R8)
+	VCVTPH2PS    32(CX), Z2
+	VMOVUPS      Z2, 960(R8)
+	PREFETCHT0   512(CX)
+	ADDQ         $+64, CX
+	VBROADCASTSS (DI), Z10
+	VMOVUPS      (AX), Z3
+	VPANDD       Z0, Z3, Z3
+	VPSHUFB      Z3, Z1, Z3
+	VBROADCASTSS 40(DI), Z9
+	VMOVAPS      Z9, Z2
+	VPDPBUSD     Z10, Z3, Z2
+	VMOVUPS      64(AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPSHUFB      Z4, Z1, Z4
+	VMOVAPS      Z9, Z3
+	VPDPBUSD     Z10, Z4, Z3
+	VMOVUPS      (DX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VMOVAPS      Z9, Z4
+	VPDPBUSD     Z10, Z5, Z4
+	VMOVUPS      64(DX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z9, Z5
+	VPDPBUSD     Z10, Z6, Z5
+	VMOVUPS      (BX), Z7
+	VPANDD       Z0, Z7, Z7
+	VPSHUFB      Z7, Z1, Z7
+	VMOVAPS      Z9, Z6
+	VPDPBUSD     Z10, Z7, Z6
+	VMOVUPS      64(BX), Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VMOVAPS      Z9, Z7
+	VPDPBUSD     Z10, Z8, Z7
+	VMOVUPS      (CX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VMOVAPS      Z9, Z8
+	VPDPBUSD     Z10, Z11, Z8
+	VMOVUPS      64(CX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VMOVAPS      Z9, Z9
+	VPDPBUSD     Z10, Z11, Z9
+	VBROADCASTSS 4(DI), Z10
+	VMOVUPS      (AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z2
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z3
+	VMOVUPS      (DX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z4
+	VMOVUPS      64(DX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z5
+	VMOVUPS      (BX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z6
+	VMOVUPS      64(BX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z7
+	VMOVUPS      (CX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z8
+	VMOVUPS      64(CX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z9
+	VBROADCASTSS 8(DI), Z10
+	VMOVUPS      128(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z2
+	VMOVUPS      192(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z3
+	VMOVUPS      128(DX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z4
+	VMOVUPS      192(DX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z5
+	VMOVUPS      128(BX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z6
+	VMOVUPS      192(BX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z7
+	VMOVUPS      128(CX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z8
+	VMOVUPS      192(CX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z9
+	VBROADCASTSS 12(DI), Z10
+	VMOVUPS      128(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z2
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z3
+	VMOVUPS      128(DX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z4
+	VMOVUPS      192(DX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z5
+	VMOVUPS      128(BX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z6
+	VMOVUPS      192(BX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z7
+	VMOVUPS      128(CX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z8
+	VMOVUPS      192(CX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z9
+	VBROADCASTSS 32(DI), Z10
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z2, Z10, Z2
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z3, Z10, Z3
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z4, Z10, Z4
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z5, Z10, Z5
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z6, Z10, Z6
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z7, Z10, Z7
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z8, Z10, Z8
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z9, Z10, Z9
+	VBROADCASTSS 16(DI), Z10
+	VMOVUPS      256(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 44(DI), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      320(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VMOVUPS      256(DX), Z15
+	VPANDD       Z0, Z15, Z15
+	VPSHUFB      Z15, Z1, Z15
+	VMOVAPS      Z13, Z14
+	VPDPBUSD     Z10, Z15, Z14
+	VMOVUPS      320(DX), Z16
+	VPANDD       Z0, Z16, Z16
+	VPSHUFB      Z16, Z1, Z16
+	VMOVAPS      Z13, Z15
+	VPDPBUSD     Z10, Z16, Z15
+	VMOVUPS      256(BX), Z17
+	VPANDD       Z0, Z17, Z17
+	VPSHUFB      Z17, Z1, Z17
+	VMOVAPS      Z13, Z16
+	VPDPBUSD     Z10, Z17, Z16
+	VMOVUPS      320(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPSHUFB      Z18, Z1, Z18
+	VMOVAPS      Z13, Z17
+	VPDPBUSD     Z10, Z18, Z17
+	VMOVUPS      256(CX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VMOVAPS      Z13, Z18
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      320(CX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 20(DI), Z10
+	VMOVUPS      256(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      320(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      256(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      320(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      256(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      320(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      256(CX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      320(CX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 24(DI), Z10
+	VMOVUPS      384(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      448(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      384(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      448(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      384(BX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      448(BX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      384(CX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      448(CX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 28(DI), Z10
+	VMOVUPS      384(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      448(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      384(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      448(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      384(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      448(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      384(CX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      448(CX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 36(DI), Z10
+	VCVTDQ2PS    Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z12, Z12
+	VFMADD231PS  Z12, Z10, Z3
+	VCVTDQ2PS    Z14, Z14
+	VFMADD231PS  Z14, Z10, Z4
+	VCVTDQ2PS    Z15, Z15
+	VFMADD231PS  Z15, Z10, Z5
+	VCVTDQ2PS    Z16, Z16
+	VFMADD231PS  Z16, Z10, Z6
+	VCVTDQ2PS    Z17, Z17
+	VFMADD231PS  Z17, Z10, Z7
+	VCVTDQ2PS    Z18, Z18
+	VFMADD231PS  Z18, Z10, Z8
+	VCVTDQ2PS    Z13, Z13
+	VFMADD231PS  Z13, Z10, Z9
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	PREFETCHT0   768(AX)
+	PREFETCHT0   832(AX)
+	PREFETCHT0   896(AX)
+	PREFETCHT0   960(AX)
+	ADDQ         $+512, AX
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	PREFETCHT0   768(DX)
+	PREFETCHT0   832(DX)
+	PREFETCHT0   896(DX)
+	PREFETCHT0   960(DX)
+	ADDQ         $+512, DX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	PREFETCHT0   768(BX)
+	PREFETCHT0   832(BX)
+	PREFETCHT0   896(BX)
+	PREFETCHT0   960(BX)
+	ADDQ         $+512, BX
+	PREFETCHT0   512(CX)
+	PREFETCHT0   576(CX)
+	PREFETCHT0   640(CX)
+	PREFETCHT0   704(CX)
+	PREFETCHT0   768(CX)
+	PREFETCHT0   832(CX)
+	PREFETCHT0   896(CX)
+	PREFETCHT0   960(CX)
+	ADDQ         $+512, CX
+	ADDQ         $+384, DI
+	VMOVUPS      (SI), Z10
+	VMOVUPS      512(R8), Z11
+	VFMADD231PS  Z2, Z11, Z10
+	VMOVUPS      64(SI), Z2
+	VMOVUPS      576(R8), Z11
+	VFMADD231PS  Z3, Z11, Z2
+	VMOVUPS      256(SI), Z3
+	VMOVUPS      640(R8), Z11
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      320(SI), Z4
+	VMOVUPS      704(R8), Z11
+	VFMADD231PS  Z5, Z11, Z4
+	VMOVUPS      512(SI), Z5
+	VMOVUPS      768(R8), Z11
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      576(SI), Z6
+	VMOVUPS      832(R8), Z11
+	VFMADD231PS  Z7, Z11, Z6
+	VMOVUPS      768(SI), Z7
+	VMOVUPS      896(R8), Z11
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      832(SI), Z8
+	VMOVUPS      960(R8), Z11
+	VFMADD231PS  Z9, Z11, Z8
+	VMOVUPS      Z10, (SI)
+	VMOVUPS      Z2, 64(SI)
+	VMOVUPS      Z3, 256(SI)
+	VMOVUPS      Z4, 320(SI)
+	VMOVUPS      Z5, 512(SI)
+	VMOVUPS      Z6, 576(SI)
+	VMOVUPS      Z7, 768(SI)
+	VMOVUPS      Z8, 832(SI)
+	DECQ         R9
+	JNZ          block125
+	VZEROUPPER
+	RET
+
+// func expandIQ4_NLAVX512(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·expandIQ4_NLAVX512(SB), $0-32
+	MOVQ            dst+0(FP), AX
+	MOVQ            panel+8(FP), CX
+	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
+	MOVQ            table+16(FP), DX
+	VBROADCASTI32X4 (DX), Z1
+	MOVQ            blocks+24(FP), DX
+
+block126:
+	VCVTPH2PS  (CX), Z2
+	VMOVUPS    Z2, (AX)
+	VCVTPH2PS  32(CX), Z2
+	VMOVUPS    Z2, 64(AX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+64, CX
+	ADDQ       $+128, AX
+	VMOVUPS    (CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, (AX)
+	VMOVUPS    64(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 64(AX)
+	VMOVUPS    (CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 128(AX)
+	VMOVUPS    64(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 192(AX)
+	VMOVUPS    128(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 256(AX)
+	VMOVUPS    192(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 320(AX)
+	VMOVUPS    128(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 384(AX)
+	VMOVUPS    192(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 448(AX)
+	VMOVUPS    256(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 512(AX)
+	VMOVUPS    320(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 576(AX)
+	VMOVUPS    256(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 640(AX)
+	VMOVUPS    320(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 704(AX)
+	VMOVUPS    384(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 768(AX)
+	VMOVUPS    448(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 832(AX)
+	VMOVUPS    384(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 896(AX)
+	VMOVUPS    448(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 960(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	ADDQ       $+512, CX
+	ADDQ       $+1024, AX
+	DECQ       DX
+	JNZ        block126
+	VZEROUPPER
+	RET
+
+// func quantizeIQ4_XSAVX512(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeIQ4_XSAVX512(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk127:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0x4e, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVSS      X1, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPERM2I128  $0x01, Y1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMADDWD    lanes8_ff80ff80<>+0(SB), Y1, Y1
+	VMOVSS      X1, 36(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+320, AX
+	DECQ        DX
+	JNZ         chunk127
+	VZEROUPPER
+	RET
+
+// func multiplyIQ4_XSAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyIQ4_XSAVX512(SB), $2240-48
+	MOVQ            panel+8(FP), AX
+	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
+	MOVQ            table+16(FP), CX
+	VBROADCASTI32X4 (CX), Z1
+	MOVQ            out+0(FP), DX
+	MOVQ            group+24(FP), BX
+	LEAQ            63(SP), SI
+	ANDQ            $-64, SI
+	MOVQ            blocks+32(FP), DI
+	MOVQ            tokens+40(FP), R8
+	CMPQ            R8, $+1
+	JA              over1
+
+block128:
+	VCVTPH2PS    (AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 128(SI)
+	VMOVUPS      64(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 256(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 384(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 512(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 640(SI)
+	VMOVUPS      192(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 768(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 896(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1024(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1152(SI)
+	VCVTPH2PS    32(AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 192(SI)
+	VMOVUPS      128(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 320(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 448(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 576(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 704(SI)
+	VMOVUPS      256(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 832(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 960(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1088(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1216(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	ADDQ         $+320, AX
+	LEAQ         256(SI), R8
+	VXORPS       Z3, Z3, Z3
+	VMOVUPS      Z3, Z2
+	VMOVUPS      Z3, Z3
+	MOVQ         $+8, R9
+
+chunk129:
+	VBROADCASTSS (BX), Z4
+	VMOVUPS      (AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VBROADCASTSS 36(BX), Z7
+	VMOVAPS      Z7, Z5
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z7, Z7
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 4(BX), Z4
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 8(BX), Z4
+	VMOVUPS      128(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      192(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 12(BX), Z4
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      192(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 16(BX), Z4
+	VMOVUPS      256(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      320(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 20(BX), Z4
+	VMOVUPS      256(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      320(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 24(BX), Z4
+	VMOVUPS      384(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      448(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 28(BX), Z4
+	VMOVUPS      384(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      448(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 32(BX), Z4
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      (R8), Z6
+	VMULPS       Z6, Z5, Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      64(R8), Z5
+	VMULPS       Z5, Z7, Z7
+	VFMADD231PS  Z7, Z4, Z3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+320, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk129
+	VMOVUPS      (DX), Z4
+	VMOVUPS      128(SI), Z5
+	VFMADD231PS  Z2, Z5, Z4
+	VMOVUPS      64(DX), Z2
+	VMOVUPS      192(SI), Z5
+	VFMADD231PS  Z3, Z5, Z2
+	VMOVUPS      Z4, (DX)
+	VMOVUPS      Z2, 64(DX)
+	DECQ         DI
+	JNZ          block128
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ R8, $+2
+	JA   over2
+
+block130:
+	VCVTPH2PS    (AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 256(SI)
+	VMOVUPS      64(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 384(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 512(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 640(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 768(SI)
+	VMOVUPS      192(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 896(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1024(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1152(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1280(SI)
+	VCVTPH2PS    32(AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 320(SI)
+	VMOVUPS      128(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 448(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 576(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 704(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 832(SI)
+	VMOVUPS      256(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 960(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1088(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1216(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1344(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	ADDQ         $+320, AX
+	LEAQ         384(SI), R8
+	VXORPS       Z5, Z5, Z5
+	VMOVUPS      Z5, Z2
+	VMOVUPS      Z5, Z3
+	VMOVUPS      Z5, Z4
+	VMOVUPS      Z5, Z5
+	MOVQ         $+8, R9
+
+chunk131:
+	VBROADCASTSS (BX), Z6
+	VMOVUPS      (AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VBROADCASTSS 36(BX), Z9
+	VMOVAPS      Z9, Z7
+	VPDPBUSD     Z6, Z8, Z7
+	VMOVUPS      64(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VMOVAPS      Z9, Z9
+	VPDPBUSD     Z6, Z10, Z9
+	VBROADCASTSS 40(BX), Z6
+	VBROADCASTSS 76(BX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z6, Z8, Z11
+	VMOVAPS      Z12, Z8
+	VPDPBUSD     Z6, Z10, Z8
+	VBROADCASTSS 4(BX), Z6
+	VMOVUPS      (AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      64(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 44(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 8(BX), Z6
+	VMOVUPS      128(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      192(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 48(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 12(BX), Z6
+	VMOVUPS      128(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      192(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 52(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 16(BX), Z6
+	VMOVUPS      256(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      320(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 56(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 20(BX), Z6
+	VMOVUPS      256(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      320(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 60(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 24(BX), Z6
+	VMOVUPS      384(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      448(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 64(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 28(BX), Z6
+	VMOVUPS      384(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      448(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 68(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 32(BX), Z6
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      (R8), Z10
+	VMULPS       Z10, Z7, Z7
+	VFMADD231PS  Z7, Z6, Z2
+	VCVTDQ2PS    Z9, Z9
+	VMOVUPS      64(R8), Z7
+	VMULPS       Z7, Z9, Z9
+	VFMADD231PS  Z9, Z6, Z3
+	VBROADCASTSS 72(BX), Z6
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z7, Z8, Z8
+	VFMADD231PS  Z8, Z6, Z5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+320, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk131
+	VMOVUPS      (DX), Z6
+	VMOVUPS      256(SI), Z7
+	VFMADD231PS  Z2, Z7, Z6
+	VMOVUPS      64(DX), Z2
+	VMOVUPS      320(SI), Z8
+	VFMADD231PS  Z3, Z8, Z2
+	VMOVUPS      256(DX), Z3
+	VFMADD231PS  Z4, Z7, Z3
+	VMOVUPS      320(DX), Z4
+	VFMADD231PS  Z5, Z8, Z4
+	VMOVUPS      Z6, (DX)
+	VMOVUPS      Z2, 64(DX)
+	VMOVUPS      Z3, 256(DX)
+	VMOVUPS      Z4, 320(DX)
+	DECQ         DI
+	JNZ          block130
+	VZEROUPPER
+	RET
+
+over2:
+	CMPQ R8, $+4
+	JA   over4
+
+block132:
+	VCVTPH2PS    (AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 512(SI)
+	VMOVUPS      64(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 640(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 768(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 896(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1024(SI)
+	VMOVUPS      192(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1152(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1280(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1408(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1536(SI)
+	VCVTPH2PS    32(AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 576(SI)
+	VMOVUPS      128(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 704(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 832(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 960(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1088(SI)
+	VMOVUPS      256(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1216(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1344(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1472(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1600(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	ADDQ         $+320, AX
+	LEAQ         640(SI), R8
+	VXORPS       Z9, Z9, Z9
+	VMOVUPS      Z9, Z2
+	VMOVUPS      Z9, Z3
+	VMOVUPS      Z9, Z4
+	VMOVUPS      Z9, Z5
+	VMOVUPS      Z9, Z6
+	VMOVUPS      Z9, Z7
+	VMOVUPS      Z9, Z8
+	VMOVUPS      Z9, Z9
+	MOVQ         $+8, R9
+
+chunk133:
+	VBROADCASTSS (BX), Z10
+	VMOVUPS      (AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 36(BX), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      64(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z14, Z13
+	VBROADCASTSS 40(BX), Z10
+	VBROADCASTSS 76(BX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z10, Z12, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z10, Z14, Z16
+	VBROADCASTSS 80(BX), Z10
+	VBROADCASTSS 116(BX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z10, Z12, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z10, Z14, Z18
+	VBROADCASTSS 120(BX), Z10
+	VBROADCASTSS 156(BX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z10, Z12, Z19
+	VMOVAPS      Z20, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VBROADCASTSS 4(BX), Z10
+	VMOVUPS      (AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 44(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 84(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 124(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 8(BX), Z10
+	VMOVUPS      128(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      192(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 48(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 88(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 128(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 12(BX), Z10
+	VMOVUPS      128(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      192(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 52(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 92(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 132(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 16(BX), Z10
+	VMOVUPS      256(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      320(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 56(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 96(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 136(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 20(BX), Z10
+	VMOVUPS      256(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      320(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 60(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 100(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 140(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 24(BX), Z10
+	VMOVUPS      384(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      448(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 64(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 104(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 144(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 28(BX), Z10
+	VMOVUPS      384(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      448(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 68(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 108(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 148(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 32(BX), Z10
+	VCVTDQ2PS    Z11, Z11
+	VMOVUPS      (R8), Z14
+	VMULPS       Z14, Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z13, Z13
+	VMOVUPS      64(R8), Z11
+	VMULPS       Z11, Z13, Z13
+	VFMADD231PS  Z13, Z10, Z3
+	VBROADCASTSS 72(BX), Z10
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z14, Z15, Z15
+	VFMADD231PS  Z15, Z10, Z4
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z11, Z16, Z16
+	VFMADD231PS  Z16, Z10, Z5
+	VBROADCASTSS 112(BX), Z10
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z14, Z17, Z17
+	VFMADD231PS  Z17, Z10, Z6
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z11, Z18, Z18
+	VFMADD231PS  Z18, Z10, Z7
+	VBROADCASTSS 152(BX), Z10
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z14, Z19, Z19
+	VFMADD231PS  Z19, Z10, Z8
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z11, Z12, Z12
+	VFMADD231PS  Z12, Z10, Z9
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+320, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk133
+	VMOVUPS      (DX), Z10
+	VMOVUPS      512(SI), Z11
+	VFMADD231PS  Z2, Z11, Z10
+	VMOVUPS      64(DX), Z2
+	VMOVUPS      576(SI), Z12
+	VFMADD231PS  Z3, Z12, Z2
+	VMOVUPS      256(DX), Z3
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      320(DX), Z4
+	VFMADD231PS  Z5, Z12, Z4
+	VMOVUPS      512(DX), Z5
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      576(DX), Z6
+	VFMADD231PS  Z7, Z12, Z6
+	VMOVUPS      768(DX), Z7
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      832(DX), Z8
+	VFMADD231PS  Z9, Z12, Z8
+	VMOVUPS      Z10, (DX)
+	VMOVUPS      Z2, 64(DX)
+	VMOVUPS      Z3, 256(DX)
+	VMOVUPS      Z4, 320(DX)
+	VMOVUPS      Z5, 512(DX)
+	VMOVUPS      Z6, 576(DX)
+	VMOVUPS      Z7, 768(DX)
+	VMOVUPS      Z8, 832(DX)
+	DECQ         DI
+	JNZ          block132
+	VZEROUPPER
+	RET
+
+over4:
+block134:
+	VCVTPH2PS    (AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 1024(SI)
+	VMOVUPS      64(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1152(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1280(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1408(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1536(SI)
+	VMOVUPS      192(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1664(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1792(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1920(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2048(SI)
+	VCVTPH2PS    32(AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 1088(SI)
+	VMOVUPS      128(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1216(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1344(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1472(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1600(SI)
+	VMOVUPS      256(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1728(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1856(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1984(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2112(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	ADDQ         $+320, AX
+	LEAQ         1152(SI), R8
+	VXORPS       Z2, Z2, Z2
+	VMOVUPS      Z2, (SI)
+	VMOVUPS      Z2, 64(SI)
+	VMOVUPS      Z2, 128(SI)
+	VMOVUPS      Z2, 192(SI)
+	VMOVUPS      Z2, 256(SI)
+	VMOVUPS      Z2, 320(SI)
+	VMOVUPS      Z2, 384(SI)
+	VMOVUPS      Z2, 448(SI)
+	VMOVUPS      Z2, 512(SI)
+	VMOVUPS      Z2, 576(SI)
+	VMOVUPS      Z2, 640(SI)
+	VMOVUPS      Z2, 704(SI)
+	VMOVUPS      Z2, 768(SI)
+	VMOVUPS      Z2, 832(SI)
+	VMOVUPS      Z2, 896(SI)
+	VMOVUPS      Z2, 960(SI)
+	MOVQ         $+8, R9
+
+chunk135:
+	VBROADCASTSS (BX), Z2
+	VMOVUPS      (AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPSHUFB      Z4, Z1, Z4
+	VBROADCASTSS 36(BX), Z5
+	VMOVAPS      Z5, Z3
+	VPDPBUSD     Z2, Z4, Z3
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z5, Z5
+	VPDPBUSD     Z2, Z6, Z5
+	VBROADCASTSS 40(BX), Z2
+	VBROADCASTSS 76(BX), Z8
+	VMOVAPS      Z8, Z7
+	VPDPBUSD     Z2, Z4, Z7
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z2, Z6, Z8
+	VBROADCASTSS 80(BX), Z2
+	VBROADCASTSS 116(BX), Z10
+	VMOVAPS      Z10, Z9
+	VPDPBUSD     Z2, Z4, Z9
+	VMOVAPS      Z10, Z10
+	VPDPBUSD     Z2, Z6, Z10
+	VBROADCASTSS 120(BX), Z2
+	VBROADCASTSS 156(BX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z2, Z4, Z11
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z2, Z6, Z12
+	VBROADCASTSS 160(BX), Z2
+	VBROADCASTSS 196(BX), Z14
+	VMOVAPS      Z14, Z13
+	VPDPBUSD     Z2, Z4, Z13
+	VMOVAPS      Z14, Z14
+	VPDPBUSD     Z2, Z6, Z14
+	VBROADCASTSS 200(BX), Z2
+	VBROADCASTSS 236(BX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z2, Z4, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z2, Z6, Z16
+	VBROADCASTSS 240(BX), Z2
+	VBROADCASTSS 276(BX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z2, Z4, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z2, Z6, Z18
+	VBROADCASTSS 280(BX), Z2
+	VBROADCASTSS 316(BX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z2, Z4, Z19
+	VMOVAPS      Z20, Z4
+	VPDPBUSD     Z2, Z6, Z4
+	VBROADCASTSS 4(BX), Z2
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 44(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 84(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 124(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 164(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 204(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 244(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 284(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 8(BX), Z2
+	VMOVUPS      128(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      192(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 48(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 88(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 128(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 168(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 208(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 248(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 288(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 12(BX), Z2
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      192(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 52(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 92(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 132(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 172(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 212(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 252(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 292(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 16(BX), Z2
+	VMOVUPS      256(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      320(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 56(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 96(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 136(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 176(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 216(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 256(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 296(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 20(BX), Z2
+	VMOVUPS      256(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      320(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 60(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 100(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 140(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 180(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 220(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 260(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 300(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 24(BX), Z2
+	VMOVUPS      384(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      448(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 64(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 104(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 144(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 184(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 224(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 264(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 304(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 28(BX), Z2
+	VMOVUPS      384(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      448(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 68(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 108(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 148(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 188(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 228(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 268(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 308(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 32(BX), Z2
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      (R8), Z6
+	VMULPS       Z6, Z3, Z3
+	VFMADD213PS  (SI), Z2, Z3
+	VMOVUPS      Z3, (SI)
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      64(R8), Z3
+	VMULPS       Z3, Z5, Z5
+	VFMADD213PS  64(SI), Z2, Z5
+	VMOVUPS      Z5, 64(SI)
+	VBROADCASTSS 72(BX), Z2
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD213PS  128(SI), Z2, Z7
+	VMOVUPS      Z7, 128(SI)
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z3, Z8, Z8
+	VFMADD213PS  192(SI), Z2, Z8
+	VMOVUPS      Z8, 192(SI)
+	VBROADCASTSS 112(BX), Z2
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z6, Z9, Z9
+	VFMADD213PS  256(SI), Z2, Z9
+	VMOVUPS      Z9, 256(SI)
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z3, Z10, Z10
+	VFMADD213PS  320(SI), Z2, Z10
+	VMOVUPS      Z10, 320(SI)
+	VBROADCASTSS 152(BX), Z2
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z6, Z11, Z11
+	VFMADD213PS  384(SI), Z2, Z11
+	VMOVUPS      Z11, 384(SI)
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z3, Z12, Z12
+	VFMADD213PS  448(SI), Z2, Z12
+	VMOVUPS      Z12, 448(SI)
+	VBROADCASTSS 192(BX), Z2
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z6, Z13, Z13
+	VFMADD213PS  512(SI), Z2, Z13
+	VMOVUPS      Z13, 512(SI)
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z3, Z14, Z14
+	VFMADD213PS  576(SI), Z2, Z14
+	VMOVUPS      Z14, 576(SI)
+	VBROADCASTSS 232(BX), Z2
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z6, Z15, Z15
+	VFMADD213PS  640(SI), Z2, Z15
+	VMOVUPS      Z15, 640(SI)
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z3, Z16, Z16
+	VFMADD213PS  704(SI), Z2, Z16
+	VMOVUPS      Z16, 704(SI)
+	VBROADCASTSS 272(BX), Z2
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z6, Z17, Z17
+	VFMADD213PS  768(SI), Z2, Z17
+	VMOVUPS      Z17, 768(SI)
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z3, Z18, Z18
+	VFMADD213PS  832(SI), Z2, Z18
+	VMOVUPS      Z18, 832(SI)
+	VBROADCASTSS 312(BX), Z2
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z6, Z19, Z19
+	VFMADD213PS  896(SI), Z2, Z19
+	VMOVUPS      Z19, 896(SI)
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z3, Z4, Z4
+	VFMADD213PS  960(SI), Z2, Z4
+	VMOVUPS      Z4, 960(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+320, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk135
+	VMOVUPS      (DX), Z2
+	VMOVUPS      1024(SI), Z3
+	VFMADD231PS  (SI), Z3, Z2
+	VMOVUPS      64(DX), Z4
+	VMOVUPS      1088(SI), Z5
+	VFMADD231PS  64(SI), Z5, Z4
+	VMOVUPS      256(DX), Z6
+	VFMADD231PS  128(SI), Z3, Z6
+	VMOVUPS      320(DX), Z7
+	VFMADD231PS  192(SI), Z5, Z7
+	VMOVUPS      512(DX), Z8
+	VFMADD231PS  256(SI), Z3, Z8
+	VMOVUPS      576(DX), Z9
+	VFMADD231PS  320(SI), Z5, Z9
+	VMOVUPS      768(DX), Z10
+	VFMADD231PS  384(SI), Z3, Z10
+	VMOVUPS      832(DX), Z11
+	VFMADD231PS  448(SI), Z5, Z11
+	VMOVUPS      1024(DX), Z12
+	VFMADD231PS  512(SI), Z3, Z12
+	VMOVUPS      1088(DX), Z13
+	VFMADD231PS  576(SI), Z5, Z13
+	VMOVUPS      1280(DX), Z14
+	VFMADD231PS  640(SI), Z3, Z14
+	VMOVUPS      1344(DX), Z15
+	VFMADD231PS  704(SI), Z5, Z15
+	VMOVUPS      1536(DX), Z16
+	VFMADD231PS  768(SI), Z3, Z16
+	VMOVUPS      1600(DX), Z17
+	VFMADD231PS  832(SI), Z5, Z17
+	VMOVUPS      1792(DX), Z18
+	VFMADD231PS  896(SI), Z3, Z18
+	VMOVUPS      1856(DX), Z3
+	VFMADD231PS  960(SI), Z5, Z3
+	VMOVUPS      Z2, (DX)
+	VMOVUPS      Z4, 64(DX)
+	VMOVUPS      Z6, 256(DX)
+	VMOVUPS      Z7, 320(DX)
+	VMOVUPS      Z8, 512(DX)
+	VMOVUPS      Z9, 576(DX)
+	VMOVUPS      Z10, 768(DX)
+	VMOVUPS      Z11, 832(DX)
+	VMOVUPS      Z12, 1024(DX)
+	VMOVUPS      Z13, 1088(DX)
+	VMOVUPS      Z14, 1280(DX)
+	VMOVUPS      Z15, 1344(DX)
+	VMOVUPS      Z16, 1536(DX)
+	VMOVUPS      Z17, 1600(DX)
+	VMOVUPS      Z18, 1792(DX)
+	VMOVUPS      Z3, 1856(DX)
+	DECQ         DI
+	JNZ          block134
+	VZEROUPPER
+	RET
+
+// func putCodesIQ4_XSAVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesIQ4_XSAVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+256, DX, BX
+
+block136:
+	ADDQ $+320, AX
+	MOVQ $+8, SI
+
+chunk137:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y6, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y8, Y8
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y7, 256(AX)
+	VMOVDQU    Y8, 384(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+512, AX
+	DECQ       SI
+	JNZ        chunk137
+	DECQ       DX
+	JNZ        block136
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsIQ4_XSAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyStrandsIQ4_XSAVX512(SB), $5184-48
+	MOVQ            panel+8(FP), AX
+	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
+	MOVQ            table+16(FP), CX
+	VBROADCASTI32X4 (CX), Z1
+	MOVQ            stride+40(FP), DX
+	LEAQ            (AX)(DX*1), BX
+	LEAQ            (BX)(DX*1), SI
+	LEAQ            (SI)(DX*1), DX
+	MOVQ            out+0(FP), DI
+	MOVQ            group+24(FP), R8
+	LEAQ            63(SP), R9
+	ANDQ            $-64, R9
+	MOVQ            blocks+32(FP), R10
+
+block138:
+	VCVTPH2PS    (AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 512(R9)
+	VMOVUPS      64(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 640(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 768(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 896(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1024(R9)
+	VMOVUPS      192(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1152(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1280(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1408(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1536(R9)
+	VCVTPH2PS    32(AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 576(R9)
+	VMOVUPS      128(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 704(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 832(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 960(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1088(R9)
+	VMOVUPS      256(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1216(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1344(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1472(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1600(R9)
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	PREFETCHT0   768(AX)
+	ADDQ         $+320, AX
+	VCVTPH2PS    (BX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 1664(R9)
+	VMOVUPS      64(BX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1792(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1920(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2048(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2176(R9)
+	VMOVUPS      192(BX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2304(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2432(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2560(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2688(R9)
+	VCVTPH2PS    32(BX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 1728(R9)
+	VMOVUPS      128(BX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1856(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1984(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2112(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2240(R9)
+	VMOVUPS      256(BX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2368(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2496(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2624(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2752(R9)
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	PREFETCHT0   768(BX)
+	ADDQ         $+320, BX
+	VCVTPH2PS    (SI), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 2816(R9)
+	VMOVUPS      64(SI), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2944(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 3072(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 3200(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 3328(R9)
+	VMOVUPS      192(SI), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 3456(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 3584(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 3712(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 3840(R9)
+	VCVTPH2PS    32(SI), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 2880(R9)
+	VMOVUPS      128(SI), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 3008(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 3136(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 3264(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 3392(R9)
+	VMOVUPS      256(SI), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 3520(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 3648(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 3776(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 3904(R9)
+	PREFETCHT0   512(SI)
+	PREFETCHT0   576(SI)
+	PREFETCHT0   640(SI)
+	PREFETCHT0   704(SI)
+	PREFETCHT0   768(SI)
+	ADDQ         $+320, SI
+	VCVTPH2PS    (DX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 3968(R9)
+	VMOVUPS      64(DX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 4096(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 4224(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 4352(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 4480(R9)
+	VMOVUPS      192(DX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 4608(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 4736(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 4864(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 4992(R9)
+	VCVTPH2PS    32(DX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 4032(R9)
+	VMOVUPS      128(DX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 4160(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 4288(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 4416(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 4544(R9)
+	VMOVUPS      256(DX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 4672(R9)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 4800(R9)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 4928(R9)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 5056(R9)
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	PREFETCHT0   768(DX)
+	ADDQ         $+320, DX
+	LEAQ         640(R9), R11
+	VXORPS       Z9, Z9, Z9
+	VMOVUPS      Z9, Z2
+	VMOVUPS      Z9, Z3
+	VMOVUPS      Z9, Z4
+	VMOVUPS      Z9, Z5
+	VMOVUPS      Z9, Z6
+	VMOVUPS      Z9, Z7
+	VMOVUPS      Z9, Z8
+	VMOVUPS      Z9, Z9
+	MOVQ         $+8, R12
+
+chunk139:
+	VBROADCASTSS (R8), Z10
+	VMOVUPS      (AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 36(R8), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      64(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VMOVUPS      (BX), Z15
+	VPANDD       Z0, Z15, Z15
+	VPSHUFB      Z15, Z1, Z15
+	VMOVAPS      Z13, Z14
+	VPDPBUSD     Z10, Z15, Z14
+	VMOVUPS      64(BX), Z16
+	VPANDD       Z0, Z16, Z16
+	VPSHUFB      Z16, Z1, Z16
+	VMOVAPS      Z13, Z15
+	VPDPBUSD     Z10, Z16, Z15
+	VMOVUPS      (SI), Z17
+	VPANDD       Z0, Z17, Z17
+	VPSHUFB      Z17, Z1, Z17
+	VMOVAPS      Z13, Z16
+	VPDPBUSD     Z10, Z17, Z16
+	VMOVUPS      64(SI), Z18
+	VPANDD       Z0, Z18, Z18
+	VPSHUFB      Z18, Z1, Z18
+	VMOVAPS      Z13, Z17
+	VPDPBUSD     Z10, Z18, Z17
+	VMOVUPS      (DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VMOVAPS      Z13, Z18
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      64(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 4(R8), Z10
+	VMOVUPS      (AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      (BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      64(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      (SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      64(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      (DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      64(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 8(R8), Z10
+	VMOVUPS      128(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      192(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      128(BX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      192(BX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      128(SI), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      192(SI), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      128(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      192(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 12(R8), Z10
+	VMOVUPS      128(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      128(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      192(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      128(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      192(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      128(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      192(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 16(R8), Z10
+	VMOVUPS      256(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      320(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      256(BX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      320(BX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      256(SI), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      320(SI), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      256(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      320(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 20(R8), Z10
+	VMOVUPS      256(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      320(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      256(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      320(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      256(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      320(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      256(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      320(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 24(R8), Z10
+	VMOVUPS      384(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      448(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      384(BX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      448(BX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      384(SI), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      448(SI), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      384(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      448(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 28(R8), Z10
+	VMOVUPS      384(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      448(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      384(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      448(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      384(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      448(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      384(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      448(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 32(R8), Z10
+	VCVTDQ2PS    Z11, Z11
+	VMOVUPS      (R11), Z19
+	VMULPS       Z19, Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      64(R11), Z11
+	VMULPS       Z11, Z12, Z12
+	VFMADD231PS  Z12, Z10, Z3
+	VCVTDQ2PS    Z14, Z14
+	VMOVUPS      1152(R11), Z11
+	VMULPS       Z11, Z14, Z14
+	VFMADD231PS  Z14, Z10, Z4
+	VCVTDQ2PS    Z15, Z15
+	VMOVUPS      1216(R11), Z11
+	VMULPS       Z11, Z15, Z15
+	VFMADD231PS  Z15, Z10, Z5
+	VCVTDQ2PS    Z16, Z16
+	VMOVUPS      2304(R11), Z11
+	VMULPS       Z11, Z16, Z16
+	VFMADD231PS  Z16, Z10, Z6
+	VCVTDQ2PS    Z17, Z17
+	VMOVUPS      2368(R11), Z11
+	VMULPS       Z11, Z17, Z17
+	VFMADD231PS  Z17, Z10, Z7
+	VCVTDQ2PS    Z18, Z18
+	VMOVUPS      3456(R11), Z11
+	VMULPS       Z11, Z18, Z18
+	VFMADD231PS  Z18, Z10, Z8
+	VCVTDQ2PS    Z13, Z13
+	VMOVUPS      3520(R11), Z11
+	VMULPS       Z11, Z13, Z13
+	VFMADD231PS  Z13, Z10, Z9
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	PREFETCHT0   768(AX)
+	PREFETCHT0   832(AX)
+	PREFETCHT0   896(AX)
+	PREFETCHT0   960(AX)
+	ADDQ         $+512, AX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	PREFETCHT0   768(BX)
+	PREFETCHT0   832(BX)
+	PREFETCHT0   896(BX)
+	PREFETCHT0   960(BX)
+	ADDQ         $+512, BX
+	PREFETCHT0   512(SI)
+	PREFETCHT0   576(SI)
+	PREFETCHT0   640(SI)
+	PREFETCHT0   704(SI)
+	PREFETCHT0   768(SI)
+	PREFETCHT0   832(SI)
+	PREFETCHT0   896(SI)
+	PREFETCHT0   960(SI)
+	ADDQ         $+512, SI
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	PREFETCHT0   768(DX)
+	PREFETCHT0   832(DX)
+	PREFETCHT0   896(DX)
+	PREFETCHT0   960(DX)
+	ADDQ         $+512, DX
+	ADDQ         $+320, R8
+	ADDQ         $+128, R11
+	DECQ         R12
+	JNZ          chunk139
+	VMOVUPS      (DI), Z10
+	VMOVUPS      512(R9), Z11
+	VFMADD231PS  Z2, Z11, Z10
+	VMOVUPS      64(DI), Z2
+	VMOVUPS      576(R9), Z11
+	VFMADD231PS  Z3, Z11, Z2
+	VMOVUPS      256(DI), Z3
+	VMOVUPS      1664(R9), Z11
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      320(DI), Z4
+	VMOVUPS      1728(R9), Z11
+	VFMADD231PS  Z5, Z11, Z4
+	VMOVUPS      512(DI), Z5
+	VMOVUPS      2816(R9), Z11
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      576(DI), Z6
+	VMOVUPS      2880(R9), Z11
+	VFMADD231PS  Z7, Z11, Z6
+	VMOVUPS      768(DI), Z7
+	VMOVUPS      3968(R9), Z11
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      832(DI), Z8
+	VMOVUPS      4032(R9), Z11
+	VFMADD231PS  Z9, Z11, Z8
+	VMOVUPS      Z10, (DI)
+	VMOVUPS      Z2, 64(DI)
+	VMOVUPS      Z3, 256(DI)
+	VMOVUPS      Z4, 320(DI)
+	VMOVUPS      Z5, 512(DI)
+	VMOVUPS      Z6, 576(DI)
+	VMOVUPS      Z7, 768(DI)
+	VMOVUPS      Z8, 832(DI)
+	DECQ         R10
+	JNZ          block138
+	VZEROUPPER
+	RET
+
+// func expandIQ4_XSAVX512(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·expandIQ4_XSAVX512(SB), $0-32
+	MOVQ            dst+0(FP), AX
+	MOVQ            panel+8(FP), CX
+	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
+	MOVQ            table+16(FP), DX
+	VBROADCASTI32X4 (DX), Z1
+	MOVQ            blocks+24(FP), BX
+
+block140:
+	VCVTPH2PS    (CX), Z2
+	VBROADCASTSS 16(DX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      64(CX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 128(AX)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 256(AX)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 384(AX)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 512(AX)
+	VMOVUPS      192(CX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 640(AX)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 768(AX)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 896(AX)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1024(AX)
+	VCVTPH2PS    32(CX), Z2
+	VBROADCASTSS 16(DX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 64(AX)
+	VMOVUPS      128(CX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 192(AX)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 320(AX)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 448(AX)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 576(AX)
+	VMOVUPS      256(CX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 704(AX)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 832(AX)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 960(AX)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1088(AX)
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	PREFETCHT0   2176(CX)
+	PREFETCHT0   2240(CX)
+	PREFETCHT0   2304(CX)
+	ADDQ         $+320, CX
+	ADDQ         $+1152, AX
+	MOVQ         $+8, SI
+
+chunk141:
+	VMOVUPS    (CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, (AX)
+	VMOVUPS    64(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 64(AX)
+	VMOVUPS    (CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 128(AX)
+	VMOVUPS    64(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 192(AX)
+	VMOVUPS    128(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 256(AX)
+	VMOVUPS    192(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 320(AX)
+	VMOVUPS    128(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 384(AX)
+	VMOVUPS    192(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 448(AX)
+	VMOVUPS    256(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 512(AX)
+	VMOVUPS    320(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 576(AX)
+	VMOVUPS    256(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 640(AX)
+	VMOVUPS    320(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 704(AX)
+	VMOVUPS    384(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 768(AX)
+	VMOVUPS    448(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 832(AX)
+	VMOVUPS    384(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 896(AX)
+	VMOVUPS    448(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 960(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	ADDQ       $+512, CX
+	ADDQ       $+1024, AX
+	DECQ       SI
+	JNZ        chunk141
+	DECQ       BX
+	JNZ        block140
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedIQ4_XSAVX512(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·multiplyExpandedIQ4_XSAVX512(SB), $2240-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 63(SP), BX
+	ANDQ $-64, BX
+	MOVQ blocks+24(FP), SI
+
+block142:
+	LEAQ    (AX), DI
+	ADDQ    $+1152, AX
+	LEAQ    128(DI), R8
+	VXORPS  Z0, Z0, Z0
+	VMOVUPS Z0, (BX)
+	VMOVUPS Z0, 64(BX)
+	VMOVUPS Z0, 128(BX)
+	VMOVUPS Z0, 192(BX)
+	VMOVUPS Z0, 256(BX)
+	VMOVUPS Z0, 320(BX)
+	VMOVUPS Z0, 384(BX)
+	VMOVUPS Z0, 448(BX)
+	VMOVUPS Z0, 512(BX)
+	VMOVUPS Z0, 576(BX)
+	VMOVUPS Z0, 640(BX)
+	VMOVUPS Z0, 704(BX)
+	VMOVUPS Z0, 768(BX)
+	VMOVUPS Z0, 832(BX)
+	VMOVUPS Z0, 896(BX)
+	VMOVUPS Z0, 960(BX)
+	MOVQ    $+8, R9
+
+chunk143:
+	VBROADCASTSS (DX), Z0
+	VMOVUPS      (AX), Z2
+	VBROADCASTSS 36(DX), Z3
+	VMOVAPS      Z3, Z1
+	VPDPBUSD     Z0, Z2, Z1
+	VMOVUPS      64(AX), Z4
+	VMOVAPS      Z3, Z3
+	VPDPBUSD     Z0, Z4, Z3
+	VBROADCASTSS 40(DX), Z0
+	VBROADCASTSS 76(DX), Z6
+	VMOVAPS      Z6, Z5
+	VPDPBUSD     Z0, Z2, Z5
+	VMOVAPS      Z6, Z6
+	VPDPBUSD     Z0, Z4, Z6
+	VBROADCASTSS 80(DX), Z0
+	VBROADCASTSS 116(DX), Z8
+	VMOVAPS      Z8, Z7
+	VPDPBUSD     Z0, Z2, Z7
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z0, Z4, Z8
+	VBROADCASTSS 120(DX), Z0
+	VBROADCASTSS 156(DX), Z10
+	VMOVAPS      Z10, Z9
+	VPDPBUSD     Z0, Z2, Z9
+	VMOVAPS      Z10, Z10
+	VPDPBUSD     Z0, Z4, Z10
+	VBROADCASTSS 160(DX), Z0
+	VBROADCASTSS 196(DX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z0, Z2, Z11
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z0, Z4, Z12
+	VBROADCASTSS 200(DX), Z0
+	VBROADCASTSS 236(DX), Z14
+	VMOVAPS      Z14, Z13
+	VPDPBUSD     Z0, Z2, Z13
+	VMOVAPS      Z14, Z14
+	VPDPBUSD     Z0, Z4, Z14
+	VBROADCASTSS 240(DX), Z0
+	VBROADCASTSS 276(DX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z0, Z2, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z0, Z4, Z16
+	VBROADCASTSS 280(DX), Z0
+	VBROADCASTSS 316(DX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z0, Z2, Z17
+	VMOVAPS      Z18, Z2
+	VPDPBUSD     Z0, Z4, Z2
+	VBROADCASTSS 4(DX), Z0
+	VMOVUPS      128(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      192(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 44(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 84(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 124(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 164(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 204(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 244(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 284(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 8(DX), Z0
+	VMOVUPS      256(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      320(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 48(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 88(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 128(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 168(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 208(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 248(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 288(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 12(DX), Z0
+	VMOVUPS      384(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      448(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 52(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 92(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 132(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 172(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 212(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 252(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 292(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 16(DX), Z0
+	VMOVUPS      512(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      576(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 56(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 96(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 136(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 176(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 216(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 256(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 296(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 20(DX), Z0
+	VMOVUPS      640(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      704(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 60(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 100(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 140(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 180(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 220(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 260(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 300(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 24(DX), Z0
+	VMOVUPS      768(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      832(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 64(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 104(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 144(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 184(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 224(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 264(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 304(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 28(DX), Z0
+	VMOVUPS      896(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      960(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 68(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 108(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 148(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 188(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 228(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 268(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 308(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 32(DX), Z0
+	VCVTDQ2PS    Z1, Z1
+	VMOVUPS      (R8), Z4
+	VMULPS       Z4, Z1, Z1
+	VFMADD213PS  (BX), Z0, Z1
+	VMOVUPS      Z1, (BX)
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      64(R8), Z1
+	VMULPS       Z1, Z3, Z3
+	VFMADD213PS  64(BX), Z0, Z3
+	VMOVUPS      Z3, 64(BX)
+	VBROADCASTSS 72(DX), Z0
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z4, Z5, Z5
+	VFMADD213PS  128(BX), Z0, Z5
+	VMOVUPS      Z5, 128(BX)
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z1, Z6, Z6
+	VFMADD213PS  192(BX), Z0, Z6
+	VMOVUPS      Z6, 192(BX)
+	VBROADCASTSS 112(DX), Z0
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z4, Z7, Z7
+	VFMADD213PS  256(BX), Z0, Z7
+	VMOVUPS      Z7, 256(BX)
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z1, Z8, Z8
+	VFMADD213PS  320(BX), Z0, Z8
+	VMOVUPS      Z8, 320(BX)
+	VBROADCASTSS 152(DX), Z0
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z4, Z9, Z9
+	VFMADD213PS  384(BX), Z0, Z9
+	VMOVUPS      Z9, 384(BX)
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z1, Z10, Z10
+	VFMADD213PS  448(BX), Z0, Z10
+	VMOVUPS      Z10, 448(BX)
+	VBROADCASTSS 192(DX), Z0
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z4, Z11, Z11
+	VFMADD213PS  512(BX), Z0, Z11
+	VMOVUPS      Z11, 512(BX)
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z1, Z12, Z12
+	VFMADD213PS  576(BX), Z0, Z12
+	VMOVUPS      Z12, 576(BX)
+	VBROADCASTSS 232(DX), Z0
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z4, Z13, Z13
+	VFMADD213PS  640(BX), Z0, Z13
+	VMOVUPS      Z13, 640(BX)
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z1, Z14, Z14
+	VFMADD213PS  704(BX), Z0, Z14
+	VMOVUPS      Z14, 704(BX)
+	VBROADCASTSS 272(DX), Z0
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z4, Z15, Z15
+	VFMADD213PS  768(BX), Z0, Z15
+	VMOVUPS      Z15, 768(BX)
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z1, Z16, Z16
+	VFMADD213PS  832(BX), Z0, Z16
+	VMOVUPS      Z16, 832(BX)
+	VBROADCASTSS 312(DX), Z0
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z4, Z17, Z17
+	VFMADD213PS  896(BX), Z0, Z17
+	VMOVUPS      Z17, 896(BX)
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z1, Z2, Z2
+	VFMADD213PS  960(BX), Z0, Z2
+	VMOVUPS      Z2, 960(BX)
+	ADDQ         $+1024, AX
+	ADDQ         $+320, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk143
+	VMOVUPS      (CX), Z0
+	VMOVUPS      (DI), Z1
+	VFMADD231PS  (BX), Z1, Z0
+	VMOVUPS      64(CX), Z2
+	VMOVUPS      64(DI), Z3
+	VFMADD231PS  64(BX), Z3, Z2
+	VMOVUPS      256(CX), Z4
+	VFMADD231PS  128(BX), Z1, Z4
+	VMOVUPS      320(CX), Z5
+	VFMADD231PS  192(BX), Z3, Z5
+	VMOVUPS      512(CX), Z6
+	VFMADD231PS  256(BX), Z1, Z6
+	VMOVUPS      576(CX), Z7
+	VFMADD231PS  320(BX), Z3, Z7
+	VMOVUPS      768(CX), Z8
+	VFMADD231PS  384(BX), Z1, Z8
+	VMOVUPS      832(CX), Z9
+	VFMADD231PS  448(BX), Z3, Z9
+	VMOVUPS      1024(CX), Z10
+	VFMADD231PS  512(BX), Z1, Z10
+	VMOVUPS      1088(CX), Z11
+	VFMADD231PS  576(BX), Z3, Z11
+	VMOVUPS      1280(CX), Z12
+	VFMADD231PS  640(BX), Z1, Z12
+	VMOVUPS      1344(CX), Z13
+	VFMADD231PS  704(BX), Z3, Z13
+	VMOVUPS      1536(CX), Z14
+	VFMADD231PS  768(BX), Z1, Z14
+	VMOVUPS      1600(CX), Z15
+	VFMADD231PS  832(BX), Z3, Z15
+	VMOVUPS      1792(CX), Z16
+	VFMADD231PS  896(BX), Z1, Z16
+	VMOVUPS      1856(CX), Z1
+	VFMADD231PS  960(BX), Z3, Z1
+	VMOVUPS      Z0, (CX)
+	VMOVUPS      Z2, 64(CX)
+	VMOVUPS      Z4, 256(CX)
+	VMOVUPS      Z5, 320(CX)
+	VMOVUPS      Z6, 512(CX)
+	VMOVUPS      Z7, 576(CX)
+	VMOVUPS      Z8, 768(CX)
+	VMOVUPS      Z9, 832(CX)
+	VMOVUPS      Z10, 1024(CX)
+	VMOVUPS      Z11, 1088(CX)
+	VMOVUPS      Z12, 1280(CX)
+	VMOVUPS      Z13, 1344(CX)
+	VMOVUPS      Z14, 1536(CX)
+	VMOVUPS      Z15, 1600(CX)
+	VMOVUPS      Z16, 1792(CX)
+	VMOVUPS      Z1, 1856(CX)
+	DECQ         SI
+	JNZ          block142
+	VZEROUPPER
+	RET
+
+// func quantizeMXFP4AVX512(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeMXFP4AVX512(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk144:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSD      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMADDWD    lanes8_fff4fff4<>+0(SB), Y1, Y1
+	VMOVUPS     lanes8_00000000_00000004<>+0(SB), Y2
+	VPERMD      Y1, Y2, Y2
+	VMOVSD      X2, 40(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+384, AX
+	DECQ        DX
+	JNZ         chunk144
+	VZEROUPPER
+	RET
+
+DATA lanes8_fff4fff4<>+0(SB)/8, $0xfff4fff4fff4fff4
+DATA lanes8_fff4fff4<>+8(SB)/8, $0xfff4fff4fff4fff4
+DATA lanes8_fff4fff4<>+16(SB)/8, $0xfff4fff4fff4fff4
+DATA lanes8_fff4fff4<>+24(SB)/8, $0xfff4fff4fff4fff4
+GLOBL lanes8_fff4fff4<>(SB), RODATA|NOPTR, $32
+
+// func multiplyMXFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX512BW, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyMXFP4AVX512(SB), $1216-48
+	MOVQ            panel+8(FP), AX
+	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
+	MOVQ            table+16(FP), CX
+	VBROADCASTI32X4 (CX), Z1
+	MOVQ            out+0(FP), DX
+	MOVQ            group+24(FP), BX
+	LEAQ            63(SP), SI
+	ANDQ            $-64, SI
+	MOVQ            blocks+32(FP), DI
+	MOVQ            tokens+40(FP), R8
+	CMPQ            R8, $+1
+	JA              over1
+
+block145:
+	VPMOVZXBD    (AX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 128(SI)
+	VPMOVZXBD    16(AX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 192(SI)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+32, AX
+	VBROADCASTSS (BX), Z4
+	VMOVUPS      (AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VBROADCASTSS 40(BX), Z3
+	VMOVAPS      Z3, Z2
+	VPDPBUSD     Z4, Z5, Z2
+	VMOVUPS      64(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VMOVAPS      Z3, Z3
+	VPDPBUSD     Z4, Z5, Z3
+	VBROADCASTSS 4(BX), Z4
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VPDPBUSD     Z4, Z5, Z2
+	VMOVUPS      64(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VPDPBUSD     Z4, Z5, Z3
+	VBROADCASTSS 8(BX), Z4
+	VMOVUPS      128(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VPDPBUSD     Z4, Z5, Z2
+	VMOVUPS      192(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VPDPBUSD     Z4, Z5, Z3
+	VBROADCASTSS 12(BX), Z4
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VPDPBUSD     Z4, Z5, Z2
+	VMOVUPS      192(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VPDPBUSD     Z4, Z5, Z3
+	VBROADCASTSS 32(BX), Z4
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z2, Z4, Z2
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z3, Z4, Z3
+	VBROADCASTSS 16(BX), Z4
+	VMOVUPS      256(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VBROADCASTSS 44(BX), Z7
+	VMOVAPS      Z7, Z5
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      320(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z7, Z7
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 20(BX), Z4
+	VMOVUPS      256(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      320(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 24(BX), Z4
+	VMOVUPS      384(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      448(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 28(BX), Z4
+	VMOVUPS      384(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      448(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 36(BX), Z4
+	VCVTDQ2PS    Z5, Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VCVTDQ2PS    Z7, Z7
+	VFMADD231PS  Z7, Z4, Z3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, BX
+	VMOVUPS      (DX), Z4
+	VMOVUPS      128(SI), Z5
+	VFMADD231PS  Z2, Z5, Z4
+	VMOVUPS      64(DX), Z2
+	VMOVUPS      192(SI), Z5
+	VFMADD231PS  Z3, Z5, Z2
+	VMOVUPS      Z4, (DX)
+	VMOVUPS      Z2, 64(DX)
+	DECQ         DI
+	JNZ          block145
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ R8, $+2
+	JA   over2
+
+block146:
+	VPMOVZXBD    (AX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 256(SI)
+	VPMOVZXBD    16(AX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 320(SI)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+32, AX
+	VBROADCASTSS (BX), Z4
+	VMOVUPS      (AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VBROADCASTSS 40(BX), Z3
+	VMOVAPS      Z3, Z2
+	VPDPBUSD     Z4, Z5, Z2
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z3, Z3
+	VPDPBUSD     Z4, Z6, Z3
+	VBROADCASTSS 48(BX), Z7
+	VBROADCASTSS 88(BX), Z8
+	VMOVAPS      Z8, Z4
+	VPDPBUSD     Z7, Z5, Z4
+	VMOVAPS      Z8, Z5
+	VPDPBUSD     Z7, Z6, Z5
+	VBROADCASTSS 4(BX), Z6
+	VMOVUPS      (AX), Z7
+	VPSRLD       $0x04, Z7, Z7
+	VPANDD       Z0, Z7, Z7
+	VPSHUFB      Z7, Z1, Z7
+	VPDPBUSD     Z6, Z7, Z2
+	VMOVUPS      64(AX), Z8
+	VPSRLD       $0x04, Z8, Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VPDPBUSD     Z6, Z8, Z3
+	VBROADCASTSS 52(BX), Z6
+	VPDPBUSD     Z6, Z7, Z4
+	VPDPBUSD     Z6, Z8, Z5
+	VBROADCASTSS 8(BX), Z6
+	VMOVUPS      128(AX), Z7
+	VPANDD       Z0, Z7, Z7
+	VPSHUFB      Z7, Z1, Z7
+	VPDPBUSD     Z6, Z7, Z2
+	VMOVUPS      192(AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VPDPBUSD     Z6, Z8, Z3
+	VBROADCASTSS 56(BX), Z6
+	VPDPBUSD     Z6, Z7, Z4
+	VPDPBUSD     Z6, Z8, Z5
+	VBROADCASTSS 12(BX), Z6
+	VMOVUPS      128(AX), Z7
+	VPSRLD       $0x04, Z7, Z7
+	VPANDD       Z0, Z7, Z7
+	VPSHUFB      Z7, Z1, Z7
+	VPDPBUSD     Z6, Z7, Z2
+	VMOVUPS      192(AX), Z8
+	VPSRLD       $0x04, Z8, Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VPDPBUSD     Z6, Z8, Z3
+	VBROADCASTSS 60(BX), Z6
+	VPDPBUSD     Z6, Z7, Z4
+	VPDPBUSD     Z6, Z8, Z5
+	VBROADCASTSS 32(BX), Z6
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z2, Z6, Z2
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z3, Z6, Z3
+	VBROADCASTSS 80(BX), Z6
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z4, Z6, Z4
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z5, Z6, Z5
+	VBROADCASTSS 16(BX), Z6
+	VMOVUPS      256(AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VBROADCASTSS 44(BX), Z9
+	VMOVAPS      Z9, Z7
+	VPDPBUSD     Z6, Z8, Z7
+	VMOVUPS      320(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VMOVAPS      Z9, Z9
+	VPDPBUSD     Z6, Z10, Z9
+	VBROADCASTSS 64(BX), Z6
+	VBROADCASTSS 92(BX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z6, Z8, Z11
+	VMOVAPS      Z12, Z8
+	VPDPBUSD     Z6, Z10, Z8
+	VBROADCASTSS 20(BX), Z6
+	VMOVUPS      256(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      320(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 68(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 24(BX), Z6
+	VMOVUPS      384(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      448(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 72(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 28(BX), Z6
+	VMOVUPS      384(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      448(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 76(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 36(BX), Z6
+	VCVTDQ2PS    Z7, Z7
+	VFMADD231PS  Z7, Z6, Z2
+	VCVTDQ2PS    Z9, Z9
+	VFMADD231PS  Z9, Z6, Z3
+	VBROADCASTSS 84(BX), Z6
+	VCVTDQ2PS    Z11, Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VCVTDQ2PS    Z8, Z8
+	VFMADD231PS  Z8, Z6, Z5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, BX
+	VMOVUPS      (DX), Z6
+	VMOVUPS      256(SI), Z7
+	VFMADD231PS  Z2, Z7, Z6
+	VMOVUPS      64(DX), Z2
+	VMOVUPS      320(SI), Z8
+	VFMADD231PS  Z3, Z8, Z2
+	VMOVUPS      256(DX), Z3
+	VFMADD231PS  Z4, Z7, Z3
+	VMOVUPS      320(DX), Z4
+	VFMADD231PS  Z5, Z8, Z4
+	VMOVUPS      Z6, (DX)
+	VMOVUPS      Z2, 64(DX)
+	VMOVUPS      Z3, 256(DX)
+	VMOVUPS      Z4, 320(DX)
+	DECQ         DI
+	JNZ          block146
+	VZEROUPPER
+	RET
+
+over2:
+	CMPQ R8, $+4
+	JA   over4
+
+block147:
+	VPMOVZXBD    (AX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 512(SI)
+	VPMOVZXBD    16(AX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 576(SI)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+32, AX
+	VBROADCASTSS (BX), Z4
+	VMOVUPS      (AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPSHUFB      Z9, Z1, Z9
+	VBROADCASTSS 40(BX), Z3
+	VMOVAPS      Z3, Z2
+	VPDPBUSD     Z4, Z9, Z2
+	VMOVUPS      64(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VMOVAPS      Z3, Z3
+	VPDPBUSD     Z4, Z10, Z3
+	VBROADCASTSS 48(BX), Z6
+	VBROADCASTSS 88(BX), Z5
+	VMOVAPS      Z5, Z4
+	VPDPBUSD     Z6, Z9, Z4
+	VMOVAPS      Z5, Z5
+	VPDPBUSD     Z6, Z10, Z5
+	VBROADCASTSS 96(BX), Z8
+	VBROADCASTSS 136(BX), Z7
+	VMOVAPS      Z7, Z6
+	VPDPBUSD     Z8, Z9, Z6
+	VMOVAPS      Z7, Z7
+	VPDPBUSD     Z8, Z10, Z7
+	VBROADCASTSS 144(BX), Z11
+	VBROADCASTSS 184(BX), Z12
+	VMOVAPS      Z12, Z8
+	VPDPBUSD     Z11, Z9, Z8
+	VMOVAPS      Z12, Z9
+	VPDPBUSD     Z11, Z10, Z9
+	VBROADCASTSS 4(BX), Z10
+	VMOVUPS      (AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z2
+	VMOVUPS      64(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z10, Z12, Z3
+	VBROADCASTSS 52(BX), Z10
+	VPDPBUSD     Z10, Z11, Z4
+	VPDPBUSD     Z10, Z12, Z5
+	VBROADCASTSS 100(BX), Z10
+	VPDPBUSD     Z10, Z11, Z6
+	VPDPBUSD     Z10, Z12, Z7
+	VBROADCASTSS 148(BX), Z10
+	VPDPBUSD     Z10, Z11, Z8
+	VPDPBUSD     Z10, Z12, Z9
+	VBROADCASTSS 8(BX), Z10
+	VMOVUPS      128(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z2
+	VMOVUPS      192(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z10, Z12, Z3
+	VBROADCASTSS 56(BX), Z10
+	VPDPBUSD     Z10, Z11, Z4
+	VPDPBUSD     Z10, Z12, Z5
+	VBROADCASTSS 104(BX), Z10
+	VPDPBUSD     Z10, Z11, Z6
+	VPDPBUSD     Z10, Z12, Z7
+	VBROADCASTSS 152(BX), Z10
+	VPDPBUSD     Z10, Z11, Z8
+	VPDPBUSD     Z10, Z12, Z9
+	VBROADCASTSS 12(BX), Z10
+	VMOVUPS      128(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z2
+	VMOVUPS      192(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z10, Z12, Z3
+	VBROADCASTSS 60(BX), Z10
+	VPDPBUSD     Z10, Z11, Z4
+	VPDPBUSD     Z10, Z12, Z5
+	VBROADCASTSS 108(BX), Z10
+	VPDPBUSD     Z10, Z11, Z6
+	VPDPBUSD     Z10, Z12, Z7
+	VBROADCASTSS 156(BX), Z10
+	VPDPBUSD     Z10, Z11, Z8
+	VPDPBUSD     Z10, Z12, Z9
+	VBROADCASTSS 32(BX), Z10
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z2, Z10, Z2
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z3, Z10, Z3
+	VBROADCASTSS 80(BX), Z10
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z4, Z10, Z4
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z5, Z10, Z5
+	VBROADCASTSS 128(BX), Z10
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z6, Z10, Z6
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z7, Z10, Z7
+	VBROADCASTSS 176(BX), Z10
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z8, Z10, Z8
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z9, Z10, Z9
+	VBROADCASTSS 16(BX), Z10
+	VMOVUPS      256(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 44(BX), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      320(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z14, Z13
+	VBROADCASTSS 64(BX), Z10
+	VBROADCASTSS 92(BX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z10, Z12, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z10, Z14, Z16
+	VBROADCASTSS 112(BX), Z10
+	VBROADCASTSS 140(BX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z10, Z12, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z10, Z14, Z18
+	VBROADCASTSS 160(BX), Z10
+	VBROADCASTSS 188(BX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z10, Z12, Z19
+	VMOVAPS      Z20, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VBROADCASTSS 20(BX), Z10
+	VMOVUPS      256(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      320(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 68(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 116(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 164(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 24(BX), Z10
+	VMOVUPS      384(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      448(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 72(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 120(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 168(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 28(BX), Z10
+	VMOVUPS      384(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      448(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 76(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 124(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 172(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 36(BX), Z10
+	VCVTDQ2PS    Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z13, Z13
+	VFMADD231PS  Z13, Z10, Z3
+	VBROADCASTSS 84(BX), Z10
+	VCVTDQ2PS    Z15, Z15
+	VFMADD231PS  Z15, Z10, Z4
+	VCVTDQ2PS    Z16, Z16
+	VFMADD231PS  Z16, Z10, Z5
+	VBROADCASTSS 132(BX), Z10
+	VCVTDQ2PS    Z17, Z17
+	VFMADD231PS  Z17, Z10, Z6
+	VCVTDQ2PS    Z18, Z18
+	VFMADD231PS  Z18, Z10, Z7
+	VBROADCASTSS 180(BX), Z10
+	VCVTDQ2PS    Z19, Z19
+	VFMADD231PS  Z19, Z10, Z8
+	VCVTDQ2PS    Z12, Z12
+	VFMADD231PS  Z12, Z10, Z9
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, BX
+	VMOVUPS      (DX), Z10
+	VMOVUPS      512(SI), Z11
+	VFMADD231PS  Z2, Z11, Z10
+	VMOVUPS      64(DX), Z2
+	VMOVUPS      576(SI), Z12
+	VFMADD231PS  Z3, Z12, Z2
+	VMOVUPS      256(DX), Z3
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      320(DX), Z4
+	VFMADD231PS  Z5, Z12, Z4
+	VMOVUPS      512(DX), Z5
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      576(DX), Z6
+	VFMADD231PS  Z7, Z12, Z6
+	VMOVUPS      768(DX), Z7
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      832(DX), Z8
+	VFMADD231PS  Z9, Z12, Z8
+	VMOVUPS      Z10, (DX)
+	VMOVUPS      Z2, 64(DX)
+	VMOVUPS      Z3, 256(DX)
+	VMOVUPS      Z4, 320(DX)
+	VMOVUPS      Z5, 512(DX)
+	VMOVUPS      Z6, 576(DX)
+	VMOVUPS      Z7, 768(DX)
+	VMOVUPS      Z8, 832(DX)
+	DECQ         DI
+	JNZ          block147
+	VZEROUPPER
+	RET
+
+over4:
+block148:
+	VPMOVZXBD    (AX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 1024(SI)
+	VPMOVZXBD    16(AX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 1088(SI)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+32, AX
+	VBROADCASTSS (BX), Z2
+	VMOVUPS      (AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPSHUFB      Z4, Z1, Z4
+	VBROADCASTSS 40(BX), Z5
+	VMOVAPS      Z5, Z3
+	VPDPBUSD     Z2, Z4, Z3
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z5, Z5
+	VPDPBUSD     Z2, Z6, Z5
+	VBROADCASTSS 48(BX), Z2
+	VBROADCASTSS 88(BX), Z8
+	VMOVAPS      Z8, Z7
+	VPDPBUSD     Z2, Z4, Z7
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z2, Z6, Z8
+	VBROADCASTSS 96(BX), Z2
+	VBROADCASTSS 136(BX), Z10
+	VMOVAPS      Z10, Z9
+	VPDPBUSD     Z2, Z4, Z9
+	VMOVAPS      Z10, Z10
+	VPDPBUSD     Z2, Z6, Z10
+	VBROADCASTSS 144(BX), Z2
+	VBROADCASTSS 184(BX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z2, Z4, Z11
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z2, Z6, Z12
+	VBROADCASTSS 192(BX), Z2
+	VBROADCASTSS 232(BX), Z14
+	VMOVAPS      Z14, Z13
+	VPDPBUSD     Z2, Z4, Z13
+	VMOVAPS      Z14, Z14
+	VPDPBUSD     Z2, Z6, Z14
+	VBROADCASTSS 240(BX), Z2
+	VBROADCASTSS 280(BX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z2, Z4, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z2, Z6, Z16
+	VBROADCASTSS 288(BX), Z2
+	VBROADCASTSS 328(BX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z2, Z4, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z2, Z6, Z18
+	VBROADCASTSS 336(BX), Z2
+	VBROADCASTSS 376(BX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z2, Z4, Z19
+	VMOVAPS      Z20, Z4
+	VPDPBUSD     Z2, Z6, Z4
+	VBROADCASTSS 4(BX), Z2
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 52(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 100(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 148(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 196(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 244(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 292(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 340(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 8(BX), Z2
+	VMOVUPS      128(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      192(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 56(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 104(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 152(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 200(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 248(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 296(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 344(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 12(BX), Z2
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      192(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 60(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 108(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 156(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 204(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 252(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 300(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 348(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 32(BX), Z2
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z3, Z2, Z3
+	VMOVUPS      Z3, (SI)
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z5, Z2, Z5
+	VMOVUPS      Z5, 64(SI)
+	VBROADCASTSS 80(BX), Z2
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z7, Z2, Z7
+	VMOVUPS      Z7, 128(SI)
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z8, Z2, Z8
+	VMOVUPS      Z8, 192(SI)
+	VBROADCASTSS 128(BX), Z2
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z9, Z2, Z9
+	VMOVUPS      Z9, 256(SI)
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z10, Z2, Z10
+	VMOVUPS      Z10, 320(SI)
+	VBROADCASTSS 176(BX), Z2
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z11, Z2, Z11
+	VMOVUPS      Z11, 384(SI)
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z12, Z2, Z12
+	VMOVUPS      Z12, 448(SI)
+	VBROADCASTSS 224(BX), Z2
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z13, Z2, Z13
+	VMOVUPS      Z13, 512(SI)
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z14, Z2, Z14
+	VMOVUPS      Z14, 576(SI)
+	VBROADCASTSS 272(BX), Z2
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z15, Z2, Z15
+	VMOVUPS      Z15, 640(SI)
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z16, Z2, Z16
+	VMOVUPS      Z16, 704(SI)
+	VBROADCASTSS 320(BX), Z2
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z17, Z2, Z17
+	VMOVUPS      Z17, 768(SI)
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z18, Z2, Z18
+	VMOVUPS      Z18, 832(SI)
+	VBROADCASTSS 368(BX), Z2
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z19, Z2, Z19
+	VMOVUPS      Z19, 896(SI)
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z4, Z2, Z4
+	VMOVUPS      Z4, 960(SI)
+	VBROADCASTSS 16(BX), Z2
+	VMOVUPS      256(AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPSHUFB      Z4, Z1, Z4
+	VBROADCASTSS 44(BX), Z5
+	VMOVAPS      Z5, Z3
+	VPDPBUSD     Z2, Z4, Z3
+	VMOVUPS      320(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z5, Z5
+	VPDPBUSD     Z2, Z6, Z5
+	VBROADCASTSS 64(BX), Z2
+	VBROADCASTSS 92(BX), Z8
+	VMOVAPS      Z8, Z7
+	VPDPBUSD     Z2, Z4, Z7
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z2, Z6, Z8
+	VBROADCASTSS 112(BX), Z2
+	VBROADCASTSS 140(BX), Z10
+	VMOVAPS      Z10, Z9
+	VPDPBUSD     Z2, Z4, Z9
+	VMOVAPS      Z10, Z10
+	VPDPBUSD     Z2, Z6, Z10
+	VBROADCASTSS 160(BX), Z2
+	VBROADCASTSS 188(BX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z2, Z4, Z11
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z2, Z6, Z12
+	VBROADCASTSS 208(BX), Z2
+	VBROADCASTSS 236(BX), Z14
+	VMOVAPS      Z14, Z13
+	VPDPBUSD     Z2, Z4, Z13
+	VMOVAPS      Z14, Z14
+	VPDPBUSD     Z2, Z6, Z14
+	VBROADCASTSS 256(BX), Z2
+	VBROADCASTSS 284(BX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z2, Z4, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z2, Z6, Z16
+	VBROADCASTSS 304(BX), Z2
+	VBROADCASTSS 332(BX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z2, Z4, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z2, Z6, Z18
+	VBROADCASTSS 352(BX), Z2
+	VBROADCASTSS 380(BX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z2, Z4, Z19
+	VMOVAPS      Z20, Z4
+	VPDPBUSD     Z2, Z6, Z4
+	VBROADCASTSS 20(BX), Z2
+	VMOVUPS      256(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      320(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 68(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 116(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 164(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 212(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 260(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 308(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 356(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 24(BX), Z2
+	VMOVUPS      384(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      448(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 72(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 120(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 168(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 216(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 264(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 312(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 360(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 28(BX), Z2
+	VMOVUPS      384(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      448(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 76(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 124(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 172(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 220(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 268(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 316(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 364(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 36(BX), Z2
+	VCVTDQ2PS    Z3, Z3
+	VFMADD213PS  (SI), Z2, Z3
+	VMOVUPS      Z3, (SI)
+	VCVTDQ2PS    Z5, Z5
+	VFMADD213PS  64(SI), Z2, Z5
+	VMOVUPS      Z5, 64(SI)
+	VBROADCASTSS 84(BX), Z2
+	VCVTDQ2PS    Z7, Z7
+	VFMADD213PS  128(SI), Z2, Z7
+	VMOVUPS      Z7, 128(SI)
+	VCVTDQ2PS    Z8, Z8
+	VFMADD213PS  192(SI), Z2, Z8
+	VMOVUPS      Z8, 192(SI)
+	VBROADCASTSS 132(BX), Z2
+	VCVTDQ2PS    Z9, Z9
+	VFMADD213PS  256(SI), Z2, Z9
+	VMOVUPS      Z9, 256(SI)
+	VCVTDQ2PS    Z10, Z10
+	VFMADD213PS  320(SI), Z2, Z10
+	VMOVUPS      Z10, 320(SI)
+	VBROADCASTSS 180(BX), Z2
+	VCVTDQ2PS    Z11, Z11
+	VFMADD213PS  384(SI), Z2, Z11
+	VMOVUPS      Z11, 384(SI)
+	VCVTDQ2PS    Z12, Z12
+	VFMADD213PS  448(SI), Z2, Z12
+	VMOVUPS      Z12, 448(SI)
+	VBROADCASTSS 228(BX), Z2
+	VCVTDQ2PS    Z13, Z13
+	VFMADD213PS  512(SI), Z2, Z13
+	VMOVUPS      Z13, 512(SI)
+	VCVTDQ2PS    Z14, Z14
+	VFMADD213PS  576(SI), Z2, Z14
+	VMOVUPS      Z14, 576(SI)
+	VBROADCASTSS 276(BX), Z2
+	VCVTDQ2PS    Z15, Z15
+	VFMADD213PS  640(SI), Z2, Z15
+	VMOVUPS      Z15, 640(SI)
+	VCVTDQ2PS    Z16, Z16
+	VFMADD213PS  704(SI), Z2, Z16
+	VMOVUPS      Z16, 704(SI)
+	VBROADCASTSS 324(BX), Z2
+	VCVTDQ2PS    Z17, Z17
+	VFMADD213PS  768(SI), Z2, Z17
+	VMOVUPS      Z17, 768(SI)
+	VCVTDQ2PS    Z18, Z18
+	VFMADD213PS  832(SI), Z2, Z18
+	VMOVUPS      Z18, 832(SI)
+	VBROADCASTSS 372(BX), Z2
+	VCVTDQ2PS    Z19, Z19
+	VFMADD213PS  896(SI), Z2, Z19
+	VMOVUPS      Z19, 896(SI)
+	VCVTDQ2PS    Z4, Z4
+	VFMADD213PS  960(SI), Z2, Z4
+	VMOVUPS      Z4, 960(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, BX
+	VMOVUPS      (DX), Z2
+	VMOVUPS      1024(SI), Z3
+	VFMADD231PS  (SI), Z3, Z2
+	VMOVUPS      64(DX), Z4
+	VMOVUPS      1088(SI), Z5
+	VFMADD231PS  64(SI), Z5, Z4
+	VMOVUPS      256(DX), Z6
+	VFMADD231PS  128(SI), Z3, Z6
+	VMOVUPS      320(DX), Z7
+	VFMADD231PS  192(SI), Z5, Z7
+	VMOVUPS      512(DX), Z8
+	VFMADD231PS  256(SI), Z3, Z8
+	VMOVUPS      576(DX), Z9
+	VFMADD231PS  320(SI), Z5, Z9
+	VMOVUPS      768(DX), Z10
+	VFMADD231PS  384(SI), Z3, Z10
+	VMOVUPS      832(DX), Z11
+	VFMADD231PS  448(SI), Z5, Z11
+	VMOVUPS      1024(DX), Z12
+	VFMADD231PS  512(SI), Z3, Z12
+	VMOVUPS      1088(DX), Z13
+	VFMADD231PS  576(SI), Z5, Z13
+	VMOVUPS      1280(DX), Z14
+	VFMADD231PS  640(SI), Z3, Z14
+	VMOVUPS      1344(DX), Z15
+	VFMADD231PS  704(SI), Z5, Z15
+	VMOVUPS      1536(DX), Z16
+	VFMADD231PS  768(SI), Z3, Z16
+	VMOVUPS      1600(DX), Z17
+	VFMADD231PS  832(SI), Z5, Z17
+	VMOVUPS      1792(DX), Z18
+	VFMADD231PS  896(SI), Z3, Z18
+	VMOVUPS      1856(DX), Z3
+	VFMADD231PS  960(SI), Z5, Z3
+	VMOVUPS      Z2, (DX)
+	VMOVUPS      Z4, 64(DX)
+	VMOVUPS      Z6, 256(DX)
+	VMOVUPS      Z7, 320(DX)
+	VMOVUPS      Z8, 512(DX)
+	VMOVUPS      Z9, 576(DX)
+	VMOVUPS      Z10, 768(DX)
+	VMOVUPS      Z11, 832(DX)
+	VMOVUPS      Z12, 1024(DX)
+	VMOVUPS      Z13, 1088(DX)
+	VMOVUPS      Z14, 1280(DX)
+	VMOVUPS      Z15, 1344(DX)
+	VMOVUPS      Z16, 1536(DX)
+	VMOVUPS      Z17, 1600(DX)
+	VMOVUPS      Z18, 1792(DX)
+	VMOVUPS      Z3, 1856(DX)
+	DECQ         DI
+	JNZ          block148
+	VZEROUPPER
+	RET
+
+// func putCodesMXFP4AVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesMXFP4AVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+32, DX, BX
+
+block149:
+	ADDQ       $+32, AX
+	LEAQ       (CX), SI
+	VMOVUPS    (SI), Y0
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y1
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y2
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y3
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y4
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y5
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y6
+	ADDQ       BX, SI
+	VMOVUPS    (SI), Y7
+	ADDQ       BX, SI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y6, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y8, Y8
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y7, 256(AX)
+	VMOVDQU    Y8, 384(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+512, AX
+	DECQ       DX
+	JNZ        block149
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsMXFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX512BW, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyStrandsMXFP4AVX512(SB), $1088-48
+	MOVQ            panel+8(FP), AX
+	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
+	MOVQ            table+16(FP), CX
+	VBROADCASTI32X4 (CX), Z1
+	MOVQ            stride+40(FP), DX
+	LEAQ            (AX)(DX*1), BX
+	LEAQ            (BX)(DX*1), SI
+	LEAQ            (SI)(DX*1), DX
+	MOVQ            out+0(FP), DI
+	MOVQ            group+24(FP), R8
+	LEAQ            63(SP), R9
+	ANDQ            $-64, R9
+	MOVQ            blocks+32(FP), R10
+
+block150:
+	VPMOVZXBD    (AX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 512(R9)
+	VPMOVZXBD    16(AX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 576(R9)
+	PREFETCHT0   512(AX)
+	ADDQ         $+32, AX
+	VPMOVZXBD    (BX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 640(R9)
+	VPMOVZXBD    16(BX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 704(R9)
+	PREFETCHT0   512(BX)
+	ADDQ         $+32, BX
+	VPMOVZXBD    (SI), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 768(R9)
+	VPMOVZXBD    16(SI), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 832(R9)
+	PREFETCHT0   512(SI)
+	ADDQ         $+32, SI
+	VPMOVZXBD    (DX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 896(R9)
+	VPMOVZXBD    16(DX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 960(R9)
+	PREFETCHT0   512(DX)
+	ADDQ         $+32, DX
+	VBROADCASTSS (R8), Z10
+	VMOVUPS      (AX), Z3
+	VPANDD       Z0, Z3, Z3
+	VPSHUFB      Z3, Z1, Z3
+	VBROADCASTSS 40(R8), Z9
+	VMOVAPS      Z9, Z2
+	VPDPBUSD     Z10, Z3, Z2
+	VMOVUPS      64(AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPSHUFB      Z4, Z1, Z4
+	VMOVAPS      Z9, Z3
+	VPDPBUSD     Z10, Z4, Z3
+	VMOVUPS      (BX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPSHUFB      Z5, Z1, Z5
+	VMOVAPS      Z9, Z4
+	VPDPBUSD     Z10, Z5, Z4
+	VMOVUPS      64(BX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z9, Z5
+	VPDPBUSD     Z10, Z6, Z5
+	VMOVUPS      (SI), Z7
+	VPANDD       Z0, Z7, Z7
+	VPSHUFB      Z7, Z1, Z7
+	VMOVAPS      Z9, Z6
+	VPDPBUSD     Z10, Z7, Z6
+	VMOVUPS      64(SI), Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VMOVAPS      Z9, Z7
+	VPDPBUSD     Z10, Z8, Z7
+	VMOVUPS      (DX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VMOVAPS      Z9, Z8
+	VPDPBUSD     Z10, Z11, Z8
+	VMOVUPS      64(DX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VMOVAPS      Z9, Z9
+	VPDPBUSD     Z10, Z11, Z9
+	VBROADCASTSS 4(R8), Z10
+	VMOVUPS      (AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z2
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z3
+	VMOVUPS      (BX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z4
+	VMOVUPS      64(BX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z5
+	VMOVUPS      (SI), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z6
+	VMOVUPS      64(SI), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z7
+	VMOVUPS      (DX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z8
+	VMOVUPS      64(DX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z9
+	VBROADCASTSS 8(R8), Z10
+	VMOVUPS      128(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z2
+	VMOVUPS      192(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z3
+	VMOVUPS      128(BX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z4
+	VMOVUPS      192(BX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z5
+	VMOVUPS      128(SI), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z6
+	VMOVUPS      192(SI), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z7
+	VMOVUPS      128(DX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z8
+	VMOVUPS      192(DX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z9
+	VBROADCASTSS 12(R8), Z10
+	VMOVUPS      128(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z2
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z3
+	VMOVUPS      128(BX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z4
+	VMOVUPS      192(BX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z5
+	VMOVUPS      128(SI), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z6
+	VMOVUPS      192(SI), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z7
+	VMOVUPS      128(DX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z8
+	VMOVUPS      192(DX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPSHUFB      Z11, Z1, Z11
+	VPDPBUSD     Z10, Z11, Z9
+	VBROADCASTSS 32(R8), Z10
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z2, Z10, Z2
+	VCVTDQ2PS    Z3, Z3
+	VMULPS       Z3, Z10, Z3
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z4, Z10, Z4
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z5, Z10, Z5
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z6, Z10, Z6
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z7, Z10, Z7
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z8, Z10, Z8
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z9, Z10, Z9
+	VBROADCASTSS 16(R8), Z10
+	VMOVUPS      256(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 44(R8), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      320(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VMOVUPS      256(BX), Z15
+	VPANDD       Z0, Z15, Z15
+	VPSHUFB      Z15, Z1, Z15
+	VMOVAPS      Z13, Z14
+	VPDPBUSD     Z10, Z15, Z14
+	VMOVUPS      320(BX), Z16
+	VPANDD       Z0, Z16, Z16
+	VPSHUFB      Z16, Z1, Z16
+	VMOVAPS      Z13, Z15
+	VPDPBUSD     Z10, Z16, Z15
+	VMOVUPS      256(SI), Z17
+	VPANDD       Z0, Z17, Z17
+	VPSHUFB      Z17, Z1, Z17
+	VMOVAPS      Z13, Z16
+	VPDPBUSD     Z10, Z17, Z16
+	VMOVUPS      320(SI), Z18
+	VPANDD       Z0, Z18, Z18
+	VPSHUFB      Z18, Z1, Z18
+	VMOVAPS      Z13, Z17
+	VPDPBUSD     Z10, Z18, Z17
+	VMOVUPS      256(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VMOVAPS      Z13, Z18
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      320(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 20(R8), Z10
+	VMOVUPS      256(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      320(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      256(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      320(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      256(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      320(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      256(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      320(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 24(R8), Z10
+	VMOVUPS      384(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      448(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      384(BX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      448(BX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      384(SI), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      448(SI), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      384(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      448(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 28(R8), Z10
+	VMOVUPS      384(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      448(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      384(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      448(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      384(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      448(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      384(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      448(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 36(R8), Z10
+	VCVTDQ2PS    Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z12, Z12
+	VFMADD231PS  Z12, Z10, Z3
+	VCVTDQ2PS    Z14, Z14
+	VFMADD231PS  Z14, Z10, Z4
+	VCVTDQ2PS    Z15, Z15
+	VFMADD231PS  Z15, Z10, Z5
+	VCVTDQ2PS    Z16, Z16
+	VFMADD231PS  Z16, Z10, Z6
+	VCVTDQ2PS    Z17, Z17
+	VFMADD231PS  Z17, Z10, Z7
+	VCVTDQ2PS    Z18, Z18
+	VFMADD231PS  Z18, Z10, Z8
+	VCVTDQ2PS    Z13, Z13
+	VFMADD231PS  Z13, Z10, Z9
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	PREFETCHT0   768(AX)
+	PREFETCHT0   832(AX)
+	PREFETCHT0   896(AX)
+	PREFETCHT0   960(AX)
+	ADDQ         $+512, AX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	PREFETCHT0   768(BX)
+	PREFETCHT0   832(BX)
+	PREFETCHT0   896(BX)
+	PREFETCHT0   960(BX)
+	ADDQ         $+512, BX
+	PREFETCHT0   512(SI)
+	PREFETCHT0   576(SI)
+	PREFETCHT0   640(SI)
+	PREFETCHT0   704(SI)
+	PREFETCHT0   768(SI)
+	PREFETCHT0   832(SI)
+	PREFETCHT0   896(SI)
+	PREFETCHT0   960(SI)
+	ADDQ         $+512, SI
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	PREFETCHT0   768(DX)
+	PREFETCHT0   832(DX)
+	PREFETCHT0   896(DX)
+	PREFETCHT0   960(DX)
+	ADDQ         $+512, DX
+	ADDQ         $+384, R8
+	VMOVUPS      (DI), Z10
+	VMOVUPS      512(R9), Z11
+	VFMADD231PS  Z2, Z11, Z10
+	VMOVUPS      64(DI), Z2
+	VMOVUPS      576(R9), Z11
+	VFMADD231PS  Z3, Z11, Z2
+	VMOVUPS      256(DI), Z3
+	VMOVUPS      640(R9), Z11
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      320(DI), Z4
+	VMOVUPS      704(R9), Z11
+	VFMADD231PS  Z5, Z11, Z4
+	VMOVUPS      512(DI), Z5
+	VMOVUPS      768(R9), Z11
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      576(DI), Z6
+	VMOVUPS      832(R9), Z11
+	VFMADD231PS  Z7, Z11, Z6
+	VMOVUPS      768(DI), Z7
+	VMOVUPS      896(R9), Z11
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      832(DI), Z8
+	VMOVUPS      960(R9), Z11
+	VFMADD231PS  Z9, Z11, Z8
+	VMOVUPS      Z10, (DI)
+	VMOVUPS      Z2, 64(DI)
+	VMOVUPS      Z3, 256(DI)
+	VMOVUPS      Z4, 320(DI)
+	VMOVUPS      Z5, 512(DI)
+	VMOVUPS      Z6, 576(DI)
+	VMOVUPS      Z7, 768(DI)
+	VMOVUPS      Z8, 832(DI)
+	DECQ         R10
+	JNZ          block150
+	VZEROUPPER
+	RET
+
+// func expandMXFP4AVX512(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·expandMXFP4AVX512(SB), $0-32
+	MOVQ            dst+0(FP), AX
+	MOVQ            panel+8(FP), CX
+	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
+	MOVQ            table+16(FP), DX
+	VBROADCASTI32X4 (DX), Z1
+	MOVQ            blocks+24(FP), BX
+
+block151:
+	VPMOVZXBD    (CX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(DX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, (AX)
+	VPMOVZXBD    16(CX), Z2
+	VPSLLD       $0x17, Z2, Z2
+	VBROADCASTSS 16(DX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 64(AX)
+	PREFETCHT0   2048(CX)
+	ADDQ         $+32, CX
+	ADDQ         $+128, AX
+	VMOVUPS      (CX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      64(CX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, 64(AX)
+	VMOVUPS      (CX), Z2
+	VPSRLD       $0x04, Z2, Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, 128(AX)
+	VMOVUPS      64(CX), Z2
+	VPSRLD       $0x04, Z2, Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, 192(AX)
+	VMOVUPS      128(CX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, 256(AX)
+	VMOVUPS      192(CX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, 320(AX)
+	VMOVUPS      128(CX), Z2
+	VPSRLD       $0x04, Z2, Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, 384(AX)
+	VMOVUPS      192(CX), Z2
+	VPSRLD       $0x04, Z2, Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, 448(AX)
+	VMOVUPS      256(CX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, 512(AX)
+	VMOVUPS      320(CX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, 576(AX)
+	VMOVUPS      256(CX), Z2
+	VPSRLD       $0x04, Z2, Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, 640(AX)
+	VMOVUPS      320(CX), Z2
+	VPSRLD       $0x04, Z2, Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, 704(AX)
+	VMOVUPS      384(CX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, 768(AX)
+	VMOVUPS      448(CX), Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, 832(AX)
+	VMOVUPS      384(CX), Z2
+	VPSRLD       $0x04, Z2, Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, 896(AX)
+	VMOVUPS      448(CX), Z2
+	VPSRLD       $0x04, Z2, Z2
+	VPANDD       Z0, Z2, Z2
+	VPSHUFB      Z2, Z1, Z2
+	VMOVUPS      Z2, 960(AX)
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	PREFETCHT0   2176(CX)
+	PREFETCHT0   2240(CX)
+	PREFETCHT0   2304(CX)
+	PREFETCHT0   2368(CX)
+	PREFETCHT0   2432(CX)
+	PREFETCHT0   2496(CX)
+	ADDQ         $+512, CX
+	ADDQ         $+1024, AX
+	DECQ         BX
+	JNZ          block151
+	VZEROUPPER
+	RET
+
+// func multiplyNVFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyNVFP4AVX512(SB), $1728-48
+	MOVQ            panel+8(FP), AX
+	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
+	MOVQ            table+16(FP), CX
+	VBROADCASTI32X4 (CX), Z1
+	MOVQ            out+0(FP), DX
+	MOVQ            group+24(FP), BX
+	LEAQ            63(SP), SI
+	ANDQ            $-64, SI
+	MOVQ            blocks+32(FP), DI
+	MOVQ            tokens+40(FP), R8
+	CMPQ            R8, $+1
+	JA              over1
+
+block152:
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 128(SI)
+	VCVTPH2PS    (AX), Z2
+	VMOVUPS      Z2, 256(SI)
+	VCVTPH2PS    64(AX), Z2
+	VMOVUPS      Z2, 384(SI)
+	VCVTPH2PS    128(AX), Z2
+	VMOVUPS      Z2, 512(SI)
+	VCVTPH2PS    192(AX), Z2
+	VMOVUPS      Z2, 640(SI)
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 192(SI)
+	VCVTPH2PS    32(AX), Z2
+	VMOVUPS      Z2, 320(SI)
+	VCVTPH2PS    96(AX), Z2
+	VMOVUPS      Z2, 448(SI)
+	VCVTPH2PS    160(AX), Z2
+	VMOVUPS      Z2, 576(SI)
+	VCVTPH2PS    224(AX), Z2
+	VMOVUPS      Z2, 704(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	LEAQ         256(SI), R8
+	VXORPS       Z3, Z3, Z3
+	VMOVUPS      Z3, Z2
+	VMOVUPS      Z3, Z3
+	MOVQ         $+2, R9
+
+chunk153:
+	VBROADCASTSS (BX), Z4
+	VMOVUPS      (AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VBROADCASTSS 40(BX), Z7
+	VMOVAPS      Z7, Z5
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z7, Z7
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 4(BX), Z4
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 8(BX), Z4
+	VMOVUPS      128(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      192(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 12(BX), Z4
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      192(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 32(BX), Z4
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      (R8), Z6
+	VMULPS       Z6, Z5, Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      64(R8), Z5
+	VMULPS       Z5, Z7, Z7
+	VFMADD231PS  Z7, Z4, Z3
+	VBROADCASTSS 16(BX), Z4
+	VMOVUPS      256(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VBROADCASTSS 44(BX), Z7
+	VMOVAPS      Z7, Z5
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      320(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z7, Z7
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 20(BX), Z4
+	VMOVUPS      256(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      320(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 24(BX), Z4
+	VMOVUPS      384(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      448(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 28(BX), Z4
+	VMOVUPS      384(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      448(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 36(BX), Z4
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      128(R8), Z6
+	VMULPS       Z6, Z5, Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      192(R8), Z5
+	VMULPS       Z5, Z7, Z7
+	VFMADD231PS  Z7, Z4, Z3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, BX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk153
+	VMOVUPS      (DX), Z4
+	VMOVUPS      128(SI), Z5
+	VFMADD231PS  Z2, Z5, Z4
+	VMOVUPS      64(DX), Z2
+	VMOVUPS      192(SI), Z5
+	VFMADD231PS  Z3, Z5, Z2
+	VMOVUPS      Z4, (DX)
+	VMOVUPS      Z2, 64(DX)
+	DECQ         DI
+	JNZ          block152
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ R8, $+2
+	JA   over2
+
+block154:
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 256(SI)
+	VCVTPH2PS    (AX), Z2
+	VMOVUPS      Z2, 384(SI)
+	VCVTPH2PS    64(AX), Z2
+	VMOVUPS      Z2, 512(SI)
+	VCVTPH2PS    128(AX), Z2
+	VMOVUPS      Z2, 640(SI)
+	VCVTPH2PS    192(AX), Z2
+	VMOVUPS      Z2, 768(SI)
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 320(SI)
+	VCVTPH2PS    32(AX), Z2
+	VMOVUPS      Z2, 448(SI)
+	VCVTPH2PS    96(AX), Z2
+	VMOVUPS      Z2, 576(SI)
+	VCVTPH2PS    160(AX), Z2
+	VMOVUPS      Z2, 704(SI)
+	VCVTPH2PS    224(AX), Z2
+	VMOVUPS      Z2, 832(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	LEAQ         384(SI), R8
+	VXORPS       Z5, Z5, Z5
+	VMOVUPS      Z5, Z2
+	VMOVUPS      Z5, Z3
+	VMOVUPS      Z5, Z4
+	VMOVUPS      Z5, Z5
+	MOVQ         $+2, R9
+
+chunk155:
+	VBROADCASTSS (BX), Z6
+	VMOVUPS      (AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VBROADCASTSS 40(BX), Z9
+	VMOVAPS      Z9, Z7
+	VPDPBUSD     Z6, Z8, Z7
+	VMOVUPS      64(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VMOVAPS      Z9, Z9
+	VPDPBUSD     Z6, Z10, Z9
+	VBROADCASTSS 48(BX), Z6
+	VBROADCASTSS 88(BX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z6, Z8, Z11
+	VMOVAPS      Z12, Z8
+	VPDPBUSD     Z6, Z10, Z8
+	VBROADCASTSS 4(BX), Z6
+	VMOVUPS      (AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      64(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 52(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 8(BX), Z6
+	VMOVUPS      128(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      192(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 56(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 12(BX), Z6
+	VMOVUPS      128(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      192(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 60(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 32(BX), Z6
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      (R8), Z10
+	VMULPS       Z10, Z7, Z7
+	VFMADD231PS  Z7, Z6, Z2
+	VCVTDQ2PS    Z9, Z9
+	VMOVUPS      64(R8), Z7
+	VMULPS       Z7, Z9, Z9
+	VFMADD231PS  Z9, Z6, Z3
+	VBROADCASTSS 80(BX), Z6
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z7, Z8, Z8
+	VFMADD231PS  Z8, Z6, Z5
+	VBROADCASTSS 16(BX), Z6
+	VMOVUPS      256(AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VBROADCASTSS 44(BX), Z9
+	VMOVAPS      Z9, Z7
+	VPDPBUSD     Z6, Z8, Z7
+	VMOVUPS      320(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VMOVAPS      Z9, Z9
+	VPDPBUSD     Z6, Z10, Z9
+	VBROADCASTSS 64(BX), Z6
+	VBROADCASTSS 92(BX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z6, Z8, Z11
+	VMOVAPS      Z12, Z8
+	VPDPBUSD     Z6, Z10, Z8
+	VBROADCASTSS 20(BX), Z6
+	VMOVUPS      256(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      320(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 68(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 24(BX), Z6
+	VMOVUPS      384(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      448(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 72(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 28(BX), Z6
+	VMOVUPS      384(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      448(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 76(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 36(BX), Z6
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      128(R8), Z10
+	VMULPS       Z10, Z7, Z7
+	VFMADD231PS  Z7, Z6, Z2
+	VCVTDQ2PS    Z9, Z9
+	VMOVUPS      192(R8), Z7
+	VMULPS       Z7, Z9, Z9
+	VFMADD231PS  Z9, Z6, Z3
+	VBROADCASTSS 84(BX), Z6
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z7, Z8, Z8
+	VFMADD231PS  Z8, Z6, Z5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, BX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk155
+	VMOVUPS      (DX), Z6
+	VMOVUPS      256(SI), Z7
+	VFMADD231PS  Z2, Z7, Z6
+	VMOVUPS      64(DX), Z2
+	VMOVUPS      320(SI), Z8
+	VFMADD231PS  Z3, Z8, Z2
+	VMOVUPS      256(DX), Z3
+	VFMADD231PS  Z4, Z7, Z3
+	VMOVUPS      320(DX), Z4
+	VFMADD231PS  Z5, Z8, Z4
+	VMOVUPS      Z6, (DX)
+	VMOVUPS      Z2, 64(DX)
+	VMOVUPS      Z3, 256(DX)
+	VMOVUPS      Z4, 320(DX)
+	DECQ         DI
+	JNZ          block154
+	VZEROUPPER
+	RET
+
+over2:
+	CMPQ R8, $+4
+	JA   over4
+
+block156:
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 512(SI)
+	VCVTPH2PS    (AX), Z2
+	VMOVUPS      Z2, 640(SI)
+	VCVTPH2PS    64(AX), Z2
+	VMOVUPS      Z2, 768(SI)
+	VCVTPH2PS    128(AX), Z2
+	VMOVUPS      Z2, 896(SI)
+	VCVTPH2PS    192(AX), Z2
+	VMOVUPS      Z2, 1024(SI)
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 576(SI)
+	VCVTPH2PS    32(AX), Z2
+	VMOVUPS      Z2, 704(SI)
+	VCVTPH2PS    96(AX), Z2
+	VMOVUPS      Z2, 832(SI)
+	VCVTPH2PS    160(AX), Z2
+	VMOVUPS      Z2, 960(SI)
+	VCVTPH2PS    224(AX), Z2
+	VMOVUPS      Z2, 1088(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	LEAQ         640(SI), R8
+	VXORPS       Z9, Z9, Z9
+	VMOVUPS      Z9, Z2
+	VMOVUPS      Z9, Z3
+	VMOVUPS      Z9, Z4
+	VMOVUPS      Z9, Z5
+	VMOVUPS      Z9, Z6
+	VMOVUPS      Z9, Z7
+	VMOVUPS      Z9, Z8
+	VMOVUPS      Z9, Z9
+	MOVQ         $+2, R9
+
+chunk157:
+	VBROADCASTSS (BX), Z10
+	VMOVUPS      (AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 40(BX), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      64(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z14, Z13
+	VBROADCASTSS 48(BX), Z10
+	VBROADCASTSS 88(BX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z10, Z12, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z10, Z14, Z16
+	VBROADCASTSS 96(BX), Z10
+	VBROADCASTSS 136(BX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z10, Z12, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z10, Z14, Z18
+	VBROADCASTSS 144(BX), Z10
+	VBROADCASTSS 184(BX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z10, Z12, Z19
+	VMOVAPS      Z20, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VBROADCASTSS 4(BX), Z10
+	VMOVUPS      (AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 52(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 100(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 148(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 8(BX), Z10
+	VMOVUPS      128(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      192(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 56(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 104(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 152(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 12(BX), Z10
+	VMOVUPS      128(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      192(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 60(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 108(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 156(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 32(BX), Z10
+	VCVTDQ2PS    Z11, Z11
+	VMOVUPS      (R8), Z14
+	VMULPS       Z14, Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z13, Z13
+	VMOVUPS      64(R8), Z11
+	VMULPS       Z11, Z13, Z13
+	VFMADD231PS  Z13, Z10, Z3
+	VBROADCASTSS 80(BX), Z10
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z14, Z15, Z15
+	VFMADD231PS  Z15, Z10, Z4
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z11, Z16, Z16
+	VFMADD231PS  Z16, Z10, Z5
+	VBROADCASTSS 128(BX), Z10
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z14, Z17, Z17
+	VFMADD231PS  Z17, Z10, Z6
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z11, Z18, Z18
+	VFMADD231PS  Z18, Z10, Z7
+	VBROADCASTSS 176(BX), Z10
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z14, Z19, Z19
+	VFMADD231PS  Z19, Z10, Z8
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z11, Z12, Z12
+	VFMADD231PS  Z12, Z10, Z9
+	VBROADCASTSS 16(BX), Z10
+	VMOVUPS      256(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 44(BX), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      320(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z14, Z13
+	VBROADCASTSS 64(BX), Z10
+	VBROADCASTSS 92(BX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z10, Z12, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z10, Z14, Z16
+	VBROADCASTSS 112(BX), Z10
+	VBROADCASTSS 140(BX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z10, Z12, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z10, Z14, Z18
+	VBROADCASTSS 160(BX), Z10
+	VBROADCASTSS 188(BX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z10, Z12, Z19
+	VMOVAPS      Z20, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VBROADCASTSS 20(BX), Z10
+	VMOVUPS      256(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      320(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 68(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 116(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 164(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 24(BX), Z10
+	VMOVUPS      384(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      448(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 72(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 120(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 168(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 28(BX), Z10
+	VMOVUPS      384(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      448(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 76(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 124(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 172(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 36(BX), Z10
+	VCVTDQ2PS    Z11, Z11
+	VMOVUPS      128(R8), Z14
+	VMULPS       Z14, Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z13, Z13
+	VMOVUPS      192(R8), Z11
+	VMULPS       Z11, Z13, Z13
+	VFMADD231PS  Z13, Z10, Z3
+	VBROADCASTSS 84(BX), Z10
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z14, Z15, Z15
+	VFMADD231PS  Z15, Z10, Z4
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z11, Z16, Z16
+	VFMADD231PS  Z16, Z10, Z5
+	VBROADCASTSS 132(BX), Z10
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z14, Z17, Z17
+	VFMADD231PS  Z17, Z10, Z6
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z11, Z18, Z18
+	VFMADD231PS  Z18, Z10, Z7
+	VBROADCASTSS 180(BX), Z10
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z14, Z19, Z19
+	VFMADD231PS  Z19, Z10, Z8
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z11, Z12, Z12
+	VFMADD231PS  Z12, Z10, Z9
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, BX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk157
+	VMOVUPS      (DX), Z10
+	VMOVUPS      512(SI), Z11
+	VFMADD231PS  Z2, Z11, Z10
+	VMOVUPS      64(DX), Z2
+	VMOVUPS      576(SI), Z12
+	VFMADD231PS  Z3, Z12, Z2
+	VMOVUPS      256(DX), Z3
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      320(DX), Z4
+	VFMADD231PS  Z5, Z12, Z4
+	VMOVUPS      512(DX), Z5
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      576(DX), Z6
+	VFMADD231PS  Z7, Z12, Z6
+	VMOVUPS      768(DX), Z7
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      832(DX), Z8
+	VFMADD231PS  Z9, Z12, Z8
+	VMOVUPS      Z10, (DX)
+	VMOVUPS      Z2, 64(DX)
+	VMOVUPS      Z3, 256(DX)
+	VMOVUPS      Z4, 320(DX)
+	VMOVUPS      Z5, 512(DX)
+	VMOVUPS      Z6, 576(DX)
+	VMOVUPS      Z7, 768(DX)
+	VMOVUPS      Z8, 832(DX)
+	DECQ         DI
+	JNZ          block156
+	VZEROUPPER
+	RET
+
+over4:
+block158:
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 1024(SI)
+	VCVTPH2PS    (AX), Z2
+	VMOVUPS      Z2, 1152(SI)
+	VCVTPH2PS    64(AX), Z2
+	VMOVUPS      Z2, 1280(SI)
+	VCVTPH2PS    128(AX), Z2
+	VMOVUPS      Z2, 1408(SI)
+	VCVTPH2PS    192(AX), Z2
+	VMOVUPS      Z2, 1536(SI)
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 1088(SI)
+	VCVTPH2PS    32(AX), Z2
+	VMOVUPS      Z2, 1216(SI)
+	VCVTPH2PS    96(AX), Z2
+	VMOVUPS      Z2, 1344(SI)
+	VCVTPH2PS    160(AX), Z2
+	VMOVUPS      Z2, 1472(SI)
+	VCVTPH2PS    224(AX), Z2
+	VMOVUPS      Z2, 1600(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	LEAQ         1152(SI), R8
+	VXORPS       Z2, Z2, Z2
+	VMOVUPS      Z2, (SI)
+	VMOVUPS      Z2, 64(SI)
+	VMOVUPS      Z2, 128(SI)
+	VMOVUPS      Z2, 192(SI)
+	VMOVUPS      Z2, 256(SI)
+	VMOVUPS      Z2, 320(SI)
+	VMOVUPS      Z2, 384(SI)
+	VMOVUPS      Z2, 448(SI)
+	VMOVUPS      Z2, 512(SI)
+	VMOVUPS      Z2, 576(SI)
+	VMOVUPS      Z2, 640(SI)
+	VMOVUPS      Z2, 704(SI)
+	VMOVUPS      Z2, 768(SI)
+	VMOVUPS      Z2, 832(SI)
+	VMOVUPS      Z2, 896(SI)
+	VMOVUPS      Z2, 960(SI)
+	MOVQ         $+2, R9
+
+chunk159:
+	VBROADCASTSS (BX), Z2
+	VMOVUPS      (AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPSHUFB      Z4, Z1, Z4
+	VBROADCASTSS 40(BX), Z5
+	VMOVAPS      Z5, Z3
+	VPDPBUSD     Z2, Z4, Z3
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z5, Z5
+	VPDPBUSD     Z2, Z6, Z5
+	VBROADCASTSS 48(BX), Z2
+	VBROADCASTSS 88(BX), Z8
+	VMOVAPS      Z8, Z7
+	VPDPBUSD     Z2, Z4, Z7
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z2, Z6, Z8
+	VBROADCASTSS 96(BX), Z2
+	VBROADCASTSS 136(BX), Z10
+	VMOVAPS      Z10, Z9
+	VPDPBUSD     Z2, Z4, Z9
+	VMOVAPS      Z10, Z10
+	VPDPBUSD     Z2, Z6, Z10
+	VBROADCASTSS 144(BX), Z2
+	VBROADCASTSS 184(BX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z2, Z4, Z11
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z2, Z6, Z12
+	VBROADCASTSS 192(BX), Z2
+	VBROADCASTSS 232(BX), Z14
+	VMOVAPS      Z14, Z13
+	VPDPBUSD     Z2, Z4, Z13
+	VMOVAPS      Z14, Z14
+	VPDPBUSD     Z2, Z6, Z14
+	VBROADCASTSS 240(BX), Z2
+	VBROADCASTSS 280(BX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z2, Z4, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z2, Z6, Z16
+	VBROADCASTSS 288(BX), Z2
+	VBROADCASTSS 328(BX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z2, Z4, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z2, Z6, Z18
+	VBROADCASTSS 336(BX), Z2
+	VBROADCASTSS 376(BX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z2, Z4, Z19
+	VMOVAPS      Z20, Z4
+	VPDPBUSD     Z2, Z6, Z4
+	VBROADCASTSS 4(BX), Z2
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 52(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 100(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 148(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 196(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 244(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 292(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 340(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 8(BX), Z2
+	VMOVUPS      128(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      192(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 56(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 104(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 152(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 200(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 248(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 296(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 344(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 12(BX), Z2
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      192(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 60(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 108(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 156(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 204(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 252(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 300(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 348(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 32(BX), Z2
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      (R8), Z6
+	VMULPS       Z6, Z3, Z3
+	VFMADD213PS  (SI), Z2, Z3
+	VMOVUPS      Z3, (SI)
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      64(R8), Z3
+	VMULPS       Z3, Z5, Z5
+	VFMADD213PS  64(SI), Z2, Z5
+	VMOVUPS      Z5, 64(SI)
+	VBROADCASTSS 80(BX), Z2
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD213PS  128(SI), Z2, Z7
+	VMOVUPS      Z7, 128(SI)
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z3, Z8, Z8
+	VFMADD213PS  192(SI), Z2, Z8
+	VMOVUPS      Z8, 192(SI)
+	VBROADCASTSS 128(BX), Z2
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z6, Z9, Z9
+	VFMADD213PS  256(SI), Z2, Z9
+	VMOVUPS      Z9, 256(SI)
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z3, Z10, Z10
+	VFMADD213PS  320(SI), Z2, Z10
+	VMOVUPS      Z10, 320(SI)
+	VBROADCASTSS 176(BX), Z2
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z6, Z11, Z11
+	VFMADD213PS  384(SI), Z2, Z11
+	VMOVUPS      Z11, 384(SI)
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z3, Z12, Z12
+	VFMADD213PS  448(SI), Z2, Z12
+	VMOVUPS      Z12, 448(SI)
+	VBROADCASTSS 224(BX), Z2
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z6, Z13, Z13
+	VFMADD213PS  512(SI), Z2, Z13
+	VMOVUPS      Z13, 512(SI)
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z3, Z14, Z14
+	VFMADD213PS  576(SI), Z2, Z14
+	VMOVUPS      Z14, 576(SI)
+	VBROADCASTSS 272(BX), Z2
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z6, Z15, Z15
+	VFMADD213PS  640(SI), Z2, Z15
+	VMOVUPS      Z15, 640(SI)
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z3, Z16, Z16
+	VFMADD213PS  704(SI), Z2, Z16
+	VMOVUPS      Z16, 704(SI)
+	VBROADCASTSS 320(BX), Z2
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z6, Z17, Z17
+	VFMADD213PS  768(SI), Z2, Z17
+	VMOVUPS      Z17, 768(SI)
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z3, Z18, Z18
+	VFMADD213PS  832(SI), Z2, Z18
+	VMOVUPS      Z18, 832(SI)
+	VBROADCASTSS 368(BX), Z2
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z6, Z19, Z19
+	VFMADD213PS  896(SI), Z2, Z19
+	VMOVUPS      Z19, 896(SI)
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z3, Z4, Z4
+	VFMADD213PS  960(SI), Z2, Z4
+	VMOVUPS      Z4, 960(SI)
+	VBROADCASTSS 16(BX), Z2
+	VMOVUPS      256(AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPSHUFB      Z4, Z1, Z4
+	VBROADCASTSS 44(BX), Z5
+	VMOVAPS      Z5, Z3
+	VPDPBUSD     Z2, Z4, Z3
+	VMOVUPS      320(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z5, Z5
+	VPDPBUSD     Z2, Z6, Z5
+	VBROADCASTSS 64(BX), Z2
+	VBROADCASTSS 92(BX), Z8
+	VMOVAPS      Z8, Z7
+	VPDPBUSD     Z2, Z4, Z7
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z2, Z6, Z8
+	VBROADCASTSS 112(BX), Z2
+	VBROADCASTSS 140(BX), Z10
+	VMOVAPS      Z10, Z9
+	VPDPBUSD     Z2, Z4, Z9
+	VMOVAPS      Z10, Z10
+	VPDPBUSD     Z2, Z6, Z10
+	VBROADCASTSS 160(BX), Z2
+	VBROADCASTSS 188(BX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z2, Z4, Z11
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z2, Z6, Z12
+	VBROADCASTSS 208(BX), Z2
+	VBROADCASTSS 236(BX), Z14
+	VMOVAPS      Z14, Z13
+	VPDPBUSD     Z2, Z4, Z13
+	VMOVAPS      Z14, Z14
+	VPDPBUSD     Z2, Z6, Z14
+	VBROADCASTSS 256(BX), Z2
+	VBROADCASTSS 284(BX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z2, Z4, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z2, Z6, Z16
+	VBROADCASTSS 304(BX), Z2
+	VBROADCASTSS 332(BX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z2, Z4, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z2, Z6, Z18
+	VBROADCASTSS 352(BX), Z2
+	VBROADCASTSS 380(BX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z2, Z4, Z19
+	VMOVAPS      Z20, Z4
+	VPDPBUSD     Z2, Z6, Z4
+	VBROADCASTSS 20(BX), Z2
+	VMOVUPS      256(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      320(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 68(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 116(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 164(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 212(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 260(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 308(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 356(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 24(BX), Z2
+	VMOVUPS      384(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      448(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 72(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 120(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 168(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 216(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 264(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 312(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 360(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 28(BX), Z2
+	VMOVUPS      384(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      448(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 76(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 124(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 172(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 220(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 268(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 316(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 364(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 36(BX), Z2
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      128(R8), Z6
+	VMULPS       Z6, Z3, Z3
+	VFMADD213PS  (SI), Z2, Z3
+	VMOVUPS      Z3, (SI)
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      192(R8), Z3
+	VMULPS       Z3, Z5, Z5
+	VFMADD213PS  64(SI), Z2, Z5
+	VMOVUPS      Z5, 64(SI)
+	VBROADCASTSS 84(BX), Z2
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD213PS  128(SI), Z2, Z7
+	VMOVUPS      Z7, 128(SI)
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z3, Z8, Z8
+	VFMADD213PS  192(SI), Z2, Z8
+	VMOVUPS      Z8, 192(SI)
+	VBROADCASTSS 132(BX), Z2
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z6, Z9, Z9
+	VFMADD213PS  256(SI), Z2, Z9
+	VMOVUPS      Z9, 256(SI)
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z3, Z10, Z10
+	VFMADD213PS  320(SI), Z2, Z10
+	VMOVUPS      Z10, 320(SI)
+	VBROADCASTSS 180(BX), Z2
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z6, Z11, Z11
+	VFMADD213PS  384(SI), Z2, Z11
+	VMOVUPS      Z11, 384(SI)
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z3, Z12, Z12
+	VFMADD213PS  448(SI), Z2, Z12
+	VMOVUPS      Z12, 448(SI)
+	VBROADCASTSS 228(BX), Z2
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z6, Z13, Z13
+	VFMADD213PS  512(SI), Z2, Z13
+	VMOVUPS      Z13, 512(SI)
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z3, Z14, Z14
+	VFMADD213PS  576(SI), Z2, Z14
+	VMOVUPS      Z14, 576(SI)
+	VBROADCASTSS 276(BX), Z2
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z6, Z15, Z15
+	VFMADD213PS  640(SI), Z2, Z15
+	VMOVUPS      Z15, 640(SI)
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z3, Z16, Z16
+	VFMADD213PS  704(SI), Z2, Z16
+	VMOVUPS      Z16, 704(SI)
+	VBROADCASTSS 324(BX), Z2
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z6, Z17, Z17
+	VFMADD213PS  768(SI), Z2, Z17
+	VMOVUPS      Z17, 768(SI)
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z3, Z18, Z18
+	VFMADD213PS  832(SI), Z2, Z18
+	VMOVUPS      Z18, 832(SI)
+	VBROADCASTSS 372(BX), Z2
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z6, Z19, Z19
+	VFMADD213PS  896(SI), Z2, Z19
+	VMOVUPS      Z19, 896(SI)
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z3, Z4, Z4
+	VFMADD213PS  960(SI), Z2, Z4
+	VMOVUPS      Z4, 960(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, BX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk159
+	VMOVUPS      (DX), Z2
+	VMOVUPS      1024(SI), Z3
+	VFMADD231PS  (SI), Z3, Z2
+	VMOVUPS      64(DX), Z4
+	VMOVUPS      1088(SI), Z5
+	VFMADD231PS  64(SI), Z5, Z4
+	VMOVUPS      256(DX), Z6
+	VFMADD231PS  128(SI), Z3, Z6
+	VMOVUPS      320(DX), Z7
+	VFMADD231PS  192(SI), Z5, Z7
+	VMOVUPS      512(DX), Z8
+	VFMADD231PS  256(SI), Z3, Z8
+	VMOVUPS      576(DX), Z9
+	VFMADD231PS  320(SI), Z5, Z9
+	VMOVUPS      768(DX), Z10
+	VFMADD231PS  384(SI), Z3, Z10
+	VMOVUPS      832(DX), Z11
+	VFMADD231PS  448(SI), Z5, Z11
+	VMOVUPS      1024(DX), Z12
+	VFMADD231PS  512(SI), Z3, Z12
+	VMOVUPS      1088(DX), Z13
+	VFMADD231PS  576(SI), Z5, Z13
+	VMOVUPS      1280(DX), Z14
+	VFMADD231PS  640(SI), Z3, Z14
+	VMOVUPS      1344(DX), Z15
+	VFMADD231PS  704(SI), Z5, Z15
+	VMOVUPS      1536(DX), Z16
+	VFMADD231PS  768(SI), Z3, Z16
+	VMOVUPS      1600(DX), Z17
+	VFMADD231PS  832(SI), Z5, Z17
+	VMOVUPS      1792(DX), Z18
+	VFMADD231PS  896(SI), Z3, Z18
+	VMOVUPS      1856(DX), Z3
+	VFMADD231PS  960(SI), Z5, Z3
+	VMOVUPS      Z2, (DX)
+	VMOVUPS      Z4, 64(DX)
+	VMOVUPS      Z6, 256(DX)
+	VMOVUPS      Z7, 320(DX)
+	VMOVUPS      Z8, 512(DX)
+	VMOVUPS      Z9, 576(DX)
+	VMOVUPS      Z10, 768(DX)
+	VMOVUPS      Z11, 832(DX)
+	VMOVUPS      Z12, 1024(DX)
+	VMOVUPS      Z13, 1088(DX)
+	VMOVUPS      Z14, 1280(DX)
+	VMOVUPS      Z15, 1344(DX)
+	VMOVUPS      Z16, 1536(DX)
+	VMOVUPS      Z17, 1600(DX)
+	VMOVUPS      Z18, 1792(DX)
+	VMOVUPS      Z3, 1856(DX)
+	DECQ         DI
+	JNZ          block158
+	VZEROUPPER
+	RET
+
+// func putCodesNVFP4AVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesNVFP4AVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+64, DX, BX
+
+block160:
+	ADDQ $+256, AX
+	MOVQ $+2, SI
+
+chunk161:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y1, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y6, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y3, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y0, Y0
+	VPSLLD     $0x04, Y0, Y0
+	VPOR       Y0, Y8, Y8
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y2, 128(AX)
+	VMOVDQU    Y7, 256(AX)
+	VMOVDQU    Y8, 384(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+512, AX
+	DECQ       SI
+	JNZ        chunk161
+	DECQ       DX
+	JNZ        block160
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsNVFP4AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyStrandsNVFP4AVX512(SB), $3136-48
+	MOVQ            panel+8(FP), AX
+	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
+	MOVQ            table+16(FP), CX
+	VBROADCASTI32X4 (CX), Z1
+	MOVQ            stride+40(FP), DX
+	LEAQ            (AX)(DX*1), BX
+	LEAQ            (BX)(DX*1), SI
+	LEAQ            (SI)(DX*1), DX
+	MOVQ            out+0(FP), DI
+	MOVQ            group+24(FP), R8
+	LEAQ            63(SP), R9
+	ANDQ            $-64, R9
+	MOVQ            blocks+32(FP), R10
+
+block162:
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 512(R9)
+	VCVTPH2PS    (AX), Z2
+	VMOVUPS      Z2, 640(R9)
+	VCVTPH2PS    64(AX), Z2
+	VMOVUPS      Z2, 768(R9)
+	VCVTPH2PS    128(AX), Z2
+	VMOVUPS      Z2, 896(R9)
+	VCVTPH2PS    192(AX), Z2
+	VMOVUPS      Z2, 1024(R9)
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 576(R9)
+	VCVTPH2PS    32(AX), Z2
+	VMOVUPS      Z2, 704(R9)
+	VCVTPH2PS    96(AX), Z2
+	VMOVUPS      Z2, 832(R9)
+	VCVTPH2PS    160(AX), Z2
+	VMOVUPS      Z2, 960(R9)
+	VCVTPH2PS    224(AX), Z2
+	VMOVUPS      Z2, 1088(R9)
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	ADDQ         $+256, AX
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 1152(R9)
+	VCVTPH2PS    (BX), Z2
+	VMOVUPS      Z2, 1280(R9)
+	VCVTPH2PS    64(BX), Z2
+	VMOVUPS      Z2, 1408(R9)
+	VCVTPH2PS    128(BX), Z2
+	VMOVUPS      Z2, 1536(R9)
+	VCVTPH2PS    192(BX), Z2
+	VMOVUPS      Z2, 1664(R9)
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 1216(R9)
+	VCVTPH2PS    32(BX), Z2
+	VMOVUPS      Z2, 1344(R9)
+	VCVTPH2PS    96(BX), Z2
+	VMOVUPS      Z2, 1472(R9)
+	VCVTPH2PS    160(BX), Z2
+	VMOVUPS      Z2, 1600(R9)
+	VCVTPH2PS    224(BX), Z2
+	VMOVUPS      Z2, 1728(R9)
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	ADDQ         $+256, BX
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 1792(R9)
+	VCVTPH2PS    (SI), Z2
+	VMOVUPS      Z2, 1920(R9)
+	VCVTPH2PS    64(SI), Z2
+	VMOVUPS      Z2, 2048(R9)
+	VCVTPH2PS    128(SI), Z2
+	VMOVUPS      Z2, 2176(R9)
+	VCVTPH2PS    192(SI), Z2
+	VMOVUPS      Z2, 2304(R9)
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 1856(R9)
+	VCVTPH2PS    32(SI), Z2
+	VMOVUPS      Z2, 1984(R9)
+	VCVTPH2PS    96(SI), Z2
+	VMOVUPS      Z2, 2112(R9)
+	VCVTPH2PS    160(SI), Z2
+	VMOVUPS      Z2, 2240(R9)
+	VCVTPH2PS    224(SI), Z2
+	VMOVUPS      Z2, 2368(R9)
+	PREFETCHT0   512(SI)
+	PREFETCHT0   576(SI)
+	PREFETCHT0   640(SI)
+	PREFETCHT0   704(SI)
+	ADDQ         $+256, SI
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 2432(R9)
+	VCVTPH2PS    (DX), Z2
+	VMOVUPS      Z2, 2560(R9)
+	VCVTPH2PS    64(DX), Z2
+	VMOVUPS      Z2, 2688(R9)
+	VCVTPH2PS    128(DX), Z2
+	VMOVUPS      Z2, 2816(R9)
+	VCVTPH2PS    192(DX), Z2
+	VMOVUPS      Z2, 2944(R9)
+	VBROADCASTSS 16(CX), Z2
+	VMOVUPS      Z2, 2496(R9)
+	VCVTPH2PS    32(DX), Z2
+	VMOVUPS      Z2, 2624(R9)
+	VCVTPH2PS    96(DX), Z2
+	VMOVUPS      Z2, 2752(R9)
+	VCVTPH2PS    160(DX), Z2
+	VMOVUPS      Z2, 2880(R9)
+	VCVTPH2PS    224(DX), Z2
+	VMOVUPS      Z2, 3008(R9)
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	ADDQ         $+256, DX
+	LEAQ         640(R9), R11
+	VXORPS       Z9, Z9, Z9
+	VMOVUPS      Z9, Z2
+	VMOVUPS      Z9, Z3
+	VMOVUPS      Z9, Z4
+	VMOVUPS      Z9, Z5
+	VMOVUPS      Z9, Z6
+	VMOVUPS      Z9, Z7
+	VMOVUPS      Z9, Z8
+	VMOVUPS      Z9, Z9
+	MOVQ         $+2, R12
+
+chunk163:
+	VBROADCASTSS (R8), Z10
+	VMOVUPS      (AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 40(R8), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      64(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VMOVUPS      (BX), Z15
+	VPANDD       Z0, Z15, Z15
+	VPSHUFB      Z15, Z1, Z15
+	VMOVAPS      Z13, Z14
+	VPDPBUSD     Z10, Z15, Z14
+	VMOVUPS      64(BX), Z16
+	VPANDD       Z0, Z16, Z16
+	VPSHUFB      Z16, Z1, Z16
+	VMOVAPS      Z13, Z15
+	VPDPBUSD     Z10, Z16, Z15
+	VMOVUPS      (SI), Z17
+	VPANDD       Z0, Z17, Z17
+	VPSHUFB      Z17, Z1, Z17
+	VMOVAPS      Z13, Z16
+	VPDPBUSD     Z10, Z17, Z16
+	VMOVUPS      64(SI), Z18
+	VPANDD       Z0, Z18, Z18
+	VPSHUFB      Z18, Z1, Z18
+	VMOVAPS      Z13, Z17
+	VPDPBUSD     Z10, Z18, Z17
+	VMOVUPS      (DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VMOVAPS      Z13, Z18
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      64(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 4(R8), Z10
+	VMOVUPS      (AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      (BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      64(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      (SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      64(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      (DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      64(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 8(R8), Z10
+	VMOVUPS      128(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      192(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      128(BX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      192(BX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      128(SI), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      192(SI), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      128(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      192(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 12(R8), Z10
+	VMOVUPS      128(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      128(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      192(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      128(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      192(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      128(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      192(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 32(R8), Z10
+	VCVTDQ2PS    Z11, Z11
+	VMOVUPS      (R11), Z19
+	VMULPS       Z19, Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      64(R11), Z11
+	VMULPS       Z11, Z12, Z12
+	VFMADD231PS  Z12, Z10, Z3
+	VCVTDQ2PS    Z14, Z14
+	VMOVUPS      640(R11), Z11
+	VMULPS       Z11, Z14, Z14
+	VFMADD231PS  Z14, Z10, Z4
+	VCVTDQ2PS    Z15, Z15
+	VMOVUPS      704(R11), Z11
+	VMULPS       Z11, Z15, Z15
+	VFMADD231PS  Z15, Z10, Z5
+	VCVTDQ2PS    Z16, Z16
+	VMOVUPS      1280(R11), Z11
+	VMULPS       Z11, Z16, Z16
+	VFMADD231PS  Z16, Z10, Z6
+	VCVTDQ2PS    Z17, Z17
+	VMOVUPS      1344(R11), Z11
+	VMULPS       Z11, Z17, Z17
+	VFMADD231PS  Z17, Z10, Z7
+	VCVTDQ2PS    Z18, Z18
+	VMOVUPS      1920(R11), Z11
+	VMULPS       Z11, Z18, Z18
+	VFMADD231PS  Z18, Z10, Z8
+	VCVTDQ2PS    Z13, Z13
+	VMOVUPS      1984(R11), Z11
+	VMULPS       Z11, Z13, Z13
+	VFMADD231PS  Z13, Z10, Z9
+	VBROADCASTSS 16(R8), Z10
+	VMOVUPS      256(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 44(R8), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      320(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VMOVUPS      256(BX), Z15
+	VPANDD       Z0, Z15, Z15
+	VPSHUFB      Z15, Z1, Z15
+	VMOVAPS      Z13, Z14
+	VPDPBUSD     Z10, Z15, Z14
+	VMOVUPS      320(BX), Z16
+	VPANDD       Z0, Z16, Z16
+	VPSHUFB      Z16, Z1, Z16
+	VMOVAPS      Z13, Z15
+	VPDPBUSD     Z10, Z16, Z15
+	VMOVUPS      256(SI), Z17
+	VPANDD       Z0, Z17, Z17
+	VPSHUFB      Z17, Z1, Z17
+	VMOVAPS      Z13, Z16
+	VPDPBUSD     Z10, Z17, Z16
+	VMOVUPS      320(SI), Z18
+	VPANDD       Z0, Z18, Z18
+	VPSHUFB      Z18, Z1, Z18
+	VMOVAPS      Z13, Z17
+	VPDPBUSD     Z10, Z18, Z17
+	VMOVUPS      256(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VMOVAPS      Z13, Z18
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      320(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 20(R8), Z10
+	VMOVUPS      256(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      320(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      256(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      320(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      256(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      320(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      256(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      320(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 24(R8), Z10
+	VMOVUPS      384(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      448(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      384(BX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      448(BX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      384(SI), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      448(SI), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      384(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      448(DX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 28(R8), Z10
+	VMOVUPS      384(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      448(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      384(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      448(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      384(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      448(SI), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      384(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      448(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 36(R8), Z10
+	VCVTDQ2PS    Z11, Z11
+	VMOVUPS      128(R11), Z19
+	VMULPS       Z19, Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z12, Z12
+	VMOVUPS      192(R11), Z11
+	VMULPS       Z11, Z12, Z12
+	VFMADD231PS  Z12, Z10, Z3
+	VCVTDQ2PS    Z14, Z14
+	VMOVUPS      768(R11), Z11
+	VMULPS       Z11, Z14, Z14
+	VFMADD231PS  Z14, Z10, Z4
+	VCVTDQ2PS    Z15, Z15
+	VMOVUPS      832(R11), Z11
+	VMULPS       Z11, Z15, Z15
+	VFMADD231PS  Z15, Z10, Z5
+	VCVTDQ2PS    Z16, Z16
+	VMOVUPS      1408(R11), Z11
+	VMULPS       Z11, Z16, Z16
+	VFMADD231PS  Z16, Z10, Z6
+	VCVTDQ2PS    Z17, Z17
+	VMOVUPS      1472(R11), Z11
+	VMULPS       Z11, Z17, Z17
+	VFMADD231PS  Z17, Z10, Z7
+	VCVTDQ2PS    Z18, Z18
+	VMOVUPS      2048(R11), Z11
+	VMULPS       Z11, Z18, Z18
+	VFMADD231PS  Z18, Z10, Z8
+	VCVTDQ2PS    Z13, Z13
+	VMOVUPS      2112(R11), Z11
+	VMULPS       Z11, Z13, Z13
+	VFMADD231PS  Z13, Z10, Z9
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	PREFETCHT0   768(AX)
+	PREFETCHT0   832(AX)
+	PREFETCHT0   896(AX)
+	PREFETCHT0   960(AX)
+	ADDQ         $+512, AX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	PREFETCHT0   768(BX)
+	PREFETCHT0   832(BX)
+	PREFETCHT0   896(BX)
+	PREFETCHT0   960(BX)
+	ADDQ         $+512, BX
+	PREFETCHT0   512(SI)
+	PREFETCHT0   576(SI)
+	PREFETCHT0   640(SI)
+	PREFETCHT0   704(SI)
+	PREFETCHT0   768(SI)
+	PREFETCHT0   832(SI)
+	PREFETCHT0   896(SI)
+	PREFETCHT0   960(SI)
+	ADDQ         $+512, SI
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	PREFETCHT0   768(DX)
+	PREFETCHT0   832(DX)
+	PREFETCHT0   896(DX)
+	PREFETCHT0   960(DX)
+	ADDQ         $+512, DX
+	ADDQ         $+384, R8
+	ADDQ         $+256, R11
+	DECQ         R12
+	JNZ          chunk163
+	VMOVUPS      (DI), Z10
+	VMOVUPS      512(R9), Z11
+	VFMADD231PS  Z2, Z11, Z10
+	VMOVUPS      64(DI), Z2
+	VMOVUPS      576(R9), Z11
+	VFMADD231PS  Z3, Z11, Z2
+	VMOVUPS      256(DI), Z3
+	VMOVUPS      1152(R9), Z11
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      320(DI), Z4
+	VMOVUPS      1216(R9), Z11
+	VFMADD231PS  Z5, Z11, Z4
+	VMOVUPS      512(DI), Z5
+	VMOVUPS      1792(R9), Z11
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      576(DI), Z6
+	VMOVUPS      1856(R9), Z11
+	VFMADD231PS  Z7, Z11, Z6
+	VMOVUPS      768(DI), Z7
+	VMOVUPS      2432(R9), Z11
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      832(DI), Z8
+	VMOVUPS      2496(R9), Z11
+	VFMADD231PS  Z9, Z11, Z8
+	VMOVUPS      Z10, (DI)
+	VMOVUPS      Z2, 64(DI)
+	VMOVUPS      Z3, 256(DI)
+	VMOVUPS      Z4, 320(DI)
+	VMOVUPS      Z5, 512(DI)
+	VMOVUPS      Z6, 576(DI)
+	VMOVUPS      Z7, 768(DI)
+	VMOVUPS      Z8, 832(DI)
+	DECQ         R10
+	JNZ          block162
+	VZEROUPPER
+	RET
+
+// func expandNVFP4AVX512(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·expandNVFP4AVX512(SB), $0-32
+	MOVQ            dst+0(FP), AX
+	MOVQ            panel+8(FP), CX
+	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
+	MOVQ            table+16(FP), DX
+	VBROADCASTI32X4 (DX), Z1
+	MOVQ            blocks+24(FP), BX
+
+block164:
+	VBROADCASTSS 16(DX), Z2
+	VMOVUPS      Z2, (AX)
+	VCVTPH2PS    (CX), Z2
+	VMOVUPS      Z2, 128(AX)
+	VCVTPH2PS    64(CX), Z2
+	VMOVUPS      Z2, 256(AX)
+	VCVTPH2PS    128(CX), Z2
+	VMOVUPS      Z2, 384(AX)
+	VCVTPH2PS    192(CX), Z2
+	VMOVUPS      Z2, 512(AX)
+	VBROADCASTSS 16(DX), Z2
+	VMOVUPS      Z2, 64(AX)
+	VCVTPH2PS    32(CX), Z2
+	VMOVUPS      Z2, 192(AX)
+	VCVTPH2PS    96(CX), Z2
+	VMOVUPS      Z2, 320(AX)
+	VCVTPH2PS    160(CX), Z2
+	VMOVUPS      Z2, 448(AX)
+	VCVTPH2PS    224(CX), Z2
+	VMOVUPS      Z2, 576(AX)
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	PREFETCHT0   2176(CX)
+	PREFETCHT0   2240(CX)
+	ADDQ         $+256, CX
+	ADDQ         $+640, AX
+	MOVQ         $+2, SI
+
+chunk165:
+	VMOVUPS    (CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, (AX)
+	VMOVUPS    64(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 64(AX)
+	VMOVUPS    (CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 128(AX)
+	VMOVUPS    64(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 192(AX)
+	VMOVUPS    128(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 256(AX)
+	VMOVUPS    192(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 320(AX)
+	VMOVUPS    128(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 384(AX)
+	VMOVUPS    192(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 448(AX)
+	VMOVUPS    256(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 512(AX)
+	VMOVUPS    320(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 576(AX)
+	VMOVUPS    256(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 640(AX)
+	VMOVUPS    320(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 704(AX)
+	VMOVUPS    384(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 768(AX)
+	VMOVUPS    448(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 832(AX)
+	VMOVUPS    384(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 896(AX)
+	VMOVUPS    448(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 960(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	ADDQ       $+512, CX
+	ADDQ       $+1024, AX
+	DECQ       SI
+	JNZ        chunk165
+	DECQ       BX
+	JNZ        block164
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedNVFP4AVX512(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·multiplyExpandedNVFP4AVX512(SB), $1728-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 63(SP), BX
+	ANDQ $-64, BX
+	MOVQ blocks+24(FP), SI
+
+block166:
+	LEAQ    (AX), DI
+	ADDQ    $+640, AX
+	LEAQ    128(DI), R8
+	VXORPS  Z0, Z0, Z0
+	VMOVUPS Z0, (BX)
+	VMOVUPS Z0, 64(BX)
+	VMOVUPS Z0, 128(BX)
+	VMOVUPS Z0, 192(BX)
+	VMOVUPS Z0, 256(BX)
+	VMOVUPS Z0, 320(BX)
+	VMOVUPS Z0, 384(BX)
+	VMOVUPS Z0, 448(BX)
+	VMOVUPS Z0, 512(BX)
+	VMOVUPS Z0, 576(BX)
+	VMOVUPS Z0, 640(BX)
+	VMOVUPS Z0, 704(BX)
+	VMOVUPS Z0, 768(BX)
+	VMOVUPS Z0, 832(BX)
+	VMOVUPS Z0, 896(BX)
+	VMOVUPS Z0, 960(BX)
+	MOVQ    $+2, R9
+
+chunk167:
+	VBROADCASTSS (DX), Z0
+	VMOVUPS      (AX), Z2
+	VBROADCASTSS 40(DX), Z3
+	VMOVAPS      Z3, Z1
+	VPDPBUSD     Z0, Z2, Z1
+	VMOVUPS      64(AX), Z4
+	VMOVAPS      Z3, Z3
+	VPDPBUSD     Z0, Z4, Z3
+	VBROADCASTSS 48(DX), Z0
+	VBROADCASTSS 88(DX), Z6
+	VMOVAPS      Z6, Z5
+	VPDPBUSD     Z0, Z2, Z5
+	VMOVAPS      Z6, Z6
+	VPDPBUSD     Z0, Z4, Z6
+	VBROADCASTSS 96(DX), Z0
+	VBROADCASTSS 136(DX), Z8
+	VMOVAPS      Z8, Z7
+	VPDPBUSD     Z0, Z2, Z7
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z0, Z4, Z8
+	VBROADCASTSS 144(DX), Z0
+	VBROADCASTSS 184(DX), Z10
+	VMOVAPS      Z10, Z9
+	VPDPBUSD     Z0, Z2, Z9
+	VMOVAPS      Z10, Z10
+	VPDPBUSD     Z0, Z4, Z10
+	VBROADCASTSS 192(DX), Z0
+	VBROADCASTSS 232(DX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z0, Z2, Z11
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z0, Z4, Z12
+	VBROADCASTSS 240(DX), Z0
+	VBROADCASTSS 280(DX), Z14
+	VMOVAPS      Z14, Z13
+	VPDPBUSD     Z0, Z2, Z13
+	VMOVAPS      Z14, Z14
+	VPDPBUSD     Z0, Z4, Z14
+	VBROADCASTSS 288(DX), Z0
+	VBROADCASTSS 328(DX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z0, Z2, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z0, Z4, Z16
+	VBROADCASTSS 336(DX), Z0
+	VBROADCASTSS 376(DX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z0, Z2, Z17
+	VMOVAPS      Z18, Z2
+	VPDPBUSD     Z0, Z4, Z2
+	VBROADCASTSS 4(DX), Z0
+	VMOVUPS      128(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      192(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 52(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 100(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 148(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 196(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 244(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 292(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 340(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 8(DX), Z0
+	VMOVUPS      256(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      320(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 56(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 104(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 152(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 200(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 248(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 296(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 344(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 12(DX), Z0
+	VMOVUPS      384(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      448(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 60(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 108(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 156(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 204(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 252(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 300(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 348(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 32(DX), Z0
+	VCVTDQ2PS    Z1, Z1
+	VMOVUPS      (R8), Z4
+	VMULPS       Z4, Z1, Z1
+	VFMADD213PS  (BX), Z0, Z1
+	VMOVUPS      Z1, (BX)
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      64(R8), Z1
+	VMULPS       Z1, Z3, Z3
+	VFMADD213PS  64(BX), Z0, Z3
+	VMOVUPS      Z3, 64(BX)
+	VBROADCASTSS 80(DX), Z0
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z4, Z5, Z5
+	VFMADD213PS  128(BX), Z0, Z5
+	VMOVUPS      Z5, 128(BX)
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z1, Z6, Z6
+	VFMADD213PS  192(BX), Z0, Z6
+	VMOVUPS      Z6, 192(BX)
+	VBROADCASTSS 128(DX), Z0
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z4, Z7, Z7
+	VFMADD213PS  256(BX), Z0, Z7
+	VMOVUPS      Z7, 256(BX)
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z1, Z8, Z8
+	VFMADD213PS  320(BX), Z0, Z8
+	VMOVUPS      Z8, 320(BX)
+	VBROADCASTSS 176(DX), Z0
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z4, Z9, Z9
+	VFMADD213PS  384(BX), Z0, Z9
+	VMOVUPS      Z9, 384(BX)
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z1, Z10, Z10
+	VFMADD213PS  448(BX), Z0, Z10
+	VMOVUPS      Z10, 448(BX)
+	VBROADCASTSS 224(DX), Z0
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z4, Z11, Z11
+	VFMADD213PS  512(BX), Z0, Z11
+	VMOVUPS      Z11, 512(BX)
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z1, Z12, Z12
+	VFMADD213PS  576(BX), Z0, Z12
+	VMOVUPS      Z12, 576(BX)
+	VBROADCASTSS 272(DX), Z0
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z4, Z13, Z13
+	VFMADD213PS  640(BX), Z0, Z13
+	VMOVUPS      Z13, 640(BX)
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z1, Z14, Z14
+	VFMADD213PS  704(BX), Z0, Z14
+	VMOVUPS      Z14, 704(BX)
+	VBROADCASTSS 320(DX), Z0
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z4, Z15, Z15
+	VFMADD213PS  768(BX), Z0, Z15
+	VMOVUPS      Z15, 768(BX)
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z1, Z16, Z16
+	VFMADD213PS  832(BX), Z0, Z16
+	VMOVUPS      Z16, 832(BX)
+	VBROADCASTSS 368(DX), Z0
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z4, Z17, Z17
+	VFMADD213PS  896(BX), Z0, Z17
+	VMOVUPS      Z17, 896(BX)
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z1, Z2, Z2
+	VFMADD213PS  960(BX), Z0, Z2
+	VMOVUPS      Z2, 960(BX)
+	VBROADCASTSS 16(DX), Z0
+	VMOVUPS      512(AX), Z2
+	VBROADCASTSS 44(DX), Z3
+	VMOVAPS      Z3, Z1
+	VPDPBUSD     Z0, Z2, Z1
+	VMOVUPS      576(AX), Z4
+	VMOVAPS      Z3, Z3
+	VPDPBUSD     Z0, Z4, Z3
+	VBROADCASTSS 64(DX), Z0
+	VBROADCASTSS 92(DX), Z6
+	VMOVAPS      Z6, Z5
+	VPDPBUSD     Z0, Z2, Z5
+	VMOVAPS      Z6, Z6
+	VPDPBUSD     Z0, Z4, Z6
+	VBROADCASTSS 112(DX), Z0
+	VBROADCASTSS 140(DX), Z8
+	VMOVAPS      Z8, Z7
+	VPDPBUSD     Z0, Z2, Z7
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z0, Z4, Z8
+	VBROADCASTSS 160(DX), Z0
+	VBROADCASTSS 188(DX), Z10
+	VMOVAPS      Z10, Z9
+	VPDPBUSD     Z0, Z2, Z9
+	VMOVAPS      Z10, Z10
+	VPDPBUSD     Z0, Z4, Z10
+	VBROADCASTSS 208(DX), Z0
+	VBROADCASTSS 236(DX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z0, Z2, Z11
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z0, Z4, Z12
+	VBROADCASTSS 256(DX), Z0
+	VBROADCASTSS 284(DX), Z14
+	VMOVAPS      Z14, Z13
+	VPDPBUSD     Z0, Z2, Z13
+	VMOVAPS      Z14, Z14
+	VPDPBUSD     Z0, Z4, Z14
+	VBROADCASTSS 304(DX), Z0
+	VBROADCASTSS 332(DX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z0, Z2, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z0, Z4, Z16
+	VBROADCASTSS 352(DX), Z0
+	VBROADCASTSS 380(DX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z0, Z2, Z17
+	VMOVAPS      Z18, Z2
+	VPDPBUSD     Z0, Z4, Z2
+	VBROADCASTSS 20(DX), Z0
+	VMOVUPS      640(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      704(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 68(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 116(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 164(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 212(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 260(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 308(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 356(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 24(DX), Z0
+	VMOVUPS      768(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      832(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 72(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 120(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 168(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 216(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 264(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 312(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 360(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 28(DX), Z0
+	VMOVUPS      896(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      960(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 76(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 124(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 172(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 220(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 268(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 316(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 364(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 36(DX), Z0
+	VCVTDQ2PS    Z1, Z1
+	VMOVUPS      128(R8), Z4
+	VMULPS       Z4, Z1, Z1
+	VFMADD213PS  (BX), Z0, Z1
+	VMOVUPS      Z1, (BX)
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      192(R8), Z1
+	VMULPS       Z1, Z3, Z3
+	VFMADD213PS  64(BX), Z0, Z3
+	VMOVUPS      Z3, 64(BX)
+	VBROADCASTSS 84(DX), Z0
+	VCVTDQ2PS    Z5, Z5
+	VMULPS       Z4, Z5, Z5
+	VFMADD213PS  128(BX), Z0, Z5
+	VMOVUPS      Z5, 128(BX)
+	VCVTDQ2PS    Z6, Z6
+	VMULPS       Z1, Z6, Z6
+	VFMADD213PS  192(BX), Z0, Z6
+	VMOVUPS      Z6, 192(BX)
+	VBROADCASTSS 132(DX), Z0
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z4, Z7, Z7
+	VFMADD213PS  256(BX), Z0, Z7
+	VMOVUPS      Z7, 256(BX)
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z1, Z8, Z8
+	VFMADD213PS  320(BX), Z0, Z8
+	VMOVUPS      Z8, 320(BX)
+	VBROADCASTSS 180(DX), Z0
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z4, Z9, Z9
+	VFMADD213PS  384(BX), Z0, Z9
+	VMOVUPS      Z9, 384(BX)
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z1, Z10, Z10
+	VFMADD213PS  448(BX), Z0, Z10
+	VMOVUPS      Z10, 448(BX)
+	VBROADCASTSS 228(DX), Z0
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z4, Z11, Z11
+	VFMADD213PS  512(BX), Z0, Z11
+	VMOVUPS      Z11, 512(BX)
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z1, Z12, Z12
+	VFMADD213PS  576(BX), Z0, Z12
+	VMOVUPS      Z12, 576(BX)
+	VBROADCASTSS 276(DX), Z0
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z4, Z13, Z13
+	VFMADD213PS  640(BX), Z0, Z13
+	VMOVUPS      Z13, 640(BX)
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z1, Z14, Z14
+	VFMADD213PS  704(BX), Z0, Z14
+	VMOVUPS      Z14, 704(BX)
+	VBROADCASTSS 324(DX), Z0
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z4, Z15, Z15
+	VFMADD213PS  768(BX), Z0, Z15
+	VMOVUPS      Z15, 768(BX)
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z1, Z16, Z16
+	VFMADD213PS  832(BX), Z0, Z16
+	VMOVUPS      Z16, 832(BX)
+	VBROADCASTSS 372(DX), Z0
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z4, Z17, Z17
+	VFMADD213PS  896(BX), Z0, Z17
+	VMOVUPS      Z17, 896(BX)
+	VCVTDQ2PS    Z2, Z2
+	VMULPS       Z1, Z2, Z2
+	VFMADD213PS  960(BX), Z0, Z2
+	VMOVUPS      Z2, 960(BX)
+	ADDQ         $+1024, AX
+	ADDQ         $+384, DX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk167
+	VMOVUPS      (CX), Z0
+	VMOVUPS      (DI), Z1
+	VFMADD231PS  (BX), Z1, Z0
+	VMOVUPS      64(CX), Z2
+	VMOVUPS      64(DI), Z3
+	VFMADD231PS  64(BX), Z3, Z2
+	VMOVUPS      256(CX), Z4
+	VFMADD231PS  128(BX), Z1, Z4
+	VMOVUPS      320(CX), Z5
+	VFMADD231PS  192(BX), Z3, Z5
+	VMOVUPS      512(CX), Z6
+	VFMADD231PS  256(BX), Z1, Z6
+	VMOVUPS      576(CX), Z7
+	VFMADD231PS  320(BX), Z3, Z7
+	VMOVUPS      768(CX), Z8
+	VFMADD231PS  384(BX), Z1, Z8
+	VMOVUPS      832(CX), Z9
+	VFMADD231PS  448(BX), Z3, Z9
+	VMOVUPS      1024(CX), Z10
+	VFMADD231PS  512(BX), Z1, Z10
+	VMOVUPS      1088(CX), Z11
+	VFMADD231PS  576(BX), Z3, Z11
+	VMOVUPS      1280(CX), Z12
+	VFMADD231PS  640(BX), Z1, Z12
+	VMOVUPS      1344(CX), Z13
+	VFMADD231PS  704(BX), Z3, Z13
+	VMOVUPS      1536(CX), Z14
+	VFMADD231PS  768(BX), Z1, Z14
+	VMOVUPS      1600(CX), Z15
+	VFMADD231PS  832(BX), Z3, Z15
+	VMOVUPS      1792(CX), Z16
+	VFMADD231PS  896(BX), Z1, Z16
+	VMOVUPS      1856(CX), Z1
+	VFMADD231PS  960(BX), Z3, Z1
+	VMOVUPS      Z0, (CX)
+	VMOVUPS      Z2, 64(CX)
+	VMOVUPS      Z4, 256(CX)
+	VMOVUPS      Z5, 320(CX)
+	VMOVUPS      Z6, 512(CX)
+	VMOVUPS      Z7, 576(CX)
+	VMOVUPS      Z8, 768(CX)
+	VMOVUPS      Z9, 832(CX)
+	VMOVUPS      Z10, 1024(CX)
+	VMOVUPS      Z11, 1088(CX)
+	VMOVUPS      Z12, 1280(CX)
+	VMOVUPS      Z13, 1344(CX)
+	VMOVUPS      Z14, 1536(CX)
+	VMOVUPS      Z15, 1600(CX)
+	VMOVUPS      Z16, 1792(CX)
+	VMOVUPS      Z1, 1856(CX)
+	DECQ         SI
+	JNZ          block166
+	VZEROUPPER
+	RET
+
+// func lookUpIQ3_SAVX512(dst *byte, panel *byte, words *uint32, blocks int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·lookUpIQ3_SAVX512(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	MOVQ    words+16(FP), DX
+	VMOVUPS lanes16_000001ff<>+0(SB), Z0
+	VMOVUPS lanes16_11111111<>+0(SB), Z1
+	MOVQ    blocks+24(FP), BX
+
+block168:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	PREFETCHT0 2624(CX)
+	PREFETCHT0 2688(CX)
+	PREFETCHT0 2752(CX)
+	PREFETCHT0 2816(CX)
+	PREFETCHT0 2880(CX)
+	PREFETCHT0 2944(CX)
+	PREFETCHT0 3008(CX)
+	PREFETCHT0 3072(CX)
+	PREFETCHT0 3136(CX)
+	PREFETCHT0 3200(CX)
+	PREFETCHT0 3264(CX)
+	PREFETCHT0 3328(CX)
+	PREFETCHT0 3392(CX)
+	PREFETCHT0 3456(CX)
+	PREFETCHT0 3520(CX)
+	PREFETCHT0 3584(CX)
+	PREFETCHT0 3648(CX)
+	PREFETCHT0 3712(CX)
+	PREFETCHT0 3776(CX)
+	PREFETCHT0 3840(CX)
+	PREFETCHT0 3904(CX)
+	PREFETCHT0 3968(CX)
+	PREFETCHT0 4032(CX)
+	PREFETCHT0 4096(CX)
+	PREFETCHT0 4160(CX)
+	PREFETCHT0 4224(CX)
+	PREFETCHT0 4288(CX)
+	PREFETCHT0 4352(CX)
+	PREFETCHT0 4416(CX)
+	PREFETCHT0 4480(CX)
+	PREFETCHT0 4544(CX)
+	PREFETCHT0 4608(CX)
+	PREFETCHT0 4672(CX)
+	PREFETCHT0 4736(CX)
+	PREFETCHT0 4800(CX)
+	PREFETCHT0 4864(CX)
+	PREFETCHT0 4928(CX)
+	PREFETCHT0 4992(CX)
+	PREFETCHT0 5056(CX)
+	PREFETCHT0 5120(CX)
+	PREFETCHT0 5184(CX)
+	PREFETCHT0 5248(CX)
+	PREFETCHT0 5312(CX)
+	PREFETCHT0 5376(CX)
+	PREFETCHT0 5440(CX)
+	PREFETCHT0 5504(CX)
+	VMOVUPS    (CX), Y2
+	VMOVUPS    Y2, (AX)
+	VMOVUPS    32(CX), Y2
+	VMOVUPS    Y2, 32(AX)
+	LEAQ       64(CX), SI
+	LEAQ       64(AX), DI
+	MOVQ       $+2, R8
+
+half169:
+	VMOVUPS    (SI), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPADDD     Z2, Z2, Z2
+	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
+	VMOVUPS    Z2, (DI)
+	VMOVUPS    (SI), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPADDD     Z2, Z2, Z2
+	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
+	VMOVUPS    Z2, 128(DI)
+	VMOVUPS    1152(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1152(SI), Z2
+	VPSRLD     $0x09, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    128(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 256(DI)
+	VMOVUPS    1152(SI), Z2
+	VPSRLD     $0x12, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1152(SI), Z2
+	VPSRLD     $0x1b, Z2, Z2
+	VMOVUPS    1280(SI), Z4
+	VPSLLD     $0x05, Z4, Z4
+	VPORD      Z4, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    128(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 384(DI)
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x0d, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    128(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 512(DI)
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x16, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x1f, Z2, Z2
+	VMOVUPS    1408(SI), Z4
+	VPSLLD     $0x01, Z4, Z4
+	VPORD      Z4, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    128(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 640(DI)
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x11, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    256(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 768(DI)
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x1a, Z2, Z2
+	VMOVUPS    1536(SI), Z3
+	VPSLLD     $0x06, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    256(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 896(DI)
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x0c, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x15, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    256(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1024(DI)
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x1e, Z2, Z2
+	VMOVUPS    1664(SI), Z3
+	VPSLLD     $0x02, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x07, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    256(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1152(DI)
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x19, Z2, Z2
+	VMOVUPS    1792(SI), Z4
+	VPSLLD     $0x07, Z4, Z4
+	VPORD      Z4, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    384(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1280(DI)
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x0b, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    384(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1408(DI)
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x14, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x1d, Z2, Z2
+	VMOVUPS    1920(SI), Z4
+	VPSLLD     $0x03, Z4, Z4
+	VPORD      Z4, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    384(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1536(DI)
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x06, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x0f, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    384(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1664(DI)
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VMOVUPS    2048(SI), Z3
+	VPSLLD     $0x08, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    512(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1792(DI)
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x0a, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x13, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    512(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1920(DI)
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x1c, Z2, Z2
+	VMOVUPS    2176(SI), Z3
+	VPSLLD     $0x04, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2176(SI), Z2
+	VPSRLD     $0x05, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    512(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2048(DI)
+	VMOVUPS    2176(SI), Z2
+	VPSRLD     $0x0e, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2176(SI), Z2
+	VPSRLD     $0x17, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    512(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2176(DI)
+	VMOVUPS    2304(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2304(SI), Z2
+	VPSRLD     $0x09, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    640(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2304(DI)
+	VMOVUPS    2304(SI), Z2
+	VPSRLD     $0x12, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2304(SI), Z2
+	VPSRLD     $0x1b, Z2, Z2
+	VMOVUPS    2432(SI), Z4
+	VPSLLD     $0x05, Z4, Z4
+	VPORD      Z4, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    640(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2432(DI)
+	VMOVUPS    2432(SI), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2432(SI), Z2
+	VPSRLD     $0x0d, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    640(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2560(DI)
+	VMOVUPS    2432(SI), Z2
+	VPSRLD     $0x16, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2432(SI), Z2
+	VPSRLD     $0x1f, Z2, Z2
+	VMOVUPS    2560(SI), Z4
+	VPSLLD     $0x01, Z4, Z4
+	VPORD      Z4, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    640(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2688(DI)
+	VMOVUPS    2560(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2560(SI), Z2
+	VPSRLD     $0x11, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    768(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2816(DI)
+	VMOVUPS    2560(SI), Z2
+	VPSRLD     $0x1a, Z2, Z2
+	VMOVUPS    2688(SI), Z3
+	VPSLLD     $0x06, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2688(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    768(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2944(DI)
+	VMOVUPS    2688(SI), Z2
+	VPSRLD     $0x0c, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2688(SI), Z2
+	VPSRLD     $0x15, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    768(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3072(DI)
+	VMOVUPS    2688(SI), Z2
+	VPSRLD     $0x1e, Z2, Z2
+	VMOVUPS    2816(SI), Z3
+	VPSLLD     $0x02, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2816(SI), Z2
+	VPSRLD     $0x07, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    768(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3200(DI)
+	VMOVUPS    2816(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2816(SI), Z2
+	VPSRLD     $0x19, Z2, Z2
+	VMOVUPS    2944(SI), Z4
+	VPSLLD     $0x07, Z4, Z4
+	VPORD      Z4, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    896(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3328(DI)
+	VMOVUPS    2944(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2944(SI), Z2
+	VPSRLD     $0x0b, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    896(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3456(DI)
+	VMOVUPS    2944(SI), Z2
+	VPSRLD     $0x14, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2944(SI), Z2
+	VPSRLD     $0x1d, Z2, Z2
+	VMOVUPS    3072(SI), Z4
+	VPSLLD     $0x03, Z4, Z4
+	VPORD      Z4, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    896(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3584(DI)
+	VMOVUPS    3072(SI), Z2
+	VPSRLD     $0x06, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    3072(SI), Z2
+	VPSRLD     $0x0f, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    896(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3712(DI)
+	VMOVUPS    3072(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VMOVUPS    3200(SI), Z3
+	VPSLLD     $0x08, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    3200(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    1024(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3840(DI)
+	VMOVUPS    3200(SI), Z2
+	VPSRLD     $0x0a, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    3200(SI), Z2
+	VPSRLD     $0x13, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    1024(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3968(DI)
+	VMOVUPS    3200(SI), Z2
+	VPSRLD     $0x1c, Z2, Z2
+	VMOVUPS    3328(SI), Z3
+	VPSLLD     $0x04, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    3328(SI), Z2
+	VPSRLD     $0x05, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    1024(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 4096(DI)
+	VMOVUPS    3328(SI), Z2
+	VPSRLD     $0x0e, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    3328(SI), Z2
+	VPSRLD     $0x17, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    1024(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 4224(DI)
+	ADDQ       $+64, SI
+	ADDQ       $+64, DI
+	DECQ       R8
+	JNZ        half169
+	ADDQ       $+3520, CX
+	ADDQ       $+4416, AX
+	DECQ       BX
+	JNZ        block168
+	VZEROUPPER
+	RET
+
+DATA lanes16_000001ff<>+0(SB)/8, $0x000001ff000001ff
+DATA lanes16_000001ff<>+8(SB)/8, $0x000001ff000001ff
+DATA lanes16_000001ff<>+16(SB)/8, $0x000001ff000001ff
+DATA lanes16_000001ff<>+24(SB)/8, $0x000001ff000001ff
+DATA lanes16_000001ff<>+32(SB)/8, $0x000001ff000001ff
+DATA lanes16_000001ff<>+40(SB)/8, $0x000001ff000001ff
+DATA lanes16_000001ff<>+48(SB)/8, $0x000001ff000001ff
+DATA lanes16_000001ff<>+56(SB)/8, $0x000001ff000001ff
+GLOBL lanes16_000001ff<>(SB), RODATA|NOPTR, $64
+
+DATA lanes16_11111111<>+0(SB)/8, $0x1111111111111111
+DATA lanes16_11111111<>+8(SB)/8, $0x1111111111111111
+DATA lanes16_11111111<>+16(SB)/8, $0x1111111111111111
+DATA lanes16_11111111<>+24(SB)/8, $0x1111111111111111
+DATA lanes16_11111111<>+32(SB)/8, $0x1111111111111111
+DATA lanes16_11111111<>+40(SB)/8, $0x1111111111111111
+DATA lanes16_11111111<>+48(SB)/8, $0x1111111111111111
+DATA lanes16_11111111<>+56(SB)/8, $0x1111111111111111
+GLOBL lanes16_11111111<>(SB), RODATA|NOPTR, $64
+
+// func lookUpIQ3_XXSAVX512(dst *byte, panel *byte, words *uint32, blocks int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·lookUpIQ3_XXSAVX512(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	MOVQ    words+16(FP), DX
+	VMOVUPS lanes16_000000ff<>+0(SB), Z0
+	VMOVUPS lanes16_11111111<>+0(SB), Z1
+	MOVQ    blocks+24(FP), BX
+
+block170:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	PREFETCHT0 2624(CX)
+	PREFETCHT0 2688(CX)
+	PREFETCHT0 2752(CX)
+	PREFETCHT0 2816(CX)
+	PREFETCHT0 2880(CX)
+	PREFETCHT0 2944(CX)
+	PREFETCHT0 3008(CX)
+	PREFETCHT0 3072(CX)
+	PREFETCHT0 3136(CX)
+	PREFETCHT0 3200(CX)
+	PREFETCHT0 3264(CX)
+	PREFETCHT0 3328(CX)
+	PREFETCHT0 3392(CX)
+	PREFETCHT0 3456(CX)
+	PREFETCHT0 3520(CX)
+	PREFETCHT0 3584(CX)
+	PREFETCHT0 3648(CX)
+	PREFETCHT0 3712(CX)
+	PREFETCHT0 3776(CX)
+	PREFETCHT0 3840(CX)
+	PREFETCHT0 3904(CX)
+	PREFETCHT0 3968(CX)
+	PREFETCHT0 4032(CX)
+	PREFETCHT0 4096(CX)
+	PREFETCHT0 4160(CX)
+	PREFETCHT0 4224(CX)
+	PREFETCHT0 4288(CX)
+	PREFETCHT0 4352(CX)
+	PREFETCHT0 4416(CX)
+	PREFETCHT0 4480(CX)
+	PREFETCHT0 4544(CX)
+	PREFETCHT0 4608(CX)
+	PREFETCHT0 4672(CX)
+	PREFETCHT0 4736(CX)
+	PREFETCHT0 4800(CX)
+	PREFETCHT0 4864(CX)
+	PREFETCHT0 4928(CX)
+	PREFETCHT0 4992(CX)
+	PREFETCHT0 5056(CX)
+	PREFETCHT0 5120(CX)
+	PREFETCHT0 5184(CX)
+	PREFETCHT0 5248(CX)
+	VMOVUPS    (CX), Y2
+	VMOVUPS    Y2, (AX)
+	VMOVUPS    32(CX), Y2
+	VMOVUPS    Y2, 32(AX)
+	LEAQ       64(CX), SI
+	LEAQ       64(AX), DI
+	MOVQ       $+2, R8
+
+half171:
+	VMOVUPS    (SI), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPADDD     Z2, Z2, Z2
+	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
+	VMOVUPS    Z2, (DI)
+	VMOVUPS    (SI), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPADDD     Z2, Z2, Z2
+	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
+	VMOVUPS    Z2, 128(DI)
+	VMOVUPS    1152(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1152(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    128(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 256(DI)
+	VMOVUPS    1152(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1152(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    128(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 384(DI)
+	VMOVUPS    1280(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    128(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 512(DI)
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    128(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 640(DI)
+	VMOVUPS    1408(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    256(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 768(DI)
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    256(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 896(DI)
+	VMOVUPS    1536(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    256(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1024(DI)
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    256(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1152(DI)
+	VMOVUPS    1664(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    384(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1280(DI)
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    384(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1408(DI)
+	VMOVUPS    1792(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    384(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1536(DI)
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    384(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1664(DI)
+	VMOVUPS    1920(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    512(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1792(DI)
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    512(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1920(DI)
+	VMOVUPS    2048(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    512(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2048(DI)
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    512(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2176(DI)
+	VMOVUPS    2176(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2176(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    640(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2304(DI)
+	VMOVUPS    2176(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2176(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    640(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2432(DI)
+	VMOVUPS    2304(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2304(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    640(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2560(DI)
+	VMOVUPS    2304(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2304(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    640(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2688(DI)
+	VMOVUPS    2432(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2432(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    768(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2816(DI)
+	VMOVUPS    2432(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2432(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    768(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2944(DI)
+	VMOVUPS    2560(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2560(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    768(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3072(DI)
+	VMOVUPS    2560(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2560(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    768(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3200(DI)
+	VMOVUPS    2688(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2688(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    896(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3328(DI)
+	VMOVUPS    2688(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2688(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    896(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3456(DI)
+	VMOVUPS    2816(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2816(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    896(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3584(DI)
+	VMOVUPS    2816(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2816(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    896(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3712(DI)
+	VMOVUPS    2944(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2944(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    1024(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3840(DI)
+	VMOVUPS    2944(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    2944(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    1024(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3968(DI)
+	VMOVUPS    3072(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    3072(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    1024(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 4096(DI)
+	VMOVUPS    3072(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    3072(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z4, Z4, Z4
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z4
+	VPSLLD     $0x04, Z4, Z4
+	VPORD      Z4, Z3, Z3
+	VMOVUPS    1024(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 4224(DI)
+	ADDQ       $+64, SI
+	ADDQ       $+64, DI
+	DECQ       R8
+	JNZ        half171
+	ADDQ       $+3264, CX
+	ADDQ       $+4416, AX
+	DECQ       BX
+	JNZ        block170
+	VZEROUPPER
+	RET
+
+DATA lanes16_000000ff<>+0(SB)/8, $0x000000ff000000ff
+DATA lanes16_000000ff<>+8(SB)/8, $0x000000ff000000ff
+DATA lanes16_000000ff<>+16(SB)/8, $0x000000ff000000ff
+DATA lanes16_000000ff<>+24(SB)/8, $0x000000ff000000ff
+DATA lanes16_000000ff<>+32(SB)/8, $0x000000ff000000ff
+DATA lanes16_000000ff<>+40(SB)/8, $0x000000ff000000ff
+DATA lanes16_000000ff<>+48(SB)/8, $0x000000ff000000ff
+DATA lanes16_000000ff<>+56(SB)/8, $0x000000ff000000ff
+GLOBL lanes16_000000ff<>(SB), RODATA|NOPTR, $64
+
+// func multiplyIQ2_SAVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyIQ2_SAVX512(SB), $3264-48
+	MOVQ            panel+8(FP), AX
+	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
+	MOVQ            table+16(FP), CX
+	VBROADCASTI32X4 (CX), Z1
+	MOVQ            out+0(FP), DX
+	MOVQ            group+24(FP), BX
+	LEAQ            63(SP), SI
+	ANDQ            $-64, SI
+	MOVQ            blocks+32(FP), DI
+	MOVQ            tokens+40(FP), R8
+	CMPQ            R8, $+1
+	JA              over1
+
+block172:
+	VCVTPH2PS    (AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 128(SI)
+	VMOVUPS      64(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 256(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 384(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 512(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 640(SI)
+	VMOVUPS      192(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 768(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 896(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1024(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1152(SI)
+	VMOVUPS      320(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1280(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1408(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1536(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1664(SI)
+	VMOVUPS      448(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1792(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1920(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2048(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2176(SI)
+	VCVTPH2PS    32(AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 192(SI)
+	VMOVUPS      128(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 320(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 448(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 576(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 704(SI)
+	VMOVUPS      256(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 832(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 960(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1088(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1216(SI)
+	VMOVUPS      384(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1344(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1472(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1600(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1728(SI)
+	VMOVUPS      512(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1856(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1984(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2112(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2240(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
+	ADDQ         $+576, AX
+	LEAQ         256(SI), R8
+	VXORPS       Z3, Z3, Z3
+	VMOVUPS      Z3, Z2
+	VMOVUPS      Z3, Z3
+	MOVQ         $+8, R9
+
+chunk173:
+	VBROADCASTSS (BX), Z4
+	VMOVUPS      (AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VBROADCASTSS 40(BX), Z7
+	VMOVAPS      Z7, Z5
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z7, Z7
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 4(BX), Z4
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 8(BX), Z4
+	VMOVUPS      128(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      192(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 12(BX), Z4
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      192(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 32(BX), Z4
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      (R8), Z6
+	VMULPS       Z6, Z5, Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      64(R8), Z5
+	VMULPS       Z5, Z7, Z7
+	VFMADD231PS  Z7, Z4, Z3
+	VBROADCASTSS 16(BX), Z4
+	VMOVUPS      256(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VBROADCASTSS 44(BX), Z7
+	VMOVAPS      Z7, Z5
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      320(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z7, Z7
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 20(BX), Z4
+	VMOVUPS      256(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      320(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 24(BX), Z4
+	VMOVUPS      384(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      448(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 28(BX), Z4
+	VMOVUPS      384(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      448(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 36(BX), Z4
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      128(R8), Z6
+	VMULPS       Z6, Z5, Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      192(R8), Z5
+	VMULPS       Z5, Z7, Z7
+	VFMADD231PS  Z7, Z4, Z3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, BX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk173
+	VMOVUPS      (DX), Z4
+	VMOVUPS      128(SI), Z5
+	VFMADD231PS  Z2, Z5, Z4
+	VMOVUPS      64(DX), Z2
+	VMOVUPS      192(SI), Z5
+	VFMADD231PS  Z3, Z5, Z2
+	VMOVUPS      Z4, (DX)
+	VMOVUPS      Z2, 64(DX)
+	DECQ         DI
+	JNZ          block172
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ R8, $+2
+	JA   over2
+
+block174:
+	VCVTPH2PS    (AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 256(SI)
+	VMOVUPS      64(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 384(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 512(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 640(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 768(SI)
+	VMOVUPS      192(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 896(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1024(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1152(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1280(SI)
+	VMOVUPS      320(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1408(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1536(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1664(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1792(SI)
+	VMOVUPS      448(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1920(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2048(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2176(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2304(SI)
+	VCVTPH2PS    32(AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 320(SI)
+	VMOVUPS      128(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 448(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 576(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 704(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 832(SI)
+	VMOVUPS      256(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 960(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1088(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1216(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1344(SI)
+	VMOVUPS      384(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1472(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1600(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1728(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1856(SI)
+	VMOVUPS      512(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1984(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2112(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2240(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2368(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
+	ADDQ         $+576, AX
+	LEAQ         384(SI), R8
+	VXORPS       Z5, Z5, Z5
+	VMOVUPS      Z5, Z2
+	VMOVUPS      Z5, Z3
+	VMOVUPS      Z5, Z4
+	VMOVUPS      Z5, Z5
+	MOVQ         $+8, R9
+
+chunk175:
+	VBROADCASTSS (BX), Z6
+	VMOVUPS      (AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VBROADCASTSS 40(BX), Z9
+	VMOVAPS      Z9, Z7
+	VPDPBUSD     Z6, Z8, Z7
+	VMOVUPS      64(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VMOVAPS      Z9, Z9
+	VPDPBUSD     Z6, Z10, Z9
+	VBROADCASTSS 48(BX), Z6
+	VBROADCASTSS 88(BX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z6, Z8, Z11
+	VMOVAPS      Z12, Z8
+	VPDPBUSD     Z6, Z10, Z8
+	VBROADCASTSS 4(BX), Z6
+	VMOVUPS      (AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      64(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 52(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 8(BX), Z6
+	VMOVUPS      128(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      192(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 56(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 12(BX), Z6
+	VMOVUPS      128(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      192(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 60(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 32(BX), Z6
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      (R8), Z10
+	VMULPS       Z10, Z7, Z7
+	VFMADD231PS  Z7, Z6, Z2
+	VCVTDQ2PS    Z9, Z9
+	VMOVUPS      64(R8), Z7
+	VMULPS       Z7, Z9, Z9
+	VFMADD231PS  Z9, Z6, Z3
+	VBROADCASTSS 80(BX), Z6
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z7, Z8, Z8
+	VFMADD231PS  Z8, Z6, Z5
+	VBROADCASTSS 16(BX), Z6
+	VMOVUPS      256(AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VBROADCASTSS 44(BX), Z9
+	VMOVAPS      Z9, Z7
+	VPDPBUSD     Z6, Z8, Z7
+	VMOVUPS      320(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VMOVAPS      Z9, Z9
+	VPDPBUSD     Z6, Z10, Z9
+	VBROADCASTSS 64(BX), Z6
+	VBROADCASTSS 92(BX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z6, Z8, Z11
+	VMOVAPS      Z12, Z8
+	VPDPBUSD     Z6, Z10, Z8
+	VBROADCASTSS 20(BX), Z6
+	VMOVUPS      256(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      320(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 68(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 24(BX), Z6
+	VMOVUPS      384(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      448(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 72(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 28(BX), Z6
+	VMOVUPS      384(AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      448(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 76(BX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 36(BX), Z6
+	VCVTDQ2PS    Z7, Z7
+	VMOVUPS      128(R8), Z10
+	VMULPS       Z10, Z7, Z7
+	VFMADD231PS  Z7, Z6, Z2
+	VCVTDQ2PS    Z9, Z9
+	VMOVUPS      192(R8), Z7
+	VMULPS       Z7, Z9, Z9
+	VFMADD231PS  Z9, Z6, Z3
+	VBROADCASTSS 84(BX), Z6
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z10, Z11, Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z7, Z8, Z8
+	VFMADD231PS  Z8, Z6, Z5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, BX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk175
+	VMOVUPS      (DX), Z6
+	VMOVUPS      256(SI), Z7
+	VFMADD231PS  Z2, Z7, Z6
+	VMOVUPS      64(DX), Z2
+	VMOVUPS      320(SI), Z8
+	VFMADD231PS  Z3, Z8, Z2
+	VMOVUPS      256(DX), Z3
+	VFMADD231PS  Z4, Z7, Z3
+	VMOVUPS      320(DX), Z4
+	VFMADD231PS  Z5, Z8, Z4
+	VMOVUPS      Z6, (DX)
+	VMOVUPS      Z2, 64(DX)
+	VMOVUPS      Z3, 256(DX)
+	VMOVUPS      Z4, 320(DX)
+	DECQ         DI
+	JNZ          block174
+	VZEROUPPER
+	RET
+
+over2:
+	CMPQ R8, $+4
+	JA   over4
+
+block176:
+	VCVTPH2PS    (AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 512(SI)
+	VMOVUPS      64(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 640(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 768(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 896(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1024(SI)
+	VMOVUPS      192(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1152(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1280(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1408(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1536(SI)
+	VMOVUPS      320(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1664(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1792(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1920(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2048(SI)
+	VMOVUPS      448(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2176(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2304(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2432(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2560(SI)
+	VCVTPH2PS    32(AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 576(SI)
+	VMOVUPS      128(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 704(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 832(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 960(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1088(SI)
+	VMOVUPS      256(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1216(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1344(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1472(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1600(SI)
+	VMOVUPS      384(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1728(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1856(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1984(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2112(SI)
+	VMOVUPS      512(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2240(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2368(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2496(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2624(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
+	ADDQ         $+576, AX
+	LEAQ         640(SI), R8
+	VXORPS       Z9, Z9, Z9
+	VMOVUPS      Z9, Z2
+	VMOVUPS      Z9, Z3
+	VMOVUPS      Z9, Z4
+	VMOVUPS      Z9, Z5
+	VMOVUPS      Z9, Z6
+	VMOVUPS      Z9, Z7
+	VMOVUPS      Z9, Z8
+	VMOVUPS      Z9, Z9
+	MOVQ         $+8, R9
+
+chunk177:
+	VBROADCASTSS (BX), Z10
+	VMOVUPS      (AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 40(BX), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      64(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z14, Z13
+	VBROADCASTSS 48(BX), Z10
+	VBROADCASTSS 88(BX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z10, Z12, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z10, Z14, Z16
+	VBROADCASTSS 96(BX), Z10
+	VBROADCASTSS 136(BX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z10, Z12, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z10, Z14, Z18
+	VBROADCASTSS 144(BX), Z10
+	VBROADCASTSS 184(BX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z10, Z12, Z19
+	VMOVAPS      Z20, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VBROADCASTSS 4(BX), Z10
+	VMOVUPS      (AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 52(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 100(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 148(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 8(BX), Z10
+	VMOVUPS      128(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      192(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 56(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 104(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 152(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 12(BX), Z10
+	VMOVUPS      128(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      192(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 60(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 108(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 156(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 32(BX), Z10
+	VCVTDQ2PS    Z11, Z11
+	VMOVUPS      (R8), Z14
+	VMULPS       Z14, Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z13, Z13
+	VMOVUPS      64(R8), Z11
+	VMULPS       Z11, Z13, Z13
+	VFMADD231PS  Z13, Z10, Z3
+	VBROADCASTSS 80(BX), Z10
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z14, Z15, Z15
+	VFMADD231PS  Z15, Z10, Z4
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z11, Z16, Z16
+	VFMADD231PS  Z16, Z10, Z5
+	VBROADCASTSS 128(BX), Z10
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z14, Z17, Z17
+	VFMADD231PS  Z17, Z10, Z6
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z11, Z18, Z18
+	VFMADD231PS  Z18, Z10, Z7
+	VBROADCASTSS 176(BX), Z10
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z14, Z19, Z19
+	VFMADD231PS  Z19, Z10, Z8
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z11, Z12, Z12
+	VFMADD231PS  Z12, Z10, Z9
+	VBROADCASTSS 16(BX), Z10
+	VMOVUPS      256(AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 44(BX), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      320(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z14, Z13
+	VBROADCASTSS 64(BX), Z10
+	VBROADCASTSS 92(BX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z10, Z12, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z10, Z14, Z16
+	VBROADCASTSS 112(BX), Z10
+	VBROADCASTSS 140(BX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z10, Z12, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z10, Z14, Z18
+	VBROADCASTSS 160(BX), Z10
+	VBROADCASTSS 188(BX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z10, Z12, Z19
+	VMOVAPS      Z20, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VBROADCASTSS 20(BX), Z10
+	VMOVUPS      256(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      320(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 68(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 116(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 164(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 24(BX), Z10
+	VMOVUPS      384(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      448(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 72(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 120(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 168(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 28(BX), Z10
+	VMOVUPS      384(AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      448(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 76(BX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 124(BX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 172(BX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 36(BX), Z10
+	VCVTDQ2PS    Z11, Z11
+	VMOVUPS      128(R8), Z14
+	VMULPS       Z14, Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z13, Z13
+	VMOVUPS      192(R8), Z11
+	VMULPS       Z11, Z13, Z13
+	VFMADD231PS  Z13, Z10, Z3
+	VBROADCASTSS 84(BX), Z10
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z14, Z15, Z15
+	VFMADD231PS  Z15, Z10, Z4
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z11, Z16, Z16
+	VFMADD231PS  Z16, Z10, Z5
+	VBROADCASTSS 132(BX), Z10
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z14, Z17, Z17
+	VFMADD231PS  Z17, Z10, Z6
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z11, Z18, Z18
+	VFMADD231PS  Z18, Z10, Z7
+	VBROADCASTSS 180(BX), Z10
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z14, Z19, Z19
+	VFMADD231PS  Z19, Z10, Z8
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z11, Z12, Z12
+	VFMADD231PS  Z12, Z10, Z9
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, BX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk177
+	VMOVUPS      (DX), Z10
+	VMOVUPS      512(SI), Z11
+	VFMADD231PS  Z2, Z11, Z10
+	VMOVUPS      64(DX), Z2
+	VMOVUPS      576(SI), Z12
+	VFMADD231PS  Z3, Z12, Z2
+	VMOVUPS      256(DX), Z3
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      320(DX), Z4
+	VFMADD231PS  Z5, Z12, Z4
+	VMOVUPS      512(DX), Z5
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      576(DX), Z6
+	VFMADD231PS  Z7, Z12, Z6
+	VMOVUPS      768(DX), Z7
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      832(DX), Z8
+	VFMADD231PS  Z9, Z12, Z8
+	VMOVUPS      Z10, (DX)
+	VMOVUPS      Z2, 64(DX)
+	VMOVUPS      Z3, 256(DX)
+	VMOVUPS      Z4, 320(DX)
+	VMOVUPS      Z5, 512(DX)
+	VMOVUPS      Z6, 576(DX)
+	VMOVUPS      Z7, 768(DX)
+	VMOVUPS      Z8, 832(DX)
+	DECQ         DI
+	JNZ          block176
+	VZEROUPPER
+	RET
+
+over4:
+block178:
+	VCVTPH2PS    (AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 1024(SI)
+	VMOVUPS      64(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1152(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1280(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1408(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1536(SI)
+	VMOVUPS      192(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1664(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1792(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1920(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2048(SI)
+	VMOVUPS      320(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2176(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2304(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2432(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2560(SI)
+	VMOVUPS      448(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2688(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2816(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2944(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 3072(SI)
+	VCVTPH2PS    32(AX), Z2
+	VBROADCASTSS 16(CX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 1088(SI)
+	VMOVUPS      128(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1216(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1344(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1472(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1600(SI)
+	VMOVUPS      256(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1728(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1856(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1984(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2112(SI)
+	VMOVUPS      384(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2240(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2368(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2496(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2624(SI)
+	VMOVUPS      512(AX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2752(SI)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 2880(SI)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 3008(SI)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 3136(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	PREFETCHT0   2560(AX)
+	ADDQ         $+576, AX
+	LEAQ         1152(SI), R8
+	VXORPS       Z2, Z2, Z2
+	VMOVUPS      Z2, (SI)
+	VMOVUPS      Z2, 64(SI)
+	VMOVUPS      Z2, 128(SI)
+	VMOVUPS      Z2, 192(SI)
+	VMOVUPS      Z2, 256(SI)
+	VMOVUPS      Z2, 320(SI)
+	VMOVUPS      Z2, 384(SI)
+	VMOVUPS      Z2, 448(SI)
+	VMOVUPS      Z2, 512(SI)
+	VMOVUPS      Z2, 576(SI)
+	VMOVUPS      Z2, 640(SI)
+	VMOVUPS      Z2, 704(SI)
+	VMOVUPS      Z2, 768(SI)
+	VMOVUPS      Z2, 832(SI)
+	VMOVUPS      Z2, 896(SI)
+	VMOVUPS      Z2, 960(SI)
+	MOVQ         $+8, R9
+
+chunk179:
+	VBROADCASTSS (BX), Z2
+	VMOVUPS      (AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPSHUFB      Z4, Z1, Z4
+	VBROADCASTSS 40(BX), Z5
+	VMOVAPS      Z5, Z3
+	VPDPBUSD     Z2, Z4, Z3
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z5, Z5
+	VPDPBUSD     Z2, Z6, Z5
+	VBROADCASTSS 48(BX), Z2
+	VBROADCASTSS 88(BX), Z8
+	VMOVAPS      Z8, Z7
+	VPDPBUSD     Z2, Z4, Z7
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z2, Z6, Z8
+	VBROADCASTSS 96(BX), Z2
+	VBROADCASTSS 136(BX), Z10
+	VMOVAPS      Z10, Z9
+	VPDPBUSD     Z2, Z4, Z9
+	VMOVAPS      Z10, Z10
+	VPDPBUSD     Z2, Z6, Z10
+	VBROADCASTSS 144(BX), Z2
+	VBROADCASTSS 184(BX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z2, Z4, Z11
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z2, Z6, Z12
+	VBROADCASTSS 192(BX), Z2
+	VBROADCASTSS 232(BX), Z14
+	VMOVAPS      Z14, Z13
+	VPDPBUSD     Z2, Z4, Z13
+	VMOVAPS      Z14, Z14
+	VPDPBUSD     Z2, Z6, Z14
+	VBROADCASTSS 240(BX), Z2
+	VBROADCASTSS 280(BX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z2, Z4, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z2, Z6, Z16
+	VBROADCASTSS 288(BX), Z2
+	VBROADCASTSS 328(BX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z2, Z4, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z2, Z6, Z18
+	VBROADCASTSS 336(BX), Z2
+	VBROADCASTSS 376(BX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z2, Z4, Z19
+	VMOVAPS      Z20, Z4
+	VPDPBUSD     Z2, Z6, Z4
+	VBROADCASTSS 4(BX), Z2
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 52(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 100(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 148(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 196(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 244(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 292(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 340(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 8(BX), Z2
+	VMOVUPS      128(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      192(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 56(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 104(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 152(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 200(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 248(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 296(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 344(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 12(BX), Z2
+	VMOVUPS      128(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      192(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 60(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 108(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 156(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 204(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 252(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 300(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 348(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 32(BX), Z2
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      (R8), Z6
+	VMULPS       Z6, Z3, Z3
+	VFMADD213PS  (SI), Z2, Z3
+	VMOVUPS      Z3, (SI)
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      64(R8), Z3
+	VMULPS       Z3, Z5, Z5
+	VFMADD213PS  64(SI), Z2, Z5
+	VMOVUPS      Z5, 64(SI)
+	VBROADCASTSS 80(BX), Z2
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD213PS  128(SI), Z2, Z7
+	VMOVUPS      Z7, 128(SI)
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z3, Z8, Z8
+	VFMADD213PS  192(SI), Z2, Z8
+	VMOVUPS      Z8, 192(SI)
+	VBROADCASTSS 128(BX), Z2
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z6, Z9, Z9
+	VFMADD213PS  256(SI), Z2, Z9
+	VMOVUPS      Z9, 256(SI)
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z3, Z10, Z10
+	VFMADD213PS  320(SI), Z2, Z10
+	VMOVUPS      Z10, 320(SI)
+	VBROADCASTSS 176(BX), Z2
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z6, Z11, Z11
+	VFMADD213PS  384(SI), Z2, Z11
+	VMOVUPS      Z11, 384(SI)
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z3, Z12, Z12
+	VFMADD213PS  448(SI), Z2, Z12
+	VMOVUPS      Z12, 448(SI)
+	VBROADCASTSS 224(BX), Z2
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z6, Z13, Z13
+	VFMADD213PS  512(SI), Z2, Z13
+	VMOVUPS      Z13, 512(SI)
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z3, Z14, Z14
+	VFMADD213PS  576(SI), Z2, Z14
+	VMOVUPS      Z14, 576(SI)
+	VBROADCASTSS 272(BX), Z2
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z6, Z15, Z15
+	VFMADD213PS  640(SI), Z2, Z15
+	VMOVUPS      Z15, 640(SI)
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z3, Z16, Z16
+	VFMADD213PS  704(SI), Z2, Z16
+	VMOVUPS      Z16, 704(SI)
+	VBROADCASTSS 320(BX), Z2
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z6, Z17, Z17
+	VFMADD213PS  768(SI), Z2, Z17
+	VMOVUPS      Z17, 768(SI)
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z3, Z18, Z18
+	VFMADD213PS  832(SI), Z2, Z18
+	VMOVUPS      Z18, 832(SI)
+	VBROADCASTSS 368(BX), Z2
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z6, Z19, Z19
+	VFMADD213PS  896(SI), Z2, Z19
+	VMOVUPS      Z19, 896(SI)
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z3, Z4, Z4
+	VFMADD213PS  960(SI), Z2, Z4
+	VMOVUPS      Z4, 960(SI)
+	VBROADCASTSS 16(BX), Z2
+	VMOVUPS      256(AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPSHUFB      Z4, Z1, Z4
+	VBROADCASTSS 44(BX), Z5
+	VMOVAPS      Z5, Z3
+	VPDPBUSD     Z2, Z4, Z3
+	VMOVUPS      320(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z5, Z5
+	VPDPBUSD     Z2, Z6, Z5
+	VBROADCASTSS 64(BX), Z2
+	VBROADCASTSS 92(BX), Z8
+	VMOVAPS      Z8, Z7
+	VPDPBUSD     Z2, Z4, Z7
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z2, Z6, Z8
+	VBROADCASTSS 112(BX), Z2
+	VBROADCASTSS 140(BX), Z10
+	VMOVAPS      Z10, Z9
+	VPDPBUSD     Z2, Z4, Z9
+	VMOVAPS      Z10, Z10
+	VPDPBUSD     Z2, Z6, Z10
+	VBROADCASTSS 160(BX), Z2
+	VBROADCASTSS 188(BX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z2, Z4, Z11
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z2, Z6, Z12
+	VBROADCASTSS 208(BX), Z2
+	VBROADCASTSS 236(BX), Z14
+	VMOVAPS      Z14, Z13
+	VPDPBUSD     Z2, Z4, Z13
+	VMOVAPS      Z14, Z14
+	VPDPBUSD     Z2, Z6, Z14
+	VBROADCASTSS 256(BX), Z2
+	VBROADCASTSS 284(BX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z2, Z4, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z2, Z6, Z16
+	VBROADCASTSS 304(BX), Z2
+	VBROADCASTSS 332(BX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z2, Z4, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z2, Z6, Z18
+	VBROADCASTSS 352(BX), Z2
+	VBROADCASTSS 380(BX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z2, Z4, Z19
+	VMOVAPS      Z20, Z4
+	VPDPBUSD     Z2, Z6, Z4
+	VBROADCASTSS 20(BX), Z2
+	VMOVUPS      256(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      320(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 68(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 116(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 164(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 212(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 260(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 308(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 356(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 24(BX), Z2
+	VMOVUPS      384(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      448(AX), Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 72(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 120(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 168(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 216(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 264(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 312(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 360(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 28(BX), Z2
+	VMOVUPS      384(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      448(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 76(BX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 124(BX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 172(BX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 220(BX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 268(BX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 316(BX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 364(BX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 36(BX), Z2
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      128(R8), Z6
+	VMULPS       Z6, Z3, Z3
+	VFMADD213PS  (SI), Z2, Z3
+	VMOVUPS      Z3, (SI)
+	VCVTDQ2PS    Z5, Z5
+	VMOVUPS      192(R8), Z3
+	VMULPS       Z3, Z5, Z5
+	VFMADD213PS  64(SI), Z2, Z5
+	VMOVUPS      Z5, 64(SI)
+	VBROADCASTSS 84(BX), Z2
+	VCVTDQ2PS    Z7, Z7
+	VMULPS       Z6, Z7, Z7
+	VFMADD213PS  128(SI), Z2, Z7
+	VMOVUPS      Z7, 128(SI)
+	VCVTDQ2PS    Z8, Z8
+	VMULPS       Z3, Z8, Z8
+	VFMADD213PS  192(SI), Z2, Z8
+	VMOVUPS      Z8, 192(SI)
+	VBROADCASTSS 132(BX), Z2
+	VCVTDQ2PS    Z9, Z9
+	VMULPS       Z6, Z9, Z9
+	VFMADD213PS  256(SI), Z2, Z9
+	VMOVUPS      Z9, 256(SI)
+	VCVTDQ2PS    Z10, Z10
+	VMULPS       Z3, Z10, Z10
+	VFMADD213PS  320(SI), Z2, Z10
+	VMOVUPS      Z10, 320(SI)
+	VBROADCASTSS 180(BX), Z2
+	VCVTDQ2PS    Z11, Z11
+	VMULPS       Z6, Z11, Z11
+	VFMADD213PS  384(SI), Z2, Z11
+	VMOVUPS      Z11, 384(SI)
+	VCVTDQ2PS    Z12, Z12
+	VMULPS       Z3, Z12, Z12
+	VFMADD213PS  448(SI), Z2, Z12
+	VMOVUPS      Z12, 448(SI)
+	VBROADCASTSS 228(BX), Z2
+	VCVTDQ2PS    Z13, Z13
+	VMULPS       Z6, Z13, Z13
+	VFMADD213PS  512(SI), Z2, Z13
+	VMOVUPS      Z13, 512(SI)
+	VCVTDQ2PS    Z14, Z14
+	VMULPS       Z3, Z14, Z14
+	VFMADD213PS  576(SI), Z2, Z14
+	VMOVUPS      Z14, 576(SI)
+	VBROADCASTSS 276(BX), Z2
+	VCVTDQ2PS    Z15, Z15
+	VMULPS       Z6, Z15, Z15
+	VFMADD213PS  640(SI), Z2, Z15
+	VMOVUPS      Z15, 640(SI)
+	VCVTDQ2PS    Z16, Z16
+	VMULPS       Z3, Z16, Z16
+	VFMADD213PS  704(SI), Z2, Z16
+	VMOVUPS      Z16, 704(SI)
+	VBROADCASTSS 324(BX), Z2
+	VCVTDQ2PS    Z17, Z17
+	VMULPS       Z6, Z17, Z17
+	VFMADD213PS  768(SI), Z2, Z17
+	VMOVUPS      Z17, 768(SI)
+	VCVTDQ2PS    Z18, Z18
+	VMULPS       Z3, Z18, Z18
+	VFMADD213PS  832(SI), Z2, Z18
+	VMOVUPS      Z18, 832(SI)
+	VBROADCASTSS 372(BX), Z2
+	VCVTDQ2PS    Z19, Z19
+	VMULPS       Z6, Z19, Z19
+	VFMADD213PS  896(SI), Z2, Z19
+	VMOVUPS      Z19, 896(SI)
+	VCVTDQ2PS    Z4, Z4
+	VMULPS       Z3, Z4, Z4
+	VFMADD213PS  960(SI), Z2, Z4
+	VMOVUPS      Z4, 960(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	PREFETCHT0   2368(AX)
+	PREFETCHT0   2432(AX)
+	PREFETCHT0   2496(AX)
+	ADDQ         $+512, AX
+	ADDQ         $+384, BX
+	ADDQ         $+256, R8
+	DECQ         R9
+	JNZ          chunk179
+	VMOVUPS      (DX), Z2
+	VMOVUPS      1024(SI), Z3
+	VFMADD231PS  (SI), Z3, Z2
+	VMOVUPS      64(DX), Z4
+	VMOVUPS      1088(SI), Z5
+	VFMADD231PS  64(SI), Z5, Z4
+	VMOVUPS      256(DX), Z6
+	VFMADD231PS  128(SI), Z3, Z6
+	VMOVUPS      320(DX), Z7
+	VFMADD231PS  192(SI), Z5, Z7
+	VMOVUPS      512(DX), Z8
+	VFMADD231PS  256(SI), Z3, Z8
+	VMOVUPS      576(DX), Z9
+	VFMADD231PS  320(SI), Z5, Z9
+	VMOVUPS      768(DX), Z10
+	VFMADD231PS  384(SI), Z3, Z10
+	VMOVUPS      832(DX), Z11
+	VFMADD231PS  448(SI), Z5, Z11
+	VMOVUPS      1024(DX), Z12
+	VFMADD231PS  512(SI), Z3, Z12
+	VMOVUPS      1088(DX), Z13
+	VFMADD231PS  576(SI), Z5, Z13
+	VMOVUPS      1280(DX), Z14
+	VFMADD231PS  640(SI), Z3, Z14
+	VMOVUPS      1344(DX), Z15
+	VFMADD231PS  704(SI), Z5, Z15
+	VMOVUPS      1536(DX), Z16
+	VFMADD231PS  768(SI), Z3, Z16
+	VMOVUPS      1600(DX), Z17
+	VFMADD231PS  832(SI), Z5, Z17
+	VMOVUPS      1792(DX), Z18
+	VFMADD231PS  896(SI), Z3, Z18
+	VMOVUPS      1856(DX), Z3
+	VFMADD231PS  960(SI), Z5, Z3
+	VMOVUPS      Z2, (DX)
+	VMOVUPS      Z4, 64(DX)
+	VMOVUPS      Z6, 256(DX)
+	VMOVUPS      Z7, 320(DX)
+	VMOVUPS      Z8, 512(DX)
+	VMOVUPS      Z9, 576(DX)
+	VMOVUPS      Z10, 768(DX)
+	VMOVUPS      Z11, 832(DX)
+	VMOVUPS      Z12, 1024(DX)
+	VMOVUPS      Z13, 1088(DX)
+	VMOVUPS      Z14, 1280(DX)
+	VMOVUPS      Z15, 1344(DX)
+	VMOVUPS      Z16, 1536(DX)
+	VMOVUPS      Z17, 1600(DX)
+	VMOVUPS      Z18, 1792(DX)
+	VMOVUPS      Z3, 1856(DX)
+	DECQ         DI
+	JNZ          block178
+	VZEROUPPER
+	RET
+
+// func lookUpIQ2_SAVX512(dst *byte, panel *byte, words *uint32, blocks int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·lookUpIQ2_SAVX512(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	MOVQ    words+16(FP), DX
+	VMOVUPS lanes16_000003ff<>+0(SB), Z0
+	VMOVUPS lanes16_11111111<>+0(SB), Z1
+	MOVQ    blocks+24(FP), BX
+
+block180:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	PREFETCHT0 2624(CX)
+	PREFETCHT0 2688(CX)
+	PREFETCHT0 2752(CX)
+	PREFETCHT0 2816(CX)
+	PREFETCHT0 2880(CX)
+	PREFETCHT0 2944(CX)
+	PREFETCHT0 3008(CX)
+	PREFETCHT0 3072(CX)
+	PREFETCHT0 3136(CX)
+	PREFETCHT0 3200(CX)
+	PREFETCHT0 3264(CX)
+	PREFETCHT0 3328(CX)
+	PREFETCHT0 3392(CX)
+	PREFETCHT0 3456(CX)
+	PREFETCHT0 3520(CX)
+	PREFETCHT0 3584(CX)
+	PREFETCHT0 3648(CX)
+	PREFETCHT0 3712(CX)
+	PREFETCHT0 3776(CX)
+	PREFETCHT0 3840(CX)
+	PREFETCHT0 3904(CX)
+	PREFETCHT0 3968(CX)
+	PREFETCHT0 4032(CX)
+	PREFETCHT0 4096(CX)
+	PREFETCHT0 4160(CX)
+	PREFETCHT0 4224(CX)
+	PREFETCHT0 4288(CX)
+	PREFETCHT0 4352(CX)
+	PREFETCHT0 4416(CX)
+	PREFETCHT0 4480(CX)
+	PREFETCHT0 4544(CX)
+	PREFETCHT0 4608(CX)
+	VMOVUPS    (CX), Y2
+	VMOVUPS    Y2, (AX)
+	VMOVUPS    32(CX), Y2
+	VMOVUPS    Y2, 32(AX)
+	LEAQ       64(CX), SI
+	LEAQ       64(AX), DI
+	MOVQ       $+2, R8
+
+half181:
+	VMOVUPS    (SI), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPADDD     Z2, Z2, Z2
+	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
+	VMOVUPS    Z2, (DI)
+	VMOVUPS    (SI), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPADDD     Z2, Z2, Z2
+	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
+	VMOVUPS    Z2, 128(DI)
+	VMOVUPS    128(SI), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPADDD     Z2, Z2, Z2
+	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
+	VMOVUPS    Z2, 256(DI)
+	VMOVUPS    128(SI), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPADDD     Z2, Z2, Z2
+	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
+	VMOVUPS    Z2, 384(DI)
+	VMOVUPS    1280(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    256(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 512(DI)
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x0a, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    256(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 640(DI)
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x14, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    256(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 768(DI)
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x1e, Z2, Z2
+	VMOVUPS    1408(SI), Z3
+	VPSLLD     $0x02, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    256(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 896(DI)
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    384(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1024(DI)
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x12, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    384(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1152(DI)
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x1c, Z2, Z2
+	VMOVUPS    1536(SI), Z3
+	VPSLLD     $0x04, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    384(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1280(DI)
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x06, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    384(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1408(DI)
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    512(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1536(DI)
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x1a, Z2, Z2
+	VMOVUPS    1664(SI), Z3
+	VPSLLD     $0x06, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    512(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1664(DI)
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    512(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1792(DI)
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x0e, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    512(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1920(DI)
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VMOVUPS    1792(SI), Z3
+	VPSLLD     $0x08, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    640(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2048(DI)
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    640(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2176(DI)
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x0c, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    640(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2304(DI)
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x16, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    640(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2432(DI)
+	VMOVUPS    1920(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    768(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2560(DI)
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x0a, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    768(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2688(DI)
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x14, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    768(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2816(DI)
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x1e, Z2, Z2
+	VMOVUPS    2048(SI), Z3
+	VPSLLD     $0x02, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    768(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2944(DI)
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    896(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3072(DI)
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x12, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    896(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3200(DI)
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x1c, Z2, Z2
+	VMOVUPS    2176(SI), Z3
+	VPSLLD     $0x04, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    896(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3328(DI)
+	VMOVUPS    2176(SI), Z2
+	VPSRLD     $0x06, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    896(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3456(DI)
+	VMOVUPS    2176(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1024(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3584(DI)
+	VMOVUPS    2176(SI), Z2
+	VPSRLD     $0x1a, Z2, Z2
+	VMOVUPS    2304(SI), Z3
+	VPSLLD     $0x06, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1024(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3712(DI)
+	VMOVUPS    2304(SI), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1024(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3840(DI)
+	VMOVUPS    2304(SI), Z2
+	VPSRLD     $0x0e, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1024(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3968(DI)
+	VMOVUPS    2304(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VMOVUPS    2432(SI), Z3
+	VPSLLD     $0x08, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1152(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 4096(DI)
+	VMOVUPS    2432(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1152(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 4224(DI)
+	VMOVUPS    2432(SI), Z2
+	VPSRLD     $0x0c, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1152(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 4352(DI)
+	VMOVUPS    2432(SI), Z2
+	VPSRLD     $0x16, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1152(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 4480(DI)
+	ADDQ       $+64, SI
+	ADDQ       $+64, DI
+	DECQ       R8
+	JNZ        half181
+	ADDQ       $+2624, CX
+	ADDQ       $+4672, AX
+	DECQ       BX
+	JNZ        block180
+	VZEROUPPER
+	RET
+
+DATA lanes16_000003ff<>+0(SB)/8, $0x000003ff000003ff
+DATA lanes16_000003ff<>+8(SB)/8, $0x000003ff000003ff
+DATA lanes16_000003ff<>+16(SB)/8, $0x000003ff000003ff
+DATA lanes16_000003ff<>+24(SB)/8, $0x000003ff000003ff
+DATA lanes16_000003ff<>+32(SB)/8, $0x000003ff000003ff
+DATA lanes16_000003ff<>+40(SB)/8, $0x000003ff000003ff
+DATA lanes16_000003ff<>+48(SB)/8, $0x000003ff000003ff
+DATA lanes16_000003ff<>+56(SB)/8, $0x000003ff000003ff
+GLOBL lanes16_000003ff<>(SB), RODATA|NOPTR, $64
+
+// func expandIQ2_SAVX512(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·expandIQ2_SAVX512(SB), $0-32
+	MOVQ            dst+0(FP), AX
+	MOVQ            panel+8(FP), CX
+	VMOVUPS         lanes16_0f0f0f0f<>+0(SB), Z0
+	MOVQ            table+16(FP), DX
+	VBROADCASTI32X4 (DX), Z1
+	MOVQ            blocks+24(FP), BX
+
+block182:
+	VCVTPH2PS    (CX), Z2
+	VBROADCASTSS 16(DX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, (AX)
+	VMOVUPS      64(CX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 128(AX)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 256(AX)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 384(AX)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 512(AX)
+	VMOVUPS      192(CX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 640(AX)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 768(AX)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 896(AX)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1024(AX)
+	VMOVUPS      320(CX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1152(AX)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1280(AX)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1408(AX)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1536(AX)
+	VMOVUPS      448(CX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1664(AX)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1792(AX)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1920(AX)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2048(AX)
+	VCVTPH2PS    32(CX), Z2
+	VBROADCASTSS 16(DX), Z3
+	VMULPS       Z3, Z2, Z2
+	VMOVUPS      Z2, 64(AX)
+	VMOVUPS      128(CX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 192(AX)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 320(AX)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 448(AX)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 576(AX)
+	VMOVUPS      256(CX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 704(AX)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 832(AX)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 960(AX)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1088(AX)
+	VMOVUPS      384(CX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1216(AX)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1344(AX)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1472(AX)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 1600(AX)
+	VMOVUPS      512(CX), Z2
+	VPSHUFB      lanes16_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1728(AX)
+	VPSHUFB      lanes16_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1856(AX)
+	VPSHUFB      lanes16_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Z2, Z3
+	VPSRAD       $0x18, Z3, Z3
+	VCVTDQ2PS    Z3, Z3
+	VMOVUPS      Z3, 1984(AX)
+	VPSHUFB      lanes16_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Z2, Z2
+	VPSRAD       $0x18, Z2, Z2
+	VCVTDQ2PS    Z2, Z2
+	VMOVUPS      Z2, 2112(AX)
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	PREFETCHT0   2176(CX)
+	PREFETCHT0   2240(CX)
+	PREFETCHT0   2304(CX)
+	PREFETCHT0   2368(CX)
+	PREFETCHT0   2432(CX)
+	PREFETCHT0   2496(CX)
+	PREFETCHT0   2560(CX)
+	ADDQ         $+576, CX
+	ADDQ         $+2176, AX
+	MOVQ         $+8, SI
+
+chunk183:
+	VMOVUPS    (CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, (AX)
+	VMOVUPS    64(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 64(AX)
+	VMOVUPS    (CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 128(AX)
+	VMOVUPS    64(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 192(AX)
+	VMOVUPS    128(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 256(AX)
+	VMOVUPS    192(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 320(AX)
+	VMOVUPS    128(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 384(AX)
+	VMOVUPS    192(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 448(AX)
+	VMOVUPS    256(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 512(AX)
+	VMOVUPS    320(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 576(AX)
+	VMOVUPS    256(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 640(AX)
+	VMOVUPS    320(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 704(AX)
+	VMOVUPS    384(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 768(AX)
+	VMOVUPS    448(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 832(AX)
+	VMOVUPS    384(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 896(AX)
+	VMOVUPS    448(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 960(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	ADDQ       $+512, CX
+	ADDQ       $+1024, AX
+	DECQ       SI
+	JNZ        chunk183
+	DECQ       BX
+	JNZ        block182
+	VZEROUPPER
+	RET
+
+// func lookUpIQ2_XSAVX512(dst *byte, panel *byte, words *uint32, blocks int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·lookUpIQ2_XSAVX512(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	MOVQ    words+16(FP), DX
+	VMOVUPS lanes16_000001ff<>+0(SB), Z0
+	VMOVUPS lanes16_11111111<>+0(SB), Z1
+	MOVQ    blocks+24(FP), BX
+
+block184:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	PREFETCHT0 2624(CX)
+	PREFETCHT0 2688(CX)
+	PREFETCHT0 2752(CX)
+	PREFETCHT0 2816(CX)
+	PREFETCHT0 2880(CX)
+	PREFETCHT0 2944(CX)
+	PREFETCHT0 3008(CX)
+	PREFETCHT0 3072(CX)
+	PREFETCHT0 3136(CX)
+	PREFETCHT0 3200(CX)
+	PREFETCHT0 3264(CX)
+	PREFETCHT0 3328(CX)
+	PREFETCHT0 3392(CX)
+	PREFETCHT0 3456(CX)
+	PREFETCHT0 3520(CX)
+	PREFETCHT0 3584(CX)
+	PREFETCHT0 3648(CX)
+	PREFETCHT0 3712(CX)
+	PREFETCHT0 3776(CX)
+	PREFETCHT0 3840(CX)
+	PREFETCHT0 3904(CX)
+	PREFETCHT0 3968(CX)
+	PREFETCHT0 4032(CX)
+	PREFETCHT0 4096(CX)
+	PREFETCHT0 4160(CX)
+	PREFETCHT0 4224(CX)
+	PREFETCHT0 4288(CX)
+	PREFETCHT0 4352(CX)
+	PREFETCHT0 4416(CX)
+	PREFETCHT0 4480(CX)
+	VMOVUPS    (CX), Y2
+	VMOVUPS    Y2, (AX)
+	VMOVUPS    32(CX), Y2
+	VMOVUPS    Y2, 32(AX)
+	LEAQ       64(CX), SI
+	LEAQ       64(AX), DI
+	MOVQ       $+2, R8
+
+half185:
+	VMOVUPS    (SI), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPADDD     Z2, Z2, Z2
+	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
+	VMOVUPS    Z2, (DI)
+	VMOVUPS    (SI), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPADDD     Z2, Z2, Z2
+	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
+	VMOVUPS    Z2, 128(DI)
+	VMOVUPS    128(SI), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPADDD     Z2, Z2, Z2
+	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
+	VMOVUPS    Z2, 256(DI)
+	VMOVUPS    128(SI), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPADDD     Z2, Z2, Z2
+	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
+	VMOVUPS    Z2, 384(DI)
+	VMOVUPS    1280(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    256(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 512(DI)
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x09, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    256(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 640(DI)
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x12, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    256(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 768(DI)
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x1b, Z2, Z2
+	VMOVUPS    1408(SI), Z3
+	VPSLLD     $0x05, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    256(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 896(DI)
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    384(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1024(DI)
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x0d, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    384(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1152(DI)
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x16, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    384(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1280(DI)
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x1f, Z2, Z2
+	VMOVUPS    1536(SI), Z3
+	VPSLLD     $0x01, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    384(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1408(DI)
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    512(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1536(DI)
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x11, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    512(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1664(DI)
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x1a, Z2, Z2
+	VMOVUPS    1664(SI), Z3
+	VPSLLD     $0x06, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    512(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1792(DI)
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    512(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1920(DI)
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x0c, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    640(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2048(DI)
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x15, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    640(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2176(DI)
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x1e, Z2, Z2
+	VMOVUPS    1792(SI), Z3
+	VPSLLD     $0x02, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    640(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2304(DI)
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x07, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    640(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2432(DI)
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    768(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2560(DI)
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x19, Z2, Z2
+	VMOVUPS    1920(SI), Z3
+	VPSLLD     $0x07, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    768(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2688(DI)
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    768(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2816(DI)
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x0b, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    768(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2944(DI)
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x14, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    896(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3072(DI)
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x1d, Z2, Z2
+	VMOVUPS    2048(SI), Z3
+	VPSLLD     $0x03, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    896(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3200(DI)
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x06, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    896(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3328(DI)
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x0f, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    896(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3456(DI)
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VMOVUPS    2176(SI), Z3
+	VPSLLD     $0x08, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1024(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3584(DI)
+	VMOVUPS    2176(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1024(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3712(DI)
+	VMOVUPS    2176(SI), Z2
+	VPSRLD     $0x0a, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1024(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3840(DI)
+	VMOVUPS    2176(SI), Z2
+	VPSRLD     $0x13, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1024(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3968(DI)
+	VMOVUPS    2176(SI), Z2
+	VPSRLD     $0x1c, Z2, Z2
+	VMOVUPS    2304(SI), Z3
+	VPSLLD     $0x04, Z3, Z3
+	VPORD      Z3, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1152(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 4096(DI)
+	VMOVUPS    2304(SI), Z2
+	VPSRLD     $0x05, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1152(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 4224(DI)
+	VMOVUPS    2304(SI), Z2
+	VPSRLD     $0x0e, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1152(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 4352(DI)
+	VMOVUPS    2304(SI), Z2
+	VPSRLD     $0x17, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1152(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 4480(DI)
+	ADDQ       $+64, SI
+	ADDQ       $+64, DI
+	DECQ       R8
+	JNZ        half185
+	ADDQ       $+2496, CX
+	ADDQ       $+4672, AX
+	DECQ       BX
+	JNZ        block184
+	VZEROUPPER
+	RET
+
+// func lookUpIQ2_XXSAVX512(dst *byte, panel *byte, words *uint32, blocks int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·lookUpIQ2_XXSAVX512(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	MOVQ    words+16(FP), DX
+	VMOVUPS lanes16_000000ff<>+0(SB), Z0
+	VMOVUPS lanes16_11111111<>+0(SB), Z1
+	MOVQ    blocks+24(FP), BX
+
+block186:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	PREFETCHT0 2624(CX)
+	PREFETCHT0 2688(CX)
+	PREFETCHT0 2752(CX)
+	PREFETCHT0 2816(CX)
+	PREFETCHT0 2880(CX)
+	PREFETCHT0 2944(CX)
+	PREFETCHT0 3008(CX)
+	PREFETCHT0 3072(CX)
+	PREFETCHT0 3136(CX)
+	PREFETCHT0 3200(CX)
+	PREFETCHT0 3264(CX)
+	PREFETCHT0 3328(CX)
+	PREFETCHT0 3392(CX)
+	PREFETCHT0 3456(CX)
+	PREFETCHT0 3520(CX)
+	PREFETCHT0 3584(CX)
+	PREFETCHT0 3648(CX)
+	PREFETCHT0 3712(CX)
+	PREFETCHT0 3776(CX)
+	PREFETCHT0 3840(CX)
+	PREFETCHT0 3904(CX)
+	PREFETCHT0 3968(CX)
+	PREFETCHT0 4032(CX)
+	PREFETCHT0 4096(CX)
+	PREFETCHT0 4160(CX)
+	PREFETCHT0 4224(CX)
+	VMOVUPS    (CX), Y2
+	VMOVUPS    Y2, (AX)
+	VMOVUPS    32(CX), Y2
+	VMOVUPS    Y2, 32(AX)
+	LEAQ       64(CX), SI
+	LEAQ       64(AX), DI
+	MOVQ       $+2, R8
+
+half187:
+	VMOVUPS    (SI), Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPADDD     Z2, Z2, Z2
+	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
+	VMOVUPS    Z2, (DI)
+	VMOVUPS    (SI), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z2, Z2
+	VPADDD     Z2, Z2, Z2
+	VPORD      lanes16_01010101<>+0(SB), Z2, Z2
+	VMOVUPS    Z2, 128(DI)
+	VMOVUPS    1152(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    128(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 256(DI)
+	VMOVUPS    1152(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    128(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 384(DI)
+	VMOVUPS    1152(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    128(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 512(DI)
+	VMOVUPS    1152(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    128(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 640(DI)
+	VMOVUPS    1280(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    256(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 768(DI)
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    256(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 896(DI)
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    256(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1024(DI)
+	VMOVUPS    1280(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    256(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1152(DI)
+	VMOVUPS    1408(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    384(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1280(DI)
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    384(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1408(DI)
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    384(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1536(DI)
+	VMOVUPS    1408(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    384(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1664(DI)
+	VMOVUPS    1536(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    512(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1792(DI)
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    512(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 1920(DI)
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    512(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2048(DI)
+	VMOVUPS    1536(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    512(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2176(DI)
+	VMOVUPS    1664(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    640(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2304(DI)
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    640(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2432(DI)
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    640(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2560(DI)
+	VMOVUPS    1664(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    640(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2688(DI)
+	VMOVUPS    1792(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    768(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2816(DI)
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    768(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 2944(DI)
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    768(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3072(DI)
+	VMOVUPS    1792(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    768(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3200(DI)
+	VMOVUPS    1920(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    896(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3328(DI)
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    896(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3456(DI)
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    896(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3584(DI)
+	VMOVUPS    1920(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    896(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3712(DI)
+	VMOVUPS    2048(SI), Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1024(SI), Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3840(DI)
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x08, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1024(SI), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 3968(DI)
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x10, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1024(SI), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 4096(DI)
+	VMOVUPS    2048(SI), Z2
+	VPSRLD     $0x18, Z2, Z2
+	VXORPS     Z3, Z3, Z3
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z2*4), K1, Z3
+	VMOVUPS    1024(SI), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z1, Z2, Z2
+	VPORD      Z2, Z3, Z3
+	VMOVUPS    Z3, 4224(DI)
+	ADDQ       $+64, SI
+	ADDQ       $+64, DI
+	DECQ       R8
+	JNZ        half187
+	ADDQ       $+2240, CX
+	ADDQ       $+4416, AX
+	DECQ       BX
+	JNZ        block186
+	VZEROUPPER
+	RET
+
+// func lookUpIQ1_MAVX512(dst *byte, panel *byte, words *uint32, blocks int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·lookUpIQ1_MAVX512(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	MOVQ    words+16(FP), DX
+	VMOVUPS lanes16_00000fff<>+0(SB), Z0
+	VMOVUPS lanes16_11111111<>+0(SB), Z1
+	MOVQ    blocks+24(FP), BX
+
+block188:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	PREFETCHT0 2624(CX)
+	PREFETCHT0 2688(CX)
+	PREFETCHT0 2752(CX)
+	PREFETCHT0 2816(CX)
+	PREFETCHT0 2880(CX)
+	PREFETCHT0 2944(CX)
+	PREFETCHT0 3008(CX)
+	PREFETCHT0 3072(CX)
+	PREFETCHT0 3136(CX)
+	PREFETCHT0 3200(CX)
+	PREFETCHT0 3264(CX)
+	PREFETCHT0 3328(CX)
+	PREFETCHT0 3392(CX)
+	PREFETCHT0 3456(CX)
+	PREFETCHT0 3520(CX)
+	PREFETCHT0 3584(CX)
+	PREFETCHT0 3648(CX)
+	PREFETCHT0 3712(CX)
+	PREFETCHT0 3776(CX)
+	PREFETCHT0 3840(CX)
+	VMOVUPS    (CX), Y1
+	VMOVUPS    Y1, (AX)
+	VMOVUPS    32(CX), Y1
+	VMOVUPS    Y1, 32(AX)
+	LEAQ       64(CX), SI
+	LEAQ       64(AX), DI
+	MOVQ       $+2, R8
+
+half189:
+	VMOVUPS    (SI), Z1
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z1, Z1
+	VPADDD     Z1, Z1, Z1
+	VPORD      lanes16_01010101<>+0(SB), Z1, Z1
+	VMOVUPS    Z1, (DI)
+	VMOVUPS    (SI), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z1, Z1
+	VPADDD     Z1, Z1, Z1
+	VPORD      lanes16_01010101<>+0(SB), Z1, Z1
+	VMOVUPS    Z1, 128(DI)
+	VMOVUPS    128(SI), Z1
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z1, Z1
+	VPADDD     Z1, Z1, Z1
+	VPORD      lanes16_01010101<>+0(SB), Z1, Z1
+	VMOVUPS    Z1, 256(DI)
+	VMOVUPS    128(SI), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z1, Z1
+	VPADDD     Z1, Z1, Z1
+	VPORD      lanes16_01010101<>+0(SB), Z1, Z1
+	VMOVUPS    Z1, 384(DI)
+	VMOVUPS    256(SI), Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 512(DI)
+	VMOVUPS    256(SI), Z1
+	VPSRLD     $0x0c, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 640(DI)
+	VMOVUPS    256(SI), Z1
+	VPSRLD     $0x18, Z1, Z1
+	VMOVUPS    384(SI), Z2
+	VPSLLD     $0x08, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 768(DI)
+	VMOVUPS    384(SI), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 896(DI)
+	VMOVUPS    384(SI), Z1
+	VPSRLD     $0x10, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1024(DI)
+	VMOVUPS    384(SI), Z1
+	VPSRLD     $0x1c, Z1, Z1
+	VMOVUPS    512(SI), Z2
+	VPSLLD     $0x04, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1152(DI)
+	VMOVUPS    512(SI), Z1
+	VPSRLD     $0x08, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1280(DI)
+	VMOVUPS    512(SI), Z1
+	VPSRLD     $0x14, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1408(DI)
+	VMOVUPS    640(SI), Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1536(DI)
+	VMOVUPS    640(SI), Z1
+	VPSRLD     $0x0c, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1664(DI)
+	VMOVUPS    640(SI), Z1
+	VPSRLD     $0x18, Z1, Z1
+	VMOVUPS    768(SI), Z2
+	VPSLLD     $0x08, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1792(DI)
+	VMOVUPS    768(SI), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1920(DI)
+	VMOVUPS    768(SI), Z1
+	VPSRLD     $0x10, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2048(DI)
+	VMOVUPS    768(SI), Z1
+	VPSRLD     $0x1c, Z1, Z1
+	VMOVUPS    896(SI), Z2
+	VPSLLD     $0x04, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2176(DI)
+	VMOVUPS    896(SI), Z1
+	VPSRLD     $0x08, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2304(DI)
+	VMOVUPS    896(SI), Z1
+	VPSRLD     $0x14, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2432(DI)
+	VMOVUPS    1024(SI), Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2560(DI)
+	VMOVUPS    1024(SI), Z1
+	VPSRLD     $0x0c, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2688(DI)
+	VMOVUPS    1024(SI), Z1
+	VPSRLD     $0x18, Z1, Z1
+	VMOVUPS    1152(SI), Z2
+	VPSLLD     $0x08, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2816(DI)
+	VMOVUPS    1152(SI), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2944(DI)
+	VMOVUPS    1152(SI), Z1
+	VPSRLD     $0x10, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3072(DI)
+	VMOVUPS    1152(SI), Z1
+	VPSRLD     $0x1c, Z1, Z1
+	VMOVUPS    1280(SI), Z2
+	VPSLLD     $0x04, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3200(DI)
+	VMOVUPS    1280(SI), Z1
+	VPSRLD     $0x08, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3328(DI)
+	VMOVUPS    1280(SI), Z1
+	VPSRLD     $0x14, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3456(DI)
+	VMOVUPS    1408(SI), Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3584(DI)
+	VMOVUPS    1408(SI), Z1
+	VPSRLD     $0x0c, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3712(DI)
+	VMOVUPS    1408(SI), Z1
+	VPSRLD     $0x18, Z1, Z1
+	VMOVUPS    1536(SI), Z2
+	VPSLLD     $0x08, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3840(DI)
+	VMOVUPS    1536(SI), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3968(DI)
+	VMOVUPS    1536(SI), Z1
+	VPSRLD     $0x10, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 4096(DI)
+	VMOVUPS    1536(SI), Z1
+	VPSRLD     $0x1c, Z1, Z1
+	VMOVUPS    1664(SI), Z2
+	VPSLLD     $0x04, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 4224(DI)
+	VMOVUPS    1664(SI), Z1
+	VPSRLD     $0x08, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 4352(DI)
+	VMOVUPS    1664(SI), Z1
+	VPSRLD     $0x14, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 4480(DI)
+	ADDQ       $+64, SI
+	ADDQ       $+64, DI
+	DECQ       R8
+	JNZ        half189
+	ADDQ       $+1856, CX
+	ADDQ       $+4672, AX
+	DECQ       BX
+	JNZ        block188
+	VZEROUPPER
+	RET
+
+DATA lanes16_00000fff<>+0(SB)/8, $0x00000fff00000fff
+DATA lanes16_00000fff<>+8(SB)/8, $0x00000fff00000fff
+DATA lanes16_00000fff<>+16(SB)/8, $0x00000fff00000fff
+DATA lanes16_00000fff<>+24(SB)/8, $0x00000fff00000fff
+DATA lanes16_00000fff<>+32(SB)/8, $0x00000fff00000fff
+DATA lanes16_00000fff<>+40(SB)/8, $0x00000fff00000fff
+DATA lanes16_00000fff<>+48(SB)/8, $0x00000fff00000fff
+DATA lanes16_00000fff<>+56(SB)/8, $0x00000fff00000fff
+GLOBL lanes16_00000fff<>(SB), RODATA|NOPTR, $64
+
+// func lookUpIQ1_SAVX512(dst *byte, panel *byte, words *uint32, blocks int)
+// Requires: AVX, AVX512DQ, AVX512F, MMX+
+TEXT ·lookUpIQ1_SAVX512(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	MOVQ    words+16(FP), DX
+	VMOVUPS lanes16_00000fff<>+0(SB), Z0
+	VMOVUPS lanes16_11111111<>+0(SB), Z1
+	MOVQ    blocks+24(FP), BX
+
+block190:
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	PREFETCHT0 2368(CX)
+	PREFETCHT0 2432(CX)
+	PREFETCHT0 2496(CX)
+	PREFETCHT0 2560(CX)
+	PREFETCHT0 2624(CX)
+	PREFETCHT0 2688(CX)
+	PREFETCHT0 2752(CX)
+	PREFETCHT0 2816(CX)
+	PREFETCHT0 2880(CX)
+	PREFETCHT0 2944(CX)
+	PREFETCHT0 3008(CX)
+	PREFETCHT0 3072(CX)
+	PREFETCHT0 3136(CX)
+	PREFETCHT0 3200(CX)
+	PREFETCHT0 3264(CX)
+	PREFETCHT0 3328(CX)
+	PREFETCHT0 3392(CX)
+	PREFETCHT0 3456(CX)
+	PREFETCHT0 3520(CX)
+	PREFETCHT0 3584(CX)
+	PREFETCHT0 3648(CX)
+	PREFETCHT0 3712(CX)
+	VMOVUPS    (CX), Y1
+	VMOVUPS    Y1, (AX)
+	VMOVUPS    32(CX), Y1
+	VMOVUPS    Y1, 32(AX)
+	LEAQ       64(CX), SI
+	LEAQ       64(AX), DI
+	MOVQ       $+2, R8
+
+half191:
+	VMOVUPS    (SI), Z1
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z1, Z1
+	VPADDD     Z1, Z1, Z1
+	VPORD      lanes16_01010101<>+0(SB), Z1, Z1
+	VMOVUPS    Z1, (DI)
+	VMOVUPS    (SI), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     lanes16_0f0f0f0f<>+0(SB), Z1, Z1
+	VPADDD     Z1, Z1, Z1
+	VPORD      lanes16_01010101<>+0(SB), Z1, Z1
+	VMOVUPS    Z1, 128(DI)
+	VMOVUPS    128(SI), Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 256(DI)
+	VMOVUPS    128(SI), Z1
+	VPSRLD     $0x0c, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 384(DI)
+	VMOVUPS    128(SI), Z1
+	VPSRLD     $0x18, Z1, Z1
+	VMOVUPS    256(SI), Z2
+	VPSLLD     $0x08, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 512(DI)
+	VMOVUPS    256(SI), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 640(DI)
+	VMOVUPS    256(SI), Z1
+	VPSRLD     $0x10, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 768(DI)
+	VMOVUPS    256(SI), Z1
+	VPSRLD     $0x1c, Z1, Z1
+	VMOVUPS    384(SI), Z2
+	VPSLLD     $0x04, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 896(DI)
+	VMOVUPS    384(SI), Z1
+	VPSRLD     $0x08, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1024(DI)
+	VMOVUPS    384(SI), Z1
+	VPSRLD     $0x14, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1152(DI)
+	VMOVUPS    512(SI), Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1280(DI)
+	VMOVUPS    512(SI), Z1
+	VPSRLD     $0x0c, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1408(DI)
+	VMOVUPS    512(SI), Z1
+	VPSRLD     $0x18, Z1, Z1
+	VMOVUPS    640(SI), Z2
+	VPSLLD     $0x08, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1536(DI)
+	VMOVUPS    640(SI), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1664(DI)
+	VMOVUPS    640(SI), Z1
+	VPSRLD     $0x10, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1792(DI)
+	VMOVUPS    640(SI), Z1
+	VPSRLD     $0x1c, Z1, Z1
+	VMOVUPS    768(SI), Z2
+	VPSLLD     $0x04, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 1920(DI)
+	VMOVUPS    768(SI), Z1
+	VPSRLD     $0x08, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2048(DI)
+	VMOVUPS    768(SI), Z1
+	VPSRLD     $0x14, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2176(DI)
+	VMOVUPS    896(SI), Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2304(DI)
+	VMOVUPS    896(SI), Z1
+	VPSRLD     $0x0c, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2432(DI)
+	VMOVUPS    896(SI), Z1
+	VPSRLD     $0x18, Z1, Z1
+	VMOVUPS    1024(SI), Z2
+	VPSLLD     $0x08, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2560(DI)
+	VMOVUPS    1024(SI), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2688(DI)
+	VMOVUPS    1024(SI), Z1
+	VPSRLD     $0x10, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2816(DI)
+	VMOVUPS    1024(SI), Z1
+	VPSRLD     $0x1c, Z1, Z1
+	VMOVUPS    1152(SI), Z2
+	VPSLLD     $0x04, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 2944(DI)
+	VMOVUPS    1152(SI), Z1
+	VPSRLD     $0x08, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3072(DI)
+	VMOVUPS    1152(SI), Z1
+	VPSRLD     $0x14, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3200(DI)
+	VMOVUPS    1280(SI), Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3328(DI)
+	VMOVUPS    1280(SI), Z1
+	VPSRLD     $0x0c, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3456(DI)
+	VMOVUPS    1280(SI), Z1
+	VPSRLD     $0x18, Z1, Z1
+	VMOVUPS    1408(SI), Z2
+	VPSLLD     $0x08, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3584(DI)
+	VMOVUPS    1408(SI), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3712(DI)
+	VMOVUPS    1408(SI), Z1
+	VPSRLD     $0x10, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3840(DI)
+	VMOVUPS    1408(SI), Z1
+	VPSRLD     $0x1c, Z1, Z1
+	VMOVUPS    1536(SI), Z2
+	VPSLLD     $0x04, Z2, Z2
+	VPORD      Z2, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 3968(DI)
+	VMOVUPS    1536(SI), Z1
+	VPSRLD     $0x08, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 4096(DI)
+	VMOVUPS    1536(SI), Z1
+	VPSRLD     $0x14, Z1, Z1
+	VXORPS     Z2, Z2, Z2
+	KXNORW     K0, K0, K1
+	VPGATHERDD (DX)(Z1*4), K1, Z2
+	VMOVUPS    Z2, 4224(DI)
+	ADDQ       $+64, SI
+	ADDQ       $+64, DI
+	DECQ       R8
+	JNZ        half191
+	ADDQ       $+1728, CX
+	ADDQ       $+4416, AX
+	DECQ       BX
+	JNZ        block190
+	VZEROUPPER
+	RET
+
+// func quantizeQ2_0AVX512(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeQ2_0AVX512(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk192:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0x4e, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVSS      X1, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPERM2I128  $0x01, Y1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMADDWD    lanes8_ffffffff<>+0(SB), Y1, Y1
+	VMOVSS      X1, 36(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+320, AX
+	DECQ        DX
+	JNZ         chunk192
+	VZEROUPPER
+	RET
+
+DATA lanes8_ffffffff<>+0(SB)/8, $0xffffffffffffffff
+DATA lanes8_ffffffff<>+8(SB)/8, $0xffffffffffffffff
+DATA lanes8_ffffffff<>+16(SB)/8, $0xffffffffffffffff
+DATA lanes8_ffffffff<>+24(SB)/8, $0xffffffffffffffff
+GLOBL lanes8_ffffffff<>(SB), RODATA|NOPTR, $32
+
+// func multiplyQ2_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ2_0AVX512(SB), $1216-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes16_03030303<>+0(SB), Z0
+	MOVQ    out+0(FP), CX
+	MOVQ    group+24(FP), DX
+	LEAQ    63(SP), BX
+	ANDQ    $-64, BX
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
+	CMPQ    DI, $+1
+	JA      over1
+
+block193:
+	VCVTPH2PS  (AX), Z1
+	VMOVUPS    Z1, 128(BX)
+	VCVTPH2PS  32(AX), Z1
+	VMOVUPS    Z1, 192(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+64, AX
+	VXORPS     Z2, Z2, Z2
+	VMOVUPS    Z2, Z1
+	VMOVUPS    Z2, Z2
+	MOVQ       $+2, DI
+
+chunk194:
+	VBROADCASTSS (DX), Z3
+	VMOVUPS      (AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VBROADCASTSS 36(DX), Z6
+	VMOVAPS      Z6, Z4
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      64(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VMOVAPS      Z6, Z6
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 4(DX), Z3
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x02, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      64(AX), Z5
+	VPSRLD       $0x02, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 8(DX), Z3
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      64(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 12(DX), Z3
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      64(AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 16(DX), Z3
+	VMOVUPS      128(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      192(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 20(DX), Z3
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x02, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      192(AX), Z5
+	VPSRLD       $0x02, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 24(DX), Z3
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      192(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 28(DX), Z3
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z4
+	VMOVUPS      192(AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z3, Z5, Z6
+	VBROADCASTSS 32(DX), Z3
+	VCVTDQ2PS    Z4, Z4
+	VFMADD231PS  Z4, Z3, Z1
+	VCVTDQ2PS    Z6, Z6
+	VFMADD231PS  Z6, Z3, Z2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+320, DX
+	DECQ         DI
+	JNZ          chunk194
+	VMOVUPS      (CX), Z3
+	VMOVUPS      128(BX), Z4
+	VFMADD231PS  Z1, Z4, Z3
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      192(BX), Z4
+	VFMADD231PS  Z2, Z4, Z1
+	VMOVUPS      Z3, (CX)
+	VMOVUPS      Z1, 64(CX)
+	DECQ         SI
+	JNZ          block193
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ DI, $+2
+	JA   over2
+
+block195:
+	VCVTPH2PS  (AX), Z1
+	VMOVUPS    Z1, 256(BX)
+	VCVTPH2PS  32(AX), Z1
+	VMOVUPS    Z1, 320(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+64, AX
+	VXORPS     Z4, Z4, Z4
+	VMOVUPS    Z4, Z1
+	VMOVUPS    Z4, Z2
+	VMOVUPS    Z4, Z3
+	VMOVUPS    Z4, Z4
+	MOVQ       $+2, DI
+
+chunk196:
+	VBROADCASTSS (DX), Z5
+	VMOVUPS      (AX), Z7
+	VPANDD       Z0, Z7, Z7
+	VBROADCASTSS 36(DX), Z8
+	VMOVAPS      Z8, Z6
+	VPDPBUSD     Z5, Z7, Z6
+	VMOVUPS      64(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z5, Z9, Z8
+	VBROADCASTSS 40(DX), Z5
+	VBROADCASTSS 76(DX), Z11
+	VMOVAPS      Z11, Z10
+	VPDPBUSD     Z5, Z7, Z10
+	VMOVAPS      Z11, Z7
+	VPDPBUSD     Z5, Z9, Z7
+	VBROADCASTSS 4(DX), Z5
+	VMOVUPS      (AX), Z9
+	VPSRLD       $0x02, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x02, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 44(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 8(DX), Z5
+	VMOVUPS      (AX), Z9
+	VPSRLD       $0x04, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 48(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 12(DX), Z5
+	VMOVUPS      (AX), Z9
+	VPSRLD       $0x06, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      64(AX), Z11
+	VPSRLD       $0x06, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 52(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 16(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 56(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 20(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPSRLD       $0x02, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x02, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 60(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 24(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPSRLD       $0x04, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x04, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 64(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 28(DX), Z5
+	VMOVUPS      128(AX), Z9
+	VPSRLD       $0x06, Z9, Z9
+	VPANDD       Z0, Z9, Z9
+	VPDPBUSD     Z5, Z9, Z6
+	VMOVUPS      192(AX), Z11
+	VPSRLD       $0x06, Z11, Z11
+	VPANDD       Z0, Z11, Z11
+	VPDPBUSD     Z5, Z11, Z8
+	VBROADCASTSS 68(DX), Z5
+	VPDPBUSD     Z5, Z9, Z10
+	VPDPBUSD     Z5, Z11, Z7
+	VBROADCASTSS 32(DX), Z5
+	VCVTDQ2PS    Z6, Z6
+	VFMADD231PS  Z6, Z5, Z1
+	VCVTDQ2PS    Z8, Z8
+	VFMADD231PS  Z8, Z5, Z2
+	VBROADCASTSS 72(DX), Z5
+	VCVTDQ2PS    Z10, Z10
+	VFMADD231PS  Z10, Z5, Z3
+	VCVTDQ2PS    Z7, Z7
+	VFMADD231PS  Z7, Z5, Z4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+320, DX
+	DECQ         DI
+	JNZ          chunk196
+	VMOVUPS      (CX), Z5
+	VMOVUPS      256(BX), Z6
+	VFMADD231PS  Z1, Z6, Z5
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      320(BX), Z7
+	VFMADD231PS  Z2, Z7, Z1
+	VMOVUPS      256(CX), Z2
+	VFMADD231PS  Z3, Z6, Z2
+	VMOVUPS      320(CX), Z3
+	VFMADD231PS  Z4, Z7, Z3
+	VMOVUPS      Z5, (CX)
+	VMOVUPS      Z1, 64(CX)
+	VMOVUPS      Z2, 256(CX)
+	VMOVUPS      Z3, 320(CX)
+	DECQ         SI
+	JNZ          block195
+	VZEROUPPER
+	RET
+
+over2:
+	CMPQ DI, $+4
+	JA   over4
+
+block197:
+	VCVTPH2PS  (AX), Z1
+	VMOVUPS    Z1, 512(BX)
+	VCVTPH2PS  32(AX), Z1
+	VMOVUPS    Z1, 576(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+64, AX
+	VXORPS     Z8, Z8, Z8
+	VMOVUPS    Z8, Z1
+	VMOVUPS    Z8, Z2
+	VMOVUPS    Z8, Z3
+	VMOVUPS    Z8, Z4
+	VMOVUPS    Z8, Z5
+	VMOVUPS    Z8, Z6
+	VMOVUPS    Z8, Z7
+	VMOVUPS    Z8, Z8
+	MOVQ       $+2, DI
+
+chunk198:
+	VBROADCASTSS (DX), Z9
+	VMOVUPS      (AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VBROADCASTSS 36(DX), Z12
+	VMOVAPS      Z12, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      64(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z9, Z13, Z12
+	VBROADCASTSS 40(DX), Z9
+	VBROADCASTSS 76(DX), Z15
+	VMOVAPS      Z15, Z14
+	VPDPBUSD     Z9, Z11, Z14
+	VMOVAPS      Z15, Z15
+	VPDPBUSD     Z9, Z13, Z15
+	VBROADCASTSS 80(DX), Z9
+	VBROADCASTSS 116(DX), Z17
+	VMOVAPS      Z17, Z16
+	VPDPBUSD     Z9, Z11, Z16
+	VMOVAPS      Z17, Z17
+	VPDPBUSD     Z9, Z13, Z17
+	VBROADCASTSS 120(DX), Z9
+	VBROADCASTSS 156(DX), Z19
+	VMOVAPS      Z19, Z18
+	VPDPBUSD     Z9, Z11, Z18
+	VMOVAPS      Z19, Z11
+	VPDPBUSD     Z9, Z13, Z11
+	VBROADCASTSS 4(DX), Z9
+	VMOVUPS      (AX), Z13
+	VPSRLD       $0x02, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 44(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 84(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 124(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 8(DX), Z9
+	VMOVUPS      (AX), Z13
+	VPSRLD       $0x04, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 48(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 88(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 128(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 12(DX), Z9
+	VMOVUPS      (AX), Z13
+	VPSRLD       $0x06, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 52(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 92(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 132(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 16(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 56(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 96(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 136(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 20(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPSRLD       $0x02, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 60(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 100(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 140(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 24(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPSRLD       $0x04, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 64(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 104(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 144(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 28(DX), Z9
+	VMOVUPS      128(AX), Z13
+	VPSRLD       $0x06, Z13, Z13
+	VPANDD       Z0, Z13, Z13
+	VPDPBUSD     Z9, Z13, Z10
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z9, Z19, Z12
+	VBROADCASTSS 68(DX), Z9
+	VPDPBUSD     Z9, Z13, Z14
+	VPDPBUSD     Z9, Z19, Z15
+	VBROADCASTSS 108(DX), Z9
+	VPDPBUSD     Z9, Z13, Z16
+	VPDPBUSD     Z9, Z19, Z17
+	VBROADCASTSS 148(DX), Z9
+	VPDPBUSD     Z9, Z13, Z18
+	VPDPBUSD     Z9, Z19, Z11
+	VBROADCASTSS 32(DX), Z9
+	VCVTDQ2PS    Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z12, Z12
+	VFMADD231PS  Z12, Z9, Z2
+	VBROADCASTSS 72(DX), Z9
+	VCVTDQ2PS    Z14, Z14
+	VFMADD231PS  Z14, Z9, Z3
+	VCVTDQ2PS    Z15, Z15
+	VFMADD231PS  Z15, Z9, Z4
+	VBROADCASTSS 112(DX), Z9
+	VCVTDQ2PS    Z16, Z16
+	VFMADD231PS  Z16, Z9, Z5
+	VCVTDQ2PS    Z17, Z17
+	VFMADD231PS  Z17, Z9, Z6
+	VBROADCASTSS 152(DX), Z9
+	VCVTDQ2PS    Z18, Z18
+	VFMADD231PS  Z18, Z9, Z7
+	VCVTDQ2PS    Z11, Z11
+	VFMADD231PS  Z11, Z9, Z8
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+320, DX
+	DECQ         DI
+	JNZ          chunk198
+	VMOVUPS      (CX), Z9
+	VMOVUPS      512(BX), Z10
+	VFMADD231PS  Z1, Z10, Z9
+	VMOVUPS      64(CX), Z1
+	VMOVUPS      576(BX), Z11
+	VFMADD231PS  Z2, Z11, Z1
+	VMOVUPS      256(CX), Z2
+	VFMADD231PS  Z3, Z10, Z2
+	VMOVUPS      320(CX), Z3
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      512(CX), Z4
+	VFMADD231PS  Z5, Z10, Z4
+	VMOVUPS      576(CX), Z5
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      768(CX), Z6
+	VFMADD231PS  Z7, Z10, Z6
+	VMOVUPS      832(CX), Z7
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      Z9, (CX)
+	VMOVUPS      Z1, 64(CX)
+	VMOVUPS      Z2, 256(CX)
+	VMOVUPS      Z3, 320(CX)
+	VMOVUPS      Z4, 512(CX)
+	VMOVUPS      Z5, 576(CX)
+	VMOVUPS      Z6, 768(CX)
+	VMOVUPS      Z7, 832(CX)
+	DECQ         SI
+	JNZ          block197
+	VZEROUPPER
+	RET
+
+over4:
+block199:
+	VCVTPH2PS  (AX), Z1
+	VMOVUPS    Z1, 1024(BX)
+	VCVTPH2PS  32(AX), Z1
+	VMOVUPS    Z1, 1088(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+64, AX
+	VXORPS     Z1, Z1, Z1
+	VMOVUPS    Z1, (BX)
+	VMOVUPS    Z1, 64(BX)
+	VMOVUPS    Z1, 128(BX)
+	VMOVUPS    Z1, 192(BX)
+	VMOVUPS    Z1, 256(BX)
+	VMOVUPS    Z1, 320(BX)
+	VMOVUPS    Z1, 384(BX)
+	VMOVUPS    Z1, 448(BX)
+	VMOVUPS    Z1, 512(BX)
+	VMOVUPS    Z1, 576(BX)
+	VMOVUPS    Z1, 640(BX)
+	VMOVUPS    Z1, 704(BX)
+	VMOVUPS    Z1, 768(BX)
+	VMOVUPS    Z1, 832(BX)
+	VMOVUPS    Z1, 896(BX)
+	VMOVUPS    Z1, 960(BX)
+	MOVQ       $+2, DI
+
+chunk200:
+	VBROADCASTSS (DX), Z1
+	VMOVUPS      (AX), Z3
+	VPANDD       Z0, Z3, Z3
+	VBROADCASTSS 36(DX), Z4
+	VMOVAPS      Z4, Z2
+	VPDPBUSD     Z1, Z3, Z2
+	VMOVUPS      64(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VMOVAPS      Z4, Z4
+	VPDPBUSD     Z1, Z5, Z4
+	VBROADCASTSS 40(DX), Z1
+	VBROADCASTSS 76(DX), Z7
+	VMOVAPS      Z7, Z6
+	VPDPBUSD     Z1, Z3, Z6
+	VMOVAPS      Z7, Z7
+	VPDPBUSD     Z1, Z5, Z7
+	VBROADCASTSS 80(DX), Z1
+	VBROADCASTSS 116(DX), Z9
+	VMOVAPS      Z9, Z8
+	VPDPBUSD     Z1, Z3, Z8
+	VMOVAPS      Z9, Z9
+	VPDPBUSD     Z1, Z5, Z9
+	VBROADCASTSS 120(DX), Z1
+	VBROADCASTSS 156(DX), Z11
+	VMOVAPS      Z11, Z10
+	VPDPBUSD     Z1, Z3, Z10
+	VMOVAPS      Z11, Z11
+	VPDPBUSD     Z1, Z5, Z11
+	VBROADCASTSS 160(DX), Z1
+	VBROADCASTSS 196(DX), Z13
+	VMOVAPS      Z13, Z12
+	VPDPBUSD     Z1, Z3, Z12
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z1, Z5, Z13
+	VBROADCASTSS 200(DX), Z1
+	VBROADCASTSS 236(DX), Z15
+	VMOVAPS      Z15, Z14
+	VPDPBUSD     Z1, Z3, Z14
+	VMOVAPS      Z15, Z15
+	VPDPBUSD     Z1, Z5, Z15
+	VBROADCASTSS 240(DX), Z1
+	VBROADCASTSS 276(DX), Z17
+	VMOVAPS      Z17, Z16
+	VPDPBUSD     Z1, Z3, Z16
+	VMOVAPS      Z17, Z17
+	VPDPBUSD     Z1, Z5, Z17
+	VBROADCASTSS 280(DX), Z1
+	VBROADCASTSS 316(DX), Z19
+	VMOVAPS      Z19, Z18
+	VPDPBUSD     Z1, Z3, Z18
+	VMOVAPS      Z19, Z3
+	VPDPBUSD     Z1, Z5, Z3
+	VBROADCASTSS 4(DX), Z1
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x02, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 44(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 84(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 124(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 164(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 204(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 244(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 284(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 8(DX), Z1
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 48(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 88(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 128(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 168(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 208(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 248(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 288(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 12(DX), Z1
+	VMOVUPS      (AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 52(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 92(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 132(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 172(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 212(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 252(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 292(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 16(DX), Z1
+	VMOVUPS      128(AX), Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      192(AX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 56(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 96(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 136(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 176(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 216(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 256(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 296(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 20(DX), Z1
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x02, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 60(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 100(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 140(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 180(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 220(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 260(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 300(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 24(DX), Z1
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x04, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 64(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 104(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 144(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 184(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 224(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 264(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 304(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 28(DX), Z1
+	VMOVUPS      128(AX), Z5
+	VPSRLD       $0x06, Z5, Z5
+	VPANDD       Z0, Z5, Z5
+	VPDPBUSD     Z1, Z5, Z2
+	VMOVUPS      192(AX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPDPBUSD     Z1, Z19, Z4
+	VBROADCASTSS 68(DX), Z1
+	VPDPBUSD     Z1, Z5, Z6
+	VPDPBUSD     Z1, Z19, Z7
+	VBROADCASTSS 108(DX), Z1
+	VPDPBUSD     Z1, Z5, Z8
+	VPDPBUSD     Z1, Z19, Z9
+	VBROADCASTSS 148(DX), Z1
+	VPDPBUSD     Z1, Z5, Z10
+	VPDPBUSD     Z1, Z19, Z11
+	VBROADCASTSS 188(DX), Z1
+	VPDPBUSD     Z1, Z5, Z12
+	VPDPBUSD     Z1, Z19, Z13
+	VBROADCASTSS 228(DX), Z1
+	VPDPBUSD     Z1, Z5, Z14
+	VPDPBUSD     Z1, Z19, Z15
+	VBROADCASTSS 268(DX), Z1
+	VPDPBUSD     Z1, Z5, Z16
+	VPDPBUSD     Z1, Z19, Z17
+	VBROADCASTSS 308(DX), Z1
+	VPDPBUSD     Z1, Z5, Z18
+	VPDPBUSD     Z1, Z19, Z3
+	VBROADCASTSS 32(DX), Z1
+	VCVTDQ2PS    Z2, Z2
+	VFMADD213PS  (BX), Z1, Z2
+	VMOVUPS      Z2, (BX)
+	VCVTDQ2PS    Z4, Z4
+	VFMADD213PS  64(BX), Z1, Z4
+	VMOVUPS      Z4, 64(BX)
+	VBROADCASTSS 72(DX), Z1
+	VCVTDQ2PS    Z6, Z6
+	VFMADD213PS  128(BX), Z1, Z6
+	VMOVUPS      Z6, 128(BX)
+	VCVTDQ2PS    Z7, Z7
+	VFMADD213PS  192(BX), Z1, Z7
+	VMOVUPS      Z7, 192(BX)
+	VBROADCASTSS 112(DX), Z1
+	VCVTDQ2PS    Z8, Z8
+	VFMADD213PS  256(BX), Z1, Z8
+	VMOVUPS      Z8, 256(BX)
+	VCVTDQ2PS    Z9, Z9
+	VFMADD213PS  320(BX), Z1, Z9
+	VMOVUPS      Z9, 320(BX)
+	VBROADCASTSS 152(DX), Z1
+	VCVTDQ2PS    Z10, Z10
+	VFMADD213PS  384(BX), Z1, Z10
+	VMOVUPS      Z10, 384(BX)
+	VCVTDQ2PS    Z11, Z11
+	VFMADD213PS  448(BX), Z1, Z11
+	VMOVUPS      Z11, 448(BX)
+	VBROADCASTSS 192(DX), Z1
+	VCVTDQ2PS    Z12, Z12
+	VFMADD213PS  512(BX), Z1, Z12
+	VMOVUPS      Z12, 512(BX)
+	VCVTDQ2PS    Z13, Z13
+	VFMADD213PS  576(BX), Z1, Z13
+	VMOVUPS      Z13, 576(BX)
+	VBROADCASTSS 232(DX), Z1
+	VCVTDQ2PS    Z14, Z14
+	VFMADD213PS  640(BX), Z1, Z14
+	VMOVUPS      Z14, 640(BX)
+	VCVTDQ2PS    Z15, Z15
+	VFMADD213PS  704(BX), Z1, Z15
+	VMOVUPS      Z15, 704(BX)
+	VBROADCASTSS 272(DX), Z1
+	VCVTDQ2PS    Z16, Z16
+	VFMADD213PS  768(BX), Z1, Z16
+	VMOVUPS      Z16, 768(BX)
+	VCVTDQ2PS    Z17, Z17
+	VFMADD213PS  832(BX), Z1, Z17
+	VMOVUPS      Z17, 832(BX)
+	VBROADCASTSS 312(DX), Z1
+	VCVTDQ2PS    Z18, Z18
+	VFMADD213PS  896(BX), Z1, Z18
+	VMOVUPS      Z18, 896(BX)
+	VCVTDQ2PS    Z3, Z3
+	VFMADD213PS  960(BX), Z1, Z3
+	VMOVUPS      Z3, 960(BX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+320, DX
+	DECQ         DI
+	JNZ          chunk200
+	VMOVUPS      (CX), Z1
+	VMOVUPS      1024(BX), Z2
+	VFMADD231PS  (BX), Z2, Z1
+	VMOVUPS      64(CX), Z3
+	VMOVUPS      1088(BX), Z4
+	VFMADD231PS  64(BX), Z4, Z3
+	VMOVUPS      256(CX), Z5
+	VFMADD231PS  128(BX), Z2, Z5
+	VMOVUPS      320(CX), Z6
+	VFMADD231PS  192(BX), Z4, Z6
+	VMOVUPS      512(CX), Z7
+	VFMADD231PS  256(BX), Z2, Z7
+	VMOVUPS      576(CX), Z8
+	VFMADD231PS  320(BX), Z4, Z8
+	VMOVUPS      768(CX), Z9
+	VFMADD231PS  384(BX), Z2, Z9
+	VMOVUPS      832(CX), Z10
+	VFMADD231PS  448(BX), Z4, Z10
+	VMOVUPS      1024(CX), Z11
+	VFMADD231PS  512(BX), Z2, Z11
+	VMOVUPS      1088(CX), Z12
+	VFMADD231PS  576(BX), Z4, Z12
+	VMOVUPS      1280(CX), Z13
+	VFMADD231PS  640(BX), Z2, Z13
+	VMOVUPS      1344(CX), Z14
+	VFMADD231PS  704(BX), Z4, Z14
+	VMOVUPS      1536(CX), Z15
+	VFMADD231PS  768(BX), Z2, Z15
+	VMOVUPS      1600(CX), Z16
+	VFMADD231PS  832(BX), Z4, Z16
+	VMOVUPS      1792(CX), Z17
+	VFMADD231PS  896(BX), Z2, Z17
+	VMOVUPS      1856(CX), Z2
+	VFMADD231PS  960(BX), Z4, Z2
+	VMOVUPS      Z1, (CX)
+	VMOVUPS      Z3, 64(CX)
+	VMOVUPS      Z5, 256(CX)
+	VMOVUPS      Z6, 320(CX)
+	VMOVUPS      Z7, 512(CX)
+	VMOVUPS      Z8, 576(CX)
+	VMOVUPS      Z9, 768(CX)
+	VMOVUPS      Z10, 832(CX)
+	VMOVUPS      Z11, 1024(CX)
+	VMOVUPS      Z12, 1088(CX)
+	VMOVUPS      Z13, 1280(CX)
+	VMOVUPS      Z14, 1344(CX)
+	VMOVUPS      Z15, 1536(CX)
+	VMOVUPS      Z16, 1600(CX)
+	VMOVUPS      Z17, 1792(CX)
+	VMOVUPS      Z2, 1856(CX)
+	DECQ         SI
+	JNZ          block199
+	VZEROUPPER
+	RET
+
+// func putCodesQ2_0AVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ2_0AVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+64, DX, BX
+
+block201:
+	ADDQ $+64, AX
+	MOVQ $+2, SI
+
+chunk202:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_03030303<>+0(SB), Y2, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_03030303<>+0(SB), Y6, Y1
+	VPSLLD     $0x06, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_03030303<>+0(SB), Y3, Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_03030303<>+0(SB), Y8, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y7, Y7
+	VPAND      lanes8_03030303<>+0(SB), Y0, Y0
+	VPSLLD     $0x06, Y0, Y0
+	VPOR       Y0, Y7, Y7
+	VMOVDQU    Y5, (AX)
+	VMOVDQU    Y7, 128(AX)
+	ADDQ       $+32, CX
+	ADDQ       $+256, AX
+	DECQ       SI
+	JNZ        chunk202
+	DECQ       DX
+	JNZ        block201
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ2_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyStrandsQ2_0AVX512(SB), $1088-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes16_03030303<>+0(SB), Z0
+	MOVQ    stride+40(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+24(FP), DI
+	LEAQ    63(SP), R8
+	ANDQ    $-64, R8
+	MOVQ    blocks+32(FP), R9
+
+block203:
+	VCVTPH2PS  (AX), Z1
+	VMOVUPS    Z1, 512(R8)
+	VCVTPH2PS  32(AX), Z1
+	VMOVUPS    Z1, 576(R8)
+	PREFETCHT0 512(AX)
+	ADDQ       $+64, AX
+	VCVTPH2PS  (DX), Z1
+	VMOVUPS    Z1, 640(R8)
+	VCVTPH2PS  32(DX), Z1
+	VMOVUPS    Z1, 704(R8)
+	PREFETCHT0 512(DX)
+	ADDQ       $+64, DX
+	VCVTPH2PS  (BX), Z1
+	VMOVUPS    Z1, 768(R8)
+	VCVTPH2PS  32(BX), Z1
+	VMOVUPS    Z1, 832(R8)
+	PREFETCHT0 512(BX)
+	ADDQ       $+64, BX
+	VCVTPH2PS  (CX), Z1
+	VMOVUPS    Z1, 896(R8)
+	VCVTPH2PS  32(CX), Z1
+	VMOVUPS    Z1, 960(R8)
+	PREFETCHT0 512(CX)
+	ADDQ       $+64, CX
+	VXORPS     Z8, Z8, Z8
+	VMOVUPS    Z8, Z1
+	VMOVUPS    Z8, Z2
+	VMOVUPS    Z8, Z3
+	VMOVUPS    Z8, Z4
+	VMOVUPS    Z8, Z5
+	VMOVUPS    Z8, Z6
+	VMOVUPS    Z8, Z7
+	VMOVUPS    Z8, Z8
+	MOVQ       $+2, R10
+
+chunk204:
+	VBROADCASTSS (DI), Z9
+	VMOVUPS      (AX), Z11
+	VPANDD       Z0, Z11, Z11
+	VBROADCASTSS 36(DI), Z12
+	VMOVAPS      Z12, Z10
+	VPDPBUSD     Z9, Z11, Z10
+	VMOVUPS      64(AX), Z13
+	VPANDD       Z0, Z13, Z13
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z9, Z13, Z11
+	VMOVUPS      (DX), Z14
+	VPANDD       Z0, Z14, Z14
+	VMOVAPS      Z12, Z13
+	VPDPBUSD     Z9, Z14, Z13
+	VMOVUPS      64(DX), Z15
+	VPANDD       Z0, Z15, Z15
+	VMOVAPS      Z12, Z14
+	VPDPBUSD     Z9, Z15, Z14
+	VMOVUPS      (BX), Z16
+	VPANDD       Z0, Z16, Z16
+	VMOVAPS      Z12, Z15
+	VPDPBUSD     Z9, Z16, Z15
+	VMOVUPS      64(BX), Z17
+	VPANDD       Z0, Z17, Z17
+	VMOVAPS      Z12, Z16
+	VPDPBUSD     Z9, Z17, Z16
+	VMOVUPS      (CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VMOVAPS      Z12, Z17
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      64(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 4(DI), Z9
+	VMOVUPS      (AX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      64(AX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      (DX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      64(DX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      (BX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      64(BX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      (CX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      64(CX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 8(DI), Z9
+	VMOVUPS      (AX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      64(AX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      (DX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      64(DX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      (BX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      64(BX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      (CX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      64(CX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 12(DI), Z9
+	VMOVUPS      (AX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      64(AX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      (DX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      64(DX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      (BX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      64(BX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      (CX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      64(CX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 16(DI), Z9
+	VMOVUPS      128(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      192(AX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      128(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      192(DX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      128(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      192(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      128(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      192(CX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 20(DI), Z9
+	VMOVUPS      128(AX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      192(AX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      128(DX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      192(DX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      128(BX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      192(BX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      128(CX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      192(CX), Z18
+	VPSRLD       $0x02, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 24(DI), Z9
+	VMOVUPS      128(AX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      192(AX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      128(DX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      192(DX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      128(BX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      192(BX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      128(CX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      192(CX), Z18
+	VPSRLD       $0x04, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 28(DI), Z9
+	VMOVUPS      128(AX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z10
+	VMOVUPS      192(AX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z11
+	VMOVUPS      128(DX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z13
+	VMOVUPS      192(DX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z14
+	VMOVUPS      128(BX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z15
+	VMOVUPS      192(BX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z16
+	VMOVUPS      128(CX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z17
+	VMOVUPS      192(CX), Z18
+	VPSRLD       $0x06, Z18, Z18
+	VPANDD       Z0, Z18, Z18
+	VPDPBUSD     Z9, Z18, Z12
+	VBROADCASTSS 32(DI), Z9
+	VCVTDQ2PS    Z10, Z10
+	VFMADD231PS  Z10, Z9, Z1
+	VCVTDQ2PS    Z11, Z11
+	VFMADD231PS  Z11, Z9, Z2
+	VCVTDQ2PS    Z13, Z13
+	VFMADD231PS  Z13, Z9, Z3
+	VCVTDQ2PS    Z14, Z14
+	VFMADD231PS  Z14, Z9, Z4
+	VCVTDQ2PS    Z15, Z15
+	VFMADD231PS  Z15, Z9, Z5
+	VCVTDQ2PS    Z16, Z16
+	VFMADD231PS  Z16, Z9, Z6
+	VCVTDQ2PS    Z17, Z17
+	VFMADD231PS  Z17, Z9, Z7
+	VCVTDQ2PS    Z12, Z12
+	VFMADD231PS  Z12, Z9, Z8
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	PREFETCHT0   640(AX)
+	PREFETCHT0   704(AX)
+	ADDQ         $+256, AX
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	PREFETCHT0   640(DX)
+	PREFETCHT0   704(DX)
+	ADDQ         $+256, DX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	PREFETCHT0   640(BX)
+	PREFETCHT0   704(BX)
+	ADDQ         $+256, BX
+	PREFETCHT0   512(CX)
+	PREFETCHT0   576(CX)
+	PREFETCHT0   640(CX)
+	PREFETCHT0   704(CX)
+	ADDQ         $+256, CX
+	ADDQ         $+320, DI
+	DECQ         R10
+	JNZ          chunk204
+	VMOVUPS      (SI), Z9
+	VMOVUPS      512(R8), Z10
+	VFMADD231PS  Z1, Z10, Z9
+	VMOVUPS      64(SI), Z1
+	VMOVUPS      576(R8), Z10
+	VFMADD231PS  Z2, Z10, Z1
+	VMOVUPS      256(SI), Z2
+	VMOVUPS      640(R8), Z10
+	VFMADD231PS  Z3, Z10, Z2
+	VMOVUPS      320(SI), Z3
+	VMOVUPS      704(R8), Z10
+	VFMADD231PS  Z4, Z10, Z3
+	VMOVUPS      512(SI), Z4
+	VMOVUPS      768(R8), Z10
+	VFMADD231PS  Z5, Z10, Z4
+	VMOVUPS      576(SI), Z5
+	VMOVUPS      832(R8), Z10
+	VFMADD231PS  Z6, Z10, Z5
+	VMOVUPS      768(SI), Z6
+	VMOVUPS      896(R8), Z10
+	VFMADD231PS  Z7, Z10, Z6
+	VMOVUPS      832(SI), Z7
+	VMOVUPS      960(R8), Z10
+	VFMADD231PS  Z8, Z10, Z7
+	VMOVUPS      Z9, (SI)
+	VMOVUPS      Z1, 64(SI)
+	VMOVUPS      Z2, 256(SI)
+	VMOVUPS      Z3, 320(SI)
+	VMOVUPS      Z4, 512(SI)
+	VMOVUPS      Z5, 576(SI)
+	VMOVUPS      Z6, 768(SI)
+	VMOVUPS      Z7, 832(SI)
+	DECQ         R9
+	JNZ          block203
+	VZEROUPPER
+	RET
+
+// func expandQ2_0AVX512(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·expandQ2_0AVX512(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	VMOVUPS lanes16_03030303<>+0(SB), Z0
+	MOVQ    blocks+24(FP), DX
+
+block205:
+	VCVTPH2PS  (CX), Z1
+	VMOVUPS    Z1, (AX)
+	VCVTPH2PS  32(CX), Z1
+	VMOVUPS    Z1, 64(AX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+64, CX
+	ADDQ       $+128, AX
+	MOVQ       $+2, BX
+
+chunk206:
+	VMOVUPS    (CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, (AX)
+	VMOVUPS    64(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 64(AX)
+	VMOVUPS    (CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 128(AX)
+	VMOVUPS    64(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 192(AX)
+	VMOVUPS    (CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 256(AX)
+	VMOVUPS    64(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 320(AX)
+	VMOVUPS    (CX), Z1
+	VPSRLD     $0x06, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 384(AX)
+	VMOVUPS    64(CX), Z1
+	VPSRLD     $0x06, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 448(AX)
+	VMOVUPS    128(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 512(AX)
+	VMOVUPS    192(CX), Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 576(AX)
+	VMOVUPS    128(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 640(AX)
+	VMOVUPS    192(CX), Z1
+	VPSRLD     $0x02, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 704(AX)
+	VMOVUPS    128(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 768(AX)
+	VMOVUPS    192(CX), Z1
+	VPSRLD     $0x04, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 832(AX)
+	VMOVUPS    128(CX), Z1
+	VPSRLD     $0x06, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 896(AX)
+	VMOVUPS    192(CX), Z1
+	VPSRLD     $0x06, Z1, Z1
+	VPANDD     Z0, Z1, Z1
+	VMOVUPS    Z1, 960(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	ADDQ       $+256, CX
+	ADDQ       $+1024, AX
+	DECQ       BX
+	JNZ        chunk206
+	DECQ       DX
+	JNZ        block205
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedQ2_0AVX512(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·multiplyExpandedQ2_0AVX512(SB), $1216-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 63(SP), BX
+	ANDQ $-64, BX
+	MOVQ blocks+24(FP), SI
+
+block207:
+	LEAQ    (AX), DI
+	ADDQ    $+128, AX
+	VXORPS  Z0, Z0, Z0
+	VMOVUPS Z0, (BX)
+	VMOVUPS Z0, 64(BX)
+	VMOVUPS Z0, 128(BX)
+	VMOVUPS Z0, 192(BX)
+	VMOVUPS Z0, 256(BX)
+	VMOVUPS Z0, 320(BX)
+	VMOVUPS Z0, 384(BX)
+	VMOVUPS Z0, 448(BX)
+	VMOVUPS Z0, 512(BX)
+	VMOVUPS Z0, 576(BX)
+	VMOVUPS Z0, 640(BX)
+	VMOVUPS Z0, 704(BX)
+	VMOVUPS Z0, 768(BX)
+	VMOVUPS Z0, 832(BX)
+	VMOVUPS Z0, 896(BX)
+	VMOVUPS Z0, 960(BX)
+	MOVQ    $+2, R8
+
+chunk208:
+	VBROADCASTSS (DX), Z0
+	VMOVUPS      (AX), Z2
+	VBROADCASTSS 36(DX), Z3
+	VMOVAPS      Z3, Z1
+	VPDPBUSD     Z0, Z2, Z1
+	VMOVUPS      64(AX), Z4
+	VMOVAPS      Z3, Z3
+	VPDPBUSD     Z0, Z4, Z3
+	VBROADCASTSS 40(DX), Z0
+	VBROADCASTSS 76(DX), Z6
+	VMOVAPS      Z6, Z5
+	VPDPBUSD     Z0, Z2, Z5
+	VMOVAPS      Z6, Z6
+	VPDPBUSD     Z0, Z4, Z6
+	VBROADCASTSS 80(DX), Z0
+	VBROADCASTSS 116(DX), Z8
+	VMOVAPS      Z8, Z7
+	VPDPBUSD     Z0, Z2, Z7
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z0, Z4, Z8
+	VBROADCASTSS 120(DX), Z0
+	VBROADCASTSS 156(DX), Z10
+	VMOVAPS      Z10, Z9
+	VPDPBUSD     Z0, Z2, Z9
+	VMOVAPS      Z10, Z10
+	VPDPBUSD     Z0, Z4, Z10
+	VBROADCASTSS 160(DX), Z0
+	VBROADCASTSS 196(DX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z0, Z2, Z11
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z0, Z4, Z12
+	VBROADCASTSS 200(DX), Z0
+	VBROADCASTSS 236(DX), Z14
+	VMOVAPS      Z14, Z13
+	VPDPBUSD     Z0, Z2, Z13
+	VMOVAPS      Z14, Z14
+	VPDPBUSD     Z0, Z4, Z14
+	VBROADCASTSS 240(DX), Z0
+	VBROADCASTSS 276(DX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z0, Z2, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z0, Z4, Z16
+	VBROADCASTSS 280(DX), Z0
+	VBROADCASTSS 316(DX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z0, Z2, Z17
+	VMOVAPS      Z18, Z2
+	VPDPBUSD     Z0, Z4, Z2
+	VBROADCASTSS 4(DX), Z0
+	VMOVUPS      128(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      192(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 44(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 84(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 124(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 164(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 204(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 244(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 284(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 8(DX), Z0
+	VMOVUPS      256(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      320(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 48(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 88(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 128(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 168(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 208(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 248(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 288(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 12(DX), Z0
+	VMOVUPS      384(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      448(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 52(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 92(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 132(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 172(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 212(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 252(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 292(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 16(DX), Z0
+	VMOVUPS      512(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      576(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 56(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 96(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 136(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 176(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 216(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 256(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 296(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 20(DX), Z0
+	VMOVUPS      640(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      704(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 60(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 100(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 140(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 180(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 220(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 260(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 300(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 24(DX), Z0
+	VMOVUPS      768(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      832(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 64(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 104(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 144(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 184(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 224(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 264(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 304(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 28(DX), Z0
+	VMOVUPS      896(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      960(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 68(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 108(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 148(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 188(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 228(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 268(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 308(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 32(DX), Z0
+	VCVTDQ2PS    Z1, Z1
+	VFMADD213PS  (BX), Z0, Z1
+	VMOVUPS      Z1, (BX)
+	VCVTDQ2PS    Z3, Z3
+	VFMADD213PS  64(BX), Z0, Z3
+	VMOVUPS      Z3, 64(BX)
+	VBROADCASTSS 72(DX), Z0
+	VCVTDQ2PS    Z5, Z5
+	VFMADD213PS  128(BX), Z0, Z5
+	VMOVUPS      Z5, 128(BX)
+	VCVTDQ2PS    Z6, Z6
+	VFMADD213PS  192(BX), Z0, Z6
+	VMOVUPS      Z6, 192(BX)
+	VBROADCASTSS 112(DX), Z0
+	VCVTDQ2PS    Z7, Z7
+	VFMADD213PS  256(BX), Z0, Z7
+	VMOVUPS      Z7, 256(BX)
+	VCVTDQ2PS    Z8, Z8
+	VFMADD213PS  320(BX), Z0, Z8
+	VMOVUPS      Z8, 320(BX)
+	VBROADCASTSS 152(DX), Z0
+	VCVTDQ2PS    Z9, Z9
+	VFMADD213PS  384(BX), Z0, Z9
+	VMOVUPS      Z9, 384(BX)
+	VCVTDQ2PS    Z10, Z10
+	VFMADD213PS  448(BX), Z0, Z10
+	VMOVUPS      Z10, 448(BX)
+	VBROADCASTSS 192(DX), Z0
+	VCVTDQ2PS    Z11, Z11
+	VFMADD213PS  512(BX), Z0, Z11
+	VMOVUPS      Z11, 512(BX)
+	VCVTDQ2PS    Z12, Z12
+	VFMADD213PS  576(BX), Z0, Z12
+	VMOVUPS      Z12, 576(BX)
+	VBROADCASTSS 232(DX), Z0
+	VCVTDQ2PS    Z13, Z13
+	VFMADD213PS  640(BX), Z0, Z13
+	VMOVUPS      Z13, 640(BX)
+	VCVTDQ2PS    Z14, Z14
+	VFMADD213PS  704(BX), Z0, Z14
+	VMOVUPS      Z14, 704(BX)
+	VBROADCASTSS 272(DX), Z0
+	VCVTDQ2PS    Z15, Z15
+	VFMADD213PS  768(BX), Z0, Z15
+	VMOVUPS      Z15, 768(BX)
+	VCVTDQ2PS    Z16, Z16
+	VFMADD213PS  832(BX), Z0, Z16
+	VMOVUPS      Z16, 832(BX)
+	VBROADCASTSS 312(DX), Z0
+	VCVTDQ2PS    Z17, Z17
+	VFMADD213PS  896(BX), Z0, Z17
+	VMOVUPS      Z17, 896(BX)
+	VCVTDQ2PS    Z2, Z2
+	VFMADD213PS  960(BX), Z0, Z2
+	VMOVUPS      Z2, 960(BX)
+	ADDQ         $+1024, AX
+	ADDQ         $+320, DX
+	DECQ         R8
+	JNZ          chunk208
+	VMOVUPS      (CX), Z0
+	VMOVUPS      (DI), Z1
+	VFMADD231PS  (BX), Z1, Z0
+	VMOVUPS      64(CX), Z2
+	VMOVUPS      64(DI), Z3
+	VFMADD231PS  64(BX), Z3, Z2
+	VMOVUPS      256(CX), Z4
+	VFMADD231PS  128(BX), Z1, Z4
+	VMOVUPS      320(CX), Z5
+	VFMADD231PS  192(BX), Z3, Z5
+	VMOVUPS      512(CX), Z6
+	VFMADD231PS  256(BX), Z1, Z6
+	VMOVUPS      576(CX), Z7
+	VFMADD231PS  320(BX), Z3, Z7
+	VMOVUPS      768(CX), Z8
+	VFMADD231PS  384(BX), Z1, Z8
+	VMOVUPS      832(CX), Z9
+	VFMADD231PS  448(BX), Z3, Z9
+	VMOVUPS      1024(CX), Z10
+	VFMADD231PS  512(BX), Z1, Z10
+	VMOVUPS      1088(CX), Z11
+	VFMADD231PS  576(BX), Z3, Z11
+	VMOVUPS      1280(CX), Z12
+	VFMADD231PS  640(BX), Z1, Z12
+	VMOVUPS      1344(CX), Z13
+	VFMADD231PS  704(BX), Z3, Z13
+	VMOVUPS      1536(CX), Z14
+	VFMADD231PS  768(BX), Z1, Z14
+	VMOVUPS      1600(CX), Z15
+	VFMADD231PS  832(BX), Z3, Z15
+	VMOVUPS      1792(CX), Z16
+	VFMADD231PS  896(BX), Z1, Z16
+	VMOVUPS      1856(CX), Z1
+	VFMADD231PS  960(BX), Z3, Z1
+	VMOVUPS      Z0, (CX)
+	VMOVUPS      Z2, 64(CX)
+	VMOVUPS      Z4, 256(CX)
+	VMOVUPS      Z5, 320(CX)
+	VMOVUPS      Z6, 512(CX)
+	VMOVUPS      Z7, 576(CX)
+	VMOVUPS      Z8, 768(CX)
+	VMOVUPS      Z9, 832(CX)
+	VMOVUPS      Z10, 1024(CX)
+	VMOVUPS      Z11, 1088(CX)
+	VMOVUPS      Z12, 1280(CX)
+	VMOVUPS      Z13, 1344(CX)
+	VMOVUPS      Z14, 1536(CX)
+	VMOVUPS      Z15, 1600(CX)
+	VMOVUPS      Z16, 1792(CX)
+	VMOVUPS      Z1, 1856(CX)
+	DECQ         SI
+	JNZ          block207
+	VZEROUPPER
+	RET
+
+// func multiplyQ1_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyQ1_0AVX512(SB), $1216-48
+	MOVQ            panel+8(FP), AX
+	VMOVUPS         lanes16_01010101<>+0(SB), Z0
+	MOVQ            table+16(FP), CX
+	VBROADCASTI32X4 (CX), Z1
+	MOVQ            out+0(FP), CX
+	MOVQ            group+24(FP), DX
+	LEAQ            63(SP), BX
+	ANDQ            $-64, BX
+	MOVQ            blocks+32(FP), SI
+	MOVQ            tokens+40(FP), DI
+	CMPQ            DI, $+1
+	JA              over1
+
+block209:
+	VCVTPH2PS  (AX), Z2
+	VMOVUPS    Z2, 128(BX)
+	VCVTPH2PS  32(AX), Z2
+	VMOVUPS    Z2, 192(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+64, AX
+	VXORPS     Z3, Z3, Z3
+	VMOVUPS    Z3, Z2
+	VMOVUPS    Z3, Z3
+	MOVQ       $+4, DI
+
+chunk210:
+	VBROADCASTSS (DX), Z4
+	VMOVUPS      (AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VBROADCASTSS 36(DX), Z7
+	VMOVAPS      Z7, Z5
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z7, Z7
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 4(DX), Z4
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 8(DX), Z4
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 12(DX), Z4
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x03, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x03, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 16(DX), Z4
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 20(DX), Z4
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x05, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x05, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 24(DX), Z4
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x06, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x06, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 28(DX), Z4
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x07, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z5
+	VMOVUPS      64(AX), Z6
+	VPSRLD       $0x07, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z4, Z6, Z7
+	VBROADCASTSS 32(DX), Z4
+	VCVTDQ2PS    Z5, Z5
+	VFMADD231PS  Z5, Z4, Z2
+	VCVTDQ2PS    Z7, Z7
+	VFMADD231PS  Z7, Z4, Z3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+320, DX
+	DECQ         DI
+	JNZ          chunk210
+	VMOVUPS      (CX), Z4
+	VMOVUPS      128(BX), Z5
+	VFMADD231PS  Z2, Z5, Z4
+	VMOVUPS      64(CX), Z2
+	VMOVUPS      192(BX), Z5
+	VFMADD231PS  Z3, Z5, Z2
+	VMOVUPS      Z4, (CX)
+	VMOVUPS      Z2, 64(CX)
+	DECQ         SI
+	JNZ          block209
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ DI, $+2
+	JA   over2
+
+block211:
+	VCVTPH2PS  (AX), Z2
+	VMOVUPS    Z2, 256(BX)
+	VCVTPH2PS  32(AX), Z2
+	VMOVUPS    Z2, 320(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+64, AX
+	VXORPS     Z5, Z5, Z5
+	VMOVUPS    Z5, Z2
+	VMOVUPS    Z5, Z3
+	VMOVUPS    Z5, Z4
+	VMOVUPS    Z5, Z5
+	MOVQ       $+4, DI
+
+chunk212:
+	VBROADCASTSS (DX), Z6
+	VMOVUPS      (AX), Z8
+	VPANDD       Z0, Z8, Z8
+	VPSHUFB      Z8, Z1, Z8
+	VBROADCASTSS 36(DX), Z9
+	VMOVAPS      Z9, Z7
+	VPDPBUSD     Z6, Z8, Z7
+	VMOVUPS      64(AX), Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VMOVAPS      Z9, Z9
+	VPDPBUSD     Z6, Z10, Z9
+	VBROADCASTSS 40(DX), Z6
+	VBROADCASTSS 76(DX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z6, Z8, Z11
+	VMOVAPS      Z12, Z8
+	VPDPBUSD     Z6, Z10, Z8
+	VBROADCASTSS 4(DX), Z6
+	VMOVUPS      (AX), Z10
+	VPSRLD       $0x01, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      64(AX), Z12
+	VPSRLD       $0x01, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 44(DX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 8(DX), Z6
+	VMOVUPS      (AX), Z10
+	VPSRLD       $0x02, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      64(AX), Z12
+	VPSRLD       $0x02, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 48(DX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 12(DX), Z6
+	VMOVUPS      (AX), Z10
+	VPSRLD       $0x03, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      64(AX), Z12
+	VPSRLD       $0x03, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 52(DX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 16(DX), Z6
+	VMOVUPS      (AX), Z10
+	VPSRLD       $0x04, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      64(AX), Z12
+	VPSRLD       $0x04, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 56(DX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 20(DX), Z6
+	VMOVUPS      (AX), Z10
+	VPSRLD       $0x05, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      64(AX), Z12
+	VPSRLD       $0x05, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 60(DX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 24(DX), Z6
+	VMOVUPS      (AX), Z10
+	VPSRLD       $0x06, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      64(AX), Z12
+	VPSRLD       $0x06, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 64(DX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 28(DX), Z6
+	VMOVUPS      (AX), Z10
+	VPSRLD       $0x07, Z10, Z10
+	VPANDD       Z0, Z10, Z10
+	VPSHUFB      Z10, Z1, Z10
+	VPDPBUSD     Z6, Z10, Z7
+	VMOVUPS      64(AX), Z12
+	VPSRLD       $0x07, Z12, Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VPDPBUSD     Z6, Z12, Z9
+	VBROADCASTSS 68(DX), Z6
+	VPDPBUSD     Z6, Z10, Z11
+	VPDPBUSD     Z6, Z12, Z8
+	VBROADCASTSS 32(DX), Z6
+	VCVTDQ2PS    Z7, Z7
+	VFMADD231PS  Z7, Z6, Z2
+	VCVTDQ2PS    Z9, Z9
+	VFMADD231PS  Z9, Z6, Z3
+	VBROADCASTSS 72(DX), Z6
+	VCVTDQ2PS    Z11, Z11
+	VFMADD231PS  Z11, Z6, Z4
+	VCVTDQ2PS    Z8, Z8
+	VFMADD231PS  Z8, Z6, Z5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+320, DX
+	DECQ         DI
+	JNZ          chunk212
+	VMOVUPS      (CX), Z6
+	VMOVUPS      256(BX), Z7
+	VFMADD231PS  Z2, Z7, Z6
+	VMOVUPS      64(CX), Z2
+	VMOVUPS      320(BX), Z8
+	VFMADD231PS  Z3, Z8, Z2
+	VMOVUPS      256(CX), Z3
+	VFMADD231PS  Z4, Z7, Z3
+	VMOVUPS      320(CX), Z4
+	VFMADD231PS  Z5, Z8, Z4
+	VMOVUPS      Z6, (CX)
+	VMOVUPS      Z2, 64(CX)
+	VMOVUPS      Z3, 256(CX)
+	VMOVUPS      Z4, 320(CX)
+	DECQ         SI
+	JNZ          block211
+	VZEROUPPER
+	RET
+
+over2:
+	CMPQ DI, $+4
+	JA   over4
+
+block213:
+	VCVTPH2PS  (AX), Z2
+	VMOVUPS    Z2, 512(BX)
+	VCVTPH2PS  32(AX), Z2
+	VMOVUPS    Z2, 576(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+64, AX
+	VXORPS     Z9, Z9, Z9
+	VMOVUPS    Z9, Z2
+	VMOVUPS    Z9, Z3
+	VMOVUPS    Z9, Z4
+	VMOVUPS    Z9, Z5
+	VMOVUPS    Z9, Z6
+	VMOVUPS    Z9, Z7
+	VMOVUPS    Z9, Z8
+	VMOVUPS    Z9, Z9
+	MOVQ       $+4, DI
+
+chunk214:
+	VBROADCASTSS (DX), Z10
+	VMOVUPS      (AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 36(DX), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      64(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z14, Z13
+	VBROADCASTSS 40(DX), Z10
+	VBROADCASTSS 76(DX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z10, Z12, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z10, Z14, Z16
+	VBROADCASTSS 80(DX), Z10
+	VBROADCASTSS 116(DX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z10, Z12, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z10, Z14, Z18
+	VBROADCASTSS 120(DX), Z10
+	VBROADCASTSS 156(DX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z10, Z12, Z19
+	VMOVAPS      Z20, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VBROADCASTSS 4(DX), Z10
+	VMOVUPS      (AX), Z14
+	VPSRLD       $0x01, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x01, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 44(DX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 84(DX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 124(DX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 8(DX), Z10
+	VMOVUPS      (AX), Z14
+	VPSRLD       $0x02, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x02, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 48(DX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 88(DX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 128(DX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 12(DX), Z10
+	VMOVUPS      (AX), Z14
+	VPSRLD       $0x03, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x03, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 52(DX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 92(DX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 132(DX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 16(DX), Z10
+	VMOVUPS      (AX), Z14
+	VPSRLD       $0x04, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 56(DX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 96(DX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 136(DX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 20(DX), Z10
+	VMOVUPS      (AX), Z14
+	VPSRLD       $0x05, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x05, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 60(DX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 100(DX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 140(DX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 24(DX), Z10
+	VMOVUPS      (AX), Z14
+	VPSRLD       $0x06, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x06, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 64(DX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 104(DX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 144(DX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 28(DX), Z10
+	VMOVUPS      (AX), Z14
+	VPSRLD       $0x07, Z14, Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VPDPBUSD     Z10, Z14, Z11
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x07, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z10, Z20, Z13
+	VBROADCASTSS 68(DX), Z10
+	VPDPBUSD     Z10, Z14, Z15
+	VPDPBUSD     Z10, Z20, Z16
+	VBROADCASTSS 108(DX), Z10
+	VPDPBUSD     Z10, Z14, Z17
+	VPDPBUSD     Z10, Z20, Z18
+	VBROADCASTSS 148(DX), Z10
+	VPDPBUSD     Z10, Z14, Z19
+	VPDPBUSD     Z10, Z20, Z12
+	VBROADCASTSS 32(DX), Z10
+	VCVTDQ2PS    Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z13, Z13
+	VFMADD231PS  Z13, Z10, Z3
+	VBROADCASTSS 72(DX), Z10
+	VCVTDQ2PS    Z15, Z15
+	VFMADD231PS  Z15, Z10, Z4
+	VCVTDQ2PS    Z16, Z16
+	VFMADD231PS  Z16, Z10, Z5
+	VBROADCASTSS 112(DX), Z10
+	VCVTDQ2PS    Z17, Z17
+	VFMADD231PS  Z17, Z10, Z6
+	VCVTDQ2PS    Z18, Z18
+	VFMADD231PS  Z18, Z10, Z7
+	VBROADCASTSS 152(DX), Z10
+	VCVTDQ2PS    Z19, Z19
+	VFMADD231PS  Z19, Z10, Z8
+	VCVTDQ2PS    Z12, Z12
+	VFMADD231PS  Z12, Z10, Z9
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+320, DX
+	DECQ         DI
+	JNZ          chunk214
+	VMOVUPS      (CX), Z10
+	VMOVUPS      512(BX), Z11
+	VFMADD231PS  Z2, Z11, Z10
+	VMOVUPS      64(CX), Z2
+	VMOVUPS      576(BX), Z12
+	VFMADD231PS  Z3, Z12, Z2
+	VMOVUPS      256(CX), Z3
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      320(CX), Z4
+	VFMADD231PS  Z5, Z12, Z4
+	VMOVUPS      512(CX), Z5
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      576(CX), Z6
+	VFMADD231PS  Z7, Z12, Z6
+	VMOVUPS      768(CX), Z7
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      832(CX), Z8
+	VFMADD231PS  Z9, Z12, Z8
+	VMOVUPS      Z10, (CX)
+	VMOVUPS      Z2, 64(CX)
+	VMOVUPS      Z3, 256(CX)
+	VMOVUPS      Z4, 320(CX)
+	VMOVUPS      Z5, 512(CX)
+	VMOVUPS      Z6, 576(CX)
+	VMOVUPS      Z7, 768(CX)
+	VMOVUPS      Z8, 832(CX)
+	DECQ         SI
+	JNZ          block213
+	VZEROUPPER
+	RET
+
+over4:
+block215:
+	VCVTPH2PS  (AX), Z2
+	VMOVUPS    Z2, 1024(BX)
+	VCVTPH2PS  32(AX), Z2
+	VMOVUPS    Z2, 1088(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+64, AX
+	VXORPS     Z2, Z2, Z2
+	VMOVUPS    Z2, (BX)
+	VMOVUPS    Z2, 64(BX)
+	VMOVUPS    Z2, 128(BX)
+	VMOVUPS    Z2, 192(BX)
+	VMOVUPS    Z2, 256(BX)
+	VMOVUPS    Z2, 320(BX)
+	VMOVUPS    Z2, 384(BX)
+	VMOVUPS    Z2, 448(BX)
+	VMOVUPS    Z2, 512(BX)
+	VMOVUPS    Z2, 576(BX)
+	VMOVUPS    Z2, 640(BX)
+	VMOVUPS    Z2, 704(BX)
+	VMOVUPS    Z2, 768(BX)
+	VMOVUPS    Z2, 832(BX)
+	VMOVUPS    Z2, 896(BX)
+	VMOVUPS    Z2, 960(BX)
+	MOVQ       $+4, DI
+
+chunk216:
+	VBROADCASTSS (DX), Z2
+	VMOVUPS      (AX), Z4
+	VPANDD       Z0, Z4, Z4
+	VPSHUFB      Z4, Z1, Z4
+	VBROADCASTSS 36(DX), Z5
+	VMOVAPS      Z5, Z3
+	VPDPBUSD     Z2, Z4, Z3
+	VMOVUPS      64(AX), Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VMOVAPS      Z5, Z5
+	VPDPBUSD     Z2, Z6, Z5
+	VBROADCASTSS 40(DX), Z2
+	VBROADCASTSS 76(DX), Z8
+	VMOVAPS      Z8, Z7
+	VPDPBUSD     Z2, Z4, Z7
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z2, Z6, Z8
+	VBROADCASTSS 80(DX), Z2
+	VBROADCASTSS 116(DX), Z10
+	VMOVAPS      Z10, Z9
+	VPDPBUSD     Z2, Z4, Z9
+	VMOVAPS      Z10, Z10
+	VPDPBUSD     Z2, Z6, Z10
+	VBROADCASTSS 120(DX), Z2
+	VBROADCASTSS 156(DX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z2, Z4, Z11
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z2, Z6, Z12
+	VBROADCASTSS 160(DX), Z2
+	VBROADCASTSS 196(DX), Z14
+	VMOVAPS      Z14, Z13
+	VPDPBUSD     Z2, Z4, Z13
+	VMOVAPS      Z14, Z14
+	VPDPBUSD     Z2, Z6, Z14
+	VBROADCASTSS 200(DX), Z2
+	VBROADCASTSS 236(DX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z2, Z4, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z2, Z6, Z16
+	VBROADCASTSS 240(DX), Z2
+	VBROADCASTSS 276(DX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z2, Z4, Z17
+	VMOVAPS      Z18, Z18
+	VPDPBUSD     Z2, Z6, Z18
+	VBROADCASTSS 280(DX), Z2
+	VBROADCASTSS 316(DX), Z20
+	VMOVAPS      Z20, Z19
+	VPDPBUSD     Z2, Z4, Z19
+	VMOVAPS      Z20, Z4
+	VPDPBUSD     Z2, Z6, Z4
+	VBROADCASTSS 4(DX), Z2
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x01, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x01, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 44(DX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 84(DX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 124(DX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 164(DX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 204(DX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 244(DX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 284(DX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 8(DX), Z2
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x02, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x02, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 48(DX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 88(DX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 128(DX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 168(DX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 208(DX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 248(DX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 288(DX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 12(DX), Z2
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x03, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x03, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 52(DX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 92(DX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 132(DX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 172(DX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 212(DX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 252(DX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 292(DX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 16(DX), Z2
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x04, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x04, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 56(DX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 96(DX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 136(DX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 176(DX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 216(DX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 256(DX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 296(DX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 20(DX), Z2
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x05, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x05, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 60(DX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 100(DX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 140(DX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 180(DX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 220(DX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 260(DX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 300(DX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 24(DX), Z2
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x06, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x06, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 64(DX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 104(DX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 144(DX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 184(DX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 224(DX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 264(DX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 304(DX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 28(DX), Z2
+	VMOVUPS      (AX), Z6
+	VPSRLD       $0x07, Z6, Z6
+	VPANDD       Z0, Z6, Z6
+	VPSHUFB      Z6, Z1, Z6
+	VPDPBUSD     Z2, Z6, Z3
+	VMOVUPS      64(AX), Z20
+	VPSRLD       $0x07, Z20, Z20
+	VPANDD       Z0, Z20, Z20
+	VPSHUFB      Z20, Z1, Z20
+	VPDPBUSD     Z2, Z20, Z5
+	VBROADCASTSS 68(DX), Z2
+	VPDPBUSD     Z2, Z6, Z7
+	VPDPBUSD     Z2, Z20, Z8
+	VBROADCASTSS 108(DX), Z2
+	VPDPBUSD     Z2, Z6, Z9
+	VPDPBUSD     Z2, Z20, Z10
+	VBROADCASTSS 148(DX), Z2
+	VPDPBUSD     Z2, Z6, Z11
+	VPDPBUSD     Z2, Z20, Z12
+	VBROADCASTSS 188(DX), Z2
+	VPDPBUSD     Z2, Z6, Z13
+	VPDPBUSD     Z2, Z20, Z14
+	VBROADCASTSS 228(DX), Z2
+	VPDPBUSD     Z2, Z6, Z15
+	VPDPBUSD     Z2, Z20, Z16
+	VBROADCASTSS 268(DX), Z2
+	VPDPBUSD     Z2, Z6, Z17
+	VPDPBUSD     Z2, Z20, Z18
+	VBROADCASTSS 308(DX), Z2
+	VPDPBUSD     Z2, Z6, Z19
+	VPDPBUSD     Z2, Z20, Z4
+	VBROADCASTSS 32(DX), Z2
+	VCVTDQ2PS    Z3, Z3
+	VFMADD213PS  (BX), Z2, Z3
+	VMOVUPS      Z3, (BX)
+	VCVTDQ2PS    Z5, Z5
+	VFMADD213PS  64(BX), Z2, Z5
+	VMOVUPS      Z5, 64(BX)
+	VBROADCASTSS 72(DX), Z2
+	VCVTDQ2PS    Z7, Z7
+	VFMADD213PS  128(BX), Z2, Z7
+	VMOVUPS      Z7, 128(BX)
+	VCVTDQ2PS    Z8, Z8
+	VFMADD213PS  192(BX), Z2, Z8
+	VMOVUPS      Z8, 192(BX)
+	VBROADCASTSS 112(DX), Z2
+	VCVTDQ2PS    Z9, Z9
+	VFMADD213PS  256(BX), Z2, Z9
+	VMOVUPS      Z9, 256(BX)
+	VCVTDQ2PS    Z10, Z10
+	VFMADD213PS  320(BX), Z2, Z10
+	VMOVUPS      Z10, 320(BX)
+	VBROADCASTSS 152(DX), Z2
+	VCVTDQ2PS    Z11, Z11
+	VFMADD213PS  384(BX), Z2, Z11
+	VMOVUPS      Z11, 384(BX)
+	VCVTDQ2PS    Z12, Z12
+	VFMADD213PS  448(BX), Z2, Z12
+	VMOVUPS      Z12, 448(BX)
+	VBROADCASTSS 192(DX), Z2
+	VCVTDQ2PS    Z13, Z13
+	VFMADD213PS  512(BX), Z2, Z13
+	VMOVUPS      Z13, 512(BX)
+	VCVTDQ2PS    Z14, Z14
+	VFMADD213PS  576(BX), Z2, Z14
+	VMOVUPS      Z14, 576(BX)
+	VBROADCASTSS 232(DX), Z2
+	VCVTDQ2PS    Z15, Z15
+	VFMADD213PS  640(BX), Z2, Z15
+	VMOVUPS      Z15, 640(BX)
+	VCVTDQ2PS    Z16, Z16
+	VFMADD213PS  704(BX), Z2, Z16
+	VMOVUPS      Z16, 704(BX)
+	VBROADCASTSS 272(DX), Z2
+	VCVTDQ2PS    Z17, Z17
+	VFMADD213PS  768(BX), Z2, Z17
+	VMOVUPS      Z17, 768(BX)
+	VCVTDQ2PS    Z18, Z18
+	VFMADD213PS  832(BX), Z2, Z18
+	VMOVUPS      Z18, 832(BX)
+	VBROADCASTSS 312(DX), Z2
+	VCVTDQ2PS    Z19, Z19
+	VFMADD213PS  896(BX), Z2, Z19
+	VMOVUPS      Z19, 896(BX)
+	VCVTDQ2PS    Z4, Z4
+	VFMADD213PS  960(BX), Z2, Z4
+	VMOVUPS      Z4, 960(BX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+320, DX
+	DECQ         DI
+	JNZ          chunk216
+	VMOVUPS      (CX), Z2
+	VMOVUPS      1024(BX), Z3
+	VFMADD231PS  (BX), Z3, Z2
+	VMOVUPS      64(CX), Z4
+	VMOVUPS      1088(BX), Z5
+	VFMADD231PS  64(BX), Z5, Z4
+	VMOVUPS      256(CX), Z6
+	VFMADD231PS  128(BX), Z3, Z6
+	VMOVUPS      320(CX), Z7
+	VFMADD231PS  192(BX), Z5, Z7
+	VMOVUPS      512(CX), Z8
+	VFMADD231PS  256(BX), Z3, Z8
+	VMOVUPS      576(CX), Z9
+	VFMADD231PS  320(BX), Z5, Z9
+	VMOVUPS      768(CX), Z10
+	VFMADD231PS  384(BX), Z3, Z10
+	VMOVUPS      832(CX), Z11
+	VFMADD231PS  448(BX), Z5, Z11
+	VMOVUPS      1024(CX), Z12
+	VFMADD231PS  512(BX), Z3, Z12
+	VMOVUPS      1088(CX), Z13
+	VFMADD231PS  576(BX), Z5, Z13
+	VMOVUPS      1280(CX), Z14
+	VFMADD231PS  640(BX), Z3, Z14
+	VMOVUPS      1344(CX), Z15
+	VFMADD231PS  704(BX), Z5, Z15
+	VMOVUPS      1536(CX), Z16
+	VFMADD231PS  768(BX), Z3, Z16
+	VMOVUPS      1600(CX), Z17
+	VFMADD231PS  832(BX), Z5, Z17
+	VMOVUPS      1792(CX), Z18
+	VFMADD231PS  896(BX), Z3, Z18
+	VMOVUPS      1856(CX), Z3
+	VFMADD231PS  960(BX), Z5, Z3
+	VMOVUPS      Z2, (CX)
+	VMOVUPS      Z4, 64(CX)
+	VMOVUPS      Z6, 256(CX)
+	VMOVUPS      Z7, 320(CX)
+	VMOVUPS      Z8, 512(CX)
+	VMOVUPS      Z9, 576(CX)
+	VMOVUPS      Z10, 768(CX)
+	VMOVUPS      Z11, 832(CX)
+	VMOVUPS      Z12, 1024(CX)
+	VMOVUPS      Z13, 1088(CX)
+	VMOVUPS      Z14, 1280(CX)
+	VMOVUPS      Z15, 1344(CX)
+	VMOVUPS      Z16, 1536(CX)
+	VMOVUPS      Z17, 1600(CX)
+	VMOVUPS      Z18, 1792(CX)
+	VMOVUPS      Z3, 1856(CX)
+	DECQ         SI
+	JNZ          block215
+	VZEROUPPER
+	RET
+
+// func putCodesQ1_0AVX512(panel *byte, codes *byte, blocks int)
+// Requires: AVX, AVX2
+TEXT ·putCodesQ1_0AVX512(SB), $0-24
+	MOVQ   panel+0(FP), AX
+	MOVQ   codes+8(FP), CX
+	MOVQ   blocks+16(FP), DX
+	IMUL3Q $+128, DX, BX
+
+block217:
+	ADDQ $+64, AX
+	MOVQ $+4, SI
+
+chunk218:
+	LEAQ       (CX), DI
+	VMOVUPS    (DI), Y0
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y1
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y2
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y3
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y4
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y5
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y6
+	ADDQ       BX, DI
+	VMOVUPS    (DI), Y7
+	ADDQ       BX, DI
+	VPUNPCKLDQ Y2, Y0, Y8
+	VPUNPCKHDQ Y2, Y0, Y0
+	VPUNPCKLDQ Y3, Y1, Y2
+	VPUNPCKHDQ Y3, Y1, Y1
+	VPUNPCKLDQ Y6, Y4, Y3
+	VPUNPCKHDQ Y6, Y4, Y4
+	VPUNPCKLDQ Y7, Y5, Y6
+	VPUNPCKHDQ Y7, Y5, Y5
+	VPUNPCKLDQ Y2, Y8, Y7
+	VPUNPCKHDQ Y2, Y8, Y2
+	VPUNPCKLDQ Y1, Y0, Y8
+	VPUNPCKHDQ Y1, Y0, Y0
+	VPUNPCKLDQ Y6, Y3, Y1
+	VPUNPCKHDQ Y6, Y3, Y3
+	VPUNPCKLDQ Y5, Y4, Y6
+	VPUNPCKHDQ Y5, Y4, Y4
+	VPERM2I128 $0x20, Y1, Y7, Y5
+	VPERM2I128 $0x31, Y1, Y7, Y7
+	VPERM2I128 $0x20, Y3, Y2, Y1
+	VPERM2I128 $0x31, Y3, Y2, Y3
+	VPERM2I128 $0x20, Y6, Y8, Y2
+	VPERM2I128 $0x31, Y6, Y8, Y8
+	VPERM2I128 $0x20, Y4, Y0, Y6
+	VPERM2I128 $0x31, Y4, Y0, Y0
+	VPAND      lanes8_01010101<>+0(SB), Y1, Y1
+	VPSLLD     $0x01, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_01010101<>+0(SB), Y2, Y1
+	VPSLLD     $0x02, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_01010101<>+0(SB), Y6, Y1
+	VPSLLD     $0x03, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_01010101<>+0(SB), Y7, Y1
+	VPSLLD     $0x04, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_01010101<>+0(SB), Y3, Y1
+	VPSLLD     $0x05, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_01010101<>+0(SB), Y8, Y1
+	VPSLLD     $0x06, Y1, Y1
+	VPOR       Y1, Y5, Y5
+	VPAND      lanes8_01010101<>+0(SB), Y0, Y0
+	VPSLLD     $0x07, Y0, Y0
+	VPOR       Y0, Y5, Y5
+	VMOVDQU    Y5, (AX)
+	ADDQ       $+32, CX
+	ADDQ       $+128, AX
+	DECQ       SI
+	JNZ        chunk218
+	DECQ       DX
+	JNZ        block217
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ1_0AVX512(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F, AVX512VNNI, MMX+
+TEXT ·multiplyStrandsQ1_0AVX512(SB), $1088-48
+	MOVQ            panel+8(FP), AX
+	VMOVUPS         lanes16_01010101<>+0(SB), Z0
+	MOVQ            table+16(FP), CX
+	VBROADCASTI32X4 (CX), Z1
+	MOVQ            stride+40(FP), CX
+	LEAQ            (AX)(CX*1), DX
+	LEAQ            (DX)(CX*1), BX
+	LEAQ            (BX)(CX*1), CX
+	MOVQ            out+0(FP), SI
+	MOVQ            group+24(FP), DI
+	LEAQ            63(SP), R8
+	ANDQ            $-64, R8
+	MOVQ            blocks+32(FP), R9
+
+block219:
+	VCVTPH2PS  (AX), Z2
+	VMOVUPS    Z2, 512(R8)
+	VCVTPH2PS  32(AX), Z2
+	VMOVUPS    Z2, 576(R8)
+	PREFETCHT0 512(AX)
+	ADDQ       $+64, AX
+	VCVTPH2PS  (DX), Z2
+	VMOVUPS    Z2, 640(R8)
+	VCVTPH2PS  32(DX), Z2
+	VMOVUPS    Z2, 704(R8)
+	PREFETCHT0 512(DX)
+	ADDQ       $+64, DX
+	VCVTPH2PS  (BX), Z2
+	VMOVUPS    Z2, 768(R8)
+	VCVTPH2PS  32(BX), Z2
+	VMOVUPS    Z2, 832(R8)
+	PREFETCHT0 512(BX)
+	ADDQ       $+64, BX
+	VCVTPH2PS  (CX), Z2
+	VMOVUPS    Z2, 896(R8)
+	VCVTPH2PS  32(CX), Z2
+	VMOVUPS    Z2, 960(R8)
+	PREFETCHT0 512(CX)
+	ADDQ       $+64, CX
+	VXORPS     Z9, Z9, Z9
+	VMOVUPS    Z9, Z2
+	VMOVUPS    Z9, Z3
+	VMOVUPS    Z9, Z4
+	VMOVUPS    Z9, Z5
+	VMOVUPS    Z9, Z6
+	VMOVUPS    Z9, Z7
+	VMOVUPS    Z9, Z8
+	VMOVUPS    Z9, Z9
+	MOVQ       $+4, R10
+
+chunk220:
+	VBROADCASTSS (DI), Z10
+	VMOVUPS      (AX), Z12
+	VPANDD       Z0, Z12, Z12
+	VPSHUFB      Z12, Z1, Z12
+	VBROADCASTSS 36(DI), Z13
+	VMOVAPS      Z13, Z11
+	VPDPBUSD     Z10, Z12, Z11
+	VMOVUPS      64(AX), Z14
+	VPANDD       Z0, Z14, Z14
+	VPSHUFB      Z14, Z1, Z14
+	VMOVAPS      Z13, Z12
+	VPDPBUSD     Z10, Z14, Z12
+	VMOVUPS      (DX), Z15
+	VPANDD       Z0, Z15, Z15
+	VPSHUFB      Z15, Z1, Z15
+	VMOVAPS      Z13, Z14
+	VPDPBUSD     Z10, Z15, Z14
+	VMOVUPS      64(DX), Z16
+	VPANDD       Z0, Z16, Z16
+	VPSHUFB      Z16, Z1, Z16
+	VMOVAPS      Z13, Z15
+	VPDPBUSD     Z10, Z16, Z15
+	VMOVUPS      (BX), Z17
+	VPANDD       Z0, Z17, Z17
+	VPSHUFB      Z17, Z1, Z17
+	VMOVAPS      Z13, Z16
+	VPDPBUSD     Z10, Z17, Z16
+	VMOVUPS      64(BX), Z18
+	VPANDD       Z0, Z18, Z18
+	VPSHUFB      Z18, Z1, Z18
+	VMOVAPS      Z13, Z17
+	VPDPBUSD     Z10, Z18, Z17
+	VMOVUPS      (CX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VMOVAPS      Z13, Z18
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      64(CX), Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VMOVAPS      Z13, Z13
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 4(DI), Z10
+	VMOVUPS      (AX), Z19
+	VPSRLD       $0x01, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x01, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      (DX), Z19
+	VPSRLD       $0x01, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      64(DX), Z19
+	VPSRLD       $0x01, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      (BX), Z19
+	VPSRLD       $0x01, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      64(BX), Z19
+	VPSRLD       $0x01, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      (CX), Z19
+	VPSRLD       $0x01, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      64(CX), Z19
+	VPSRLD       $0x01, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 8(DI), Z10
+	VMOVUPS      (AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      (DX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      64(DX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      (BX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      64(BX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      (CX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      64(CX), Z19
+	VPSRLD       $0x02, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 12(DI), Z10
+	VMOVUPS      (AX), Z19
+	VPSRLD       $0x03, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x03, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      (DX), Z19
+	VPSRLD       $0x03, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      64(DX), Z19
+	VPSRLD       $0x03, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      (BX), Z19
+	VPSRLD       $0x03, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      64(BX), Z19
+	VPSRLD       $0x03, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      (CX), Z19
+	VPSRLD       $0x03, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      64(CX), Z19
+	VPSRLD       $0x03, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 16(DI), Z10
+	VMOVUPS      (AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      (DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      64(DX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      (BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      64(BX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      (CX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      64(CX), Z19
+	VPSRLD       $0x04, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 20(DI), Z10
+	VMOVUPS      (AX), Z19
+	VPSRLD       $0x05, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x05, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      (DX), Z19
+	VPSRLD       $0x05, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      64(DX), Z19
+	VPSRLD       $0x05, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      (BX), Z19
+	VPSRLD       $0x05, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      64(BX), Z19
+	VPSRLD       $0x05, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      (CX), Z19
+	VPSRLD       $0x05, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      64(CX), Z19
+	VPSRLD       $0x05, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 24(DI), Z10
+	VMOVUPS      (AX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      (DX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      64(DX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      (BX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      64(BX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      (CX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      64(CX), Z19
+	VPSRLD       $0x06, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 28(DI), Z10
+	VMOVUPS      (AX), Z19
+	VPSRLD       $0x07, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z11
+	VMOVUPS      64(AX), Z19
+	VPSRLD       $0x07, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z12
+	VMOVUPS      (DX), Z19
+	VPSRLD       $0x07, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z14
+	VMOVUPS      64(DX), Z19
+	VPSRLD       $0x07, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z15
+	VMOVUPS      (BX), Z19
+	VPSRLD       $0x07, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z16
+	VMOVUPS      64(BX), Z19
+	VPSRLD       $0x07, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z17
+	VMOVUPS      (CX), Z19
+	VPSRLD       $0x07, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z18
+	VMOVUPS      64(CX), Z19
+	VPSRLD       $0x07, Z19, Z19
+	VPANDD       Z0, Z19, Z19
+	VPSHUFB      Z19, Z1, Z19
+	VPDPBUSD     Z10, Z19, Z13
+	VBROADCASTSS 32(DI), Z10
+	VCVTDQ2PS    Z11, Z11
+	VFMADD231PS  Z11, Z10, Z2
+	VCVTDQ2PS    Z12, Z12
+	VFMADD231PS  Z12, Z10, Z3
+	VCVTDQ2PS    Z14, Z14
+	VFMADD231PS  Z14, Z10, Z4
+	VCVTDQ2PS    Z15, Z15
+	VFMADD231PS  Z15, Z10, Z5
+	VCVTDQ2PS    Z16, Z16
+	VFMADD231PS  Z16, Z10, Z6
+	VCVTDQ2PS    Z17, Z17
+	VFMADD231PS  Z17, Z10, Z7
+	VCVTDQ2PS    Z18, Z18
+	VFMADD231PS  Z18, Z10, Z8
+	VCVTDQ2PS    Z13, Z13
+	VFMADD231PS  Z13, Z10, Z9
+	PREFETCHT0   512(AX)
+	PREFETCHT0   576(AX)
+	ADDQ         $+128, AX
+	PREFETCHT0   512(DX)
+	PREFETCHT0   576(DX)
+	ADDQ         $+128, DX
+	PREFETCHT0   512(BX)
+	PREFETCHT0   576(BX)
+	ADDQ         $+128, BX
+	PREFETCHT0   512(CX)
+	PREFETCHT0   576(CX)
+	ADDQ         $+128, CX
+	ADDQ         $+320, DI
+	DECQ         R10
+	JNZ          chunk220
+	VMOVUPS      (SI), Z10
+	VMOVUPS      512(R8), Z11
+	VFMADD231PS  Z2, Z11, Z10
+	VMOVUPS      64(SI), Z2
+	VMOVUPS      576(R8), Z11
+	VFMADD231PS  Z3, Z11, Z2
+	VMOVUPS      256(SI), Z3
+	VMOVUPS      640(R8), Z11
+	VFMADD231PS  Z4, Z11, Z3
+	VMOVUPS      320(SI), Z4
+	VMOVUPS      704(R8), Z11
+	VFMADD231PS  Z5, Z11, Z4
+	VMOVUPS      512(SI), Z5
+	VMOVUPS      768(R8), Z11
+	VFMADD231PS  Z6, Z11, Z5
+	VMOVUPS      576(SI), Z6
+	VMOVUPS      832(R8), Z11
+	VFMADD231PS  Z7, Z11, Z6
+	VMOVUPS      768(SI), Z7
+	VMOVUPS      896(R8), Z11
+	VFMADD231PS  Z8, Z11, Z7
+	VMOVUPS      832(SI), Z8
+	VMOVUPS      960(R8), Z11
+	VFMADD231PS  Z9, Z11, Z8
+	VMOVUPS      Z10, (SI)
+	VMOVUPS      Z2, 64(SI)
+	VMOVUPS      Z3, 256(SI)
+	VMOVUPS      Z4, 320(SI)
+	VMOVUPS      Z5, 512(SI)
+	VMOVUPS      Z6, 576(SI)
+	VMOVUPS      Z7, 768(SI)
+	VMOVUPS      Z8, 832(SI)
+	DECQ         R9
+	JNZ          block219
+	VZEROUPPER
+	RET
+
+// func expandQ1_0AVX512(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX512BW, AVX512F, MMX+
+TEXT ·expandQ1_0AVX512(SB), $0-32
+	MOVQ            dst+0(FP), AX
+	MOVQ            panel+8(FP), CX
+	VMOVUPS         lanes16_01010101<>+0(SB), Z0
+	MOVQ            table+16(FP), DX
+	VBROADCASTI32X4 (DX), Z1
+	MOVQ            blocks+24(FP), DX
+
+block221:
+	VCVTPH2PS  (CX), Z2
+	VMOVUPS    Z2, (AX)
+	VCVTPH2PS  32(CX), Z2
+	VMOVUPS    Z2, 64(AX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+64, CX
+	ADDQ       $+128, AX
+	MOVQ       $+4, BX
+
+chunk222:
+	VMOVUPS    (CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, (AX)
+	VMOVUPS    64(CX), Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 64(AX)
+	VMOVUPS    (CX), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 128(AX)
+	VMOVUPS    64(CX), Z2
+	VPSRLD     $0x01, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 192(AX)
+	VMOVUPS    (CX), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 256(AX)
+	VMOVUPS    64(CX), Z2
+	VPSRLD     $0x02, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 320(AX)
+	VMOVUPS    (CX), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 384(AX)
+	VMOVUPS    64(CX), Z2
+	VPSRLD     $0x03, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 448(AX)
+	VMOVUPS    (CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 512(AX)
+	VMOVUPS    64(CX), Z2
+	VPSRLD     $0x04, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 576(AX)
+	VMOVUPS    (CX), Z2
+	VPSRLD     $0x05, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 640(AX)
+	VMOVUPS    64(CX), Z2
+	VPSRLD     $0x05, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 704(AX)
+	VMOVUPS    (CX), Z2
+	VPSRLD     $0x06, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 768(AX)
+	VMOVUPS    64(CX), Z2
+	VPSRLD     $0x06, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 832(AX)
+	VMOVUPS    (CX), Z2
+	VPSRLD     $0x07, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 896(AX)
+	VMOVUPS    64(CX), Z2
+	VPSRLD     $0x07, Z2, Z2
+	VPANDD     Z0, Z2, Z2
+	VPSHUFB    Z2, Z1, Z2
+	VMOVUPS    Z2, 960(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	ADDQ       $+128, CX
+	ADDQ       $+1024, AX
+	DECQ       BX
+	JNZ        chunk222
+	DECQ       DX
+	JNZ        block221
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedQ1_0AVX512(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX512DQ, AVX512F, AVX512VNNI
+TEXT ·multiplyExpandedQ1_0AVX512(SB), $1216-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 63(SP), BX
+	ANDQ $-64, BX
+	MOVQ blocks+24(FP), SI
+
+block223:
+	LEAQ    (AX), DI
+	ADDQ    $+128, AX
+	VXORPS  Z0, Z0, Z0
+	VMOVUPS Z0, (BX)
+	VMOVUPS Z0, 64(BX)
+	VMOVUPS Z0, 128(BX)
+	VMOVUPS Z0, 192(BX)
+	VMOVUPS Z0, 256(BX)
+	VMOVUPS Z0, 320(BX)
+	VMOVUPS Z0, 384(BX)
+	VMOVUPS Z0, 448(BX)
+	VMOVUPS Z0, 512(BX)
+	VMOVUPS Z0, 576(BX)
+	VMOVUPS Z0, 640(BX)
+	VMOVUPS Z0, 704(BX)
+	VMOVUPS Z0, 768(BX)
+	VMOVUPS Z0, 832(BX)
+	VMOVUPS Z0, 896(BX)
+	VMOVUPS Z0, 960(BX)
+	MOVQ    $+4, R8
+
+chunk224:
+	VBROADCASTSS (DX), Z0
+	VMOVUPS      (AX), Z2
+	VBROADCASTSS 36(DX), Z3
+	VMOVAPS      Z3, Z1
+	VPDPBUSD     Z0, Z2, Z1
+	VMOVUPS      64(AX), Z4
+	VMOVAPS      Z3, Z3
+	VPDPBUSD     Z0, Z4, Z3
+	VBROADCASTSS 40(DX), Z0
+	VBROADCASTSS 76(DX), Z6
+	VMOVAPS      Z6, Z5
+	VPDPBUSD     Z0, Z2, Z5
+	VMOVAPS      Z6, Z6
+	VPDPBUSD     Z0, Z4, Z6
+	VBROADCASTSS 80(DX), Z0
+	VBROADCASTSS 116(DX), Z8
+	VMOVAPS      Z8, Z7
+	VPDPBUSD     Z0, Z2, Z7
+	VMOVAPS      Z8, Z8
+	VPDPBUSD     Z0, Z4, Z8
+	VBROADCASTSS 120(DX), Z0
+	VBROADCASTSS 156(DX), Z10
+	VMOVAPS      Z10, Z9
+	VPDPBUSD     Z0, Z2, Z9
+	VMOVAPS      Z10, Z10
+	VPDPBUSD     Z0, Z4, Z10
+	VBROADCASTSS 160(DX), Z0
+	VBROADCASTSS 196(DX), Z12
+	VMOVAPS      Z12, Z11
+	VPDPBUSD     Z0, Z2, Z11
+	VMOVAPS      Z12, Z12
+	VPDPBUSD     Z0, Z4, Z12
+	VBROADCASTSS 200(DX), Z0
+	VBROADCASTSS 236(DX), Z14
+	VMOVAPS      Z14, Z13
+	VPDPBUSD     Z0, Z2, Z13
+	VMOVAPS      Z14, Z14
+	VPDPBUSD     Z0, Z4, Z14
+	VBROADCASTSS 240(DX), Z0
+	VBROADCASTSS 276(DX), Z16
+	VMOVAPS      Z16, Z15
+	VPDPBUSD     Z0, Z2, Z15
+	VMOVAPS      Z16, Z16
+	VPDPBUSD     Z0, Z4, Z16
+	VBROADCASTSS 280(DX), Z0
+	VBROADCASTSS 316(DX), Z18
+	VMOVAPS      Z18, Z17
+	VPDPBUSD     Z0, Z2, Z17
+	VMOVAPS      Z18, Z2
+	VPDPBUSD     Z0, Z4, Z2
+	VBROADCASTSS 4(DX), Z0
+	VMOVUPS      128(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      192(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 44(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 84(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 124(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 164(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 204(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 244(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 284(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 8(DX), Z0
+	VMOVUPS      256(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      320(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 48(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 88(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 128(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 168(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 208(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 248(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 288(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 12(DX), Z0
+	VMOVUPS      384(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      448(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 52(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 92(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 132(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 172(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 212(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 252(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 292(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 16(DX), Z0
+	VMOVUPS      512(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      576(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 56(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 96(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 136(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 176(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 216(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 256(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 296(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 20(DX), Z0
+	VMOVUPS      640(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      704(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 60(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 100(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 140(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 180(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 220(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 260(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 300(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 24(DX), Z0
+	VMOVUPS      768(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      832(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 64(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 104(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 144(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 184(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 224(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 264(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 304(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 28(DX), Z0
+	VMOVUPS      896(AX), Z4
+	VPDPBUSD     Z0, Z4, Z1
+	VMOVUPS      960(AX), Z18
+	VPDPBUSD     Z0, Z18, Z3
+	VBROADCASTSS 68(DX), Z0
+	VPDPBUSD     Z0, Z4, Z5
+	VPDPBUSD     Z0, Z18, Z6
+	VBROADCASTSS 108(DX), Z0
+	VPDPBUSD     Z0, Z4, Z7
+	VPDPBUSD     Z0, Z18, Z8
+	VBROADCASTSS 148(DX), Z0
+	VPDPBUSD     Z0, Z4, Z9
+	VPDPBUSD     Z0, Z18, Z10
+	VBROADCASTSS 188(DX), Z0
+	VPDPBUSD     Z0, Z4, Z11
+	VPDPBUSD     Z0, Z18, Z12
+	VBROADCASTSS 228(DX), Z0
+	VPDPBUSD     Z0, Z4, Z13
+	VPDPBUSD     Z0, Z18, Z14
+	VBROADCASTSS 268(DX), Z0
+	VPDPBUSD     Z0, Z4, Z15
+	VPDPBUSD     Z0, Z18, Z16
+	VBROADCASTSS 308(DX), Z0
+	VPDPBUSD     Z0, Z4, Z17
+	VPDPBUSD     Z0, Z18, Z2
+	VBROADCASTSS 32(DX), Z0
+	VCVTDQ2PS    Z1, Z1
+	VFMADD213PS  (BX), Z0, Z1
+	VMOVUPS      Z1, (BX)
+	VCVTDQ2PS    Z3, Z3
+	VFMADD213PS  64(BX), Z0, Z3
+	VMOVUPS      Z3, 64(BX)
+	VBROADCASTSS 72(DX), Z0
+	VCVTDQ2PS    Z5, Z5
+	VFMADD213PS  128(BX), Z0, Z5
+	VMOVUPS      Z5, 128(BX)
+	VCVTDQ2PS    Z6, Z6
+	VFMADD213PS  192(BX), Z0, Z6
+	VMOVUPS      Z6, 192(BX)
+	VBROADCASTSS 112(DX), Z0
+	VCVTDQ2PS    Z7, Z7
+	VFMADD213PS  256(BX), Z0, Z7
+	VMOVUPS      Z7, 256(BX)
+	VCVTDQ2PS    Z8, Z8
+	VFMADD213PS  320(BX), Z0, Z8
+	VMOVUPS      Z8, 320(BX)
+	VBROADCASTSS 152(DX), Z0
+	VCVTDQ2PS    Z9, Z9
+	VFMADD213PS  384(BX), Z0, Z9
+	VMOVUPS      Z9, 384(BX)
+	VCVTDQ2PS    Z10, Z10
+	VFMADD213PS  448(BX), Z0, Z10
+	VMOVUPS      Z10, 448(BX)
+	VBROADCASTSS 192(DX), Z0
+	VCVTDQ2PS    Z11, Z11
+	VFMADD213PS  512(BX), Z0, Z11
+	VMOVUPS      Z11, 512(BX)
+	VCVTDQ2PS    Z12, Z12
+	VFMADD213PS  576(BX), Z0, Z12
+	VMOVUPS      Z12, 576(BX)
+	VBROADCASTSS 232(DX), Z0
+	VCVTDQ2PS    Z13, Z13
+	VFMADD213PS  640(BX), Z0, Z13
+	VMOVUPS      Z13, 640(BX)
+	VCVTDQ2PS    Z14, Z14
+	VFMADD213PS  704(BX), Z0, Z14
+	VMOVUPS      Z14, 704(BX)
+	VBROADCASTSS 272(DX), Z0
+	VCVTDQ2PS    Z15, Z15
+	VFMADD213PS  768(BX), Z0, Z15
+	VMOVUPS      Z15, 768(BX)
+	VCVTDQ2PS    Z16, Z16
+	VFMADD213PS  832(BX), Z0, Z16
+	VMOVUPS      Z16, 832(BX)
+	VBROADCASTSS 312(DX), Z0
+	VCVTDQ2PS    Z17, Z17
+	VFMADD213PS  896(BX), Z0, Z17
+	VMOVUPS      Z17, 896(BX)
+	VCVTDQ2PS    Z2, Z2
+	VFMADD213PS  960(BX), Z0, Z2
+	VMOVUPS      Z2, 960(BX)
+	ADDQ         $+1024, AX
+	ADDQ         $+320, DX
+	DECQ         R8
+	JNZ          chunk224
+	VMOVUPS      (CX), Z0
+	VMOVUPS      (DI), Z1
+	VFMADD231PS  (BX), Z1, Z0
+	VMOVUPS      64(CX), Z2
+	VMOVUPS      64(DI), Z3
+	VFMADD231PS  64(BX), Z3, Z2
+	VMOVUPS      256(CX), Z4
+	VFMADD231PS  128(BX), Z1, Z4
+	VMOVUPS      320(CX), Z5
+	VFMADD231PS  192(BX), Z3, Z5
+	VMOVUPS      512(CX), Z6
+	VFMADD231PS  256(BX), Z1, Z6
+	VMOVUPS      576(CX), Z7
+	VFMADD231PS  320(BX), Z3, Z7
+	VMOVUPS      768(CX), Z8
+	VFMADD231PS  384(BX), Z1, Z8
+	VMOVUPS      832(CX), Z9
+	VFMADD231PS  448(BX), Z3, Z9
+	VMOVUPS      1024(CX), Z10
+	VFMADD231PS  512(BX), Z1, Z10
+	VMOVUPS      1088(CX), Z11
+	VFMADD231PS  576(BX), Z3, Z11
+	VMOVUPS      1280(CX), Z12
+	VFMADD231PS  640(BX), Z1, Z12
+	VMOVUPS      1344(CX), Z13
+	VFMADD231PS  704(BX), Z3, Z13
+	VMOVUPS      1536(CX), Z14
+	VFMADD231PS  768(BX), Z1, Z14
+	VMOVUPS      1600(CX), Z15
+	VFMADD231PS  832(BX), Z3, Z15
+	VMOVUPS      1792(CX), Z16
+	VFMADD231PS  896(BX), Z1, Z16
+	VMOVUPS      1856(CX), Z1
+	VFMADD231PS  960(BX), Z3, Z1
+	VMOVUPS      Z0, (CX)
+	VMOVUPS      Z2, 64(CX)
+	VMOVUPS      Z4, 256(CX)
+	VMOVUPS      Z5, 320(CX)
+	VMOVUPS      Z6, 512(CX)
+	VMOVUPS      Z7, 576(CX)
+	VMOVUPS      Z8, 768(CX)
+	VMOVUPS      Z9, 832(CX)
+	VMOVUPS      Z10, 1024(CX)
+	VMOVUPS      Z11, 1088(CX)
+	VMOVUPS      Z12, 1280(CX)
+	VMOVUPS      Z13, 1344(CX)
+	VMOVUPS      Z14, 1536(CX)
+	VMOVUPS      Z15, 1600(CX)
+	VMOVUPS      Z16, 1792(CX)
+	VMOVUPS      Z1, 1856(CX)
+	DECQ         SI
+	JNZ          block223
 	VZEROUPPER
 	RET

@@ -10,12 +10,12 @@ func quantizeQ8_0AVXVNNI(dst *byte, x *float32, chunks int)
 // multiplyQ8_0AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ8_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ8_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // multiplyStrandsQ8_0AVXVNNI adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ8_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ8_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // quantizeQ4_0AVXVNNI quantizes one token of a group.
 //
@@ -25,17 +25,17 @@ func quantizeQ4_0AVXVNNI(dst *byte, x *float32, chunks int)
 // multiplyQ4_0AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ4_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ4_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // multiplyStrandsQ4_0AVXVNNI adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ4_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_0AVXVNNI widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ4_0AVXVNNI(dst *byte, panel *byte, blocks int)
+func expandQ4_0AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ4_0AVXVNNI adds the products of expanded blocks and a whole group of tokens to a tile.
 //
@@ -50,17 +50,17 @@ func quantizeQ4_1AVXVNNI(dst *byte, x *float32, chunks int)
 // multiplyQ4_1AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ4_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ4_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // multiplyStrandsQ4_1AVXVNNI adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ4_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_1AVXVNNI widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ4_1AVXVNNI(dst *byte, panel *byte, blocks int)
+func expandQ4_1AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ4_1AVXVNNI adds the products of expanded blocks and a whole group of tokens to a tile.
 //
@@ -75,47 +75,32 @@ func quantizeQ5_0AVXVNNI(dst *byte, x *float32, chunks int)
 // multiplyQ5_0AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ5_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ5_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // multiplyStrandsQ5_0AVXVNNI adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ5_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_0AVXVNNI widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ5_0AVXVNNI(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ5_0AVXVNNI adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ5_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int)
-
-// quantizeQ5_1AVXVNNI quantizes one token of a group.
-//
-//go:noescape
-func quantizeQ5_1AVXVNNI(dst *byte, x *float32, chunks int)
+func expandQ5_0AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyQ5_1AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ5_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ5_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // multiplyStrandsQ5_1AVXVNNI adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ5_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_1AVXVNNI widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ5_1AVXVNNI(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ5_1AVXVNNI adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ5_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int)
+func expandQ5_1AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 
 // quantizeQ4_KAVXVNNI quantizes one token of a group.
 //
@@ -125,47 +110,37 @@ func quantizeQ4_KAVXVNNI(dst *byte, x *float32, chunks int)
 // multiplyQ4_KAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ4_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ4_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // multiplyStrandsQ4_KAVXVNNI adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ4_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ4_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ4_KAVXVNNI widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ4_KAVXVNNI(dst *byte, panel *byte, blocks int)
+func expandQ4_KAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ4_KAVXVNNI adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ4_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int)
 
-// quantizeQ5_KAVXVNNI quantizes one token of a group.
-//
-//go:noescape
-func quantizeQ5_KAVXVNNI(dst *byte, x *float32, chunks int)
-
 // multiplyQ5_KAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ5_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ5_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // multiplyStrandsQ5_KAVXVNNI adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ5_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ5_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ5_KAVXVNNI widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ5_KAVXVNNI(dst *byte, panel *byte, blocks int)
-
-// multiplyExpandedQ5_KAVXVNNI adds the products of expanded blocks and a whole group of tokens to a tile.
-//
-//go:noescape
-func multiplyExpandedQ5_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int)
+func expandQ5_KAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 
 // quantizeQ6_KAVXVNNI quantizes one token of a group.
 //
@@ -175,19 +150,199 @@ func quantizeQ6_KAVXVNNI(dst *byte, x *float32, chunks int)
 // multiplyQ6_KAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
 //
 //go:noescape
-func multiplyQ6_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+func multiplyQ6_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 
 // multiplyStrandsQ6_KAVXVNNI adds the products of one token and a panel from each strand to a tile.
 //
 //go:noescape
-func multiplyStrandsQ6_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+func multiplyStrandsQ6_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 
 // expandQ6_KAVXVNNI widens packed blocks, for many tokens to use.
 //
 //go:noescape
-func expandQ6_KAVXVNNI(dst *byte, panel *byte, blocks int)
+func expandQ6_KAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 
 // multiplyExpandedQ6_KAVXVNNI adds the products of expanded blocks and a whole group of tokens to a tile.
 //
 //go:noescape
 func multiplyExpandedQ6_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int)
+
+// quantizeQ2_KAVXVNNI quantizes one token of a group.
+//
+//go:noescape
+func quantizeQ2_KAVXVNNI(dst *byte, x *float32, chunks int)
+
+// multiplyQ2_KAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ2_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsQ2_KAVXVNNI adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ2_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandQ2_KAVXVNNI widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ2_KAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ2_KAVXVNNI adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ2_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int)
+
+// quantizeQ3_KAVXVNNI quantizes one token of a group.
+//
+//go:noescape
+func quantizeQ3_KAVXVNNI(dst *byte, x *float32, chunks int)
+
+// multiplyQ3_KAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ3_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsQ3_KAVXVNNI adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ3_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandQ3_KAVXVNNI widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ3_KAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyIQ4_NLAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyIQ4_NLAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsIQ4_NLAVXVNNI adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsIQ4_NLAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandIQ4_NLAVXVNNI widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandIQ4_NLAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+
+// quantizeIQ4_XSAVXVNNI quantizes one token of a group.
+//
+//go:noescape
+func quantizeIQ4_XSAVXVNNI(dst *byte, x *float32, chunks int)
+
+// multiplyIQ4_XSAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyIQ4_XSAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsIQ4_XSAVXVNNI adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsIQ4_XSAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandIQ4_XSAVXVNNI widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandIQ4_XSAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedIQ4_XSAVXVNNI adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedIQ4_XSAVXVNNI(out *float32, panel *byte, group *byte, blocks int)
+
+// quantizeMXFP4AVXVNNI quantizes one token of a group.
+//
+//go:noescape
+func quantizeMXFP4AVXVNNI(dst *byte, x *float32, chunks int)
+
+// multiplyMXFP4AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyMXFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsMXFP4AVXVNNI adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsMXFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandMXFP4AVXVNNI widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandMXFP4AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyNVFP4AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyNVFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsNVFP4AVXVNNI adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsNVFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandNVFP4AVXVNNI widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandNVFP4AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedNVFP4AVXVNNI adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedNVFP4AVXVNNI(out *float32, panel *byte, group *byte, blocks int)
+
+// multiplyIQ2_SAVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyIQ2_SAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// expandIQ2_SAVXVNNI widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandIQ2_SAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+
+// quantizeQ2_0AVXVNNI quantizes one token of a group.
+//
+//go:noescape
+func quantizeQ2_0AVXVNNI(dst *byte, x *float32, chunks int)
+
+// multiplyQ2_0AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ2_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsQ2_0AVXVNNI adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ2_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandQ2_0AVXVNNI widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ2_0AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ2_0AVXVNNI adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ2_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int)
+
+// multiplyQ1_0AVXVNNI adds the products of packed blocks and a power of two of tokens to a tile.
+//
+//go:noescape
+func multiplyQ1_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+
+// multiplyStrandsQ1_0AVXVNNI adds the products of one token and a panel from each strand to a tile.
+//
+//go:noescape
+func multiplyStrandsQ1_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+
+// expandQ1_0AVXVNNI widens packed blocks, for many tokens to use.
+//
+//go:noescape
+func expandQ1_0AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+
+// multiplyExpandedQ1_0AVXVNNI adds the products of expanded blocks and a whole group of tokens to a tile.
+//
+//go:noescape
+func multiplyExpandedQ1_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int)

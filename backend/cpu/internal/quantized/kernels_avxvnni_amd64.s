@@ -122,16 +122,16 @@ DATA lanes8_00000000_00000004<>+16(SB)/8, $0x0000000400000000
 DATA lanes8_00000000_00000004<>+24(SB)/8, $0x0000000400000000
 GLOBL lanes8_00000000_00000004<>(SB), RODATA|NOPTR, $32
 
-// func multiplyQ8_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ8_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyQ8_0AVXVNNI(SB), $352-40
+TEXT ·multiplyQ8_0AVXVNNI(SB), $352-48
 	MOVQ panel+8(FP), AX
 	MOVQ out+0(FP), CX
-	MOVQ group+16(FP), DX
+	MOVQ group+24(FP), DX
 	LEAQ 31(SP), BX
 	ANDQ $-32, BX
-	MOVQ blocks+24(FP), SI
-	MOVQ tokens+32(FP), DI
+	MOVQ blocks+32(FP), SI
+	MOVQ tokens+40(FP), DI
 	CMPQ DI, $+1
 	JA   over1
 
@@ -598,19 +598,19 @@ block4:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ8_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func multiplyStrandsQ8_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ8_0AVXVNNI(SB), $544-40
+TEXT ·multiplyStrandsQ8_0AVXVNNI(SB), $544-48
 	MOVQ panel+8(FP), AX
-	MOVQ stride+32(FP), CX
+	MOVQ stride+40(FP), CX
 	LEAQ (AX)(CX*1), DX
 	LEAQ (DX)(CX*1), BX
 	LEAQ (BX)(CX*1), CX
 	MOVQ out+0(FP), SI
-	MOVQ group+16(FP), DI
+	MOVQ group+24(FP), DI
 	LEAQ 31(SP), R8
 	ANDQ $-32, R8
-	MOVQ blocks+24(FP), R9
+	MOVQ blocks+32(FP), R9
 
 block5:
 	VCVTPH2PS    (AX), Y0
@@ -993,17 +993,17 @@ DATA lanes8_fff8fff8<>+16(SB)/8, $0xfff8fff8fff8fff8
 DATA lanes8_fff8fff8<>+24(SB)/8, $0xfff8fff8fff8fff8
 GLOBL lanes8_fff8fff8<>(SB), RODATA|NOPTR, $32
 
-// func multiplyQ4_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ4_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyQ4_0AVXVNNI(SB), $352-40
+TEXT ·multiplyQ4_0AVXVNNI(SB), $352-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
@@ -1025,24 +1025,28 @@ block7:
 	VMOVAPS      Y2, Y2
 	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
 	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      (AX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      32(AX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 8(DX), Y3
 	VMOVUPS      64(AX), Y4
 	VPAND        Y0, Y4, Y4
 	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
 	VMOVUPS      96(AX), Y4
 	VPAND        Y0, Y4, Y4
 	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
-	VBROADCASTSS 8(DX), Y3
-	VMOVUPS      128(AX), Y4
-	VPAND        Y0, Y4, Y4
-	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
-	VMOVUPS      160(AX), Y4
-	VPAND        Y0, Y4, Y4
-	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
 	VBROADCASTSS 12(DX), Y3
-	VMOVUPS      192(AX), Y4
+	VMOVUPS      64(AX), Y4
+	VPSRLD       $0x04, Y4, Y4
 	VPAND        Y0, Y4, Y4
 	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
-	VMOVUPS      224(AX), Y4
+	VMOVUPS      96(AX), Y4
+	VPSRLD       $0x04, Y4, Y4
 	VPAND        Y0, Y4, Y4
 	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
 	VBROADCASTSS 32(DX), Y3
@@ -1051,33 +1055,29 @@ block7:
 	VCVTDQ2PS    Y2, Y2
 	VMULPS       Y2, Y3, Y2
 	VBROADCASTSS 16(DX), Y3
-	VMOVUPS      (AX), Y5
-	VPSRLD       $0x04, Y5, Y5
+	VMOVUPS      128(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VBROADCASTSS 44(DX), Y6
 	VMOVAPS      Y6, Y4
 	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      32(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
+	VMOVUPS      160(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVAPS      Y6, Y6
 	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
 	VBROADCASTSS 20(DX), Y3
-	VMOVUPS      64(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      96(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
-	VPAND        Y0, Y5, Y5
-	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
-	VBROADCASTSS 24(DX), Y3
 	VMOVUPS      128(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
 	VMOVUPS      160(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      192(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      224(AX), Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
 	VBROADCASTSS 28(DX), Y3
@@ -1141,30 +1141,34 @@ block8:
 	VMOVAPS      Y7, Y4
 	LONG $0x5055e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm5, %ymm4
 	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      64(AX), Y6
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
-	VMOVUPS      96(AX), Y7
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
 	VBROADCASTSS 52(DX), Y5
 	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
 	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
 	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      128(AX), Y6
+	VMOVUPS      64(AX), Y6
 	VPAND        Y0, Y6, Y6
 	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
-	VMOVUPS      160(AX), Y7
+	VMOVUPS      96(AX), Y7
 	VPAND        Y0, Y7, Y7
 	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
 	VBROADCASTSS 56(DX), Y5
 	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
 	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
 	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      192(AX), Y6
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
-	VMOVUPS      224(AX), Y7
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
 	VBROADCASTSS 60(DX), Y5
@@ -1181,14 +1185,12 @@ block8:
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y5, Y4
 	VBROADCASTSS 16(DX), Y5
-	VMOVUPS      (AX), Y7
-	VPSRLD       $0x04, Y7, Y7
+	VMOVUPS      128(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VBROADCASTSS 44(DX), Y8
 	VMOVAPS      Y8, Y6
 	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
-	VMOVUPS      32(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
+	VMOVUPS      160(AX), Y9
 	VPAND        Y0, Y9, Y9
 	VMOVAPS      Y8, Y8
 	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
@@ -1199,11 +1201,11 @@ block8:
 	VMOVAPS      Y11, Y7
 	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
 	VBROADCASTSS 20(DX), Y5
-	VMOVUPS      64(AX), Y9
+	VMOVUPS      128(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
 	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      160(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
@@ -1211,12 +1213,10 @@ block8:
 	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
 	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
 	VBROADCASTSS 24(DX), Y5
-	VMOVUPS      128(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
+	VMOVUPS      192(AX), Y9
 	VPAND        Y0, Y9, Y9
 	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      160(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
+	VMOVUPS      224(AX), Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
 	VBROADCASTSS 72(DX), Y5
@@ -1306,10 +1306,12 @@ block9:
 	VMOVAPS      Y11, Y3
 	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
 	VBROADCASTSS 4(DX), Y1
-	VMOVUPS      64(AX), Y5
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
 	VBROADCASTSS 52(DX), Y1
@@ -1322,10 +1324,10 @@ block9:
 	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 8(DX), Y1
-	VMOVUPS      128(AX), Y5
+	VMOVUPS      64(AX), Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      160(AX), Y11
+	VMOVUPS      96(AX), Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
 	VBROADCASTSS 56(DX), Y1
@@ -1338,10 +1340,12 @@ block9:
 	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 12(DX), Y1
-	VMOVUPS      192(AX), Y5
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      224(AX), Y11
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
 	VBROADCASTSS 60(DX), Y1
@@ -1382,14 +1386,12 @@ block9:
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 224(BX)
 	VBROADCASTSS 16(DX), Y1
-	VMOVUPS      (AX), Y3
-	VPSRLD       $0x04, Y3, Y3
+	VMOVUPS      128(AX), Y3
 	VPAND        Y0, Y3, Y3
 	VBROADCASTSS 44(DX), Y4
 	VMOVAPS      Y4, Y2
 	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
-	VMOVUPS      32(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
+	VMOVUPS      160(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVAPS      Y4, Y4
 	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
@@ -1412,11 +1414,11 @@ block9:
 	VMOVAPS      Y11, Y3
 	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
 	VBROADCASTSS 20(DX), Y1
-	VMOVUPS      64(AX), Y5
+	VMOVUPS      128(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      160(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
@@ -1430,12 +1432,10 @@ block9:
 	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 24(DX), Y1
-	VMOVUPS      128(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
+	VMOVUPS      192(AX), Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      160(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
+	VMOVUPS      224(AX), Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
 	VBROADCASTSS 72(DX), Y1
@@ -1536,20 +1536,20 @@ DATA lanes8_0f0f0f0f<>+16(SB)/8, $0x0f0f0f0f0f0f0f0f
 DATA lanes8_0f0f0f0f<>+24(SB)/8, $0x0f0f0f0f0f0f0f0f
 GLOBL lanes8_0f0f0f0f<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ4_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func multiplyStrandsQ4_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ4_0AVXVNNI(SB), $544-40
+TEXT ·multiplyStrandsQ4_0AVXVNNI(SB), $544-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    31(SP), R8
 	ANDQ    $-32, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
 block10:
 	VCVTPH2PS    (AX), Y1
@@ -1611,6 +1611,39 @@ block10:
 	VMOVAPS      Y4, Y4
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
 	VBROADCASTSS 4(DI), Y1
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 8(DI), Y1
 	VMOVUPS      64(AX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
@@ -1635,54 +1668,37 @@ block10:
 	VMOVUPS      96(CX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 8(DI), Y1
-	VMOVUPS      128(AX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
-	VMOVUPS      160(AX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
-	VMOVUPS      128(DX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
-	VMOVUPS      160(DX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
-	VMOVUPS      128(BX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      160(BX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      128(CX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      160(CX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
 	VBROADCASTSS 12(DI), Y1
-	VMOVUPS      192(AX), Y10
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
-	VMOVUPS      224(AX), Y10
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
-	VMOVUPS      192(DX), Y10
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
-	VMOVUPS      224(DX), Y10
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
-	VMOVUPS      192(BX), Y10
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      224(BX), Y10
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      192(CX), Y10
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      224(CX), Y10
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
 	VBROADCASTSS 32(DI), Y1
@@ -1711,81 +1727,40 @@ block10:
 	VMULPS       Y4, Y1, Y4
 	VMOVUPS      Y4, 224(R8)
 	VBROADCASTSS 16(DI), Y1
-	VMOVUPS      (AX), Y3
-	VPSRLD       $0x04, Y3, Y3
+	VMOVUPS      128(AX), Y3
 	VPAND        Y0, Y3, Y3
 	VBROADCASTSS 44(DI), Y4
 	VMOVAPS      Y4, Y2
 	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
-	VMOVUPS      32(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
+	VMOVUPS      160(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VMOVAPS      Y4, Y3
 	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
-	VMOVUPS      (DX), Y6
-	VPSRLD       $0x04, Y6, Y6
+	VMOVUPS      128(DX), Y6
 	VPAND        Y0, Y6, Y6
 	VMOVAPS      Y4, Y5
 	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
-	VMOVUPS      32(DX), Y7
-	VPSRLD       $0x04, Y7, Y7
+	VMOVUPS      160(DX), Y7
 	VPAND        Y0, Y7, Y7
 	VMOVAPS      Y4, Y6
 	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
-	VMOVUPS      (BX), Y8
-	VPSRLD       $0x04, Y8, Y8
+	VMOVUPS      128(BX), Y8
 	VPAND        Y0, Y8, Y8
 	VMOVAPS      Y4, Y7
 	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
-	VMOVUPS      32(BX), Y9
-	VPSRLD       $0x04, Y9, Y9
+	VMOVUPS      160(BX), Y9
 	VPAND        Y0, Y9, Y9
 	VMOVAPS      Y4, Y8
 	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
-	VMOVUPS      (CX), Y10
-	VPSRLD       $0x04, Y10, Y10
+	VMOVUPS      128(CX), Y10
 	VPAND        Y0, Y10, Y10
 	VMOVAPS      Y4, Y9
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      32(CX), Y10
-	VPSRLD       $0x04, Y10, Y10
+	VMOVUPS      160(CX), Y10
 	VPAND        Y0, Y10, Y10
 	VMOVAPS      Y4, Y4
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
 	VBROADCASTSS 20(DI), Y1
-	VMOVUPS      64(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
-	VMOVUPS      96(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
-	VMOVUPS      64(DX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
-	VMOVUPS      96(DX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
-	VMOVUPS      64(BX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      96(BX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      64(CX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VMOVUPS      96(CX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VBROADCASTSS 24(DI), Y1
 	VMOVUPS      128(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -1816,6 +1791,31 @@ block10:
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
 	VMOVUPS      160(CX), Y10
 	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 24(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      224(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      192(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      224(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      192(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      224(CX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
 	VBROADCASTSS 28(DI), Y1
@@ -1934,13 +1934,13 @@ block10:
 	VZEROUPPER
 	RET
 
-// func expandQ4_0AVXVNNI(dst *byte, panel *byte, blocks int)
+// func expandQ4_0AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·expandQ4_0AVXVNNI(SB), $0-24
+TEXT ·expandQ4_0AVXVNNI(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
 block11:
 	VCVTPH2PS  (CX), Y1
@@ -1956,46 +1956,46 @@ block11:
 	VMOVUPS    32(CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, 32(AX)
-	VMOVUPS    64(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 64(AX)
-	VMOVUPS    96(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 96(AX)
-	VMOVUPS    128(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 128(AX)
-	VMOVUPS    160(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 160(AX)
-	VMOVUPS    192(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 192(AX)
-	VMOVUPS    224(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 224(AX)
 	VMOVUPS    (CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    Y1, 64(AX)
 	VMOVUPS    32(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 288(AX)
+	VMOVUPS    Y1, 96(AX)
+	VMOVUPS    64(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 128(AX)
+	VMOVUPS    96(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 160(AX)
 	VMOVUPS    64(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 320(AX)
+	VMOVUPS    Y1, 192(AX)
 	VMOVUPS    96(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    Y1, 224(AX)
+	VMOVUPS    128(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    160(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 288(AX)
 	VMOVUPS    128(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    Y1, 320(AX)
 	VMOVUPS    160(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    192(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    224(CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, 416(AX)
 	VMOVUPS    192(CX), Y1
@@ -2343,17 +2343,17 @@ DATA lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000
 DATA lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+24(SB)/8, $0x0000000300000003
 GLOBL lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>(SB), RODATA|NOPTR, $32
 
-// func multiplyQ4_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ4_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyQ4_1AVXVNNI(SB), $416-40
+TEXT ·multiplyQ4_1AVXVNNI(SB), $416-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
@@ -2379,24 +2379,28 @@ block14:
 	VXORPS       Y2, Y2, Y2
 	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
 	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      (AX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
+	VMOVUPS      32(AX), Y4
+	VPSRLD       $0x04, Y4, Y4
+	VPAND        Y0, Y4, Y4
+	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
+	VBROADCASTSS 8(DX), Y3
 	VMOVUPS      64(AX), Y4
 	VPAND        Y0, Y4, Y4
 	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
 	VMOVUPS      96(AX), Y4
 	VPAND        Y0, Y4, Y4
 	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
-	VBROADCASTSS 8(DX), Y3
-	VMOVUPS      128(AX), Y4
-	VPAND        Y0, Y4, Y4
-	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
-	VMOVUPS      160(AX), Y4
-	VPAND        Y0, Y4, Y4
-	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
 	VBROADCASTSS 12(DX), Y3
-	VMOVUPS      192(AX), Y4
+	VMOVUPS      64(AX), Y4
+	VPSRLD       $0x04, Y4, Y4
 	VPAND        Y0, Y4, Y4
 	LONG $0x505de2c4; BYTE $0xcb // {vex} vpdpbusd %ymm3, %ymm4, %ymm1
-	VMOVUPS      224(AX), Y4
+	VMOVUPS      96(AX), Y4
+	VPSRLD       $0x04, Y4, Y4
 	VPAND        Y0, Y4, Y4
 	LONG $0x505de2c4; BYTE $0xd3 // {vex} vpdpbusd %ymm3, %ymm4, %ymm2
 	VBROADCASTSS 32(DX), Y3
@@ -2405,32 +2409,28 @@ block14:
 	VCVTDQ2PS    Y2, Y2
 	VMULPS       Y2, Y3, Y2
 	VBROADCASTSS 16(DX), Y3
-	VMOVUPS      (AX), Y5
-	VPSRLD       $0x04, Y5, Y5
+	VMOVUPS      128(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VXORPS       Y4, Y4, Y4
 	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
-	VMOVUPS      32(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
+	VMOVUPS      160(AX), Y6
 	VPAND        Y0, Y6, Y6
 	VXORPS       Y5, Y5, Y5
 	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
 	VBROADCASTSS 20(DX), Y3
-	VMOVUPS      64(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      96(AX), Y6
-	VPSRLD       $0x04, Y6, Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 24(DX), Y3
 	VMOVUPS      128(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
 	VMOVUPS      160(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      224(AX), Y6
 	VPAND        Y0, Y6, Y6
 	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
 	VBROADCASTSS 28(DX), Y3
@@ -2502,30 +2502,34 @@ block15:
 	VXORPS       Y4, Y4, Y4
 	LONG $0x5055e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm5, %ymm4
 	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      64(AX), Y6
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
-	VMOVUPS      96(AX), Y7
+	VMOVUPS      32(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
 	VBROADCASTSS 48(DX), Y5
 	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
 	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
 	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      128(AX), Y6
+	VMOVUPS      64(AX), Y6
 	VPAND        Y0, Y6, Y6
 	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
-	VMOVUPS      160(AX), Y7
+	VMOVUPS      96(AX), Y7
 	VPAND        Y0, Y7, Y7
 	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
 	VBROADCASTSS 52(DX), Y5
 	LONG $0x504de2c4; BYTE $0xdd // {vex} vpdpbusd %ymm5, %ymm6, %ymm3
 	LONG $0x5045e2c4; BYTE $0xe5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm4
 	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      192(AX), Y6
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	LONG $0x504de2c4; BYTE $0xcd // {vex} vpdpbusd %ymm5, %ymm6, %ymm1
-	VMOVUPS      224(AX), Y7
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
 	VPAND        Y0, Y7, Y7
 	LONG $0x5045e2c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm2
 	VBROADCASTSS 56(DX), Y5
@@ -2542,13 +2546,11 @@ block15:
 	VCVTDQ2PS    Y4, Y4
 	VMULPS       Y4, Y5, Y4
 	VBROADCASTSS 16(DX), Y5
-	VMOVUPS      (AX), Y7
-	VPSRLD       $0x04, Y7, Y7
+	VMOVUPS      128(AX), Y7
 	VPAND        Y0, Y7, Y7
 	VXORPS       Y6, Y6, Y6
 	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
-	VMOVUPS      32(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
+	VMOVUPS      160(AX), Y9
 	VPAND        Y0, Y9, Y9
 	VXORPS       Y8, Y8, Y8
 	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
@@ -2558,11 +2560,11 @@ block15:
 	VXORPS       Y7, Y7, Y7
 	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
 	VBROADCASTSS 20(DX), Y5
-	VMOVUPS      64(AX), Y9
+	VMOVUPS      128(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
 	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      160(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
@@ -2570,12 +2572,10 @@ block15:
 	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
 	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
 	VBROADCASTSS 24(DX), Y5
-	VMOVUPS      128(AX), Y9
-	VPSRLD       $0x04, Y9, Y9
+	VMOVUPS      192(AX), Y9
 	VPAND        Y0, Y9, Y9
 	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      160(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
+	VMOVUPS      224(AX), Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
 	VBROADCASTSS 68(DX), Y5
@@ -2674,10 +2674,12 @@ block16:
 	VXORPS       Y3, Y3, Y3
 	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
 	VBROADCASTSS 4(DX), Y1
-	VMOVUPS      64(AX), Y5
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
 	VBROADCASTSS 48(DX), Y1
@@ -2690,10 +2692,10 @@ block16:
 	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 8(DX), Y1
-	VMOVUPS      128(AX), Y5
+	VMOVUPS      64(AX), Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      160(AX), Y11
+	VMOVUPS      96(AX), Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
 	VBROADCASTSS 52(DX), Y1
@@ -2706,10 +2708,12 @@ block16:
 	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 12(DX), Y1
-	VMOVUPS      192(AX), Y5
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      224(AX), Y11
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
 	VBROADCASTSS 56(DX), Y1
@@ -2750,13 +2754,11 @@ block16:
 	VMULPS       Y3, Y1, Y3
 	VMOVUPS      Y3, 224(BX)
 	VBROADCASTSS 16(DX), Y1
-	VMOVUPS      (AX), Y3
-	VPSRLD       $0x04, Y3, Y3
+	VMOVUPS      128(AX), Y3
 	VPAND        Y0, Y3, Y3
 	VXORPS       Y2, Y2, Y2
 	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
-	VMOVUPS      32(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
+	VMOVUPS      160(AX), Y5
 	VPAND        Y0, Y5, Y5
 	VXORPS       Y4, Y4, Y4
 	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
@@ -2776,11 +2778,11 @@ block16:
 	VXORPS       Y3, Y3, Y3
 	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
 	VBROADCASTSS 20(DX), Y1
-	VMOVUPS      64(AX), Y5
+	VMOVUPS      128(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      160(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
@@ -2794,12 +2796,10 @@ block16:
 	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 24(DX), Y1
-	VMOVUPS      128(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
+	VMOVUPS      192(AX), Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      160(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
+	VMOVUPS      224(AX), Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
 	VBROADCASTSS 68(DX), Y1
@@ -2908,20 +2908,20 @@ block16:
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ4_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func multiplyStrandsQ4_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ4_1AVXVNNI(SB), $800-40
+TEXT ·multiplyStrandsQ4_1AVXVNNI(SB), $800-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    31(SP), R8
 	ANDQ    $-32, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
 block17:
 	VCVTPH2PS    (AX), Y1
@@ -2999,6 +2999,39 @@ block17:
 	VXORPS       Y9, Y9, Y9
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
 	VBROADCASTSS 4(DI), Y1
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 8(DI), Y1
 	VMOVUPS      64(AX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
@@ -3023,54 +3056,37 @@ block17:
 	VMOVUPS      96(CX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 8(DI), Y1
-	VMOVUPS      128(AX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
-	VMOVUPS      160(AX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
-	VMOVUPS      128(DX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VMOVUPS      160(DX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
-	VMOVUPS      128(BX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
-	VMOVUPS      160(BX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      128(CX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      160(CX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
 	VBROADCASTSS 12(DI), Y1
-	VMOVUPS      192(AX), Y10
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
-	VMOVUPS      224(AX), Y10
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
-	VMOVUPS      192(DX), Y10
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VMOVUPS      224(DX), Y10
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
-	VMOVUPS      192(BX), Y10
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
-	VMOVUPS      224(BX), Y10
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      192(CX), Y10
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      224(CX), Y10
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
 	VBROADCASTSS 32(DI), Y1
@@ -3099,80 +3115,39 @@ block17:
 	VMULPS       Y9, Y1, Y9
 	VMOVUPS      Y9, 224(R8)
 	VBROADCASTSS 16(DI), Y1
-	VMOVUPS      (AX), Y3
-	VPSRLD       $0x04, Y3, Y3
+	VMOVUPS      128(AX), Y3
 	VPAND        Y0, Y3, Y3
 	VXORPS       Y2, Y2, Y2
 	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
-	VMOVUPS      32(AX), Y4
-	VPSRLD       $0x04, Y4, Y4
+	VMOVUPS      160(AX), Y4
 	VPAND        Y0, Y4, Y4
 	VXORPS       Y3, Y3, Y3
 	LONG $0x505de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm4, %ymm3
-	VMOVUPS      (DX), Y5
-	VPSRLD       $0x04, Y5, Y5
+	VMOVUPS      128(DX), Y5
 	VPAND        Y0, Y5, Y5
 	VXORPS       Y4, Y4, Y4
 	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
-	VMOVUPS      32(DX), Y6
-	VPSRLD       $0x04, Y6, Y6
+	VMOVUPS      160(DX), Y6
 	VPAND        Y0, Y6, Y6
 	VXORPS       Y5, Y5, Y5
 	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
-	VMOVUPS      (BX), Y7
-	VPSRLD       $0x04, Y7, Y7
+	VMOVUPS      128(BX), Y7
 	VPAND        Y0, Y7, Y7
 	VXORPS       Y6, Y6, Y6
 	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
-	VMOVUPS      32(BX), Y8
-	VPSRLD       $0x04, Y8, Y8
+	VMOVUPS      160(BX), Y8
 	VPAND        Y0, Y8, Y8
 	VXORPS       Y7, Y7, Y7
 	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
-	VMOVUPS      (CX), Y9
-	VPSRLD       $0x04, Y9, Y9
+	VMOVUPS      128(CX), Y9
 	VPAND        Y0, Y9, Y9
 	VXORPS       Y8, Y8, Y8
 	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
-	VMOVUPS      32(CX), Y10
-	VPSRLD       $0x04, Y10, Y10
+	VMOVUPS      160(CX), Y10
 	VPAND        Y0, Y10, Y10
 	VXORPS       Y9, Y9, Y9
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
 	VBROADCASTSS 20(DI), Y1
-	VMOVUPS      64(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
-	VMOVUPS      96(AX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
-	VMOVUPS      64(DX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VMOVUPS      96(DX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
-	VMOVUPS      64(BX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
-	VMOVUPS      96(BX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      64(CX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      96(CX), Y10
-	VPSRLD       $0x04, Y10, Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 24(DI), Y1
 	VMOVUPS      128(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -3203,6 +3178,31 @@ block17:
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
 	VMOVUPS      160(CX), Y10
 	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 24(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      224(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      192(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      224(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      192(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      224(CX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
 	VBROADCASTSS 28(DI), Y1
@@ -3338,13 +3338,13 @@ block17:
 	VZEROUPPER
 	RET
 
-// func expandQ4_1AVXVNNI(dst *byte, panel *byte, blocks int)
+// func expandQ4_1AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·expandQ4_1AVXVNNI(SB), $0-24
+TEXT ·expandQ4_1AVXVNNI(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
 block18:
 	VCVTPH2PS  (CX), Y1
@@ -3364,46 +3364,46 @@ block18:
 	VMOVUPS    32(CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, 32(AX)
-	VMOVUPS    64(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 64(AX)
-	VMOVUPS    96(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 96(AX)
-	VMOVUPS    128(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 128(AX)
-	VMOVUPS    160(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 160(AX)
-	VMOVUPS    192(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 192(AX)
-	VMOVUPS    224(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 224(AX)
 	VMOVUPS    (CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    Y1, 64(AX)
 	VMOVUPS    32(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 288(AX)
+	VMOVUPS    Y1, 96(AX)
+	VMOVUPS    64(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 128(AX)
+	VMOVUPS    96(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 160(AX)
 	VMOVUPS    64(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 320(AX)
+	VMOVUPS    Y1, 192(AX)
 	VMOVUPS    96(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    Y1, 224(AX)
+	VMOVUPS    128(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    160(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 288(AX)
 	VMOVUPS    128(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    Y1, 320(AX)
 	VMOVUPS    160(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    192(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    224(CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, 416(AX)
 	VMOVUPS    192(CX), Y1
@@ -3748,17 +3748,17 @@ DATA lanes8_fff0fff0<>+16(SB)/8, $0xfff0fff0fff0fff0
 DATA lanes8_fff0fff0<>+24(SB)/8, $0xfff0fff0fff0fff0
 GLOBL lanes8_fff0fff0<>(SB), RODATA|NOPTR, $32
 
-// func multiplyQ5_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ5_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyQ5_0AVXVNNI(SB), $352-40
+TEXT ·multiplyQ5_0AVXVNNI(SB), $352-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
@@ -4420,20 +4420,20 @@ DATA lanes8_1c1c1c1c<>+16(SB)/8, $0x1c1c1c1c1c1c1c1c
 DATA lanes8_1c1c1c1c<>+24(SB)/8, $0x1c1c1c1c1c1c1c1c
 GLOBL lanes8_1c1c1c1c<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ5_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func multiplyStrandsQ5_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ5_0AVXVNNI(SB), $544-40
+TEXT ·multiplyStrandsQ5_0AVXVNNI(SB), $544-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    31(SP), R8
 	ANDQ    $-32, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
 block24:
 	VCVTPH2PS    (AX), Y1
@@ -4942,13 +4942,13 @@ block24:
 	VZEROUPPER
 	RET
 
-// func expandQ5_0AVXVNNI(dst *byte, panel *byte, blocks int)
+// func expandQ5_0AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·expandQ5_0AVXVNNI(SB), $0-24
+TEXT ·expandQ5_0AVXVNNI(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
 block25:
 	VCVTPH2PS  (CX), Y1
@@ -5056,335 +5056,21 @@ block25:
 	VZEROUPPER
 	RET
 
-// func multiplyExpandedQ5_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int)
-// Requires: AVX, AVX-VNNI, FMA3
-TEXT ·multiplyExpandedQ5_0AVXVNNI(SB), $352-32
-	MOVQ panel+8(FP), AX
-	MOVQ out+0(FP), CX
-	MOVQ group+16(FP), DX
-	LEAQ 31(SP), BX
-	ANDQ $-32, BX
-	MOVQ blocks+24(FP), SI
-
-block26:
-	LEAQ         (AX), DI
-	ADDQ         $+64, AX
-	VBROADCASTSS (DX), Y0
-	VMOVUPS      (AX), Y2
-	VBROADCASTSS 40(DX), Y3
-	VMOVAPS      Y3, Y1
-	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
-	VMOVUPS      32(AX), Y4
-	VMOVAPS      Y3, Y3
-	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
-	VBROADCASTSS 48(DX), Y0
-	VBROADCASTSS 88(DX), Y6
-	VMOVAPS      Y6, Y5
-	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
-	VMOVAPS      Y6, Y6
-	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
-	VBROADCASTSS 96(DX), Y0
-	VBROADCASTSS 136(DX), Y8
-	VMOVAPS      Y8, Y7
-	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
-	VMOVAPS      Y8, Y8
-	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
-	VBROADCASTSS 144(DX), Y0
-	VBROADCASTSS 184(DX), Y10
-	VMOVAPS      Y10, Y9
-	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
-	VMOVAPS      Y10, Y2
-	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
-	VBROADCASTSS 4(DX), Y0
-	VMOVUPS      64(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      96(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 52(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 100(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 148(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 8(DX), Y0
-	VMOVUPS      128(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      160(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 56(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 104(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 152(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 12(DX), Y0
-	VMOVUPS      192(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      224(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 60(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 108(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 156(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 32(DX), Y0
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y0, Y1
-	VMOVUPS      Y1, (BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y3, Y0, Y3
-	VMOVUPS      Y3, 32(BX)
-	VBROADCASTSS 80(DX), Y0
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y5, Y0, Y5
-	VMOVUPS      Y5, 64(BX)
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y6, Y0, Y6
-	VMOVUPS      Y6, 96(BX)
-	VBROADCASTSS 128(DX), Y0
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y7, Y0, Y7
-	VMOVUPS      Y7, 128(BX)
-	VCVTDQ2PS    Y8, Y8
-	VMULPS       Y8, Y0, Y8
-	VMOVUPS      Y8, 160(BX)
-	VBROADCASTSS 176(DX), Y0
-	VCVTDQ2PS    Y9, Y9
-	VMULPS       Y9, Y0, Y9
-	VMOVUPS      Y9, 192(BX)
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y2, Y0, Y2
-	VMOVUPS      Y2, 224(BX)
-	VBROADCASTSS 16(DX), Y0
-	VMOVUPS      256(AX), Y2
-	VBROADCASTSS 44(DX), Y3
-	VMOVAPS      Y3, Y1
-	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
-	VMOVUPS      288(AX), Y4
-	VMOVAPS      Y3, Y3
-	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
-	VBROADCASTSS 64(DX), Y0
-	VBROADCASTSS 92(DX), Y6
-	VMOVAPS      Y6, Y5
-	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
-	VMOVAPS      Y6, Y6
-	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
-	VBROADCASTSS 112(DX), Y0
-	VBROADCASTSS 140(DX), Y8
-	VMOVAPS      Y8, Y7
-	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
-	VMOVAPS      Y8, Y8
-	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
-	VBROADCASTSS 160(DX), Y0
-	VBROADCASTSS 188(DX), Y10
-	VMOVAPS      Y10, Y9
-	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
-	VMOVAPS      Y10, Y2
-	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
-	VBROADCASTSS 20(DX), Y0
-	VMOVUPS      320(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      352(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 68(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 116(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 164(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 24(DX), Y0
-	VMOVUPS      384(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      416(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 72(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 120(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 168(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 28(DX), Y0
-	VMOVUPS      448(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      480(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 76(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 124(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 172(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 36(DX), Y0
-	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  (BX), Y0, Y1
-	VMOVUPS      Y1, (BX)
-	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  32(BX), Y0, Y3
-	VMOVUPS      Y3, 32(BX)
-	VBROADCASTSS 84(DX), Y0
-	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  64(BX), Y0, Y5
-	VMOVUPS      Y5, 64(BX)
-	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  96(BX), Y0, Y6
-	VMOVUPS      Y6, 96(BX)
-	VBROADCASTSS 132(DX), Y0
-	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  128(BX), Y0, Y7
-	VMOVUPS      Y7, 128(BX)
-	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  160(BX), Y0, Y8
-	VMOVUPS      Y8, 160(BX)
-	VBROADCASTSS 180(DX), Y0
-	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  192(BX), Y0, Y9
-	VMOVUPS      Y9, 192(BX)
-	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  224(BX), Y0, Y2
-	VMOVUPS      Y2, 224(BX)
-	ADDQ         $+512, AX
-	ADDQ         $+192, DX
-	VMOVUPS      (CX), Y0
-	VMOVUPS      (DI), Y1
-	VFMADD231PS  (BX), Y1, Y0
-	VMOVUPS      32(CX), Y2
-	VMOVUPS      32(DI), Y3
-	VFMADD231PS  32(BX), Y3, Y2
-	VMOVUPS      256(CX), Y4
-	VFMADD231PS  64(BX), Y1, Y4
-	VMOVUPS      288(CX), Y5
-	VFMADD231PS  96(BX), Y3, Y5
-	VMOVUPS      512(CX), Y6
-	VFMADD231PS  128(BX), Y1, Y6
-	VMOVUPS      544(CX), Y7
-	VFMADD231PS  160(BX), Y3, Y7
-	VMOVUPS      768(CX), Y8
-	VFMADD231PS  192(BX), Y1, Y8
-	VMOVUPS      800(CX), Y1
-	VFMADD231PS  224(BX), Y3, Y1
-	VMOVUPS      Y0, (CX)
-	VMOVUPS      Y2, 32(CX)
-	VMOVUPS      Y4, 256(CX)
-	VMOVUPS      Y5, 288(CX)
-	VMOVUPS      Y6, 512(CX)
-	VMOVUPS      Y7, 544(CX)
-	VMOVUPS      Y8, 768(CX)
-	VMOVUPS      Y1, 800(CX)
-	DECQ         SI
-	JNZ          block26
-	VZEROUPPER
-	RET
-
-// func quantizeQ5_1AVXVNNI(dst *byte, x *float32, chunks int)
-// Requires: AVX, AVX2
-TEXT ·quantizeQ5_1AVXVNNI(SB), $0-24
-	MOVQ    dst+0(FP), AX
-	MOVQ    x+8(FP), CX
-	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
-	MOVQ    chunks+16(FP), DX
-
-chunk27:
-	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
-	VMOVUPS     (CX), Y1
-	VPAND       Y4, Y1, Y1
-	VMOVUPS     32(CX), Y2
-	VPAND       Y4, Y2, Y2
-	VMOVUPS     64(CX), Y3
-	VPAND       Y4, Y3, Y3
-	VMOVUPS     96(CX), Y5
-	VPAND       Y4, Y5, Y4
-	VPUNPCKLDQ  Y2, Y1, Y5
-	VPUNPCKHDQ  Y2, Y1, Y1
-	VPMAXSD     Y1, Y5, Y5
-	VPUNPCKLDQ  Y4, Y3, Y1
-	VPUNPCKHDQ  Y4, Y3, Y3
-	VPMAXSD     Y3, Y1, Y1
-	VPUNPCKLQDQ Y1, Y5, Y2
-	VPUNPCKHQDQ Y1, Y5, Y5
-	VPMAXSD     Y5, Y2, Y2
-	VPERM2I128  $0x01, Y2, Y2, Y1
-	VPMAXSD     Y1, Y2, Y2
-	VPSHUFD     $0xb1, Y2, Y1
-	VPMAXSD     Y1, Y2, Y2
-	VDIVPS      Y0, Y2, Y1
-	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
-	VPERMD      Y1, Y3, Y3
-	VMOVSD      X3, 32(AX)
-	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
-	VDIVPS      Y2, Y0, Y2
-	VPSHUFD     $0x00, Y2, Y3
-	VMULPS      (CX), Y3, Y3
-	VCVTPS2DQ   Y3, Y3
-	VPSHUFD     $0x55, Y2, Y4
-	VMULPS      32(CX), Y4, Y4
-	VCVTPS2DQ   Y4, Y4
-	VPSHUFD     $0xaa, Y2, Y5
-	VMULPS      64(CX), Y5, Y5
-	VCVTPS2DQ   Y5, Y5
-	VPSHUFD     $0xff, Y2, Y2
-	VMULPS      96(CX), Y2, Y2
-	VCVTPS2DQ   Y2, Y2
-	VPACKSSDW   Y4, Y3, Y3
-	VPACKSSDW   Y2, Y5, Y5
-	VPACKSSWB   Y5, Y3, Y3
-	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y2
-	VPERMD      Y3, Y2, Y3
-	VMOVUPS     lanes8_01010101<>+0(SB), Y2
-	VMOVDQU     Y3, (AX)
-	VPMADDUBSW  Y3, Y2, Y2
-	VPSHUFD     $0xb1, Y2, Y3
-	VPADDW      Y3, Y2, Y2
-	VPSHUFD     $0x4e, Y2, Y3
-	VPADDW      Y3, Y2, Y2
-	VPMADDWD    lanes8_00010001<>+0(SB), Y2, Y2
-	VCVTDQ2PS   Y2, Y2
-	VMOVUPS     lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+0(SB), Y3
-	VPERMD      Y1, Y3, Y1
-	VMULPS      Y1, Y2, Y2
-	VPERM2I128  $0x01, Y2, Y2, Y1
-	VADDPS      Y1, Y2, Y2
-	VMOVSS      X2, 40(AX)
-	ADDQ        $+128, CX
-	ADDQ        $+176, AX
-	DECQ        DX
-	JNZ         chunk27
-	VZEROUPPER
-	RET
-
-// func multiplyQ5_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ5_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyQ5_1AVXVNNI(SB), $416-40
+TEXT ·multiplyQ5_1AVXVNNI(SB), $416-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block28:
+block26:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 64(BX)
 	VCVTPH2PS    32(AX), Y1
@@ -5525,7 +5211,7 @@ block28:
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
 	DECQ         SI
-	JNZ          block28
+	JNZ          block26
 	VZEROUPPER
 	RET
 
@@ -5533,7 +5219,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block29:
+block27:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 128(BX)
 	VCVTPH2PS    32(AX), Y1
@@ -5721,12 +5407,12 @@ block29:
 	VMOVUPS      Y2, 256(CX)
 	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
-	JNZ          block29
+	JNZ          block27
 	VZEROUPPER
 	RET
 
 over2:
-block30:
+block28:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 256(BX)
 	VCVTPH2PS    32(AX), Y1
@@ -6024,26 +5710,26 @@ block30:
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
 	DECQ         SI
-	JNZ          block30
+	JNZ          block28
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ5_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func multiplyStrandsQ5_1AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ5_1AVXVNNI(SB), $800-40
+TEXT ·multiplyStrandsQ5_1AVXVNNI(SB), $800-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    31(SP), R8
 	ANDQ    $-32, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
-block31:
+block29:
 	VCVTPH2PS    (AX), Y1
 	VMOVUPS      Y1, 256(R8)
 	VCVTPH2PS    32(AX), Y1
@@ -6578,19 +6264,19 @@ block31:
 	VMOVUPS      Y7, 768(SI)
 	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
-	JNZ          block31
+	JNZ          block29
 	VZEROUPPER
 	RET
 
-// func expandQ5_1AVXVNNI(dst *byte, panel *byte, blocks int)
+// func expandQ5_1AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·expandQ5_1AVXVNNI(SB), $0-24
+TEXT ·expandQ5_1AVXVNNI(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
-block32:
+block30:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -6696,252 +6382,7 @@ block32:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       DX
-	JNZ        block32
-	VZEROUPPER
-	RET
-
-// func multiplyExpandedQ5_1AVXVNNI(out *float32, panel *byte, group *byte, blocks int)
-// Requires: AVX, AVX-VNNI, FMA3
-TEXT ·multiplyExpandedQ5_1AVXVNNI(SB), $416-32
-	MOVQ panel+8(FP), AX
-	MOVQ out+0(FP), CX
-	MOVQ group+16(FP), DX
-	LEAQ 31(SP), BX
-	ANDQ $-32, BX
-	MOVQ blocks+24(FP), SI
-
-block33:
-	LEAQ         (AX), DI
-	ADDQ         $+128, AX
-	LEAQ         (DX), R8
-	VBROADCASTSS (DX), Y0
-	VMOVUPS      (AX), Y2
-	VXORPS       Y1, Y1, Y1
-	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
-	VMOVUPS      32(AX), Y4
-	VXORPS       Y3, Y3, Y3
-	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
-	VBROADCASTSS 44(DX), Y0
-	VXORPS       Y5, Y5, Y5
-	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
-	VXORPS       Y6, Y6, Y6
-	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
-	VBROADCASTSS 88(DX), Y0
-	VXORPS       Y7, Y7, Y7
-	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
-	VXORPS       Y8, Y8, Y8
-	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
-	VBROADCASTSS 132(DX), Y0
-	VXORPS       Y9, Y9, Y9
-	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
-	VXORPS       Y2, Y2, Y2
-	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
-	VBROADCASTSS 4(DX), Y0
-	VMOVUPS      64(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      96(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 48(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 92(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 136(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 8(DX), Y0
-	VMOVUPS      128(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      160(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 52(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 96(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 140(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 12(DX), Y0
-	VMOVUPS      192(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      224(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 56(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 100(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 144(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 32(DX), Y0
-	VCVTDQ2PS    Y1, Y1
-	VMULPS       Y1, Y0, Y1
-	VMOVUPS      Y1, (BX)
-	VCVTDQ2PS    Y3, Y3
-	VMULPS       Y3, Y0, Y3
-	VMOVUPS      Y3, 32(BX)
-	VBROADCASTSS 76(DX), Y0
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y5, Y0, Y5
-	VMOVUPS      Y5, 64(BX)
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y6, Y0, Y6
-	VMOVUPS      Y6, 96(BX)
-	VBROADCASTSS 120(DX), Y0
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y7, Y0, Y7
-	VMOVUPS      Y7, 128(BX)
-	VCVTDQ2PS    Y8, Y8
-	VMULPS       Y8, Y0, Y8
-	VMOVUPS      Y8, 160(BX)
-	VBROADCASTSS 164(DX), Y0
-	VCVTDQ2PS    Y9, Y9
-	VMULPS       Y9, Y0, Y9
-	VMOVUPS      Y9, 192(BX)
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y2, Y0, Y2
-	VMOVUPS      Y2, 224(BX)
-	VBROADCASTSS 16(DX), Y0
-	VMOVUPS      256(AX), Y2
-	VXORPS       Y1, Y1, Y1
-	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
-	VMOVUPS      288(AX), Y4
-	VXORPS       Y3, Y3, Y3
-	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
-	VBROADCASTSS 60(DX), Y0
-	VXORPS       Y5, Y5, Y5
-	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
-	VXORPS       Y6, Y6, Y6
-	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
-	VBROADCASTSS 104(DX), Y0
-	VXORPS       Y7, Y7, Y7
-	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
-	VXORPS       Y8, Y8, Y8
-	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
-	VBROADCASTSS 148(DX), Y0
-	VXORPS       Y9, Y9, Y9
-	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
-	VXORPS       Y2, Y2, Y2
-	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
-	VBROADCASTSS 20(DX), Y0
-	VMOVUPS      320(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      352(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 64(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 108(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 152(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 24(DX), Y0
-	VMOVUPS      384(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      416(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 68(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 112(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 156(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 28(DX), Y0
-	VMOVUPS      448(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      480(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 72(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 116(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 160(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 36(DX), Y0
-	VCVTDQ2PS    Y1, Y1
-	VFMADD213PS  (BX), Y0, Y1
-	VMOVUPS      Y1, (BX)
-	VCVTDQ2PS    Y3, Y3
-	VFMADD213PS  32(BX), Y0, Y3
-	VMOVUPS      Y3, 32(BX)
-	VBROADCASTSS 80(DX), Y0
-	VCVTDQ2PS    Y5, Y5
-	VFMADD213PS  64(BX), Y0, Y5
-	VMOVUPS      Y5, 64(BX)
-	VCVTDQ2PS    Y6, Y6
-	VFMADD213PS  96(BX), Y0, Y6
-	VMOVUPS      Y6, 96(BX)
-	VBROADCASTSS 124(DX), Y0
-	VCVTDQ2PS    Y7, Y7
-	VFMADD213PS  128(BX), Y0, Y7
-	VMOVUPS      Y7, 128(BX)
-	VCVTDQ2PS    Y8, Y8
-	VFMADD213PS  160(BX), Y0, Y8
-	VMOVUPS      Y8, 160(BX)
-	VBROADCASTSS 168(DX), Y0
-	VCVTDQ2PS    Y9, Y9
-	VFMADD213PS  192(BX), Y0, Y9
-	VMOVUPS      Y9, 192(BX)
-	VCVTDQ2PS    Y2, Y2
-	VFMADD213PS  224(BX), Y0, Y2
-	VMOVUPS      Y2, 224(BX)
-	ADDQ         $+512, AX
-	ADDQ         $+176, DX
-	VMOVUPS      (CX), Y0
-	VMOVUPS      (DI), Y1
-	VFMADD231PS  (BX), Y1, Y0
-	VMOVUPS      32(CX), Y2
-	VMOVUPS      32(DI), Y3
-	VFMADD231PS  32(BX), Y3, Y2
-	VMOVUPS      256(CX), Y4
-	VFMADD231PS  64(BX), Y1, Y4
-	VMOVUPS      288(CX), Y5
-	VFMADD231PS  96(BX), Y3, Y5
-	VMOVUPS      512(CX), Y6
-	VFMADD231PS  128(BX), Y1, Y6
-	VMOVUPS      544(CX), Y7
-	VFMADD231PS  160(BX), Y3, Y7
-	VMOVUPS      768(CX), Y8
-	VFMADD231PS  192(BX), Y1, Y8
-	VMOVUPS      800(CX), Y1
-	VFMADD231PS  224(BX), Y3, Y1
-	VBROADCASTSS 40(R8), Y3
-	VMOVUPS      64(DI), Y9
-	VFMADD231PS  Y9, Y3, Y0
-	VMOVUPS      96(DI), Y10
-	VFMADD231PS  Y10, Y3, Y2
-	VBROADCASTSS 84(R8), Y3
-	VFMADD231PS  Y9, Y3, Y4
-	VFMADD231PS  Y10, Y3, Y5
-	VBROADCASTSS 128(R8), Y3
-	VFMADD231PS  Y9, Y3, Y6
-	VFMADD231PS  Y10, Y3, Y7
-	VBROADCASTSS 172(R8), Y3
-	VFMADD231PS  Y9, Y3, Y8
-	VFMADD231PS  Y10, Y3, Y1
-	VMOVUPS      Y0, (CX)
-	VMOVUPS      Y2, 32(CX)
-	VMOVUPS      Y4, 256(CX)
-	VMOVUPS      Y5, 288(CX)
-	VMOVUPS      Y6, 512(CX)
-	VMOVUPS      Y7, 544(CX)
-	VMOVUPS      Y8, 768(CX)
-	VMOVUPS      Y1, 800(CX)
-	DECQ         SI
-	JNZ          block33
+	JNZ        block30
 	VZEROUPPER
 	RET
 
@@ -6953,7 +6394,7 @@ TEXT ·quantizeQ4_KAVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk34:
+chunk31:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -6979,9 +6420,7 @@ chunk34:
 	VPSHUFD     $0x4e, Y2, Y1
 	VPMAXSD     Y1, Y2, Y2
 	VDIVPS      Y0, Y2, Y1
-	VMOVUPS     lanes8_00000000<>+0(SB), Y3
-	VPERMD      Y1, Y3, Y3
-	VMOVSS      X3, 32(AX)
+	VMOVSS      X1, 32(AX)
 	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
 	VDIVPS      Y2, Y0, Y2
 	VPSHUFD     $0x00, Y2, Y3
@@ -7019,31 +6458,25 @@ chunk34:
 	ADDQ        $+128, CX
 	ADDQ        $+160, AX
 	DECQ        DX
-	JNZ         chunk34
+	JNZ         chunk31
 	VZEROUPPER
 	RET
 
-DATA lanes8_00000000<>+0(SB)/8, $0x0000000000000000
-DATA lanes8_00000000<>+8(SB)/8, $0x0000000000000000
-DATA lanes8_00000000<>+16(SB)/8, $0x0000000000000000
-DATA lanes8_00000000<>+24(SB)/8, $0x0000000000000000
-GLOBL lanes8_00000000<>(SB), RODATA|NOPTR, $32
-
-// func multiplyQ4_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ4_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyQ4_KAVXVNNI(SB), $1376-40
+TEXT ·multiplyQ4_KAVXVNNI(SB), $1376-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block35:
+block32:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 64(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -7208,7 +6641,7 @@ block35:
 	VMOVUPS    Y2, Y2
 	MOVQ       $+8, R9
 
-chunk36:
+chunk33:
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -7219,27 +6652,6 @@ chunk36:
 	VXORPS       Y5, Y5, Y5
 	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
 	VBROADCASTSS 4(DX), Y3
-	VMOVUPS      64(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      96(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 8(DX), Y3
-	VMOVUPS      128(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      160(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 12(DX), Y3
-	VMOVUPS      192(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
-	VMOVUPS      224(AX), Y6
-	VPAND        Y0, Y6, Y6
-	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 16(DX), Y3
 	VMOVUPS      (AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -7248,7 +6660,14 @@ chunk36:
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 20(DX), Y3
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 12(DX), Y3
 	VMOVUPS      64(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
@@ -7257,13 +6676,27 @@ chunk36:
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
-	VBROADCASTSS 24(DX), Y3
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 20(DX), Y3
 	VMOVUPS      128(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
 	VPAND        Y0, Y6, Y6
 	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
 	VMOVUPS      160(AX), Y6
 	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      224(AX), Y6
 	VPAND        Y0, Y6, Y6
 	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
 	VBROADCASTSS 28(DX), Y3
@@ -7292,7 +6725,7 @@ chunk36:
 	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk36
+	JNZ          chunk33
 	VMOVUPS      (CX), Y3
 	VMOVUPS      64(BX), Y4
 	VFMADD231PS  Y1, Y4, Y3
@@ -7342,7 +6775,7 @@ chunk36:
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
 	DECQ         SI
-	JNZ          block35
+	JNZ          block32
 	VZEROUPPER
 	RET
 
@@ -7350,7 +6783,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block37:
+block34:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 128(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -7517,7 +6950,7 @@ block37:
 	VMOVUPS    Y4, Y4
 	MOVQ       $+8, R9
 
-chunk38:
+chunk35:
 	VBROADCASTSS (DX), Y5
 	VMOVUPS      (AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -7533,36 +6966,6 @@ chunk38:
 	VXORPS       Y7, Y7, Y7
 	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
 	VBROADCASTSS 4(DX), Y5
-	VMOVUPS      64(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      96(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 44(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 8(DX), Y5
-	VMOVUPS      128(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      160(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 48(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 12(DX), Y5
-	VMOVUPS      192(AX), Y9
-	VPAND        Y0, Y9, Y9
-	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
-	VMOVUPS      224(AX), Y11
-	VPAND        Y0, Y11, Y11
-	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 52(DX), Y5
-	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
-	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 16(DX), Y5
 	VMOVUPS      (AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
@@ -7571,10 +6974,20 @@ chunk38:
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 56(DX), Y5
+	VBROADCASTSS 44(DX), Y5
 	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
 	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 20(DX), Y5
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 48(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 12(DX), Y5
 	VMOVUPS      64(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
@@ -7583,16 +6996,36 @@ chunk38:
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
-	VBROADCASTSS 60(DX), Y5
+	VBROADCASTSS 52(DX), Y5
 	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
 	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
-	VBROADCASTSS 24(DX), Y5
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      128(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 20(DX), Y5
 	VMOVUPS      128(AX), Y9
 	VPSRLD       $0x04, Y9, Y9
 	VPAND        Y0, Y9, Y9
 	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
 	VMOVUPS      160(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 60(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      192(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      224(AX), Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
 	VBROADCASTSS 64(DX), Y5
@@ -7634,7 +7067,7 @@ chunk38:
 	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk38
+	JNZ          chunk35
 	VMOVUPS      (CX), Y5
 	VMOVUPS      128(BX), Y6
 	VFMADD231PS  Y1, Y6, Y5
@@ -7714,12 +7147,12 @@ chunk38:
 	VMOVUPS      Y2, 256(CX)
 	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
-	JNZ          block37
+	JNZ          block34
 	VZEROUPPER
 	RET
 
 over2:
-block39:
+block36:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -7890,7 +7323,7 @@ block39:
 	VMOVUPS    Y1, 224(BX)
 	MOVQ       $+8, R9
 
-chunk40:
+chunk37:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -7916,10 +7349,12 @@ chunk40:
 	VXORPS       Y3, Y3, Y3
 	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
 	VBROADCASTSS 4(DX), Y1
-	VMOVUPS      64(AX), Y5
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
 	VBROADCASTSS 44(DX), Y1
@@ -7932,10 +7367,10 @@ chunk40:
 	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 8(DX), Y1
-	VMOVUPS      128(AX), Y5
+	VMOVUPS      64(AX), Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      160(AX), Y11
+	VMOVUPS      96(AX), Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
 	VBROADCASTSS 48(DX), Y1
@@ -7948,10 +7383,12 @@ chunk40:
 	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 12(DX), Y1
-	VMOVUPS      192(AX), Y5
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      224(AX), Y11
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
 	VBROADCASTSS 52(DX), Y1
@@ -7964,12 +7401,10 @@ chunk40:
 	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 16(DX), Y1
-	VMOVUPS      (AX), Y5
-	VPSRLD       $0x04, Y5, Y5
+	VMOVUPS      128(AX), Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      32(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
+	VMOVUPS      160(AX), Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
 	VBROADCASTSS 56(DX), Y1
@@ -7982,11 +7417,11 @@ chunk40:
 	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 20(DX), Y1
-	VMOVUPS      64(AX), Y5
+	VMOVUPS      128(AX), Y5
 	VPSRLD       $0x04, Y5, Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      96(AX), Y11
+	VMOVUPS      160(AX), Y11
 	VPSRLD       $0x04, Y11, Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
@@ -8000,12 +7435,10 @@ chunk40:
 	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
 	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
 	VBROADCASTSS 24(DX), Y1
-	VMOVUPS      128(AX), Y5
-	VPSRLD       $0x04, Y5, Y5
+	VMOVUPS      192(AX), Y5
 	VPAND        Y0, Y5, Y5
 	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
-	VMOVUPS      160(AX), Y11
-	VPSRLD       $0x04, Y11, Y11
+	VMOVUPS      224(AX), Y11
 	VPAND        Y0, Y11, Y11
 	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
 	VBROADCASTSS 64(DX), Y1
@@ -8081,7 +7514,7 @@ chunk40:
 	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk40
+	JNZ          chunk37
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -8221,7 +7654,7 @@ chunk40:
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
 	DECQ         SI
-	JNZ          block39
+	JNZ          block36
 	VZEROUPPER
 	RET
 
@@ -8267,22 +7700,22 @@ DATA lanes8_30303030<>+16(SB)/8, $0x3030303030303030
 DATA lanes8_30303030<>+24(SB)/8, $0x3030303030303030
 GLOBL lanes8_30303030<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ4_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func multiplyStrandsQ4_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ4_KAVXVNNI(SB), $4640-40
+TEXT ·multiplyStrandsQ4_KAVXVNNI(SB), $4640-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    31(SP), R8
 	ANDQ    $-32, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
-block41:
+block38:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(R8)
 	VCVTPH2PS  32(AX), Y1
@@ -8924,7 +8357,7 @@ block41:
 	VMOVUPS    Y1, 224(R8)
 	MOVQ       $+8, R12
 
-chunk42:
+chunk39:
 	VBROADCASTSS (DI), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -8959,81 +8392,6 @@ chunk42:
 	VXORPS       Y9, Y9, Y9
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
 	VBROADCASTSS 4(DI), Y1
-	VMOVUPS      64(AX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
-	VMOVUPS      96(AX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
-	VMOVUPS      64(DX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VMOVUPS      96(DX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
-	VMOVUPS      64(BX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
-	VMOVUPS      96(BX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      64(CX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      96(CX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 8(DI), Y1
-	VMOVUPS      128(AX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
-	VMOVUPS      160(AX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
-	VMOVUPS      128(DX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VMOVUPS      160(DX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
-	VMOVUPS      128(BX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
-	VMOVUPS      160(BX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      128(CX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      160(CX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 12(DI), Y1
-	VMOVUPS      192(AX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
-	VMOVUPS      224(AX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
-	VMOVUPS      192(DX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
-	VMOVUPS      224(DX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
-	VMOVUPS      192(BX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
-	VMOVUPS      224(BX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
-	VMOVUPS      192(CX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
-	VMOVUPS      224(CX), Y10
-	VPAND        Y0, Y10, Y10
-	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 16(DI), Y1
 	VMOVUPS      (AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -9066,7 +8424,32 @@ chunk42:
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 20(DI), Y1
+	VBROADCASTSS 8(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      96(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      64(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      96(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      64(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      96(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 12(DI), Y1
 	VMOVUPS      64(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -9099,7 +8482,32 @@ chunk42:
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
-	VBROADCASTSS 24(DI), Y1
+	VBROADCASTSS 16(DI), Y1
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      128(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      160(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      128(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      160(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      128(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      160(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 20(DI), Y1
 	VMOVUPS      128(AX), Y10
 	VPSRLD       $0x04, Y10, Y10
 	VPAND        Y0, Y10, Y10
@@ -9130,6 +8538,31 @@ chunk42:
 	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
 	VMOVUPS      160(CX), Y10
 	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 24(DI), Y1
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      224(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      192(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      224(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      192(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      224(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      192(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      224(CX), Y10
 	VPAND        Y0, Y10, Y10
 	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
 	VBROADCASTSS 28(DI), Y1
@@ -9229,7 +8662,7 @@ chunk42:
 	ADDQ         $+160, DI
 	ADDQ         $+64, R11
 	DECQ         R12
-	JNZ          chunk42
+	JNZ          chunk39
 	VMOVUPS      (SI), Y1
 	VMOVUPS      256(R8), Y2
 	VFMADD231PS  (R8), Y2, Y1
@@ -9399,19 +8832,19 @@ chunk42:
 	VMOVUPS      Y7, 768(SI)
 	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
-	JNZ          block41
+	JNZ          block38
 	VZEROUPPER
 	RET
 
-// func expandQ4_KAVXVNNI(dst *byte, panel *byte, blocks int)
+// func expandQ4_KAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·expandQ4_KAVXVNNI(SB), $0-24
+TEXT ·expandQ4_KAVXVNNI(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes8_0f0f0f0f<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
-block43:
+block40:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -9572,53 +9005,53 @@ block43:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk44:
+chunk41:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
 	VMOVUPS    32(CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, 32(AX)
-	VMOVUPS    64(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 64(AX)
-	VMOVUPS    96(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 96(AX)
-	VMOVUPS    128(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 128(AX)
-	VMOVUPS    160(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 160(AX)
-	VMOVUPS    192(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 192(AX)
-	VMOVUPS    224(CX), Y1
-	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 224(AX)
 	VMOVUPS    (CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    Y1, 64(AX)
 	VMOVUPS    32(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 288(AX)
+	VMOVUPS    Y1, 96(AX)
+	VMOVUPS    64(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 128(AX)
+	VMOVUPS    96(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 160(AX)
 	VMOVUPS    64(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 320(AX)
+	VMOVUPS    Y1, 192(AX)
 	VMOVUPS    96(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    Y1, 224(AX)
+	VMOVUPS    128(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    160(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 288(AX)
 	VMOVUPS    128(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
 	VPAND      Y0, Y1, Y1
-	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    Y1, 320(AX)
 	VMOVUPS    160(CX), Y1
 	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    192(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    224(CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, 416(AX)
 	VMOVUPS    192(CX), Y1
@@ -9636,9 +9069,9 @@ chunk44:
 	ADDQ       $+256, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk44
+	JNZ        chunk41
 	DECQ       DX
-	JNZ        block43
+	JNZ        block40
 	VZEROUPPER
 	RET
 
@@ -9652,7 +9085,7 @@ TEXT ·multiplyExpandedQ4_KAVXVNNI(SB), $1376-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block45:
+block42:
 	LEAQ    (AX), DI
 	ADDQ    $+1088, AX
 	LEAQ    (DX), R8
@@ -9668,7 +9101,7 @@ block45:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+8, R10
 
-chunk46:
+chunk43:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VXORPS       Y1, Y1, Y1
@@ -9831,7 +9264,7 @@ chunk46:
 	ADDQ         $+160, DX
 	ADDQ         $+64, R9
 	DECQ         R10
-	JNZ          chunk46
+	JNZ          chunk43
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -9971,103 +9404,25 @@ chunk46:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block45
+	JNZ          block42
 	VZEROUPPER
 	RET
 
-// func quantizeQ5_KAVXVNNI(dst *byte, x *float32, chunks int)
-// Requires: AVX, AVX2
-TEXT ·quantizeQ5_KAVXVNNI(SB), $0-24
-	MOVQ    dst+0(FP), AX
-	MOVQ    x+8(FP), CX
-	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
-	MOVQ    chunks+16(FP), DX
-
-chunk47:
-	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
-	VMOVUPS     (CX), Y1
-	VPAND       Y4, Y1, Y1
-	VMOVUPS     32(CX), Y2
-	VPAND       Y4, Y2, Y2
-	VMOVUPS     64(CX), Y3
-	VPAND       Y4, Y3, Y3
-	VMOVUPS     96(CX), Y5
-	VPAND       Y4, Y5, Y4
-	VPUNPCKLDQ  Y2, Y1, Y5
-	VPUNPCKHDQ  Y2, Y1, Y1
-	VPMAXSD     Y1, Y5, Y5
-	VPUNPCKLDQ  Y4, Y3, Y1
-	VPUNPCKHDQ  Y4, Y3, Y3
-	VPMAXSD     Y3, Y1, Y1
-	VPUNPCKLQDQ Y1, Y5, Y2
-	VPUNPCKHQDQ Y1, Y5, Y5
-	VPMAXSD     Y5, Y2, Y2
-	VPERM2I128  $0x01, Y2, Y2, Y1
-	VPMAXSD     Y1, Y2, Y2
-	VPSHUFD     $0xb1, Y2, Y1
-	VPMAXSD     Y1, Y2, Y2
-	VPSHUFD     $0x4e, Y2, Y1
-	VPMAXSD     Y1, Y2, Y2
-	VDIVPS      Y0, Y2, Y1
-	VMOVUPS     lanes8_00000000<>+0(SB), Y3
-	VPERMD      Y1, Y3, Y3
-	VMOVSS      X3, 32(AX)
-	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
-	VDIVPS      Y2, Y0, Y2
-	VPSHUFD     $0x00, Y2, Y3
-	VMULPS      (CX), Y3, Y3
-	VCVTPS2DQ   Y3, Y3
-	VPSHUFD     $0x55, Y2, Y4
-	VMULPS      32(CX), Y4, Y4
-	VCVTPS2DQ   Y4, Y4
-	VPSHUFD     $0xaa, Y2, Y5
-	VMULPS      64(CX), Y5, Y5
-	VCVTPS2DQ   Y5, Y5
-	VPSHUFD     $0xff, Y2, Y2
-	VMULPS      96(CX), Y2, Y2
-	VCVTPS2DQ   Y2, Y2
-	VPACKSSDW   Y4, Y3, Y3
-	VPACKSSDW   Y2, Y5, Y5
-	VPACKSSWB   Y5, Y3, Y3
-	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y2
-	VPERMD      Y3, Y2, Y3
-	VMOVUPS     lanes8_01010101<>+0(SB), Y2
-	VMOVDQU     Y3, (AX)
-	VPMADDUBSW  Y3, Y2, Y2
-	VPSHUFD     $0xb1, Y2, Y3
-	VPADDW      Y3, Y2, Y2
-	VPSHUFD     $0x4e, Y2, Y3
-	VPADDW      Y3, Y2, Y2
-	VPERM2I128  $0x01, Y2, Y2, Y3
-	VPADDW      Y3, Y2, Y2
-	VPMADDWD    lanes8_00010001<>+0(SB), Y2, Y2
-	VCVTDQ2PS   Y2, Y2
-	VMOVUPS     lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+0(SB), Y3
-	VPERMD      Y1, Y3, Y1
-	VMULPS      Y1, Y2, Y2
-	VMOVSS      X2, 36(AX)
-	ADDQ        $+128, CX
-	ADDQ        $+160, AX
-	DECQ        DX
-	JNZ         chunk47
-	VZEROUPPER
-	RET
-
-// func multiplyQ5_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ5_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyQ5_KAVXVNNI(SB), $1376-40
+TEXT ·multiplyQ5_KAVXVNNI(SB), $1376-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block48:
+block44:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 64(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -10232,7 +9587,7 @@ block48:
 	VMOVUPS    Y2, Y2
 	MOVQ       $+8, R9
 
-chunk49:
+chunk45:
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -10347,7 +9702,7 @@ chunk49:
 	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk49
+	JNZ          chunk45
 	VMOVUPS      (CX), Y3
 	VMOVUPS      64(BX), Y4
 	VFMADD231PS  Y1, Y4, Y3
@@ -10397,7 +9752,7 @@ chunk49:
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
 	DECQ         SI
-	JNZ          block48
+	JNZ          block44
 	VZEROUPPER
 	RET
 
@@ -10405,7 +9760,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block50:
+block46:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 128(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -10572,7 +9927,7 @@ block50:
 	VMOVUPS    Y4, Y4
 	MOVQ       $+8, R9
 
-chunk51:
+chunk47:
 	VBROADCASTSS (DX), Y5
 	VMOVUPS      (AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -10720,7 +10075,7 @@ chunk51:
 	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk51
+	JNZ          chunk47
 	VMOVUPS      (CX), Y5
 	VMOVUPS      128(BX), Y6
 	VFMADD231PS  Y1, Y6, Y5
@@ -10800,12 +10155,12 @@ chunk51:
 	VMOVUPS      Y2, 256(CX)
 	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
-	JNZ          block50
+	JNZ          block46
 	VZEROUPPER
 	RET
 
 over2:
-block52:
+block48:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VCVTPH2PS  32(AX), Y1
@@ -10976,7 +10331,7 @@ block52:
 	VMOVUPS    Y1, 224(BX)
 	MOVQ       $+8, R9
 
-chunk53:
+chunk49:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -11198,7 +10553,7 @@ chunk53:
 	ADDQ         $+160, DX
 	ADDQ         $+64, R8
 	DECQ         R9
-	JNZ          chunk53
+	JNZ          chunk49
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -11338,26 +10693,26 @@ chunk53:
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
 	DECQ         SI
-	JNZ          block52
+	JNZ          block48
 	VZEROUPPER
 	RET
 
-// func multiplyStrandsQ5_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func multiplyStrandsQ5_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ5_KAVXVNNI(SB), $4640-40
+TEXT ·multiplyStrandsQ5_KAVXVNNI(SB), $4640-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    31(SP), R8
 	ANDQ    $-32, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
-block54:
+block50:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(R8)
 	VCVTPH2PS  32(AX), Y1
@@ -11999,7 +11354,7 @@ block54:
 	VMOVUPS    Y1, 224(R8)
 	MOVQ       $+8, R12
 
-chunk55:
+chunk51:
 	VBROADCASTSS (DI), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -12428,7 +11783,7 @@ chunk55:
 	ADDQ         $+160, DI
 	ADDQ         $+64, R11
 	DECQ         R12
-	JNZ          chunk55
+	JNZ          chunk51
 	VMOVUPS      (SI), Y1
 	VMOVUPS      256(R8), Y2
 	VFMADD231PS  (R8), Y2, Y1
@@ -12598,19 +11953,19 @@ chunk55:
 	VMOVUPS      Y7, 768(SI)
 	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
-	JNZ          block54
+	JNZ          block50
 	VZEROUPPER
 	RET
 
-// func expandQ5_KAVXVNNI(dst *byte, panel *byte, blocks int)
+// func expandQ5_KAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·expandQ5_KAVXVNNI(SB), $0-24
+TEXT ·expandQ5_KAVXVNNI(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes8_1f1f1f1f<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
-block56:
+block52:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VCVTPH2PS  32(CX), Y1
@@ -12771,7 +12126,7 @@ block56:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk57:
+chunk53:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -12866,342 +12221,9 @@ chunk57:
 	ADDQ       $+320, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk57
+	JNZ        chunk53
 	DECQ       DX
-	JNZ        block56
-	VZEROUPPER
-	RET
-
-// func multiplyExpandedQ5_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int)
-// Requires: AVX, AVX-VNNI, FMA3
-TEXT ·multiplyExpandedQ5_KAVXVNNI(SB), $1376-32
-	MOVQ panel+8(FP), AX
-	MOVQ out+0(FP), CX
-	MOVQ group+16(FP), DX
-	LEAQ 31(SP), BX
-	ANDQ $-32, BX
-	MOVQ blocks+24(FP), SI
-
-block58:
-	LEAQ    (AX), DI
-	ADDQ    $+1088, AX
-	LEAQ    (DX), R8
-	LEAQ    64(DI), R9
-	VXORPS  Y0, Y0, Y0
-	VMOVUPS Y0, (BX)
-	VMOVUPS Y0, 32(BX)
-	VMOVUPS Y0, 64(BX)
-	VMOVUPS Y0, 96(BX)
-	VMOVUPS Y0, 128(BX)
-	VMOVUPS Y0, 160(BX)
-	VMOVUPS Y0, 192(BX)
-	VMOVUPS Y0, 224(BX)
-	MOVQ    $+8, R10
-
-chunk59:
-	VBROADCASTSS (DX), Y0
-	VMOVUPS      (AX), Y2
-	VXORPS       Y1, Y1, Y1
-	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
-	VMOVUPS      32(AX), Y4
-	VXORPS       Y3, Y3, Y3
-	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
-	VBROADCASTSS 40(DX), Y0
-	VXORPS       Y5, Y5, Y5
-	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
-	VXORPS       Y6, Y6, Y6
-	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
-	VBROADCASTSS 80(DX), Y0
-	VXORPS       Y7, Y7, Y7
-	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
-	VXORPS       Y8, Y8, Y8
-	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
-	VBROADCASTSS 120(DX), Y0
-	VXORPS       Y9, Y9, Y9
-	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
-	VXORPS       Y2, Y2, Y2
-	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
-	VBROADCASTSS 4(DX), Y0
-	VMOVUPS      64(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      96(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 44(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 84(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 124(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 8(DX), Y0
-	VMOVUPS      128(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      160(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 48(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 88(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 128(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 12(DX), Y0
-	VMOVUPS      192(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      224(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 52(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 92(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 132(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 16(DX), Y0
-	VMOVUPS      256(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      288(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 56(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 96(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 136(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 20(DX), Y0
-	VMOVUPS      320(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      352(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 60(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 100(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 140(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 24(DX), Y0
-	VMOVUPS      384(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      416(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 64(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 104(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 144(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 28(DX), Y0
-	VMOVUPS      448(AX), Y4
-	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
-	VMOVUPS      480(AX), Y10
-	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
-	VBROADCASTSS 68(DX), Y0
-	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
-	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
-	VBROADCASTSS 108(DX), Y0
-	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
-	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
-	VBROADCASTSS 148(DX), Y0
-	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
-	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
-	VBROADCASTSS 32(DX), Y0
-	VCVTDQ2PS    Y1, Y1
-	VMOVUPS      (R9), Y4
-	VMULPS       Y4, Y1, Y1
-	VFMADD213PS  (BX), Y0, Y1
-	VMOVUPS      Y1, (BX)
-	VCVTDQ2PS    Y3, Y3
-	VMOVUPS      32(R9), Y1
-	VMULPS       Y1, Y3, Y3
-	VFMADD213PS  32(BX), Y0, Y3
-	VMOVUPS      Y3, 32(BX)
-	VBROADCASTSS 72(DX), Y0
-	VCVTDQ2PS    Y5, Y5
-	VMULPS       Y4, Y5, Y5
-	VFMADD213PS  64(BX), Y0, Y5
-	VMOVUPS      Y5, 64(BX)
-	VCVTDQ2PS    Y6, Y6
-	VMULPS       Y1, Y6, Y6
-	VFMADD213PS  96(BX), Y0, Y6
-	VMOVUPS      Y6, 96(BX)
-	VBROADCASTSS 112(DX), Y0
-	VCVTDQ2PS    Y7, Y7
-	VMULPS       Y4, Y7, Y7
-	VFMADD213PS  128(BX), Y0, Y7
-	VMOVUPS      Y7, 128(BX)
-	VCVTDQ2PS    Y8, Y8
-	VMULPS       Y1, Y8, Y8
-	VFMADD213PS  160(BX), Y0, Y8
-	VMOVUPS      Y8, 160(BX)
-	VBROADCASTSS 152(DX), Y0
-	VCVTDQ2PS    Y9, Y9
-	VMULPS       Y4, Y9, Y9
-	VFMADD213PS  192(BX), Y0, Y9
-	VMOVUPS      Y9, 192(BX)
-	VCVTDQ2PS    Y2, Y2
-	VMULPS       Y1, Y2, Y2
-	VFMADD213PS  224(BX), Y0, Y2
-	VMOVUPS      Y2, 224(BX)
-	ADDQ         $+512, AX
-	ADDQ         $+160, DX
-	ADDQ         $+64, R9
-	DECQ         R10
-	JNZ          chunk59
-	VMOVUPS      (CX), Y0
-	VMOVUPS      (DI), Y1
-	VFMADD231PS  (BX), Y1, Y0
-	VMOVUPS      32(CX), Y2
-	VMOVUPS      32(DI), Y3
-	VFMADD231PS  32(BX), Y3, Y2
-	VMOVUPS      256(CX), Y4
-	VFMADD231PS  64(BX), Y1, Y4
-	VMOVUPS      288(CX), Y5
-	VFMADD231PS  96(BX), Y3, Y5
-	VMOVUPS      512(CX), Y6
-	VFMADD231PS  128(BX), Y1, Y6
-	VMOVUPS      544(CX), Y7
-	VFMADD231PS  160(BX), Y3, Y7
-	VMOVUPS      768(CX), Y8
-	VFMADD231PS  192(BX), Y1, Y8
-	VMOVUPS      800(CX), Y1
-	VFMADD231PS  224(BX), Y3, Y1
-	VBROADCASTSS 36(R8), Y3
-	VMOVUPS      576(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      608(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 76(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 116(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 156(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 196(R8), Y3
-	VMOVUPS      640(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      672(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 236(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 276(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 316(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 356(R8), Y3
-	VMOVUPS      704(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      736(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 396(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 436(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 476(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 516(R8), Y3
-	VMOVUPS      768(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      800(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 556(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 596(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 636(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 676(R8), Y3
-	VMOVUPS      832(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      864(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 716(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 756(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 796(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 836(R8), Y3
-	VMOVUPS      896(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      928(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 876(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 916(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 956(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 996(R8), Y3
-	VMOVUPS      960(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      992(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1036(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1076(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1116(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VBROADCASTSS 1156(R8), Y3
-	VMOVUPS      1024(DI), Y9
-	VFNMADD231PS Y9, Y3, Y0
-	VMOVUPS      1056(DI), Y10
-	VFNMADD231PS Y10, Y3, Y2
-	VBROADCASTSS 1196(R8), Y3
-	VFNMADD231PS Y9, Y3, Y4
-	VFNMADD231PS Y10, Y3, Y5
-	VBROADCASTSS 1236(R8), Y3
-	VFNMADD231PS Y9, Y3, Y6
-	VFNMADD231PS Y10, Y3, Y7
-	VBROADCASTSS 1276(R8), Y3
-	VFNMADD231PS Y9, Y3, Y8
-	VFNMADD231PS Y10, Y3, Y1
-	VMOVUPS      Y0, (CX)
-	VMOVUPS      Y2, 32(CX)
-	VMOVUPS      Y4, 256(CX)
-	VMOVUPS      Y5, 288(CX)
-	VMOVUPS      Y6, 512(CX)
-	VMOVUPS      Y7, 544(CX)
-	VMOVUPS      Y8, 768(CX)
-	VMOVUPS      Y1, 800(CX)
-	DECQ         SI
-	JNZ          block58
+	JNZ        block52
 	VZEROUPPER
 	RET
 
@@ -13213,7 +12235,7 @@ TEXT ·quantizeQ6_KAVXVNNI(SB), $0-24
 	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
 	MOVQ    chunks+16(FP), DX
 
-chunk60:
+chunk54:
 	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
 	VMOVUPS     (CX), Y1
 	VPAND       Y4, Y1, Y1
@@ -13273,7 +12295,7 @@ chunk60:
 	ADDQ        $+128, CX
 	ADDQ        $+192, AX
 	DECQ        DX
-	JNZ         chunk60
+	JNZ         chunk54
 	VZEROUPPER
 	RET
 
@@ -13283,21 +12305,21 @@ DATA lanes8_ffe0ffe0<>+16(SB)/8, $0xffe0ffe0ffe0ffe0
 DATA lanes8_ffe0ffe0<>+24(SB)/8, $0xffe0ffe0ffe0ffe0
 GLOBL lanes8_ffe0ffe0<>(SB), RODATA|NOPTR, $32
 
-// func multiplyQ6_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, tokens int)
+// func multiplyQ6_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyQ6_KAVXVNNI(SB), $1376-40
+TEXT ·multiplyQ6_KAVXVNNI(SB), $1376-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_3f3f3f3f<>+0(SB), Y0
 	MOVQ    out+0(FP), CX
-	MOVQ    group+16(FP), DX
+	MOVQ    group+24(FP), DX
 	LEAQ    31(SP), BX
 	ANDQ    $-32, BX
-	MOVQ    blocks+24(FP), SI
-	MOVQ    tokens+32(FP), DI
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
 	CMPQ    DI, $+1
 	JA      over1
 
-block61:
+block55:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 64(BX)
 	VMOVUPS    32(AX), Y1
@@ -13450,7 +12472,7 @@ block61:
 	VMOVUPS    Y2, Y2
 	MOVQ       $+8, R8
 
-chunk62:
+chunk56:
 	VBROADCASTSS (DX), Y3
 	VMOVUPS      (AX), Y5
 	VPAND        Y0, Y5, Y5
@@ -13577,7 +12599,7 @@ chunk62:
 	ADDQ         $+192, DX
 	ADDQ         $+128, DI
 	DECQ         R8
-	JNZ          chunk62
+	JNZ          chunk56
 	VMOVUPS      (CX), Y3
 	VMOVUPS      64(BX), Y4
 	VFMADD231PS  Y1, Y4, Y3
@@ -13587,7 +12609,7 @@ chunk62:
 	VMOVUPS      Y3, (CX)
 	VMOVUPS      Y1, 32(CX)
 	DECQ         SI
-	JNZ          block61
+	JNZ          block55
 	VZEROUPPER
 	RET
 
@@ -13595,7 +12617,7 @@ over1:
 	CMPQ DI, $+2
 	JA   over2
 
-block63:
+block57:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 128(BX)
 	VMOVUPS    32(AX), Y1
@@ -13750,7 +12772,7 @@ block63:
 	VMOVUPS    Y4, Y4
 	MOVQ       $+8, R8
 
-chunk64:
+chunk58:
 	VBROADCASTSS (DX), Y5
 	VMOVUPS      (AX), Y7
 	VPAND        Y0, Y7, Y7
@@ -13921,7 +12943,7 @@ chunk64:
 	ADDQ         $+192, DX
 	ADDQ         $+128, DI
 	DECQ         R8
-	JNZ          chunk64
+	JNZ          chunk58
 	VMOVUPS      (CX), Y5
 	VMOVUPS      128(BX), Y6
 	VFMADD231PS  Y1, Y6, Y5
@@ -13937,12 +12959,12 @@ chunk64:
 	VMOVUPS      Y2, 256(CX)
 	VMOVUPS      Y3, 288(CX)
 	DECQ         SI
-	JNZ          block63
+	JNZ          block57
 	VZEROUPPER
 	RET
 
 over2:
-block65:
+block59:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(BX)
 	VMOVUPS    32(AX), Y1
@@ -14101,7 +13123,7 @@ block65:
 	VMOVUPS    Y1, 224(BX)
 	MOVQ       $+8, R8
 
-chunk66:
+chunk60:
 	VBROADCASTSS (DX), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -14376,7 +13398,7 @@ chunk66:
 	ADDQ         $+192, DX
 	ADDQ         $+128, DI
 	DECQ         R8
-	JNZ          chunk66
+	JNZ          chunk60
 	VMOVUPS      (CX), Y1
 	VMOVUPS      256(BX), Y2
 	VFMADD231PS  (BX), Y2, Y1
@@ -14404,7 +13426,7 @@ chunk66:
 	VMOVUPS      Y9, 768(CX)
 	VMOVUPS      Y2, 800(CX)
 	DECQ         SI
-	JNZ          block65
+	JNZ          block59
 	VZEROUPPER
 	RET
 
@@ -14432,22 +13454,22 @@ DATA lanes8_03808080_07848484_0b888888_0f8c8c8c<>+16(SB)/8, $0x0784848403808080
 DATA lanes8_03808080_07848484_0b888888_0f8c8c8c<>+24(SB)/8, $0x0f8c8c8c0b888888
 GLOBL lanes8_03808080_07848484_0b888888_0f8c8c8c<>(SB), RODATA|NOPTR, $32
 
-// func multiplyStrandsQ6_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int, stride int)
+// func multiplyStrandsQ6_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
 // Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
-TEXT ·multiplyStrandsQ6_KAVXVNNI(SB), $4640-40
+TEXT ·multiplyStrandsQ6_KAVXVNNI(SB), $4640-48
 	MOVQ    panel+8(FP), AX
 	VMOVUPS lanes8_3f3f3f3f<>+0(SB), Y0
-	MOVQ    stride+32(FP), CX
+	MOVQ    stride+40(FP), CX
 	LEAQ    (AX)(CX*1), DX
 	LEAQ    (DX)(CX*1), BX
 	LEAQ    (BX)(CX*1), CX
 	MOVQ    out+0(FP), SI
-	MOVQ    group+16(FP), DI
+	MOVQ    group+24(FP), DI
 	LEAQ    31(SP), R8
 	ANDQ    $-32, R8
-	MOVQ    blocks+24(FP), R9
+	MOVQ    blocks+32(FP), R9
 
-block67:
+block61:
 	VCVTPH2PS  (AX), Y1
 	VMOVUPS    Y1, 256(R8)
 	VMOVUPS    32(AX), Y1
@@ -15044,7 +14066,7 @@ block67:
 	VMOVUPS    Y1, 224(R8)
 	MOVQ       $+8, R11
 
-chunk68:
+chunk62:
 	VBROADCASTSS (DI), Y1
 	VMOVUPS      (AX), Y3
 	VPAND        Y0, Y3, Y3
@@ -15520,7 +14542,7 @@ chunk68:
 	ADDQ         $+192, DI
 	ADDQ         $+128, R10
 	DECQ         R11
-	JNZ          chunk68
+	JNZ          chunk62
 	VMOVUPS      (SI), Y1
 	VMOVUPS      256(R8), Y2
 	VFMADD231PS  (R8), Y2, Y1
@@ -15554,19 +14576,19 @@ chunk68:
 	VMOVUPS      Y7, 768(SI)
 	VMOVUPS      Y8, 800(SI)
 	DECQ         R9
-	JNZ          block67
+	JNZ          block61
 	VZEROUPPER
 	RET
 
-// func expandQ6_KAVXVNNI(dst *byte, panel *byte, blocks int)
+// func expandQ6_KAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
 // Requires: AVX, AVX2, F16C, MMX+
-TEXT ·expandQ6_KAVXVNNI(SB), $0-24
+TEXT ·expandQ6_KAVXVNNI(SB), $0-32
 	MOVQ    dst+0(FP), AX
 	MOVQ    panel+8(FP), CX
 	VMOVUPS lanes8_3f3f3f3f<>+0(SB), Y0
-	MOVQ    blocks+16(FP), DX
+	MOVQ    blocks+24(FP), DX
 
-block69:
+block63:
 	VCVTPH2PS  (CX), Y1
 	VMOVUPS    Y1, (AX)
 	VMOVUPS    32(CX), Y1
@@ -15716,7 +14738,7 @@ block69:
 	ADDQ       $+1088, AX
 	MOVQ       $+8, BX
 
-chunk70:
+chunk64:
 	VMOVUPS    (CX), Y1
 	VPAND      Y0, Y1, Y1
 	VMOVUPS    Y1, (AX)
@@ -15810,9 +14832,9 @@ chunk70:
 	ADDQ       $+384, CX
 	ADDQ       $+512, AX
 	DECQ       BX
-	JNZ        chunk70
+	JNZ        chunk64
 	DECQ       DX
-	JNZ        block69
+	JNZ        block63
 	VZEROUPPER
 	RET
 
@@ -15826,7 +14848,7 @@ TEXT ·multiplyExpandedQ6_KAVXVNNI(SB), $1376-32
 	ANDQ $-32, BX
 	MOVQ blocks+24(FP), SI
 
-block71:
+block65:
 	LEAQ    (AX), DI
 	ADDQ    $+1088, AX
 	LEAQ    64(DI), R8
@@ -15841,7 +14863,7 @@ block71:
 	VMOVUPS Y0, 224(BX)
 	MOVQ    $+8, R9
 
-chunk72:
+chunk66:
 	VBROADCASTSS (DX), Y0
 	VMOVUPS      (AX), Y2
 	VBROADCASTSS 40(DX), Y3
@@ -16058,7 +15080,7 @@ chunk72:
 	ADDQ         $+192, DX
 	ADDQ         $+128, R8
 	DECQ         R9
-	JNZ          chunk72
+	JNZ          chunk66
 	VMOVUPS      (CX), Y0
 	VMOVUPS      (DI), Y1
 	VFMADD231PS  (BX), Y1, Y0
@@ -16086,6 +15108,17210 @@ chunk72:
 	VMOVUPS      Y8, 768(CX)
 	VMOVUPS      Y1, 800(CX)
 	DECQ         SI
-	JNZ          block71
+	JNZ          block65
+	VZEROUPPER
+	RET
+
+// func quantizeQ2_KAVXVNNI(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeQ2_KAVXVNNI(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk67:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSD      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y2
+	VPSHUFD     $0x00, Y2, Y3
+	VMULPS      (CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0x55, Y2, Y4
+	VMULPS      32(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xaa, Y2, Y5
+	VMULPS      64(CX), Y5, Y5
+	VCVTPS2DQ   Y5, Y5
+	VPSHUFD     $0xff, Y2, Y2
+	VMULPS      96(CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPACKSSDW   Y4, Y3, Y3
+	VPACKSSDW   Y2, Y5, Y5
+	VPACKSSWB   Y5, Y3, Y3
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y2
+	VPERMD      Y3, Y2, Y3
+	VMOVUPS     lanes8_01010101<>+0(SB), Y2
+	VMOVDQU     Y3, (AX)
+	VPMADDUBSW  Y3, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPSHUFD     $0x4e, Y2, Y3
+	VPADDW      Y3, Y2, Y2
+	VPMADDWD    lanes8_00010001<>+0(SB), Y2, Y2
+	VCVTDQ2PS   Y2, Y2
+	VMOVUPS     lanes8_00000000_00000000_00000001_00000001_00000002_00000002_00000003_00000003<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y1
+	VMULPS      Y1, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y1
+	VMOVSD      X1, 40(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+192, AX
+	DECQ        DX
+	JNZ         chunk67
+	VZEROUPPER
+	RET
+
+// func multiplyQ2_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyQ2_KAVXVNNI(SB), $2400-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_03030303<>+0(SB), Y0
+	MOVQ    out+0(FP), CX
+	MOVQ    group+24(FP), DX
+	LEAQ    31(SP), BX
+	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
+	CMPQ    DI, $+1
+	JA      over1
+
+block68:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 64(BX)
+	VCVTPH2PS  32(AX), Y1
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 128(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 192(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 256(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 320(BX)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 384(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 448(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 512(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 576(BX)
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 640(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 704(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 768(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 832(BX)
+	VMOVUPS    128(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 896(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 960(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1024(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1088(BX)
+	VMOVUPS    192(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1152(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1216(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1280(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1344(BX)
+	VMOVUPS    192(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1408(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1472(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1536(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1600(BX)
+	VMOVUPS    256(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1664(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1728(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1792(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1856(BX)
+	VMOVUPS    256(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1920(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1984(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2048(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2112(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 96(BX)
+	VCVTPH2PS  48(AX), Y1
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 160(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 224(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 288(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 352(BX)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 416(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 544(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 608(BX)
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 672(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 736(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 800(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 864(BX)
+	VMOVUPS    160(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 928(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 992(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1056(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1120(BX)
+	VMOVUPS    224(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1184(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1248(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1312(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1376(BX)
+	VMOVUPS    224(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1440(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1504(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1568(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1632(BX)
+	VMOVUPS    288(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1696(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1760(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1824(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1888(BX)
+	VMOVUPS    288(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1952(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2016(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2080(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2144(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	ADDQ       $+320, AX
+	LEAQ       (DX), DI
+	LEAQ       128(BX), R8
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+8, R9
+
+chunk69:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 12(DX), Y3
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 32(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      (R8), Y6
+	VMULPS       Y6, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      32(R8), Y4
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  Y5, Y3, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 20(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 28(DX), Y3
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm6, %ymm4
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	LONG $0x504de2c4; BYTE $0xeb // {vex} vpdpbusd %ymm3, %ymm6, %ymm5
+	VBROADCASTSS 36(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      64(R8), Y6
+	VMULPS       Y6, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      96(R8), Y4
+	VMULPS       Y4, Y5, Y5
+	VFMADD231PS  Y5, Y3, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk69
+	VMOVUPS      (CX), Y3
+	VMOVUPS      64(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      96(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VBROADCASTSS 40(DI), Y2
+	VMOVUPS      1152(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1184(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 44(DI), Y2
+	VMOVUPS      1216(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1248(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 232(DI), Y2
+	VMOVUPS      1280(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1312(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 236(DI), Y2
+	VMOVUPS      1344(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1376(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 424(DI), Y2
+	VMOVUPS      1408(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1440(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 428(DI), Y2
+	VMOVUPS      1472(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1504(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 616(DI), Y2
+	VMOVUPS      1536(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1568(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 620(DI), Y2
+	VMOVUPS      1600(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1632(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 808(DI), Y2
+	VMOVUPS      1664(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1696(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 812(DI), Y2
+	VMOVUPS      1728(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1760(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 1000(DI), Y2
+	VMOVUPS      1792(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1824(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 1004(DI), Y2
+	VMOVUPS      1856(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1888(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 1192(DI), Y2
+	VMOVUPS      1920(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      1952(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 1196(DI), Y2
+	VMOVUPS      1984(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      2016(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 1384(DI), Y2
+	VMOVUPS      2048(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      2080(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VBROADCASTSS 1388(DI), Y2
+	VMOVUPS      2112(BX), Y4
+	VFNMADD231PS Y4, Y2, Y3
+	VMOVUPS      2144(BX), Y4
+	VFNMADD231PS Y4, Y2, Y1
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	DECQ         SI
+	JNZ          block68
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ DI, $+2
+	JA   over2
+
+block70:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 128(BX)
+	VCVTPH2PS  32(AX), Y1
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 192(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 256(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 320(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 384(BX)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 448(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 512(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 576(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 640(BX)
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 704(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 768(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 832(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 896(BX)
+	VMOVUPS    128(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 960(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1024(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1088(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1152(BX)
+	VMOVUPS    192(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1216(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1280(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1344(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1408(BX)
+	VMOVUPS    192(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1472(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1536(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1600(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1664(BX)
+	VMOVUPS    256(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1728(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1792(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1856(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1920(BX)
+	VMOVUPS    256(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1984(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2048(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2112(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2176(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 160(BX)
+	VCVTPH2PS  48(AX), Y1
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 224(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 288(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 352(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 416(BX)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 544(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 608(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 672(BX)
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 736(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 800(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 864(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 928(BX)
+	VMOVUPS    160(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 992(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1056(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1120(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1184(BX)
+	VMOVUPS    224(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1248(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1312(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1376(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1440(BX)
+	VMOVUPS    224(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1504(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1568(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1632(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1696(BX)
+	VMOVUPS    288(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1760(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1824(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1888(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1952(BX)
+	VMOVUPS    288(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2016(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2080(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2144(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2208(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	ADDQ       $+320, AX
+	LEAQ       (DX), DI
+	LEAQ       192(BX), R8
+	VXORPS     Y4, Y4, Y4
+	VMOVUPS    Y4, Y1
+	VMOVUPS    Y4, Y2
+	VMOVUPS    Y4, Y3
+	VMOVUPS    Y4, Y4
+	MOVQ       $+8, R9
+
+chunk71:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 48(DX), Y5
+	VXORPS       Y10, Y10, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x02, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 52(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 60(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 32(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      (R8), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      32(R8), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 80(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      64(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      96(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 64(DX), Y5
+	VXORPS       Y10, Y10, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x02, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 68(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 72(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 76(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 36(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      64(R8), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      96(R8), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 84(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk71
+	VMOVUPS      (CX), Y5
+	VMOVUPS      128(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      160(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VBROADCASTSS 40(DI), Y4
+	VMOVUPS      1216(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1248(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 88(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 44(DI), Y4
+	VMOVUPS      1280(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1312(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 92(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 232(DI), Y4
+	VMOVUPS      1344(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1376(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 280(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 236(DI), Y4
+	VMOVUPS      1408(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1440(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 284(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 424(DI), Y4
+	VMOVUPS      1472(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1504(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 472(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 428(DI), Y4
+	VMOVUPS      1536(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1568(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 476(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 616(DI), Y4
+	VMOVUPS      1600(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1632(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 664(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 620(DI), Y4
+	VMOVUPS      1664(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1696(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 668(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 808(DI), Y4
+	VMOVUPS      1728(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1760(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 856(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 812(DI), Y4
+	VMOVUPS      1792(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1824(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 860(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 1000(DI), Y4
+	VMOVUPS      1856(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1888(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1048(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 1004(DI), Y4
+	VMOVUPS      1920(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      1952(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1052(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 1192(DI), Y4
+	VMOVUPS      1984(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      2016(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1240(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 1196(DI), Y4
+	VMOVUPS      2048(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      2080(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1244(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 1384(DI), Y4
+	VMOVUPS      2112(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      2144(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1432(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VBROADCASTSS 1388(DI), Y4
+	VMOVUPS      2176(BX), Y6
+	VFNMADD231PS Y6, Y4, Y5
+	VMOVUPS      2208(BX), Y7
+	VFNMADD231PS Y7, Y4, Y1
+	VBROADCASTSS 1436(DI), Y4
+	VFNMADD231PS Y6, Y4, Y2
+	VFNMADD231PS Y7, Y4, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	DECQ         SI
+	JNZ          block70
+	VZEROUPPER
+	RET
+
+over2:
+block72:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 256(BX)
+	VCVTPH2PS  32(AX), Y1
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 320(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 384(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 448(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 512(BX)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 576(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 640(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 704(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 768(BX)
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 832(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 896(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 960(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1024(BX)
+	VMOVUPS    128(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1088(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1152(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1216(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1280(BX)
+	VMOVUPS    192(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1344(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1408(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1472(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1536(BX)
+	VMOVUPS    192(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1600(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1664(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1728(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1792(BX)
+	VMOVUPS    256(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1856(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1920(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1984(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2048(BX)
+	VMOVUPS    256(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2112(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2176(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2240(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2304(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 288(BX)
+	VCVTPH2PS  48(AX), Y1
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 352(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 416(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 544(BX)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 608(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 672(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 736(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 800(BX)
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 864(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 928(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 992(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1056(BX)
+	VMOVUPS    160(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1120(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1184(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1248(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1312(BX)
+	VMOVUPS    224(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1376(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1440(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1504(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1568(BX)
+	VMOVUPS    224(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1632(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1696(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1760(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1824(BX)
+	VMOVUPS    288(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1888(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1952(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2016(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2080(BX)
+	VMOVUPS    288(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2144(BX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2208(BX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2272(BX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2336(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	ADDQ       $+320, AX
+	LEAQ       (DX), DI
+	LEAQ       320(BX), R8
+	VXORPS     Y1, Y1, Y1
+	VMOVUPS    Y1, (BX)
+	VMOVUPS    Y1, 32(BX)
+	VMOVUPS    Y1, 64(BX)
+	VMOVUPS    Y1, 96(BX)
+	VMOVUPS    Y1, 128(BX)
+	VMOVUPS    Y1, 160(BX)
+	VMOVUPS    Y1, 192(BX)
+	VMOVUPS    Y1, 224(BX)
+	MOVQ       $+8, R9
+
+chunk73:
+	VBROADCASTSS (DX), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 48(DX), Y1
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 96(DX), Y1
+	VXORPS       Y8, Y8, Y8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
+	VXORPS       Y9, Y9, Y9
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 144(DX), Y1
+	VXORPS       Y10, Y10, Y10
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VXORPS       Y3, Y3, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 4(DX), Y1
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x02, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 52(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 100(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 148(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 8(DX), Y1
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 56(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 104(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 152(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 12(DX), Y1
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 60(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 108(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 156(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 32(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      (R8), Y5
+	VMULPS       Y5, Y2, Y2
+	VFMADD213PS  (BX), Y1, Y2
+	VMOVUPS      Y2, (BX)
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      32(R8), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  32(BX), Y1, Y4
+	VMOVUPS      Y4, 32(BX)
+	VBROADCASTSS 80(DX), Y1
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  96(BX), Y1, Y7
+	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 128(DX), Y1
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y5, Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  160(BX), Y1, Y9
+	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 176(DX), Y1
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y5, Y10, Y10
+	VFMADD213PS  192(BX), Y1, Y10
+	VMOVUPS      Y10, 192(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  224(BX), Y1, Y3
+	VMOVUPS      Y3, 224(BX)
+	VBROADCASTSS 16(DX), Y1
+	VMOVUPS      64(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      96(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 64(DX), Y1
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
+	VXORPS       Y7, Y7, Y7
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 112(DX), Y1
+	VXORPS       Y8, Y8, Y8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
+	VXORPS       Y9, Y9, Y9
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 160(DX), Y1
+	VXORPS       Y10, Y10, Y10
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VXORPS       Y3, Y3, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 20(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x02, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 68(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 116(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 164(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 24(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 72(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 120(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 168(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 28(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 76(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 124(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 172(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 36(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      64(R8), Y5
+	VMULPS       Y5, Y2, Y2
+	VFMADD213PS  (BX), Y1, Y2
+	VMOVUPS      Y2, (BX)
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      96(R8), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  32(BX), Y1, Y4
+	VMOVUPS      Y4, 32(BX)
+	VBROADCASTSS 84(DX), Y1
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  96(BX), Y1, Y7
+	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 132(DX), Y1
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y5, Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  160(BX), Y1, Y9
+	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 180(DX), Y1
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y5, Y10, Y10
+	VFMADD213PS  192(BX), Y1, Y10
+	VMOVUPS      Y10, 192(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  224(BX), Y1, Y3
+	VMOVUPS      Y3, 224(BX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk73
+	VMOVUPS      (CX), Y1
+	VMOVUPS      256(BX), Y2
+	VFMADD231PS  (BX), Y2, Y1
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  32(BX), Y4, Y3
+	VMOVUPS      256(CX), Y5
+	VFMADD231PS  64(BX), Y2, Y5
+	VMOVUPS      288(CX), Y6
+	VFMADD231PS  96(BX), Y4, Y6
+	VMOVUPS      512(CX), Y7
+	VFMADD231PS  128(BX), Y2, Y7
+	VMOVUPS      544(CX), Y8
+	VFMADD231PS  160(BX), Y4, Y8
+	VMOVUPS      768(CX), Y9
+	VFMADD231PS  192(BX), Y2, Y9
+	VMOVUPS      800(CX), Y2
+	VFMADD231PS  224(BX), Y4, Y2
+	VBROADCASTSS 40(DI), Y4
+	VMOVUPS      1344(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1376(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 88(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 136(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 184(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 44(DI), Y4
+	VMOVUPS      1408(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1440(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 92(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 140(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 188(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 232(DI), Y4
+	VMOVUPS      1472(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1504(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 280(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 328(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 376(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 236(DI), Y4
+	VMOVUPS      1536(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1568(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 284(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 332(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 380(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 424(DI), Y4
+	VMOVUPS      1600(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1632(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 472(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 520(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 568(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 428(DI), Y4
+	VMOVUPS      1664(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1696(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 476(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 524(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 572(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 616(DI), Y4
+	VMOVUPS      1728(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1760(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 664(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 712(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 760(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 620(DI), Y4
+	VMOVUPS      1792(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1824(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 668(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 716(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 764(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 808(DI), Y4
+	VMOVUPS      1856(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1888(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 856(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 904(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 952(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 812(DI), Y4
+	VMOVUPS      1920(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      1952(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 860(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 908(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 956(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 1000(DI), Y4
+	VMOVUPS      1984(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      2016(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1048(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1096(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1144(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 1004(DI), Y4
+	VMOVUPS      2048(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      2080(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1052(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1100(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1148(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 1192(DI), Y4
+	VMOVUPS      2112(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      2144(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1240(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1288(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1336(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 1196(DI), Y4
+	VMOVUPS      2176(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      2208(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1244(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1292(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1340(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 1384(DI), Y4
+	VMOVUPS      2240(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      2272(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1432(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1480(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1528(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VBROADCASTSS 1388(DI), Y4
+	VMOVUPS      2304(BX), Y10
+	VFNMADD231PS Y10, Y4, Y1
+	VMOVUPS      2336(BX), Y11
+	VFNMADD231PS Y11, Y4, Y3
+	VBROADCASTSS 1436(DI), Y4
+	VFNMADD231PS Y10, Y4, Y5
+	VFNMADD231PS Y11, Y4, Y6
+	VBROADCASTSS 1484(DI), Y4
+	VFNMADD231PS Y10, Y4, Y7
+	VFNMADD231PS Y11, Y4, Y8
+	VBROADCASTSS 1532(DI), Y4
+	VFNMADD231PS Y10, Y4, Y9
+	VFNMADD231PS Y11, Y4, Y2
+	VMOVUPS      Y1, (CX)
+	VMOVUPS      Y3, 32(CX)
+	VMOVUPS      Y5, 256(CX)
+	VMOVUPS      Y6, 288(CX)
+	VMOVUPS      Y7, 512(CX)
+	VMOVUPS      Y8, 544(CX)
+	VMOVUPS      Y9, 768(CX)
+	VMOVUPS      Y2, 800(CX)
+	DECQ         SI
+	JNZ          block72
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ2_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ2_KAVXVNNI(SB), $8736-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_03030303<>+0(SB), Y0
+	MOVQ    stride+40(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+24(FP), DI
+	LEAQ    31(SP), R8
+	ANDQ    $-32, R8
+	MOVQ    blocks+32(FP), R9
+
+block74:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 256(R8)
+	VCVTPH2PS  32(AX), Y1
+	VMOVUPS    64(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 320(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 384(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 448(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 512(R8)
+	VMOVUPS    64(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 576(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 640(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 704(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 768(R8)
+	VMOVUPS    128(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 832(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 896(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 960(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1024(R8)
+	VMOVUPS    128(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1088(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1152(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1216(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1280(R8)
+	VMOVUPS    192(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1344(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1408(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1472(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1536(R8)
+	VMOVUPS    192(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1600(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1664(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1728(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1792(R8)
+	VMOVUPS    256(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1856(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1920(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1984(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2048(R8)
+	VMOVUPS    256(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2112(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2176(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2240(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2304(R8)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 288(R8)
+	VCVTPH2PS  48(AX), Y1
+	VMOVUPS    96(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 352(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 416(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 544(R8)
+	VMOVUPS    96(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 608(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 672(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 736(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 800(R8)
+	VMOVUPS    160(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 864(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 928(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 992(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1056(R8)
+	VMOVUPS    160(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1120(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1184(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 1248(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1312(R8)
+	VMOVUPS    224(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1376(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1440(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1504(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1568(R8)
+	VMOVUPS    224(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1632(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1696(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1760(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1824(R8)
+	VMOVUPS    288(AX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1888(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1952(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2016(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2080(R8)
+	VMOVUPS    288(AX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2144(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2208(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2272(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2336(R8)
+	PREFETCHT0 256(AX)
+	PREFETCHT0 320(AX)
+	PREFETCHT0 384(AX)
+	PREFETCHT0 448(AX)
+	PREFETCHT0 512(AX)
+	ADDQ       $+320, AX
+	VCVTPH2PS  (DX), Y1
+	VMOVUPS    Y1, 2368(R8)
+	VCVTPH2PS  32(DX), Y1
+	VMOVUPS    64(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2432(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2496(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2560(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2624(R8)
+	VMOVUPS    64(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2688(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2752(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2816(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2880(R8)
+	VMOVUPS    128(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2944(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3008(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3072(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3136(R8)
+	VMOVUPS    128(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3200(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3264(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3328(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3392(R8)
+	VMOVUPS    192(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3456(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3520(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3584(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3648(R8)
+	VMOVUPS    192(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3712(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3776(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3840(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3904(R8)
+	VMOVUPS    256(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3968(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4032(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4096(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4160(R8)
+	VMOVUPS    256(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4224(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4288(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4352(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4416(R8)
+	VCVTPH2PS  16(DX), Y1
+	VMOVUPS    Y1, 2400(R8)
+	VCVTPH2PS  48(DX), Y1
+	VMOVUPS    96(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2464(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2528(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2592(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2656(R8)
+	VMOVUPS    96(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2720(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2784(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2848(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2912(R8)
+	VMOVUPS    160(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 2976(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3040(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3104(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3168(R8)
+	VMOVUPS    160(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3232(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3296(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 3360(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3424(R8)
+	VMOVUPS    224(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3488(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3552(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3616(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3680(R8)
+	VMOVUPS    224(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3744(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3808(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 3872(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 3936(R8)
+	VMOVUPS    288(DX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4000(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4064(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4128(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4192(R8)
+	VMOVUPS    288(DX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4256(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4320(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 4384(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 4448(R8)
+	PREFETCHT0 256(DX)
+	PREFETCHT0 320(DX)
+	PREFETCHT0 384(DX)
+	PREFETCHT0 448(DX)
+	PREFETCHT0 512(DX)
+	ADDQ       $+320, DX
+	VCVTPH2PS  (BX), Y1
+	VMOVUPS    Y1, 4480(R8)
+	VCVTPH2PS  32(BX), Y1
+	VMOVUPS    64(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 4544(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 4608(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 4672(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4736(R8)
+	VMOVUPS    64(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 4800(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 4864(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 4928(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4992(R8)
+	VMOVUPS    128(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 5056(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 5120(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 5184(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 5248(R8)
+	VMOVUPS    128(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 5312(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 5376(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 5440(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 5504(R8)
+	VMOVUPS    192(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5568(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5632(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5696(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 5760(R8)
+	VMOVUPS    192(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5824(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5888(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5952(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 6016(R8)
+	VMOVUPS    256(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6080(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6144(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6208(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 6272(R8)
+	VMOVUPS    256(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6336(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6400(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6464(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 6528(R8)
+	VCVTPH2PS  16(BX), Y1
+	VMOVUPS    Y1, 4512(R8)
+	VCVTPH2PS  48(BX), Y1
+	VMOVUPS    96(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 4576(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 4640(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 4704(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4768(R8)
+	VMOVUPS    96(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 4832(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 4896(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 4960(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 5024(R8)
+	VMOVUPS    160(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 5088(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 5152(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 5216(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 5280(R8)
+	VMOVUPS    160(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 5344(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 5408(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 5472(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 5536(R8)
+	VMOVUPS    224(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5600(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5664(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5728(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 5792(R8)
+	VMOVUPS    224(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5856(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5920(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 5984(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 6048(R8)
+	VMOVUPS    288(BX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6112(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6176(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6240(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 6304(R8)
+	VMOVUPS    288(BX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6368(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6432(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 6496(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 6560(R8)
+	PREFETCHT0 256(BX)
+	PREFETCHT0 320(BX)
+	PREFETCHT0 384(BX)
+	PREFETCHT0 448(BX)
+	PREFETCHT0 512(BX)
+	ADDQ       $+320, BX
+	VCVTPH2PS  (CX), Y1
+	VMOVUPS    Y1, 6592(R8)
+	VCVTPH2PS  32(CX), Y1
+	VMOVUPS    64(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 6656(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 6720(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 6784(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 6848(R8)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 6912(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 6976(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 7040(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 7104(R8)
+	VMOVUPS    128(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 7168(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 7232(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 7296(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 7360(R8)
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 7424(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 7488(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 7552(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 7616(R8)
+	VMOVUPS    192(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7680(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7744(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7808(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 7872(R8)
+	VMOVUPS    192(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7936(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8000(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8064(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 8128(R8)
+	VMOVUPS    256(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8192(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8256(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8320(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 8384(R8)
+	VMOVUPS    256(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8448(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8512(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8576(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 8640(R8)
+	VCVTPH2PS  16(CX), Y1
+	VMOVUPS    Y1, 6624(R8)
+	VCVTPH2PS  48(CX), Y1
+	VMOVUPS    96(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 6688(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 6752(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 6816(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 6880(R8)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 6944(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 7008(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 7072(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 7136(R8)
+	VMOVUPS    160(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 7200(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 7264(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 7328(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 7392(R8)
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 7456(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 7520(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 7584(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 7648(R8)
+	VMOVUPS    224(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7712(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7776(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7840(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 7904(R8)
+	VMOVUPS    224(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 7968(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8032(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8096(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 8160(R8)
+	VMOVUPS    288(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8224(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8288(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8352(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 8416(R8)
+	VMOVUPS    288(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8480(R8)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8544(R8)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 8608(R8)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 8672(R8)
+	PREFETCHT0 256(CX)
+	PREFETCHT0 320(CX)
+	PREFETCHT0 384(CX)
+	PREFETCHT0 448(CX)
+	PREFETCHT0 512(CX)
+	ADDQ       $+320, CX
+	LEAQ       (DI), R10
+	LEAQ       320(R8), R11
+	VXORPS     Y1, Y1, Y1
+	VMOVUPS    Y1, (R8)
+	VMOVUPS    Y1, 32(R8)
+	VMOVUPS    Y1, 64(R8)
+	VMOVUPS    Y1, 96(R8)
+	VMOVUPS    Y1, 128(R8)
+	VMOVUPS    Y1, 160(R8)
+	VMOVUPS    Y1, 192(R8)
+	VMOVUPS    Y1, 224(R8)
+	MOVQ       $+8, R12
+
+chunk75:
+	VBROADCASTSS (DI), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VXORPS       Y3, Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm4, %ymm3
+	VMOVUPS      (DX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VMOVUPS      32(DX), Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      (BX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      32(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VXORPS       Y7, Y7, Y7
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      (CX), Y9
+	VPAND        Y0, Y9, Y9
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      32(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VXORPS       Y9, Y9, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 4(DI), Y1
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 8(DI), Y1
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 12(DI), Y1
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 32(DI), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      (R11), Y10
+	VMULPS       Y10, Y2, Y2
+	VFMADD213PS  (R8), Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      32(R11), Y2
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  32(R8), Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      2112(R11), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  64(R8), Y1, Y4
+	VMOVUPS      Y4, 64(R8)
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      2144(R11), Y2
+	VMULPS       Y2, Y5, Y5
+	VFMADD213PS  96(R8), Y1, Y5
+	VMOVUPS      Y5, 96(R8)
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      4224(R11), Y2
+	VMULPS       Y2, Y6, Y6
+	VFMADD213PS  128(R8), Y1, Y6
+	VMOVUPS      Y6, 128(R8)
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      4256(R11), Y2
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  160(R8), Y1, Y7
+	VMOVUPS      Y7, 160(R8)
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      6336(R11), Y2
+	VMULPS       Y2, Y8, Y8
+	VFMADD213PS  192(R8), Y1, Y8
+	VMOVUPS      Y8, 192(R8)
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      6368(R11), Y2
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  224(R8), Y1, Y9
+	VMOVUPS      Y9, 224(R8)
+	VBROADCASTSS 16(DI), Y1
+	VMOVUPS      64(AX), Y3
+	VPAND        Y0, Y3, Y3
+	VXORPS       Y2, Y2, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      96(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VXORPS       Y3, Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm4, %ymm3
+	VMOVUPS      64(DX), Y5
+	VPAND        Y0, Y5, Y5
+	VXORPS       Y4, Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VMOVUPS      96(DX), Y6
+	VPAND        Y0, Y6, Y6
+	VXORPS       Y5, Y5, Y5
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      64(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VXORPS       Y6, Y6, Y6
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      96(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VXORPS       Y7, Y7, Y7
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      64(CX), Y9
+	VPAND        Y0, Y9, Y9
+	VXORPS       Y8, Y8, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      96(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VXORPS       Y9, Y9, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 20(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 24(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 28(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VBROADCASTSS 36(DI), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      64(R11), Y10
+	VMULPS       Y10, Y2, Y2
+	VFMADD213PS  (R8), Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      96(R11), Y2
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  32(R8), Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      2176(R11), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  64(R8), Y1, Y4
+	VMOVUPS      Y4, 64(R8)
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      2208(R11), Y2
+	VMULPS       Y2, Y5, Y5
+	VFMADD213PS  96(R8), Y1, Y5
+	VMOVUPS      Y5, 96(R8)
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      4288(R11), Y2
+	VMULPS       Y2, Y6, Y6
+	VFMADD213PS  128(R8), Y1, Y6
+	VMOVUPS      Y6, 128(R8)
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      4320(R11), Y2
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  160(R8), Y1, Y7
+	VMOVUPS      Y7, 160(R8)
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      6400(R11), Y2
+	VMULPS       Y2, Y8, Y8
+	VFMADD213PS  192(R8), Y1, Y8
+	VMOVUPS      Y8, 192(R8)
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      6432(R11), Y2
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  224(R8), Y1, Y9
+	VMOVUPS      Y9, 224(R8)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	ADDQ         $+128, AX
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	ADDQ         $+128, DX
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	ADDQ         $+128, BX
+	PREFETCHT0   256(CX)
+	PREFETCHT0   320(CX)
+	ADDQ         $+128, CX
+	ADDQ         $+192, DI
+	ADDQ         $+128, R11
+	DECQ         R12
+	JNZ          chunk75
+	VMOVUPS      (SI), Y1
+	VMOVUPS      256(R8), Y2
+	VFMADD231PS  (R8), Y2, Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      288(R8), Y3
+	VFMADD231PS  32(R8), Y3, Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      2368(R8), Y4
+	VFMADD231PS  64(R8), Y4, Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      2400(R8), Y5
+	VFMADD231PS  96(R8), Y5, Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      4480(R8), Y6
+	VFMADD231PS  128(R8), Y6, Y5
+	VMOVUPS      544(SI), Y6
+	VMOVUPS      4512(R8), Y7
+	VFMADD231PS  160(R8), Y7, Y6
+	VMOVUPS      768(SI), Y7
+	VMOVUPS      6592(R8), Y8
+	VFMADD231PS  192(R8), Y8, Y7
+	VMOVUPS      800(SI), Y8
+	VMOVUPS      6624(R8), Y9
+	VFMADD231PS  224(R8), Y9, Y8
+	VBROADCASTSS 40(R10), Y9
+	VMOVUPS      1344(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1376(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3456(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3488(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      5568(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      5600(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      7680(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      7712(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 44(R10), Y9
+	VMOVUPS      1408(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1440(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3520(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3552(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      5632(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      5664(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      7744(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      7776(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 232(R10), Y9
+	VMOVUPS      1472(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1504(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3584(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3616(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      5696(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      5728(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      7808(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      7840(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 236(R10), Y9
+	VMOVUPS      1536(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1568(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3648(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3680(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      5760(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      5792(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      7872(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      7904(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 424(R10), Y9
+	VMOVUPS      1600(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1632(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3712(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3744(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      5824(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      5856(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      7936(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      7968(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 428(R10), Y9
+	VMOVUPS      1664(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1696(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3776(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3808(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      5888(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      5920(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8000(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8032(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 616(R10), Y9
+	VMOVUPS      1728(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1760(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3840(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3872(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      5952(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      5984(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8064(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8096(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 620(R10), Y9
+	VMOVUPS      1792(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1824(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3904(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      3936(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6016(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6048(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8128(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8160(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 808(R10), Y9
+	VMOVUPS      1856(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1888(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      3968(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4000(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6080(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6112(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8192(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8224(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 812(R10), Y9
+	VMOVUPS      1920(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      1952(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      4032(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4064(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6144(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6176(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8256(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8288(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 1000(R10), Y9
+	VMOVUPS      1984(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      2016(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      4096(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4128(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6208(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6240(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8320(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8352(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 1004(R10), Y9
+	VMOVUPS      2048(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      2080(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      4160(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4192(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6272(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6304(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8384(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8416(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 1192(R10), Y9
+	VMOVUPS      2112(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      2144(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      4224(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4256(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6336(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6368(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8448(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8480(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 1196(R10), Y9
+	VMOVUPS      2176(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      2208(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      4288(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4320(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6400(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6432(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8512(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8544(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 1384(R10), Y9
+	VMOVUPS      2240(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      2272(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      4352(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4384(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6464(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6496(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8576(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8608(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VBROADCASTSS 1388(R10), Y9
+	VMOVUPS      2304(R8), Y10
+	VFNMADD231PS Y10, Y9, Y1
+	VMOVUPS      2336(R8), Y10
+	VFNMADD231PS Y10, Y9, Y2
+	VMOVUPS      4416(R8), Y10
+	VFNMADD231PS Y10, Y9, Y3
+	VMOVUPS      4448(R8), Y10
+	VFNMADD231PS Y10, Y9, Y4
+	VMOVUPS      6528(R8), Y10
+	VFNMADD231PS Y10, Y9, Y5
+	VMOVUPS      6560(R8), Y10
+	VFNMADD231PS Y10, Y9, Y6
+	VMOVUPS      8640(R8), Y10
+	VFNMADD231PS Y10, Y9, Y7
+	VMOVUPS      8672(R8), Y10
+	VFNMADD231PS Y10, Y9, Y8
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y3, 256(SI)
+	VMOVUPS      Y4, 288(SI)
+	VMOVUPS      Y5, 512(SI)
+	VMOVUPS      Y6, 544(SI)
+	VMOVUPS      Y7, 768(SI)
+	VMOVUPS      Y8, 800(SI)
+	DECQ         R9
+	JNZ          block74
+	VZEROUPPER
+	RET
+
+// func expandQ2_KAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandQ2_KAVXVNNI(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	VMOVUPS lanes8_03030303<>+0(SB), Y0
+	MOVQ    blocks+24(FP), DX
+
+block76:
+	VCVTPH2PS  (CX), Y1
+	VMOVUPS    Y1, (AX)
+	VCVTPH2PS  32(CX), Y1
+	VMOVUPS    64(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 64(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 128(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 192(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 256(AX)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 320(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 384(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 448(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 512(AX)
+	VMOVUPS    128(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 576(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 640(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 704(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 768(AX)
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 832(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 896(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 960(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1024(AX)
+	VMOVUPS    192(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1088(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1152(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1216(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1280(AX)
+	VMOVUPS    192(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1344(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1408(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1472(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1536(AX)
+	VMOVUPS    256(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1600(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1664(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1728(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1792(AX)
+	VMOVUPS    256(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1856(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1920(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1984(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2048(AX)
+	VCVTPH2PS  16(CX), Y1
+	VMOVUPS    Y1, 32(AX)
+	VCVTPH2PS  48(CX), Y1
+	VMOVUPS    96(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 96(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 160(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 224(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 288(AX)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 352(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 416(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 480(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 544(AX)
+	VMOVUPS    160(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 608(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 672(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 736(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 800(AX)
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 864(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 928(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMOVUPS    Y3, 992(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1056(AX)
+	VMOVUPS    224(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1120(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1184(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1248(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1312(AX)
+	VMOVUPS    224(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1376(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1440(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1504(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1568(AX)
+	VMOVUPS    288(CX), Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1632(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1696(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1760(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 1824(AX)
+	VMOVUPS    288(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      lanes8_0f0f0f0f<>+0(SB), Y2, Y2
+	VPSHUFB    lanes8_80808000_84848404_88888808_8c8c8c0c<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1888(AX)
+	VPSHUFB    lanes8_80808001_84848405_88888809_8c8c8c0d<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 1952(AX)
+	VPSHUFB    lanes8_80808002_84848406_8888880a_8c8c8c0e<>+0(SB), Y2, Y3
+	VCVTDQ2PS  Y3, Y3
+	VMULPS     Y1, Y3, Y3
+	VMOVUPS    Y3, 2016(AX)
+	VPSHUFB    lanes8_80808003_84848407_8888880b_8c8c8c0f<>+0(SB), Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMULPS     Y1, Y2, Y2
+	VMOVUPS    Y2, 2080(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	ADDQ       $+320, CX
+	ADDQ       $+2112, AX
+	MOVQ       $+8, BX
+
+chunk77:
+	VMOVUPS    (CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, (AX)
+	VMOVUPS    32(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 32(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 64(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 96(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 128(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 160(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 192(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 224(AX)
+	VMOVUPS    64(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    96(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 288(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 320(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 416(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 448(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	ADDQ       $+128, CX
+	ADDQ       $+512, AX
+	DECQ       BX
+	JNZ        chunk77
+	DECQ       DX
+	JNZ        block76
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedQ2_KAVXVNNI(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX-VNNI, FMA3
+TEXT ·multiplyExpandedQ2_KAVXVNNI(SB), $2400-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 31(SP), BX
+	ANDQ $-32, BX
+	MOVQ blocks+24(FP), SI
+
+block78:
+	LEAQ    (AX), DI
+	ADDQ    $+2112, AX
+	LEAQ    (DX), R8
+	LEAQ    64(DI), R9
+	VXORPS  Y0, Y0, Y0
+	VMOVUPS Y0, (BX)
+	VMOVUPS Y0, 32(BX)
+	VMOVUPS Y0, 64(BX)
+	VMOVUPS Y0, 96(BX)
+	VMOVUPS Y0, 128(BX)
+	VMOVUPS Y0, 160(BX)
+	VMOVUPS Y0, 192(BX)
+	VMOVUPS Y0, 224(BX)
+	MOVQ    $+8, R10
+
+chunk79:
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VXORPS       Y1, Y1, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      32(AX), Y4
+	VXORPS       Y3, Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 48(DX), Y0
+	VXORPS       Y5, Y5, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VXORPS       Y6, Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 96(DX), Y0
+	VXORPS       Y7, Y7, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VXORPS       Y8, Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 144(DX), Y0
+	VXORPS       Y9, Y9, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VXORPS       Y2, Y2, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y0
+	VMOVUPS      64(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 52(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 100(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 148(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 8(DX), Y0
+	VMOVUPS      128(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 56(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 104(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 152(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 12(DX), Y0
+	VMOVUPS      192(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 60(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 108(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 156(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 32(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VMOVUPS      (R9), Y4
+	VMULPS       Y4, Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      32(R9), Y1
+	VMULPS       Y1, Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 80(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y1, Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 128(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y4, Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y1, Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 176(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y4, Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	VBROADCASTSS 16(DX), Y0
+	VMOVUPS      256(AX), Y2
+	VXORPS       Y1, Y1, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      288(AX), Y4
+	VXORPS       Y3, Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 64(DX), Y0
+	VXORPS       Y5, Y5, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VXORPS       Y6, Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 112(DX), Y0
+	VXORPS       Y7, Y7, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VXORPS       Y8, Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 160(DX), Y0
+	VXORPS       Y9, Y9, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VXORPS       Y2, Y2, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 20(DX), Y0
+	VMOVUPS      320(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      352(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 68(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 116(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 164(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 24(DX), Y0
+	VMOVUPS      384(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      416(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 72(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 120(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 168(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 28(DX), Y0
+	VMOVUPS      448(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      480(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 76(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 124(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 172(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 36(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VMOVUPS      64(R9), Y4
+	VMULPS       Y4, Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      96(R9), Y1
+	VMULPS       Y1, Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 84(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y1, Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 132(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y4, Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y1, Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 180(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y4, Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	ADDQ         $+512, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R9
+	DECQ         R10
+	JNZ          chunk79
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VBROADCASTSS 40(R8), Y3
+	VMOVUPS      1088(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1120(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 88(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 136(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 184(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 44(R8), Y3
+	VMOVUPS      1152(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1184(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 92(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 140(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 188(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 232(R8), Y3
+	VMOVUPS      1216(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1248(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 280(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 328(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 376(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 236(R8), Y3
+	VMOVUPS      1280(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1312(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 284(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 332(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 380(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 424(R8), Y3
+	VMOVUPS      1344(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1376(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 472(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 520(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 568(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 428(R8), Y3
+	VMOVUPS      1408(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1440(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 476(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 524(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 572(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 616(R8), Y3
+	VMOVUPS      1472(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1504(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 664(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 712(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 760(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 620(R8), Y3
+	VMOVUPS      1536(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1568(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 668(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 716(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 764(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 808(R8), Y3
+	VMOVUPS      1600(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1632(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 856(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 904(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 952(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 812(R8), Y3
+	VMOVUPS      1664(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1696(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 860(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 908(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 956(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 1000(R8), Y3
+	VMOVUPS      1728(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1760(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1048(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1096(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1144(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 1004(R8), Y3
+	VMOVUPS      1792(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1824(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1052(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1100(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1148(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 1192(R8), Y3
+	VMOVUPS      1856(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1888(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1240(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1288(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1336(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 1196(R8), Y3
+	VMOVUPS      1920(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      1952(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1244(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1292(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1340(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 1384(R8), Y3
+	VMOVUPS      1984(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      2016(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1432(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1480(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1528(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VBROADCASTSS 1388(R8), Y3
+	VMOVUPS      2048(DI), Y9
+	VFNMADD231PS Y9, Y3, Y0
+	VMOVUPS      2080(DI), Y10
+	VFNMADD231PS Y10, Y3, Y2
+	VBROADCASTSS 1436(R8), Y3
+	VFNMADD231PS Y9, Y3, Y4
+	VFNMADD231PS Y10, Y3, Y5
+	VBROADCASTSS 1484(R8), Y3
+	VFNMADD231PS Y9, Y3, Y6
+	VFNMADD231PS Y10, Y3, Y7
+	VBROADCASTSS 1532(R8), Y3
+	VFNMADD231PS Y9, Y3, Y8
+	VFNMADD231PS Y10, Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
+	VMOVUPS      Y1, 800(CX)
+	DECQ         SI
+	JNZ          block78
+	VZEROUPPER
+	RET
+
+// func quantizeQ3_KAVXVNNI(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeQ3_KAVXVNNI(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk80:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSD      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMADDWD    lanes8_fffcfffc<>+0(SB), Y1, Y1
+	VMOVUPS     lanes8_00000000_00000004<>+0(SB), Y2
+	VPERMD      Y1, Y2, Y2
+	VMOVSD      X2, 40(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+192, AX
+	DECQ        DX
+	JNZ         chunk80
+	VZEROUPPER
+	RET
+
+DATA lanes8_fffcfffc<>+0(SB)/8, $0xfffcfffcfffcfffc
+DATA lanes8_fffcfffc<>+8(SB)/8, $0xfffcfffcfffcfffc
+DATA lanes8_fffcfffc<>+16(SB)/8, $0xfffcfffcfffcfffc
+DATA lanes8_fffcfffc<>+24(SB)/8, $0xfffcfffcfffcfffc
+GLOBL lanes8_fffcfffc<>(SB), RODATA|NOPTR, $32
+
+// func multiplyQ3_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyQ3_KAVXVNNI(SB), $1376-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_07070707<>+0(SB), Y0
+	MOVQ    out+0(FP), CX
+	MOVQ    group+24(FP), DX
+	LEAQ    31(SP), BX
+	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
+	CMPQ    DI, $+1
+	JA      over1
+
+block81:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 64(BX)
+	VMOVUPS    32(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 128(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 192(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 256(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 320(BX)
+	VMOVUPS    96(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 384(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 448(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 512(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 576(BX)
+	VMOVUPS    160(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 640(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 704(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 768(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 832(BX)
+	VMOVUPS    224(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 896(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 960(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1024(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1088(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 96(BX)
+	VMOVUPS    64(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 160(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 224(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 288(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 352(BX)
+	VMOVUPS    128(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 416(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 480(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 544(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 608(BX)
+	VMOVUPS    192(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 672(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 736(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 800(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 864(BX)
+	VMOVUPS    256(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 928(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 992(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1056(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1120(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	ADDQ       $+288, AX
+	LEAQ       128(BX), DI
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+8, R8
+
+chunk82:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VBROADCASTSS 40(DX), Y6
+	VMOVAPS      Y6, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y6, Y6
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      96(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      160(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 12(DX), Y3
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x03, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x03, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 32(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      (DI), Y5
+	VMULPS       Y5, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      32(DI), Y4
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  Y6, Y3, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      64(AX), Y4
+	VPSRLD       $0x01, Y4, Y4
+	VPAND        lanes8_04040404<>+0(SB), Y4, Y4
+	VPOR         Y4, Y5, Y5
+	VBROADCASTSS 44(DX), Y6
+	VMOVAPS      Y6, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      96(AX), Y7
+	VPSRLD       $0x01, Y7, Y7
+	VPAND        lanes8_04040404<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	VMOVAPS      Y6, Y6
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 20(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      96(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x07, Y5, Y5
+	VPAND        lanes8_01010101<>+0(SB), Y5, Y5
+	VMOVUPS      128(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_06060606<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      96(AX), Y5
+	VPSRLD       $0x07, Y5, Y5
+	VPAND        lanes8_01010101<>+0(SB), Y5, Y5
+	VMOVUPS      160(AX), Y7
+	VPSRLD       $0x02, Y7, Y7
+	VPAND        lanes8_06060606<>+0(SB), Y7, Y7
+	VPOR         Y7, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 28(DX), Y3
+	VMOVUPS      128(AX), Y5
+	VPSRLD       $0x05, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      160(AX), Y5
+	VPSRLD       $0x05, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 36(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      64(DI), Y5
+	VMULPS       Y5, Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      96(DI), Y4
+	VMULPS       Y4, Y6, Y6
+	VFMADD231PS  Y6, Y3, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+192, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, DI
+	DECQ         R8
+	JNZ          chunk82
+	VMOVUPS      (CX), Y3
+	VMOVUPS      64(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      96(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	DECQ         SI
+	JNZ          block81
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ DI, $+2
+	JA   over2
+
+block83:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 128(BX)
+	VMOVUPS    32(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 192(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 256(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 320(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 384(BX)
+	VMOVUPS    96(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 448(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 512(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 576(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 640(BX)
+	VMOVUPS    160(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 704(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 768(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 832(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 896(BX)
+	VMOVUPS    224(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 960(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1024(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1088(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1152(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 160(BX)
+	VMOVUPS    64(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 224(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 288(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 352(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 416(BX)
+	VMOVUPS    128(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 480(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 544(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 608(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 672(BX)
+	VMOVUPS    192(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 736(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 800(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 864(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 928(BX)
+	VMOVUPS    256(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 992(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1056(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1120(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1184(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	ADDQ       $+288, AX
+	LEAQ       192(BX), DI
+	VXORPS     Y4, Y4, Y4
+	VMOVUPS    Y4, Y1
+	VMOVUPS    Y4, Y2
+	VMOVUPS    Y4, Y3
+	VMOVUPS    Y4, Y4
+	MOVQ       $+8, R8
+
+chunk84:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 40(DX), Y8
+	VMOVAPS      Y8, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 48(DX), Y5
+	VBROADCASTSS 88(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VMOVAPS      Y11, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 52(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      128(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x03, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 60(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 32(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      (DI), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      32(DI), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 80(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x06, Y7, Y7
+	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        lanes8_04040404<>+0(SB), Y6, Y6
+	VPOR         Y6, Y7, Y7
+	VBROADCASTSS 44(DX), Y8
+	VMOVAPS      Y8, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      32(AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        lanes8_04040404<>+0(SB), Y10, Y10
+	VPOR         Y10, Y9, Y9
+	VMOVAPS      Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 64(DX), Y5
+	VBROADCASTSS 92(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VMOVAPS      Y11, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 68(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x07, Y9, Y9
+	VPAND        lanes8_01010101<>+0(SB), Y9, Y9
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_06060606<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 72(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      128(AX), Y9
+	VPSRLD       $0x05, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 76(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 36(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      64(DI), Y9
+	VMULPS       Y9, Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      96(DI), Y6
+	VMULPS       Y6, Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 84(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y9, Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+192, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, DI
+	DECQ         R8
+	JNZ          chunk84
+	VMOVUPS      (CX), Y5
+	VMOVUPS      128(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      160(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	DECQ         SI
+	JNZ          block83
+	VZEROUPPER
+	RET
+
+over2:
+block85:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 256(BX)
+	VMOVUPS    32(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 320(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 384(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 448(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 512(BX)
+	VMOVUPS    96(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 576(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 640(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 704(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 768(BX)
+	VMOVUPS    160(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 832(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 896(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 960(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1024(BX)
+	VMOVUPS    224(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1088(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1152(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1216(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1280(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 288(BX)
+	VMOVUPS    64(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 352(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 416(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 480(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 544(BX)
+	VMOVUPS    128(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 608(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 672(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 736(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 800(BX)
+	VMOVUPS    192(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 864(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 928(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 992(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1056(BX)
+	VMOVUPS    256(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1120(BX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1184(BX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1248(BX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1312(BX)
+	PREFETCHT0 2048(AX)
+	PREFETCHT0 2112(AX)
+	PREFETCHT0 2176(AX)
+	PREFETCHT0 2240(AX)
+	PREFETCHT0 2304(AX)
+	ADDQ       $+288, AX
+	LEAQ       320(BX), DI
+	VXORPS     Y1, Y1, Y1
+	VMOVUPS    Y1, (BX)
+	VMOVUPS    Y1, 32(BX)
+	VMOVUPS    Y1, 64(BX)
+	VMOVUPS    Y1, 96(BX)
+	VMOVUPS    Y1, 128(BX)
+	VMOVUPS    Y1, 160(BX)
+	VMOVUPS    Y1, 192(BX)
+	VMOVUPS    Y1, 224(BX)
+	MOVQ       $+8, R8
+
+chunk86:
+	VBROADCASTSS (DX), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VBROADCASTSS 40(DX), Y4
+	VMOVAPS      Y4, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 48(DX), Y1
+	VBROADCASTSS 88(DX), Y7
+	VMOVAPS      Y7, Y6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
+	VMOVAPS      Y7, Y7
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 96(DX), Y1
+	VBROADCASTSS 136(DX), Y9
+	VMOVAPS      Y9, Y8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
+	VMOVAPS      Y9, Y9
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 144(DX), Y1
+	VBROADCASTSS 184(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VMOVAPS      Y11, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 4(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 52(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 100(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 148(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 8(DX), Y1
+	VMOVUPS      128(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 56(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 104(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 152(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 12(DX), Y1
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x03, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 60(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 108(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 156(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 32(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      (DI), Y5
+	VMULPS       Y5, Y2, Y2
+	VFMADD213PS  (BX), Y1, Y2
+	VMOVUPS      Y2, (BX)
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      32(DI), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  32(BX), Y1, Y4
+	VMOVUPS      Y4, 32(BX)
+	VBROADCASTSS 80(DX), Y1
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  96(BX), Y1, Y7
+	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 128(DX), Y1
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y5, Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  160(BX), Y1, Y9
+	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 176(DX), Y1
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y5, Y10, Y10
+	VFMADD213PS  192(BX), Y1, Y10
+	VMOVUPS      Y10, 192(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  224(BX), Y1, Y3
+	VMOVUPS      Y3, 224(BX)
+	VBROADCASTSS 16(DX), Y1
+	VMOVUPS      (AX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      64(AX), Y2
+	VPSRLD       $0x01, Y2, Y2
+	VPAND        lanes8_04040404<>+0(SB), Y2, Y2
+	VPOR         Y2, Y3, Y3
+	VBROADCASTSS 44(DX), Y4
+	VMOVAPS      Y4, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        lanes8_04040404<>+0(SB), Y6, Y6
+	VPOR         Y6, Y5, Y5
+	VMOVAPS      Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 64(DX), Y1
+	VBROADCASTSS 92(DX), Y7
+	VMOVAPS      Y7, Y6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
+	VMOVAPS      Y7, Y7
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 112(DX), Y1
+	VBROADCASTSS 140(DX), Y9
+	VMOVAPS      Y9, Y8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
+	VMOVAPS      Y9, Y9
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 160(DX), Y1
+	VBROADCASTSS 188(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VMOVAPS      Y11, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 20(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 68(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 116(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 164(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 24(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x07, Y5, Y5
+	VPAND        lanes8_01010101<>+0(SB), Y5, Y5
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        lanes8_01010101<>+0(SB), Y11, Y11
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        lanes8_06060606<>+0(SB), Y12, Y12
+	VPOR         Y12, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 72(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 120(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 168(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 28(DX), Y1
+	VMOVUPS      128(AX), Y5
+	VPSRLD       $0x05, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 76(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 124(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 172(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 36(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      64(DI), Y5
+	VMULPS       Y5, Y2, Y2
+	VFMADD213PS  (BX), Y1, Y2
+	VMOVUPS      Y2, (BX)
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      96(DI), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  32(BX), Y1, Y4
+	VMOVUPS      Y4, 32(BX)
+	VBROADCASTSS 84(DX), Y1
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y5, Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  96(BX), Y1, Y7
+	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 132(DX), Y1
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y5, Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  160(BX), Y1, Y9
+	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 180(DX), Y1
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y5, Y10, Y10
+	VFMADD213PS  192(BX), Y1, Y10
+	VMOVUPS      Y10, 192(BX)
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  224(BX), Y1, Y3
+	VMOVUPS      Y3, 224(BX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+192, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, DI
+	DECQ         R8
+	JNZ          chunk86
+	VMOVUPS      (CX), Y1
+	VMOVUPS      256(BX), Y2
+	VFMADD231PS  (BX), Y2, Y1
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  32(BX), Y4, Y3
+	VMOVUPS      256(CX), Y5
+	VFMADD231PS  64(BX), Y2, Y5
+	VMOVUPS      288(CX), Y6
+	VFMADD231PS  96(BX), Y4, Y6
+	VMOVUPS      512(CX), Y7
+	VFMADD231PS  128(BX), Y2, Y7
+	VMOVUPS      544(CX), Y8
+	VFMADD231PS  160(BX), Y4, Y8
+	VMOVUPS      768(CX), Y9
+	VFMADD231PS  192(BX), Y2, Y9
+	VMOVUPS      800(CX), Y2
+	VFMADD231PS  224(BX), Y4, Y2
+	VMOVUPS      Y1, (CX)
+	VMOVUPS      Y3, 32(CX)
+	VMOVUPS      Y5, 256(CX)
+	VMOVUPS      Y6, 288(CX)
+	VMOVUPS      Y7, 512(CX)
+	VMOVUPS      Y8, 544(CX)
+	VMOVUPS      Y9, 768(CX)
+	VMOVUPS      Y2, 800(CX)
+	DECQ         SI
+	JNZ          block85
+	VZEROUPPER
+	RET
+
+DATA lanes8_04040404<>+0(SB)/8, $0x0404040404040404
+DATA lanes8_04040404<>+8(SB)/8, $0x0404040404040404
+DATA lanes8_04040404<>+16(SB)/8, $0x0404040404040404
+DATA lanes8_04040404<>+24(SB)/8, $0x0404040404040404
+GLOBL lanes8_04040404<>(SB), RODATA|NOPTR, $32
+
+DATA lanes8_06060606<>+0(SB)/8, $0x0606060606060606
+DATA lanes8_06060606<>+8(SB)/8, $0x0606060606060606
+DATA lanes8_06060606<>+16(SB)/8, $0x0606060606060606
+DATA lanes8_06060606<>+24(SB)/8, $0x0606060606060606
+GLOBL lanes8_06060606<>(SB), RODATA|NOPTR, $32
+
+// func multiplyStrandsQ3_KAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ3_KAVXVNNI(SB), $4640-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_07070707<>+0(SB), Y0
+	MOVQ    stride+40(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+24(FP), DI
+	LEAQ    31(SP), R8
+	ANDQ    $-32, R8
+	MOVQ    blocks+32(FP), R9
+
+block87:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 256(R8)
+	VMOVUPS    32(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 320(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 384(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 448(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 512(R8)
+	VMOVUPS    96(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 576(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 640(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 704(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 768(R8)
+	VMOVUPS    160(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 832(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 896(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 960(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1024(R8)
+	VMOVUPS    224(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1088(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1152(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1216(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1280(R8)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 288(R8)
+	VMOVUPS    64(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 352(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 416(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 480(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 544(R8)
+	VMOVUPS    128(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 608(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 672(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 736(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 800(R8)
+	VMOVUPS    192(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 864(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 928(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 992(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1056(R8)
+	VMOVUPS    256(AX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1120(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1184(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1248(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1312(R8)
+	PREFETCHT0 256(AX)
+	PREFETCHT0 320(AX)
+	PREFETCHT0 384(AX)
+	PREFETCHT0 448(AX)
+	PREFETCHT0 512(AX)
+	ADDQ       $+288, AX
+	VCVTPH2PS  (DX), Y1
+	VMOVUPS    Y1, 1344(R8)
+	VMOVUPS    32(DX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1408(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1472(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1536(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1600(R8)
+	VMOVUPS    96(DX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1664(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1728(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1792(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1856(R8)
+	VMOVUPS    160(DX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1920(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1984(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2048(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2112(R8)
+	VMOVUPS    224(DX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2176(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2240(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2304(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2368(R8)
+	VCVTPH2PS  16(DX), Y1
+	VMOVUPS    Y1, 1376(R8)
+	VMOVUPS    64(DX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1440(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1504(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1568(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1632(R8)
+	VMOVUPS    128(DX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1696(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1760(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1824(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1888(R8)
+	VMOVUPS    192(DX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 1952(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2016(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2080(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2144(R8)
+	VMOVUPS    256(DX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2208(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2272(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2336(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2400(R8)
+	PREFETCHT0 256(DX)
+	PREFETCHT0 320(DX)
+	PREFETCHT0 384(DX)
+	PREFETCHT0 448(DX)
+	PREFETCHT0 512(DX)
+	ADDQ       $+288, DX
+	VCVTPH2PS  (BX), Y1
+	VMOVUPS    Y1, 2432(R8)
+	VMOVUPS    32(BX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2496(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2560(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2624(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2688(R8)
+	VMOVUPS    96(BX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2752(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2816(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2880(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2944(R8)
+	VMOVUPS    160(BX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3008(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3072(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3136(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3200(R8)
+	VMOVUPS    224(BX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3264(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3328(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3392(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3456(R8)
+	VCVTPH2PS  16(BX), Y1
+	VMOVUPS    Y1, 2464(R8)
+	VMOVUPS    64(BX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2528(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2592(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2656(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2720(R8)
+	VMOVUPS    128(BX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2784(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2848(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 2912(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 2976(R8)
+	VMOVUPS    192(BX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3040(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3104(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3168(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3232(R8)
+	VMOVUPS    256(BX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3296(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3360(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3424(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3488(R8)
+	PREFETCHT0 256(BX)
+	PREFETCHT0 320(BX)
+	PREFETCHT0 384(BX)
+	PREFETCHT0 448(BX)
+	PREFETCHT0 512(BX)
+	ADDQ       $+288, BX
+	VCVTPH2PS  (CX), Y1
+	VMOVUPS    Y1, 3520(R8)
+	VMOVUPS    32(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3584(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3648(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3712(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3776(R8)
+	VMOVUPS    96(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3840(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3904(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3968(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 4032(R8)
+	VMOVUPS    160(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4096(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4160(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4224(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 4288(R8)
+	VMOVUPS    224(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4352(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4416(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4480(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 4544(R8)
+	VCVTPH2PS  16(CX), Y1
+	VMOVUPS    Y1, 3552(R8)
+	VMOVUPS    64(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3616(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3680(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3744(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 3808(R8)
+	VMOVUPS    128(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3872(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 3936(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4000(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 4064(R8)
+	VMOVUPS    192(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4128(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4192(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4256(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 4320(R8)
+	VMOVUPS    256(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4384(R8)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4448(R8)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 4512(R8)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 4576(R8)
+	PREFETCHT0 256(CX)
+	PREFETCHT0 320(CX)
+	PREFETCHT0 384(CX)
+	PREFETCHT0 448(CX)
+	PREFETCHT0 512(CX)
+	ADDQ       $+288, CX
+	LEAQ       320(R8), R10
+	VXORPS     Y1, Y1, Y1
+	VMOVUPS    Y1, (R8)
+	VMOVUPS    Y1, 32(R8)
+	VMOVUPS    Y1, 64(R8)
+	VMOVUPS    Y1, 96(R8)
+	VMOVUPS    Y1, 128(R8)
+	VMOVUPS    Y1, 160(R8)
+	VMOVUPS    Y1, 192(R8)
+	VMOVUPS    Y1, 224(R8)
+	MOVQ       $+8, R11
+
+chunk88:
+	VBROADCASTSS (DI), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VBROADCASTSS 40(DI), Y4
+	VMOVAPS      Y4, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y4, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VMOVUPS      (DX), Y6
+	VPAND        Y0, Y6, Y6
+	VMOVAPS      Y4, Y5
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      32(DX), Y7
+	VPAND        Y0, Y7, Y7
+	VMOVAPS      Y4, Y6
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      (BX), Y8
+	VPAND        Y0, Y8, Y8
+	VMOVAPS      Y4, Y7
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      32(BX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y4, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      (CX), Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      32(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y4
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 4(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      96(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      64(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      96(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      64(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      96(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 8(DI), Y1
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      128(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      160(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      128(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      160(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      128(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      160(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 12(DI), Y1
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 32(DI), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      (R10), Y10
+	VMULPS       Y10, Y2, Y2
+	VFMADD213PS  (R8), Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      32(R10), Y2
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  32(R8), Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      1088(R10), Y2
+	VMULPS       Y2, Y5, Y5
+	VFMADD213PS  64(R8), Y1, Y5
+	VMOVUPS      Y5, 64(R8)
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      1120(R10), Y2
+	VMULPS       Y2, Y6, Y6
+	VFMADD213PS  96(R8), Y1, Y6
+	VMOVUPS      Y6, 96(R8)
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      2176(R10), Y2
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  128(R8), Y1, Y7
+	VMOVUPS      Y7, 128(R8)
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      2208(R10), Y2
+	VMULPS       Y2, Y8, Y8
+	VFMADD213PS  160(R8), Y1, Y8
+	VMOVUPS      Y8, 160(R8)
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      3264(R10), Y2
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  192(R8), Y1, Y9
+	VMOVUPS      Y9, 192(R8)
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      3296(R10), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  224(R8), Y1, Y4
+	VMOVUPS      Y4, 224(R8)
+	VBROADCASTSS 16(DI), Y1
+	VMOVUPS      (AX), Y3
+	VPSRLD       $0x06, Y3, Y3
+	VPAND        lanes8_03030303<>+0(SB), Y3, Y3
+	VMOVUPS      64(AX), Y2
+	VPSRLD       $0x01, Y2, Y2
+	VPAND        lanes8_04040404<>+0(SB), Y2, Y2
+	VPOR         Y2, Y3, Y3
+	VBROADCASTSS 44(DI), Y4
+	VMOVAPS      Y4, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        lanes8_03030303<>+0(SB), Y5, Y5
+	VMOVUPS      96(AX), Y3
+	VPSRLD       $0x01, Y3, Y3
+	VPAND        lanes8_04040404<>+0(SB), Y3, Y3
+	VPOR         Y3, Y5, Y5
+	VMOVAPS      Y4, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VMOVUPS      (DX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        lanes8_03030303<>+0(SB), Y6, Y6
+	VMOVUPS      64(DX), Y5
+	VPSRLD       $0x01, Y5, Y5
+	VPAND        lanes8_04040404<>+0(SB), Y5, Y5
+	VPOR         Y5, Y6, Y6
+	VMOVAPS      Y4, Y5
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      32(DX), Y7
+	VPSRLD       $0x06, Y7, Y7
+	VPAND        lanes8_03030303<>+0(SB), Y7, Y7
+	VMOVUPS      96(DX), Y6
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        lanes8_04040404<>+0(SB), Y6, Y6
+	VPOR         Y6, Y7, Y7
+	VMOVAPS      Y4, Y6
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      (BX), Y8
+	VPSRLD       $0x06, Y8, Y8
+	VPAND        lanes8_03030303<>+0(SB), Y8, Y8
+	VMOVUPS      64(BX), Y7
+	VPSRLD       $0x01, Y7, Y7
+	VPAND        lanes8_04040404<>+0(SB), Y7, Y7
+	VPOR         Y7, Y8, Y8
+	VMOVAPS      Y4, Y7
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      32(BX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        lanes8_03030303<>+0(SB), Y9, Y9
+	VMOVUPS      96(BX), Y8
+	VPSRLD       $0x01, Y8, Y8
+	VPAND        lanes8_04040404<>+0(SB), Y8, Y8
+	VPOR         Y8, Y9, Y9
+	VMOVAPS      Y4, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      64(CX), Y9
+	VPSRLD       $0x01, Y9, Y9
+	VPAND        lanes8_04040404<>+0(SB), Y9, Y9
+	VPOR         Y9, Y10, Y10
+	VMOVAPS      Y4, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        lanes8_03030303<>+0(SB), Y10, Y10
+	VMOVUPS      96(CX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        lanes8_04040404<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	VMOVAPS      Y4, Y4
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 20(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 24(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      128(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        lanes8_01010101<>+0(SB), Y10, Y10
+	VMOVUPS      160(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        lanes8_06060606<>+0(SB), Y11, Y11
+	VPOR         Y11, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 28(DI), Y1
+	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      160(AX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      128(DX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      160(DX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      128(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      160(BX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      128(CX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      160(CX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 36(DI), Y1
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      64(R10), Y10
+	VMULPS       Y10, Y2, Y2
+	VFMADD213PS  (R8), Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      96(R10), Y2
+	VMULPS       Y2, Y3, Y3
+	VFMADD213PS  32(R8), Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      1152(R10), Y2
+	VMULPS       Y2, Y5, Y5
+	VFMADD213PS  64(R8), Y1, Y5
+	VMOVUPS      Y5, 64(R8)
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      1184(R10), Y2
+	VMULPS       Y2, Y6, Y6
+	VFMADD213PS  96(R8), Y1, Y6
+	VMOVUPS      Y6, 96(R8)
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      2240(R10), Y2
+	VMULPS       Y2, Y7, Y7
+	VFMADD213PS  128(R8), Y1, Y7
+	VMOVUPS      Y7, 128(R8)
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      2272(R10), Y2
+	VMULPS       Y2, Y8, Y8
+	VFMADD213PS  160(R8), Y1, Y8
+	VMOVUPS      Y8, 160(R8)
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      3328(R10), Y2
+	VMULPS       Y2, Y9, Y9
+	VFMADD213PS  192(R8), Y1, Y9
+	VMOVUPS      Y9, 192(R8)
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      3360(R10), Y2
+	VMULPS       Y2, Y4, Y4
+	VFMADD213PS  224(R8), Y1, Y4
+	VMOVUPS      Y4, 224(R8)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	PREFETCHT0   384(AX)
+	ADDQ         $+192, AX
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	PREFETCHT0   384(DX)
+	ADDQ         $+192, DX
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	PREFETCHT0   384(BX)
+	ADDQ         $+192, BX
+	PREFETCHT0   256(CX)
+	PREFETCHT0   320(CX)
+	PREFETCHT0   384(CX)
+	ADDQ         $+192, CX
+	ADDQ         $+192, DI
+	ADDQ         $+128, R10
+	DECQ         R11
+	JNZ          chunk88
+	VMOVUPS      (SI), Y1
+	VMOVUPS      256(R8), Y2
+	VFMADD231PS  (R8), Y2, Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      288(R8), Y3
+	VFMADD231PS  32(R8), Y3, Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      1344(R8), Y4
+	VFMADD231PS  64(R8), Y4, Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      1376(R8), Y5
+	VFMADD231PS  96(R8), Y5, Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      2432(R8), Y6
+	VFMADD231PS  128(R8), Y6, Y5
+	VMOVUPS      544(SI), Y6
+	VMOVUPS      2464(R8), Y7
+	VFMADD231PS  160(R8), Y7, Y6
+	VMOVUPS      768(SI), Y7
+	VMOVUPS      3520(R8), Y8
+	VFMADD231PS  192(R8), Y8, Y7
+	VMOVUPS      800(SI), Y8
+	VMOVUPS      3552(R8), Y9
+	VFMADD231PS  224(R8), Y9, Y8
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y3, 256(SI)
+	VMOVUPS      Y4, 288(SI)
+	VMOVUPS      Y5, 512(SI)
+	VMOVUPS      Y6, 544(SI)
+	VMOVUPS      Y7, 768(SI)
+	VMOVUPS      Y8, 800(SI)
+	DECQ         R9
+	JNZ          block87
+	VZEROUPPER
+	RET
+
+// func expandQ3_KAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandQ3_KAVXVNNI(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	VMOVUPS lanes8_07070707<>+0(SB), Y0
+	MOVQ    blocks+24(FP), DX
+
+block89:
+	VCVTPH2PS  (CX), Y1
+	VMOVUPS    Y1, (AX)
+	VMOVUPS    32(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 64(AX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 128(AX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 192(AX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    96(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 320(AX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 384(AX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 448(AX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 512(AX)
+	VMOVUPS    160(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 576(AX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 640(AX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 704(AX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 768(AX)
+	VMOVUPS    224(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 832(AX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 896(AX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 960(AX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1024(AX)
+	VCVTPH2PS  16(CX), Y1
+	VMOVUPS    Y1, 32(AX)
+	VMOVUPS    64(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 96(AX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 160(AX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 224(AX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 288(AX)
+	VMOVUPS    128(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 352(AX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 416(AX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 480(AX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 544(AX)
+	VMOVUPS    192(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 608(AX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 672(AX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 736(AX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 800(AX)
+	VMOVUPS    256(CX), Y1
+	VPSHUFB    lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 864(AX)
+	VPSHUFB    lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 928(AX)
+	VPSHUFB    lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y1, Y2
+	VPSRAD     $0x18, Y2, Y2
+	VCVTDQ2PS  Y2, Y2
+	VMOVUPS    Y2, 992(AX)
+	VPSHUFB    lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y1, Y1
+	VPSRAD     $0x18, Y1, Y1
+	VCVTDQ2PS  Y1, Y1
+	VMOVUPS    Y1, 1056(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	PREFETCHT0 2304(CX)
+	ADDQ       $+288, CX
+	ADDQ       $+1088, AX
+	MOVQ       $+8, BX
+
+chunk90:
+	VMOVUPS    (CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, (AX)
+	VMOVUPS    32(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 32(AX)
+	VMOVUPS    64(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 64(AX)
+	VMOVUPS    96(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 96(AX)
+	VMOVUPS    128(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 128(AX)
+	VMOVUPS    160(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 160(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 192(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x03, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 224(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      lanes8_04040404<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      lanes8_03030303<>+0(SB), Y1, Y1
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      lanes8_04040404<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    Y1, 288(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 320(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x07, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_06060606<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x07, Y1, Y1
+	VPAND      lanes8_01010101<>+0(SB), Y1, Y1
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      lanes8_06060606<>+0(SB), Y2, Y2
+	VPOR       Y2, Y1, Y1
+	VMOVUPS    Y1, 416(AX)
+	VMOVUPS    128(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 448(AX)
+	VMOVUPS    160(CX), Y1
+	VPSRLD     $0x05, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	ADDQ       $+192, CX
+	ADDQ       $+512, AX
+	DECQ       BX
+	JNZ        chunk90
+	DECQ       DX
+	JNZ        block89
+	VZEROUPPER
+	RET
+
+// func multiplyIQ4_NLAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyIQ4_NLAVXVNNI(SB), $352-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           out+0(FP), CX
+	MOVQ           group+24(FP), DX
+	LEAQ           31(SP), BX
+	ANDQ           $-32, BX
+	MOVQ           blocks+32(FP), SI
+	MOVQ           tokens+40(FP), DI
+	CMPQ           DI, $+1
+	JA             over1
+
+block91:
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 64(BX)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 96(BX)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+32, AX
+	VBROADCASTSS (DX), Y4
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VBROADCASTSS 40(DX), Y3
+	VMOVAPS      Y3, Y2
+	LONG $0x5055e2c4; BYTE $0xd4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VMOVAPS      Y3, Y3
+	LONG $0x5055e2c4; BYTE $0xdc // {vex} vpdpbusd %ymm4, %ymm5, %ymm3
+	VBROADCASTSS 4(DX), Y4
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	LONG $0x5055e2c4; BYTE $0xd4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	LONG $0x5055e2c4; BYTE $0xdc // {vex} vpdpbusd %ymm4, %ymm5, %ymm3
+	VBROADCASTSS 8(DX), Y4
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	LONG $0x5055e2c4; BYTE $0xd4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	LONG $0x5055e2c4; BYTE $0xdc // {vex} vpdpbusd %ymm4, %ymm5, %ymm3
+	VBROADCASTSS 12(DX), Y4
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	LONG $0x5055e2c4; BYTE $0xd4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	LONG $0x5055e2c4; BYTE $0xdc // {vex} vpdpbusd %ymm4, %ymm5, %ymm3
+	VBROADCASTSS 32(DX), Y4
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y4, Y2
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y4, Y3
+	VBROADCASTSS 16(DX), Y4
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VBROADCASTSS 44(DX), Y7
+	VMOVAPS      Y7, Y5
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y7, Y7
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 20(DX), Y4
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      160(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 24(DX), Y4
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      224(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 28(DX), Y4
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      224(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 36(DX), Y4
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y4, Y3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, DX
+	VMOVUPS      (CX), Y4
+	VMOVUPS      64(BX), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      96(BX), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VMOVUPS      Y4, (CX)
+	VMOVUPS      Y2, 32(CX)
+	DECQ         SI
+	JNZ          block91
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ DI, $+2
+	JA   over2
+
+block92:
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 128(BX)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 160(BX)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+32, AX
+	VBROADCASTSS (DX), Y4
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VBROADCASTSS 40(DX), Y3
+	VMOVAPS      Y3, Y2
+	LONG $0x5055e2c4; BYTE $0xd4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y3, Y3
+	LONG $0x504de2c4; BYTE $0xdc // {vex} vpdpbusd %ymm4, %ymm6, %ymm3
+	VBROADCASTSS 48(DX), Y7
+	VBROADCASTSS 88(DX), Y8
+	VMOVAPS      Y8, Y4
+	LONG $0x5055e2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm5, %ymm4
+	VMOVAPS      Y8, Y5
+	LONG $0x504de2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm6, %ymm5
+	VBROADCASTSS 4(DX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	LONG $0x5045e2c4; BYTE $0xd6 // {vex} vpdpbusd %ymm6, %ymm7, %ymm2
+	VMOVUPS      32(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	LONG $0x503de2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm3
+	VBROADCASTSS 52(DX), Y6
+	LONG $0x5045e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm7, %ymm4
+	LONG $0x503de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm8, %ymm5
+	VBROADCASTSS 8(DX), Y6
+	VMOVUPS      64(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	LONG $0x5045e2c4; BYTE $0xd6 // {vex} vpdpbusd %ymm6, %ymm7, %ymm2
+	VMOVUPS      96(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	LONG $0x503de2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm3
+	VBROADCASTSS 56(DX), Y6
+	LONG $0x5045e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm7, %ymm4
+	LONG $0x503de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm8, %ymm5
+	VBROADCASTSS 12(DX), Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	LONG $0x5045e2c4; BYTE $0xd6 // {vex} vpdpbusd %ymm6, %ymm7, %ymm2
+	VMOVUPS      96(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	LONG $0x503de2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm3
+	VBROADCASTSS 60(DX), Y6
+	LONG $0x5045e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm7, %ymm4
+	LONG $0x503de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm8, %ymm5
+	VBROADCASTSS 32(DX), Y6
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y6, Y2
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y6, Y3
+	VBROADCASTSS 80(DX), Y6
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y6, Y4
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y6, Y5
+	VBROADCASTSS 16(DX), Y6
+	VMOVUPS      128(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VBROADCASTSS 44(DX), Y9
+	VMOVAPS      Y9, Y7
+	LONG $0x503de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm8, %ymm7
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y9, Y9
+	LONG $0x502d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm10, %ymm9
+	VBROADCASTSS 64(DX), Y6
+	VBROADCASTSS 92(DX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x503d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm11
+	VMOVAPS      Y12, Y8
+	LONG $0x502d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm10, %ymm8
+	VBROADCASTSS 20(DX), Y6
+	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 68(DX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 24(DX), Y6
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 72(DX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 28(DX), Y6
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 76(DX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 36(DX), Y6
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y6, Y2
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y6, Y3
+	VBROADCASTSS 84(DX), Y6
+	VCVTDQ2PS    Y11, Y11
+	VFMADD231PS  Y11, Y6, Y4
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y6, Y5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, DX
+	VMOVUPS      (CX), Y6
+	VMOVUPS      128(BX), Y7
+	VFMADD231PS  Y2, Y7, Y6
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      160(BX), Y8
+	VFMADD231PS  Y3, Y8, Y2
+	VMOVUPS      256(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      288(CX), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VMOVUPS      Y6, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y3, 256(CX)
+	VMOVUPS      Y4, 288(CX)
+	DECQ         SI
+	JNZ          block92
+	VZEROUPPER
+	RET
+
+over2:
+block93:
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 256(BX)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 288(BX)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+32, AX
+	VBROADCASTSS (DX), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 40(DX), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y5
+	LONG $0x504de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm6, %ymm5
+	VBROADCASTSS 48(DX), Y2
+	VBROADCASTSS 88(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x505de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm4, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x504d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm8
+	VBROADCASTSS 96(DX), Y2
+	VBROADCASTSS 136(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x505d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm4, %ymm9
+	VMOVAPS      Y10, Y10
+	LONG $0x504d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm10
+	VBROADCASTSS 144(DX), Y2
+	VBROADCASTSS 184(DX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x505d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm11
+	VMOVAPS      Y12, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VBROADCASTSS 4(DX), Y2
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 52(DX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 100(DX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 148(DX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 8(DX), Y2
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 56(DX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 104(DX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 152(DX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 12(DX), Y2
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 60(DX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 108(DX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 156(DX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 32(DX), Y2
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y2, Y3
+	VMOVUPS      Y3, (BX)
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y2, Y5
+	VMOVUPS      Y5, 32(BX)
+	VBROADCASTSS 80(DX), Y2
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y2, Y7
+	VMOVUPS      Y7, 64(BX)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y2, Y8
+	VMOVUPS      Y8, 96(BX)
+	VBROADCASTSS 128(DX), Y2
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y2, Y9
+	VMOVUPS      Y9, 128(BX)
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y10, Y2, Y10
+	VMOVUPS      Y10, 160(BX)
+	VBROADCASTSS 176(DX), Y2
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y11, Y2, Y11
+	VMOVUPS      Y11, 192(BX)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y2, Y4
+	VMOVUPS      Y4, 224(BX)
+	VBROADCASTSS 16(DX), Y2
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 44(DX), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y5
+	LONG $0x504de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm6, %ymm5
+	VBROADCASTSS 64(DX), Y2
+	VBROADCASTSS 92(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x505de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm4, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x504d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm8
+	VBROADCASTSS 112(DX), Y2
+	VBROADCASTSS 140(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x505d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm4, %ymm9
+	VMOVAPS      Y10, Y10
+	LONG $0x504d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm10
+	VBROADCASTSS 160(DX), Y2
+	VBROADCASTSS 188(DX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x505d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm11
+	VMOVAPS      Y12, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VBROADCASTSS 20(DX), Y2
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 68(DX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 116(DX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 164(DX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 24(DX), Y2
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 72(DX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 120(DX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 168(DX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 28(DX), Y2
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 76(DX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 124(DX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 172(DX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 36(DX), Y2
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (BX), Y2, Y3
+	VMOVUPS      Y3, (BX)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  32(BX), Y2, Y5
+	VMOVUPS      Y5, 32(BX)
+	VBROADCASTSS 84(DX), Y2
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  64(BX), Y2, Y7
+	VMOVUPS      Y7, 64(BX)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  96(BX), Y2, Y8
+	VMOVUPS      Y8, 96(BX)
+	VBROADCASTSS 132(DX), Y2
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  128(BX), Y2, Y9
+	VMOVUPS      Y9, 128(BX)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  160(BX), Y2, Y10
+	VMOVUPS      Y10, 160(BX)
+	VBROADCASTSS 180(DX), Y2
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  192(BX), Y2, Y11
+	VMOVUPS      Y11, 192(BX)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  224(BX), Y2, Y4
+	VMOVUPS      Y4, 224(BX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, DX
+	VMOVUPS      (CX), Y2
+	VMOVUPS      256(BX), Y3
+	VFMADD231PS  (BX), Y3, Y2
+	VMOVUPS      32(CX), Y4
+	VMOVUPS      288(BX), Y5
+	VFMADD231PS  32(BX), Y5, Y4
+	VMOVUPS      256(CX), Y6
+	VFMADD231PS  64(BX), Y3, Y6
+	VMOVUPS      288(CX), Y7
+	VFMADD231PS  96(BX), Y5, Y7
+	VMOVUPS      512(CX), Y8
+	VFMADD231PS  128(BX), Y3, Y8
+	VMOVUPS      544(CX), Y9
+	VFMADD231PS  160(BX), Y5, Y9
+	VMOVUPS      768(CX), Y10
+	VFMADD231PS  192(BX), Y3, Y10
+	VMOVUPS      800(CX), Y3
+	VFMADD231PS  224(BX), Y5, Y3
+	VMOVUPS      Y2, (CX)
+	VMOVUPS      Y4, 32(CX)
+	VMOVUPS      Y6, 256(CX)
+	VMOVUPS      Y7, 288(CX)
+	VMOVUPS      Y8, 512(CX)
+	VMOVUPS      Y9, 544(CX)
+	VMOVUPS      Y10, 768(CX)
+	VMOVUPS      Y3, 800(CX)
+	DECQ         SI
+	JNZ          block93
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsIQ4_NLAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsIQ4_NLAVXVNNI(SB), $544-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           stride+40(FP), CX
+	LEAQ           (AX)(CX*1), DX
+	LEAQ           (DX)(CX*1), BX
+	LEAQ           (BX)(CX*1), CX
+	MOVQ           out+0(FP), SI
+	MOVQ           group+24(FP), DI
+	LEAQ           31(SP), R8
+	ANDQ           $-32, R8
+	MOVQ           blocks+32(FP), R9
+
+block94:
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 256(R8)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 288(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+32, AX
+	VCVTPH2PS    (DX), Y2
+	VMOVUPS      Y2, 320(R8)
+	VCVTPH2PS    16(DX), Y2
+	VMOVUPS      Y2, 352(R8)
+	PREFETCHT0   256(DX)
+	ADDQ         $+32, DX
+	VCVTPH2PS    (BX), Y2
+	VMOVUPS      Y2, 384(R8)
+	VCVTPH2PS    16(BX), Y2
+	VMOVUPS      Y2, 416(R8)
+	PREFETCHT0   256(BX)
+	ADDQ         $+32, BX
+	VCVTPH2PS    (CX), Y2
+	VMOVUPS      Y2, 448(R8)
+	VCVTPH2PS    16(CX), Y2
+	VMOVUPS      Y2, 480(R8)
+	PREFETCHT0   256(CX)
+	ADDQ         $+32, CX
+	VBROADCASTSS (DI), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 40(DI), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VMOVUPS      (DX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VMOVAPS      Y5, Y6
+	LONG $0x5045e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm7, %ymm6
+	VMOVUPS      32(DX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VMOVAPS      Y5, Y7
+	LONG $0x503de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm8, %ymm7
+	VMOVUPS      (BX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VMOVAPS      Y5, Y8
+	LONG $0x503562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm9, %ymm8
+	VMOVUPS      32(BX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y5, Y9
+	LONG $0x502d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm10, %ymm9
+	VMOVUPS      (CX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y10
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(CX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y5
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 4(DI), Y2
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      (CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 8(DI), Y2
+	VMOVUPS      64(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      64(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      96(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      64(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      96(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      64(CX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      96(CX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 12(DI), Y2
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      64(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      96(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      64(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      96(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      64(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      96(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 32(DI), Y2
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y2, Y3
+	VMOVUPS      Y3, (R8)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y2, Y4
+	VMOVUPS      Y4, 32(R8)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y2, Y6
+	VMOVUPS      Y6, 64(R8)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y2, Y7
+	VMOVUPS      Y7, 96(R8)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y2, Y8
+	VMOVUPS      Y8, 128(R8)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y2, Y9
+	VMOVUPS      Y9, 160(R8)
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y10, Y2, Y10
+	VMOVUPS      Y10, 192(R8)
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y2, Y5
+	VMOVUPS      Y5, 224(R8)
+	VBROADCASTSS 16(DI), Y2
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 44(DI), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VMOVUPS      128(DX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VMOVAPS      Y5, Y6
+	LONG $0x5045e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm7, %ymm6
+	VMOVUPS      160(DX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VMOVAPS      Y5, Y7
+	LONG $0x503de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm8, %ymm7
+	VMOVUPS      128(BX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VMOVAPS      Y5, Y8
+	LONG $0x503562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm9, %ymm8
+	VMOVUPS      160(BX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y5, Y9
+	LONG $0x502d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm10, %ymm9
+	VMOVUPS      128(CX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y10
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      160(CX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y5
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 20(DI), Y2
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      128(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      160(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      128(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      160(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      128(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      160(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 24(DI), Y2
+	VMOVUPS      192(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      192(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      224(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      192(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      224(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      192(CX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      224(CX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 28(DI), Y2
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      192(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      224(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      192(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      224(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      192(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      224(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 36(DI), Y2
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (R8), Y2, Y3
+	VMOVUPS      Y3, (R8)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  32(R8), Y2, Y4
+	VMOVUPS      Y4, 32(R8)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(R8), Y2, Y6
+	VMOVUPS      Y6, 64(R8)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  96(R8), Y2, Y7
+	VMOVUPS      Y7, 96(R8)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(R8), Y2, Y8
+	VMOVUPS      Y8, 128(R8)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  160(R8), Y2, Y9
+	VMOVUPS      Y9, 160(R8)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  192(R8), Y2, Y10
+	VMOVUPS      Y10, 192(R8)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  224(R8), Y2, Y5
+	VMOVUPS      Y5, 224(R8)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	PREFETCHT0   384(AX)
+	PREFETCHT0   448(AX)
+	ADDQ         $+256, AX
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	PREFETCHT0   384(DX)
+	PREFETCHT0   448(DX)
+	ADDQ         $+256, DX
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	PREFETCHT0   384(BX)
+	PREFETCHT0   448(BX)
+	ADDQ         $+256, BX
+	PREFETCHT0   256(CX)
+	PREFETCHT0   320(CX)
+	PREFETCHT0   384(CX)
+	PREFETCHT0   448(CX)
+	ADDQ         $+256, CX
+	ADDQ         $+192, DI
+	VMOVUPS      (SI), Y2
+	VMOVUPS      256(R8), Y3
+	VFMADD231PS  (R8), Y3, Y2
+	VMOVUPS      32(SI), Y3
+	VMOVUPS      288(R8), Y4
+	VFMADD231PS  32(R8), Y4, Y3
+	VMOVUPS      256(SI), Y4
+	VMOVUPS      320(R8), Y5
+	VFMADD231PS  64(R8), Y5, Y4
+	VMOVUPS      288(SI), Y5
+	VMOVUPS      352(R8), Y6
+	VFMADD231PS  96(R8), Y6, Y5
+	VMOVUPS      512(SI), Y6
+	VMOVUPS      384(R8), Y7
+	VFMADD231PS  128(R8), Y7, Y6
+	VMOVUPS      544(SI), Y7
+	VMOVUPS      416(R8), Y8
+	VFMADD231PS  160(R8), Y8, Y7
+	VMOVUPS      768(SI), Y8
+	VMOVUPS      448(R8), Y9
+	VFMADD231PS  192(R8), Y9, Y8
+	VMOVUPS      800(SI), Y9
+	VMOVUPS      480(R8), Y10
+	VFMADD231PS  224(R8), Y10, Y9
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y3, 32(SI)
+	VMOVUPS      Y4, 256(SI)
+	VMOVUPS      Y5, 288(SI)
+	VMOVUPS      Y6, 512(SI)
+	VMOVUPS      Y7, 544(SI)
+	VMOVUPS      Y8, 768(SI)
+	VMOVUPS      Y9, 800(SI)
+	DECQ         R9
+	JNZ          block94
+	VZEROUPPER
+	RET
+
+// func expandIQ4_NLAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandIQ4_NLAVXVNNI(SB), $0-32
+	MOVQ           dst+0(FP), AX
+	MOVQ           panel+8(FP), CX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), DX
+	VBROADCASTI128 (DX), Y1
+	MOVQ           blocks+24(FP), DX
+
+block95:
+	VCVTPH2PS  (CX), Y2
+	VMOVUPS    Y2, (AX)
+	VCVTPH2PS  16(CX), Y2
+	VMOVUPS    Y2, 32(AX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+32, CX
+	ADDQ       $+64, AX
+	VMOVUPS    (CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, (AX)
+	VMOVUPS    32(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 32(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 64(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 96(AX)
+	VMOVUPS    64(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 128(AX)
+	VMOVUPS    96(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 160(AX)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 192(AX)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 224(AX)
+	VMOVUPS    128(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 256(AX)
+	VMOVUPS    160(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 288(AX)
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 320(AX)
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 352(AX)
+	VMOVUPS    192(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 384(AX)
+	VMOVUPS    224(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 416(AX)
+	VMOVUPS    192(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 448(AX)
+	VMOVUPS    224(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	ADDQ       $+256, CX
+	ADDQ       $+512, AX
+	DECQ       DX
+	JNZ        block95
+	VZEROUPPER
+	RET
+
+// func quantizeIQ4_XSAVXVNNI(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeIQ4_XSAVXVNNI(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk96:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0x4e, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVSS      X1, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPERM2I128  $0x01, Y1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMADDWD    lanes8_ff80ff80<>+0(SB), Y1, Y1
+	VMOVSS      X1, 36(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+160, AX
+	DECQ        DX
+	JNZ         chunk96
+	VZEROUPPER
+	RET
+
+// func multiplyIQ4_XSAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyIQ4_XSAVXVNNI(SB), $864-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           out+0(FP), DX
+	MOVQ           group+24(FP), BX
+	LEAQ           31(SP), SI
+	ANDQ           $-32, SI
+	MOVQ           blocks+32(FP), DI
+	MOVQ           tokens+40(FP), R8
+	CMPQ           R8, $+1
+	JA             over1
+
+block97:
+	VCVTPH2PS    (AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      32(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 128(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 256(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 320(SI)
+	VMOVUPS      96(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 384(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 448(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 512(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 576(SI)
+	VCVTPH2PS    16(AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      64(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 160(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 224(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 288(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 352(SI)
+	VMOVUPS      128(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 416(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 480(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 544(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 608(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+160, AX
+	LEAQ         128(SI), R8
+	VXORPS       Y3, Y3, Y3
+	VMOVUPS      Y3, Y2
+	VMOVUPS      Y3, Y3
+	MOVQ         $+8, R9
+
+chunk98:
+	VBROADCASTSS (BX), Y4
+	VMOVUPS      (AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VBROADCASTSS 36(BX), Y7
+	VMOVAPS      Y7, Y5
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y7, Y7
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 4(BX), Y4
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 8(BX), Y4
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 12(BX), Y4
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 16(BX), Y4
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 20(BX), Y4
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      160(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 24(BX), Y4
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      224(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 28(BX), Y4
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      224(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 32(BX), Y4
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      (R8), Y6
+	VMULPS       Y6, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      32(R8), Y5
+	VMULPS       Y5, Y7, Y7
+	VFMADD231PS  Y7, Y4, Y3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+160, BX
+	ADDQ         $+64, R8
+	DECQ         R9
+	JNZ          chunk98
+	VMOVUPS      (DX), Y4
+	VMOVUPS      64(SI), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      96(SI), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VMOVUPS      Y4, (DX)
+	VMOVUPS      Y2, 32(DX)
+	DECQ         DI
+	JNZ          block97
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ R8, $+2
+	JA   over2
+
+block99:
+	VCVTPH2PS    (AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 128(SI)
+	VMOVUPS      32(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 256(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 320(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 384(SI)
+	VMOVUPS      96(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 448(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 512(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 576(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 640(SI)
+	VCVTPH2PS    16(AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      64(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 224(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 288(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 352(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 416(SI)
+	VMOVUPS      128(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 480(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 544(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 608(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 672(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+160, AX
+	LEAQ         192(SI), R8
+	VXORPS       Y5, Y5, Y5
+	VMOVUPS      Y5, Y2
+	VMOVUPS      Y5, Y3
+	VMOVUPS      Y5, Y4
+	VMOVUPS      Y5, Y5
+	MOVQ         $+8, R9
+
+chunk100:
+	VBROADCASTSS (BX), Y6
+	VMOVUPS      (AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VBROADCASTSS 36(BX), Y9
+	VMOVAPS      Y9, Y7
+	LONG $0x503de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm8, %ymm7
+	VMOVUPS      32(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y9, Y9
+	LONG $0x502d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm10, %ymm9
+	VBROADCASTSS 40(BX), Y6
+	VBROADCASTSS 76(BX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x503d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm11
+	VMOVAPS      Y12, Y8
+	LONG $0x502d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm10, %ymm8
+	VBROADCASTSS 4(BX), Y6
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 44(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 8(BX), Y6
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 48(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 12(BX), Y6
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 52(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 16(BX), Y6
+	VMOVUPS      128(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      160(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 56(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 20(BX), Y6
+	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 60(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 24(BX), Y6
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 64(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 28(BX), Y6
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 68(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 32(BX), Y6
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      (R8), Y10
+	VMULPS       Y10, Y7, Y7
+	VFMADD231PS  Y7, Y6, Y2
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      32(R8), Y7
+	VMULPS       Y7, Y9, Y9
+	VFMADD231PS  Y9, Y6, Y3
+	VBROADCASTSS 72(BX), Y6
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y10, Y11, Y11
+	VFMADD231PS  Y11, Y6, Y4
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y7, Y8, Y8
+	VFMADD231PS  Y8, Y6, Y5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+160, BX
+	ADDQ         $+64, R8
+	DECQ         R9
+	JNZ          chunk100
+	VMOVUPS      (DX), Y6
+	VMOVUPS      128(SI), Y7
+	VFMADD231PS  Y2, Y7, Y6
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      160(SI), Y8
+	VFMADD231PS  Y3, Y8, Y2
+	VMOVUPS      256(DX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      288(DX), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VMOVUPS      Y6, (DX)
+	VMOVUPS      Y2, 32(DX)
+	VMOVUPS      Y3, 256(DX)
+	VMOVUPS      Y4, 288(DX)
+	DECQ         DI
+	JNZ          block99
+	VZEROUPPER
+	RET
+
+over2:
+block101:
+	VCVTPH2PS    (AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 256(SI)
+	VMOVUPS      32(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 320(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 384(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 448(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 512(SI)
+	VMOVUPS      96(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 576(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 640(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 704(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 768(SI)
+	VCVTPH2PS    16(AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 288(SI)
+	VMOVUPS      64(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 352(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 416(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 480(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 544(SI)
+	VMOVUPS      128(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 608(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 672(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 736(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 800(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	ADDQ         $+160, AX
+	LEAQ         320(SI), R8
+	VXORPS       Y2, Y2, Y2
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      Y2, 128(SI)
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      Y2, 192(SI)
+	VMOVUPS      Y2, 224(SI)
+	MOVQ         $+8, R9
+
+chunk102:
+	VBROADCASTSS (BX), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 36(BX), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y5
+	LONG $0x504de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm6, %ymm5
+	VBROADCASTSS 40(BX), Y2
+	VBROADCASTSS 76(BX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x505de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm4, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x504d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm8
+	VBROADCASTSS 80(BX), Y2
+	VBROADCASTSS 116(BX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x505d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm4, %ymm9
+	VMOVAPS      Y10, Y10
+	LONG $0x504d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm10
+	VBROADCASTSS 120(BX), Y2
+	VBROADCASTSS 156(BX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x505d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm11
+	VMOVAPS      Y12, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VBROADCASTSS 4(BX), Y2
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 44(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 84(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 124(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 8(BX), Y2
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 48(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 88(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 128(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 12(BX), Y2
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 52(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 92(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 132(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 16(BX), Y2
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      160(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 56(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 96(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 136(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 20(BX), Y2
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 60(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 100(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 140(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 24(BX), Y2
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 64(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 104(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 144(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 28(BX), Y2
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 68(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 108(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 148(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 32(BX), Y2
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      (R8), Y6
+	VMULPS       Y6, Y3, Y3
+	VFMADD213PS  (SI), Y2, Y3
+	VMOVUPS      Y3, (SI)
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      32(R8), Y3
+	VMULPS       Y3, Y5, Y5
+	VFMADD213PS  32(SI), Y2, Y5
+	VMOVUPS      Y5, 32(SI)
+	VBROADCASTSS 72(BX), Y2
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD213PS  64(SI), Y2, Y7
+	VMOVUPS      Y7, 64(SI)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y3, Y8, Y8
+	VFMADD213PS  96(SI), Y2, Y8
+	VMOVUPS      Y8, 96(SI)
+	VBROADCASTSS 112(BX), Y2
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y6, Y9, Y9
+	VFMADD213PS  128(SI), Y2, Y9
+	VMOVUPS      Y9, 128(SI)
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y3, Y10, Y10
+	VFMADD213PS  160(SI), Y2, Y10
+	VMOVUPS      Y10, 160(SI)
+	VBROADCASTSS 152(BX), Y2
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y6, Y11, Y11
+	VFMADD213PS  192(SI), Y2, Y11
+	VMOVUPS      Y11, 192(SI)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y3, Y4, Y4
+	VFMADD213PS  224(SI), Y2, Y4
+	VMOVUPS      Y4, 224(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+160, BX
+	ADDQ         $+64, R8
+	DECQ         R9
+	JNZ          chunk102
+	VMOVUPS      (DX), Y2
+	VMOVUPS      256(SI), Y3
+	VFMADD231PS  (SI), Y3, Y2
+	VMOVUPS      32(DX), Y4
+	VMOVUPS      288(SI), Y5
+	VFMADD231PS  32(SI), Y5, Y4
+	VMOVUPS      256(DX), Y6
+	VFMADD231PS  64(SI), Y3, Y6
+	VMOVUPS      288(DX), Y7
+	VFMADD231PS  96(SI), Y5, Y7
+	VMOVUPS      512(DX), Y8
+	VFMADD231PS  128(SI), Y3, Y8
+	VMOVUPS      544(DX), Y9
+	VFMADD231PS  160(SI), Y5, Y9
+	VMOVUPS      768(DX), Y10
+	VFMADD231PS  192(SI), Y3, Y10
+	VMOVUPS      800(DX), Y3
+	VFMADD231PS  224(SI), Y5, Y3
+	VMOVUPS      Y2, (DX)
+	VMOVUPS      Y4, 32(DX)
+	VMOVUPS      Y6, 256(DX)
+	VMOVUPS      Y7, 288(DX)
+	VMOVUPS      Y8, 512(DX)
+	VMOVUPS      Y9, 544(DX)
+	VMOVUPS      Y10, 768(DX)
+	VMOVUPS      Y3, 800(DX)
+	DECQ         DI
+	JNZ          block101
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsIQ4_XSAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsIQ4_XSAVXVNNI(SB), $2592-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           stride+40(FP), DX
+	LEAQ           (AX)(DX*1), BX
+	LEAQ           (BX)(DX*1), SI
+	LEAQ           (SI)(DX*1), DX
+	MOVQ           out+0(FP), DI
+	MOVQ           group+24(FP), R8
+	LEAQ           31(SP), R9
+	ANDQ           $-32, R9
+	MOVQ           blocks+32(FP), R10
+
+block103:
+	VCVTPH2PS    (AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 256(R9)
+	VMOVUPS      32(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 320(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 384(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 448(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 512(R9)
+	VMOVUPS      96(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 576(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 640(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 704(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 768(R9)
+	VCVTPH2PS    16(AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 288(R9)
+	VMOVUPS      64(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 352(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 416(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 480(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 544(R9)
+	VMOVUPS      128(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 608(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 672(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 736(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 800(R9)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	PREFETCHT0   384(AX)
+	ADDQ         $+160, AX
+	VCVTPH2PS    (BX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 832(R9)
+	VMOVUPS      32(BX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 896(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 960(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1024(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1088(R9)
+	VMOVUPS      96(BX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1152(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1216(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1280(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1344(R9)
+	VCVTPH2PS    16(BX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 864(R9)
+	VMOVUPS      64(BX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 928(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 992(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1056(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1120(R9)
+	VMOVUPS      128(BX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1184(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1248(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1312(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1376(R9)
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	PREFETCHT0   384(BX)
+	ADDQ         $+160, BX
+	VCVTPH2PS    (SI), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 1408(R9)
+	VMOVUPS      32(SI), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1472(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1536(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1600(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1664(R9)
+	VMOVUPS      96(SI), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1728(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1792(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1856(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1920(R9)
+	VCVTPH2PS    16(SI), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 1440(R9)
+	VMOVUPS      64(SI), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1504(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1568(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1632(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1696(R9)
+	VMOVUPS      128(SI), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1760(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1824(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1888(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1952(R9)
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	ADDQ         $+160, SI
+	VCVTPH2PS    (DX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 1984(R9)
+	VMOVUPS      32(DX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 2048(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 2112(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 2176(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 2240(R9)
+	VMOVUPS      96(DX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 2304(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 2368(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 2432(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 2496(R9)
+	VCVTPH2PS    16(DX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 2016(R9)
+	VMOVUPS      64(DX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 2080(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 2144(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 2208(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 2272(R9)
+	VMOVUPS      128(DX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 2336(R9)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 2400(R9)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 2464(R9)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 2528(R9)
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	PREFETCHT0   384(DX)
+	ADDQ         $+160, DX
+	LEAQ         320(R9), R11
+	VXORPS       Y2, Y2, Y2
+	VMOVUPS      Y2, (R9)
+	VMOVUPS      Y2, 32(R9)
+	VMOVUPS      Y2, 64(R9)
+	VMOVUPS      Y2, 96(R9)
+	VMOVUPS      Y2, 128(R9)
+	VMOVUPS      Y2, 160(R9)
+	VMOVUPS      Y2, 192(R9)
+	VMOVUPS      Y2, 224(R9)
+	MOVQ         $+8, R12
+
+chunk104:
+	VBROADCASTSS (R8), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 36(R8), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VMOVUPS      (BX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VMOVAPS      Y5, Y6
+	LONG $0x5045e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm7, %ymm6
+	VMOVUPS      32(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VMOVAPS      Y5, Y7
+	LONG $0x503de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm8, %ymm7
+	VMOVUPS      (SI), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VMOVAPS      Y5, Y8
+	LONG $0x503562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm9, %ymm8
+	VMOVUPS      32(SI), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y5, Y9
+	LONG $0x502d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm10, %ymm9
+	VMOVUPS      (DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y10
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y5
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 4(R8), Y2
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      (SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      32(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 8(R8), Y2
+	VMOVUPS      64(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      64(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      96(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      64(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      96(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      64(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      96(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 12(R8), Y2
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      64(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      96(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      64(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      96(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      64(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      96(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 16(R8), Y2
+	VMOVUPS      128(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      160(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      128(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      160(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      128(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      160(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      128(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      160(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 20(R8), Y2
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      128(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      160(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      128(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      160(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      128(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      160(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 24(R8), Y2
+	VMOVUPS      192(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      192(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      224(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      192(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      224(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      192(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      224(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 28(R8), Y2
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      192(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      224(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      192(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      224(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      192(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      224(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 32(R8), Y2
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      (R11), Y11
+	VMULPS       Y11, Y3, Y3
+	VFMADD213PS  (R9), Y2, Y3
+	VMOVUPS      Y3, (R9)
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      32(R11), Y3
+	VMULPS       Y3, Y4, Y4
+	VFMADD213PS  32(R9), Y2, Y4
+	VMOVUPS      Y4, 32(R9)
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      576(R11), Y3
+	VMULPS       Y3, Y6, Y6
+	VFMADD213PS  64(R9), Y2, Y6
+	VMOVUPS      Y6, 64(R9)
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      608(R11), Y3
+	VMULPS       Y3, Y7, Y7
+	VFMADD213PS  96(R9), Y2, Y7
+	VMOVUPS      Y7, 96(R9)
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      1152(R11), Y3
+	VMULPS       Y3, Y8, Y8
+	VFMADD213PS  128(R9), Y2, Y8
+	VMOVUPS      Y8, 128(R9)
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      1184(R11), Y3
+	VMULPS       Y3, Y9, Y9
+	VFMADD213PS  160(R9), Y2, Y9
+	VMOVUPS      Y9, 160(R9)
+	VCVTDQ2PS    Y10, Y10
+	VMOVUPS      1728(R11), Y3
+	VMULPS       Y3, Y10, Y10
+	VFMADD213PS  192(R9), Y2, Y10
+	VMOVUPS      Y10, 192(R9)
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      1760(R11), Y3
+	VMULPS       Y3, Y5, Y5
+	VFMADD213PS  224(R9), Y2, Y5
+	VMOVUPS      Y5, 224(R9)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	PREFETCHT0   384(AX)
+	PREFETCHT0   448(AX)
+	ADDQ         $+256, AX
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	PREFETCHT0   384(BX)
+	PREFETCHT0   448(BX)
+	ADDQ         $+256, BX
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	PREFETCHT0   448(SI)
+	ADDQ         $+256, SI
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	PREFETCHT0   384(DX)
+	PREFETCHT0   448(DX)
+	ADDQ         $+256, DX
+	ADDQ         $+160, R8
+	ADDQ         $+64, R11
+	DECQ         R12
+	JNZ          chunk104
+	VMOVUPS      (DI), Y2
+	VMOVUPS      256(R9), Y3
+	VFMADD231PS  (R9), Y3, Y2
+	VMOVUPS      32(DI), Y3
+	VMOVUPS      288(R9), Y4
+	VFMADD231PS  32(R9), Y4, Y3
+	VMOVUPS      256(DI), Y4
+	VMOVUPS      832(R9), Y5
+	VFMADD231PS  64(R9), Y5, Y4
+	VMOVUPS      288(DI), Y5
+	VMOVUPS      864(R9), Y6
+	VFMADD231PS  96(R9), Y6, Y5
+	VMOVUPS      512(DI), Y6
+	VMOVUPS      1408(R9), Y7
+	VFMADD231PS  128(R9), Y7, Y6
+	VMOVUPS      544(DI), Y7
+	VMOVUPS      1440(R9), Y8
+	VFMADD231PS  160(R9), Y8, Y7
+	VMOVUPS      768(DI), Y8
+	VMOVUPS      1984(R9), Y9
+	VFMADD231PS  192(R9), Y9, Y8
+	VMOVUPS      800(DI), Y9
+	VMOVUPS      2016(R9), Y10
+	VFMADD231PS  224(R9), Y10, Y9
+	VMOVUPS      Y2, (DI)
+	VMOVUPS      Y3, 32(DI)
+	VMOVUPS      Y4, 256(DI)
+	VMOVUPS      Y5, 288(DI)
+	VMOVUPS      Y6, 512(DI)
+	VMOVUPS      Y7, 544(DI)
+	VMOVUPS      Y8, 768(DI)
+	VMOVUPS      Y9, 800(DI)
+	DECQ         R10
+	JNZ          block103
+	VZEROUPPER
+	RET
+
+// func expandIQ4_XSAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandIQ4_XSAVXVNNI(SB), $0-32
+	MOVQ           dst+0(FP), AX
+	MOVQ           panel+8(FP), CX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), DX
+	VBROADCASTI128 (DX), Y1
+	MOVQ           blocks+24(FP), BX
+
+block105:
+	VCVTPH2PS    (CX), Y2
+	VBROADCASTSS 16(DX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      32(CX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 64(AX)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 128(AX)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 192(AX)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 256(AX)
+	VMOVUPS      96(CX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 320(AX)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 384(AX)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 448(AX)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 512(AX)
+	VCVTPH2PS    16(CX), Y2
+	VBROADCASTSS 16(DX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 32(AX)
+	VMOVUPS      64(CX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 96(AX)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 160(AX)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 224(AX)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 288(AX)
+	VMOVUPS      128(CX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 352(AX)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 416(AX)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 480(AX)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 544(AX)
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	PREFETCHT0   2176(CX)
+	ADDQ         $+160, CX
+	ADDQ         $+576, AX
+	MOVQ         $+8, SI
+
+chunk106:
+	VMOVUPS    (CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, (AX)
+	VMOVUPS    32(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 32(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 64(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 96(AX)
+	VMOVUPS    64(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 128(AX)
+	VMOVUPS    96(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 160(AX)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 192(AX)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 224(AX)
+	VMOVUPS    128(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 256(AX)
+	VMOVUPS    160(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 288(AX)
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 320(AX)
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 352(AX)
+	VMOVUPS    192(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 384(AX)
+	VMOVUPS    224(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 416(AX)
+	VMOVUPS    192(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 448(AX)
+	VMOVUPS    224(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	ADDQ       $+256, CX
+	ADDQ       $+512, AX
+	DECQ       SI
+	JNZ        chunk106
+	DECQ       BX
+	JNZ        block105
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedIQ4_XSAVXVNNI(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX-VNNI, FMA3
+TEXT ·multiplyExpandedIQ4_XSAVXVNNI(SB), $864-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 31(SP), BX
+	ANDQ $-32, BX
+	MOVQ blocks+24(FP), SI
+
+block107:
+	LEAQ    (AX), DI
+	ADDQ    $+576, AX
+	LEAQ    64(DI), R8
+	VXORPS  Y0, Y0, Y0
+	VMOVUPS Y0, (BX)
+	VMOVUPS Y0, 32(BX)
+	VMOVUPS Y0, 64(BX)
+	VMOVUPS Y0, 96(BX)
+	VMOVUPS Y0, 128(BX)
+	VMOVUPS Y0, 160(BX)
+	VMOVUPS Y0, 192(BX)
+	VMOVUPS Y0, 224(BX)
+	MOVQ    $+8, R9
+
+chunk108:
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VBROADCASTSS 36(DX), Y3
+	VMOVAPS      Y3, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      32(AX), Y4
+	VMOVAPS      Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 40(DX), Y0
+	VBROADCASTSS 76(DX), Y6
+	VMOVAPS      Y6, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VMOVAPS      Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 80(DX), Y0
+	VBROADCASTSS 116(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 120(DX), Y0
+	VBROADCASTSS 156(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VMOVAPS      Y10, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y0
+	VMOVUPS      64(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 44(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 84(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 124(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 8(DX), Y0
+	VMOVUPS      128(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 48(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 88(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 128(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 12(DX), Y0
+	VMOVUPS      192(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 52(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 92(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 132(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 16(DX), Y0
+	VMOVUPS      256(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      288(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 56(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 96(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 136(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 20(DX), Y0
+	VMOVUPS      320(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      352(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 60(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 100(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 140(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 24(DX), Y0
+	VMOVUPS      384(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      416(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 64(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 104(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 144(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 28(DX), Y0
+	VMOVUPS      448(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      480(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 68(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 108(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 148(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 32(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VMOVUPS      (R8), Y4
+	VMULPS       Y4, Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      32(R8), Y1
+	VMULPS       Y1, Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 72(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y1, Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 112(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y4, Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y1, Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 152(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y4, Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	ADDQ         $+512, AX
+	ADDQ         $+160, DX
+	ADDQ         $+64, R8
+	DECQ         R9
+	JNZ          chunk108
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
+	VMOVUPS      Y1, 800(CX)
+	DECQ         SI
+	JNZ          block107
+	VZEROUPPER
+	RET
+
+// func quantizeMXFP4AVXVNNI(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeMXFP4AVXVNNI(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk109:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVUPS     lanes8_00000000_00000002<>+0(SB), Y3
+	VPERMD      Y1, Y3, Y3
+	VMOVSD      X3, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMADDWD    lanes8_fff4fff4<>+0(SB), Y1, Y1
+	VMOVUPS     lanes8_00000000_00000004<>+0(SB), Y2
+	VPERMD      Y1, Y2, Y2
+	VMOVSD      X2, 40(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+192, AX
+	DECQ        DX
+	JNZ         chunk109
+	VZEROUPPER
+	RET
+
+DATA lanes8_fff4fff4<>+0(SB)/8, $0xfff4fff4fff4fff4
+DATA lanes8_fff4fff4<>+8(SB)/8, $0xfff4fff4fff4fff4
+DATA lanes8_fff4fff4<>+16(SB)/8, $0xfff4fff4fff4fff4
+DATA lanes8_fff4fff4<>+24(SB)/8, $0xfff4fff4fff4fff4
+GLOBL lanes8_fff4fff4<>(SB), RODATA|NOPTR, $32
+
+// func multiplyMXFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, AVX-VNNI, FMA3, MMX+
+TEXT ·multiplyMXFP4AVXVNNI(SB), $352-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           out+0(FP), DX
+	MOVQ           group+24(FP), BX
+	LEAQ           31(SP), SI
+	ANDQ           $-32, SI
+	MOVQ           blocks+32(FP), DI
+	MOVQ           tokens+40(FP), R8
+	CMPQ           R8, $+1
+	JA             over1
+
+block110:
+	VPMOVZXBD    (AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 64(SI)
+	VPMOVZXBD    8(AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 96(SI)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+16, AX
+	VBROADCASTSS (BX), Y4
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VBROADCASTSS 40(BX), Y3
+	VMOVAPS      Y3, Y2
+	LONG $0x5055e2c4; BYTE $0xd4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VMOVAPS      Y3, Y3
+	LONG $0x5055e2c4; BYTE $0xdc // {vex} vpdpbusd %ymm4, %ymm5, %ymm3
+	VBROADCASTSS 4(BX), Y4
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	LONG $0x5055e2c4; BYTE $0xd4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	LONG $0x5055e2c4; BYTE $0xdc // {vex} vpdpbusd %ymm4, %ymm5, %ymm3
+	VBROADCASTSS 8(BX), Y4
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	LONG $0x5055e2c4; BYTE $0xd4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	LONG $0x5055e2c4; BYTE $0xdc // {vex} vpdpbusd %ymm4, %ymm5, %ymm3
+	VBROADCASTSS 12(BX), Y4
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	LONG $0x5055e2c4; BYTE $0xd4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	LONG $0x5055e2c4; BYTE $0xdc // {vex} vpdpbusd %ymm4, %ymm5, %ymm3
+	VBROADCASTSS 32(BX), Y4
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y4, Y2
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y4, Y3
+	VBROADCASTSS 16(BX), Y4
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VBROADCASTSS 44(BX), Y7
+	VMOVAPS      Y7, Y5
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y7, Y7
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 20(BX), Y4
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      160(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 24(BX), Y4
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      224(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 28(BX), Y4
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      224(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 36(BX), Y4
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y4, Y3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, BX
+	VMOVUPS      (DX), Y4
+	VMOVUPS      64(SI), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      96(SI), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VMOVUPS      Y4, (DX)
+	VMOVUPS      Y2, 32(DX)
+	DECQ         DI
+	JNZ          block110
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ R8, $+2
+	JA   over2
+
+block111:
+	VPMOVZXBD    (AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 128(SI)
+	VPMOVZXBD    8(AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 160(SI)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+16, AX
+	VBROADCASTSS (BX), Y4
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VPSHUFB      Y5, Y1, Y5
+	VBROADCASTSS 40(BX), Y3
+	VMOVAPS      Y3, Y2
+	LONG $0x5055e2c4; BYTE $0xd4 // {vex} vpdpbusd %ymm4, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y3, Y3
+	LONG $0x504de2c4; BYTE $0xdc // {vex} vpdpbusd %ymm4, %ymm6, %ymm3
+	VBROADCASTSS 48(BX), Y7
+	VBROADCASTSS 88(BX), Y8
+	VMOVAPS      Y8, Y4
+	LONG $0x5055e2c4; BYTE $0xe7 // {vex} vpdpbusd %ymm7, %ymm5, %ymm4
+	VMOVAPS      Y8, Y5
+	LONG $0x504de2c4; BYTE $0xef // {vex} vpdpbusd %ymm7, %ymm6, %ymm5
+	VBROADCASTSS 4(BX), Y6
+	VMOVUPS      (AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	LONG $0x5045e2c4; BYTE $0xd6 // {vex} vpdpbusd %ymm6, %ymm7, %ymm2
+	VMOVUPS      32(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	LONG $0x503de2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm3
+	VBROADCASTSS 52(BX), Y6
+	LONG $0x5045e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm7, %ymm4
+	LONG $0x503de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm8, %ymm5
+	VBROADCASTSS 8(BX), Y6
+	VMOVUPS      64(AX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	LONG $0x5045e2c4; BYTE $0xd6 // {vex} vpdpbusd %ymm6, %ymm7, %ymm2
+	VMOVUPS      96(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	LONG $0x503de2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm3
+	VBROADCASTSS 56(BX), Y6
+	LONG $0x5045e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm7, %ymm4
+	LONG $0x503de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm8, %ymm5
+	VBROADCASTSS 12(BX), Y6
+	VMOVUPS      64(AX), Y7
+	VPSRLD       $0x04, Y7, Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	LONG $0x5045e2c4; BYTE $0xd6 // {vex} vpdpbusd %ymm6, %ymm7, %ymm2
+	VMOVUPS      96(AX), Y8
+	VPSRLD       $0x04, Y8, Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	LONG $0x503de2c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm3
+	VBROADCASTSS 60(BX), Y6
+	LONG $0x5045e2c4; BYTE $0xe6 // {vex} vpdpbusd %ymm6, %ymm7, %ymm4
+	LONG $0x503de2c4; BYTE $0xee // {vex} vpdpbusd %ymm6, %ymm8, %ymm5
+	VBROADCASTSS 32(BX), Y6
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y2, Y6, Y2
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y6, Y3
+	VBROADCASTSS 80(BX), Y6
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y6, Y4
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y6, Y5
+	VBROADCASTSS 16(BX), Y6
+	VMOVUPS      128(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VBROADCASTSS 44(BX), Y9
+	VMOVAPS      Y9, Y7
+	LONG $0x503de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm8, %ymm7
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y9, Y9
+	LONG $0x502d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm10, %ymm9
+	VBROADCASTSS 64(BX), Y6
+	VBROADCASTSS 92(BX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x503d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm11
+	VMOVAPS      Y12, Y8
+	LONG $0x502d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm10, %ymm8
+	VBROADCASTSS 20(BX), Y6
+	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 68(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 24(BX), Y6
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 72(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 28(BX), Y6
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 76(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 36(BX), Y6
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y6, Y2
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y6, Y3
+	VBROADCASTSS 84(BX), Y6
+	VCVTDQ2PS    Y11, Y11
+	VFMADD231PS  Y11, Y6, Y4
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y6, Y5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, BX
+	VMOVUPS      (DX), Y6
+	VMOVUPS      128(SI), Y7
+	VFMADD231PS  Y2, Y7, Y6
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      160(SI), Y8
+	VFMADD231PS  Y3, Y8, Y2
+	VMOVUPS      256(DX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      288(DX), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VMOVUPS      Y6, (DX)
+	VMOVUPS      Y2, 32(DX)
+	VMOVUPS      Y3, 256(DX)
+	VMOVUPS      Y4, 288(DX)
+	DECQ         DI
+	JNZ          block111
+	VZEROUPPER
+	RET
+
+over2:
+block112:
+	VPMOVZXBD    (AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 256(SI)
+	VPMOVZXBD    8(AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 288(SI)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+16, AX
+	VBROADCASTSS (BX), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 40(BX), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y5
+	LONG $0x504de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm6, %ymm5
+	VBROADCASTSS 48(BX), Y2
+	VBROADCASTSS 88(BX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x505de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm4, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x504d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm8
+	VBROADCASTSS 96(BX), Y2
+	VBROADCASTSS 136(BX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x505d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm4, %ymm9
+	VMOVAPS      Y10, Y10
+	LONG $0x504d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm10
+	VBROADCASTSS 144(BX), Y2
+	VBROADCASTSS 184(BX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x505d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm11
+	VMOVAPS      Y12, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VBROADCASTSS 4(BX), Y2
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 52(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 100(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 148(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 8(BX), Y2
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 56(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 104(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 152(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 12(BX), Y2
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 60(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 108(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 156(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 32(BX), Y2
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y2, Y3
+	VMOVUPS      Y3, (SI)
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y2, Y5
+	VMOVUPS      Y5, 32(SI)
+	VBROADCASTSS 80(BX), Y2
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y2, Y7
+	VMOVUPS      Y7, 64(SI)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y2, Y8
+	VMOVUPS      Y8, 96(SI)
+	VBROADCASTSS 128(BX), Y2
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y2, Y9
+	VMOVUPS      Y9, 128(SI)
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y10, Y2, Y10
+	VMOVUPS      Y10, 160(SI)
+	VBROADCASTSS 176(BX), Y2
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y11, Y2, Y11
+	VMOVUPS      Y11, 192(SI)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y2, Y4
+	VMOVUPS      Y4, 224(SI)
+	VBROADCASTSS 16(BX), Y2
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 44(BX), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y5
+	LONG $0x504de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm6, %ymm5
+	VBROADCASTSS 64(BX), Y2
+	VBROADCASTSS 92(BX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x505de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm4, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x504d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm8
+	VBROADCASTSS 112(BX), Y2
+	VBROADCASTSS 140(BX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x505d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm4, %ymm9
+	VMOVAPS      Y10, Y10
+	LONG $0x504d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm10
+	VBROADCASTSS 160(BX), Y2
+	VBROADCASTSS 188(BX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x505d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm11
+	VMOVAPS      Y12, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VBROADCASTSS 20(BX), Y2
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 68(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 116(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 164(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 24(BX), Y2
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 72(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 120(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 168(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 28(BX), Y2
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 76(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 124(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 172(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 36(BX), Y2
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (SI), Y2, Y3
+	VMOVUPS      Y3, (SI)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  32(SI), Y2, Y5
+	VMOVUPS      Y5, 32(SI)
+	VBROADCASTSS 84(BX), Y2
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  64(SI), Y2, Y7
+	VMOVUPS      Y7, 64(SI)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  96(SI), Y2, Y8
+	VMOVUPS      Y8, 96(SI)
+	VBROADCASTSS 132(BX), Y2
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  128(SI), Y2, Y9
+	VMOVUPS      Y9, 128(SI)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  160(SI), Y2, Y10
+	VMOVUPS      Y10, 160(SI)
+	VBROADCASTSS 180(BX), Y2
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  192(SI), Y2, Y11
+	VMOVUPS      Y11, 192(SI)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  224(SI), Y2, Y4
+	VMOVUPS      Y4, 224(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, BX
+	VMOVUPS      (DX), Y2
+	VMOVUPS      256(SI), Y3
+	VFMADD231PS  (SI), Y3, Y2
+	VMOVUPS      32(DX), Y4
+	VMOVUPS      288(SI), Y5
+	VFMADD231PS  32(SI), Y5, Y4
+	VMOVUPS      256(DX), Y6
+	VFMADD231PS  64(SI), Y3, Y6
+	VMOVUPS      288(DX), Y7
+	VFMADD231PS  96(SI), Y5, Y7
+	VMOVUPS      512(DX), Y8
+	VFMADD231PS  128(SI), Y3, Y8
+	VMOVUPS      544(DX), Y9
+	VFMADD231PS  160(SI), Y5, Y9
+	VMOVUPS      768(DX), Y10
+	VFMADD231PS  192(SI), Y3, Y10
+	VMOVUPS      800(DX), Y3
+	VFMADD231PS  224(SI), Y5, Y3
+	VMOVUPS      Y2, (DX)
+	VMOVUPS      Y4, 32(DX)
+	VMOVUPS      Y6, 256(DX)
+	VMOVUPS      Y7, 288(DX)
+	VMOVUPS      Y8, 512(DX)
+	VMOVUPS      Y9, 544(DX)
+	VMOVUPS      Y10, 768(DX)
+	VMOVUPS      Y3, 800(DX)
+	DECQ         DI
+	JNZ          block112
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsMXFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, AVX-VNNI, FMA3, MMX+
+TEXT ·multiplyStrandsMXFP4AVXVNNI(SB), $544-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           stride+40(FP), DX
+	LEAQ           (AX)(DX*1), BX
+	LEAQ           (BX)(DX*1), SI
+	LEAQ           (SI)(DX*1), DX
+	MOVQ           out+0(FP), DI
+	MOVQ           group+24(FP), R8
+	LEAQ           31(SP), R9
+	ANDQ           $-32, R9
+	MOVQ           blocks+32(FP), R10
+
+block113:
+	VPMOVZXBD    (AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 256(R9)
+	VPMOVZXBD    8(AX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 288(R9)
+	PREFETCHT0   256(AX)
+	ADDQ         $+16, AX
+	VPMOVZXBD    (BX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 320(R9)
+	VPMOVZXBD    8(BX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 352(R9)
+	PREFETCHT0   256(BX)
+	ADDQ         $+16, BX
+	VPMOVZXBD    (SI), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 384(R9)
+	VPMOVZXBD    8(SI), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 416(R9)
+	PREFETCHT0   256(SI)
+	ADDQ         $+16, SI
+	VPMOVZXBD    (DX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 448(R9)
+	VPMOVZXBD    8(DX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 480(R9)
+	PREFETCHT0   256(DX)
+	ADDQ         $+16, DX
+	VBROADCASTSS (R8), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 40(R8), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VMOVUPS      (BX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VMOVAPS      Y5, Y6
+	LONG $0x5045e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm7, %ymm6
+	VMOVUPS      32(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VMOVAPS      Y5, Y7
+	LONG $0x503de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm8, %ymm7
+	VMOVUPS      (SI), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VMOVAPS      Y5, Y8
+	LONG $0x503562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm9, %ymm8
+	VMOVUPS      32(SI), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y5, Y9
+	LONG $0x502d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm10, %ymm9
+	VMOVUPS      (DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y10
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y5
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 4(R8), Y2
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      (SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      32(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 8(R8), Y2
+	VMOVUPS      64(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      64(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      96(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      64(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      96(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      64(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      96(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 12(R8), Y2
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      64(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      96(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      64(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      96(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      64(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      96(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 32(R8), Y2
+	VCVTDQ2PS    Y3, Y3
+	VMULPS       Y3, Y2, Y3
+	VMOVUPS      Y3, (R9)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y4, Y2, Y4
+	VMOVUPS      Y4, 32(R9)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y6, Y2, Y6
+	VMOVUPS      Y6, 64(R9)
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y7, Y2, Y7
+	VMOVUPS      Y7, 96(R9)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y8, Y2, Y8
+	VMOVUPS      Y8, 128(R9)
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y9, Y2, Y9
+	VMOVUPS      Y9, 160(R9)
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y10, Y2, Y10
+	VMOVUPS      Y10, 192(R9)
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y5, Y2, Y5
+	VMOVUPS      Y5, 224(R9)
+	VBROADCASTSS 16(R8), Y2
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 44(R8), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VMOVUPS      128(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VMOVAPS      Y5, Y6
+	LONG $0x5045e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm7, %ymm6
+	VMOVUPS      160(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VMOVAPS      Y5, Y7
+	LONG $0x503de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm8, %ymm7
+	VMOVUPS      128(SI), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VMOVAPS      Y5, Y8
+	LONG $0x503562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm9, %ymm8
+	VMOVUPS      160(SI), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y5, Y9
+	LONG $0x502d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm10, %ymm9
+	VMOVUPS      128(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y10
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      160(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y5
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 20(R8), Y2
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      128(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      160(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      128(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      160(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      128(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      160(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 24(R8), Y2
+	VMOVUPS      192(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      192(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      224(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      192(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      224(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      192(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      224(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 28(R8), Y2
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      192(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      224(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      192(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      224(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      192(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      224(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 36(R8), Y2
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (R9), Y2, Y3
+	VMOVUPS      Y3, (R9)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  32(R9), Y2, Y4
+	VMOVUPS      Y4, 32(R9)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(R9), Y2, Y6
+	VMOVUPS      Y6, 64(R9)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  96(R9), Y2, Y7
+	VMOVUPS      Y7, 96(R9)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(R9), Y2, Y8
+	VMOVUPS      Y8, 128(R9)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  160(R9), Y2, Y9
+	VMOVUPS      Y9, 160(R9)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  192(R9), Y2, Y10
+	VMOVUPS      Y10, 192(R9)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  224(R9), Y2, Y5
+	VMOVUPS      Y5, 224(R9)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	PREFETCHT0   384(AX)
+	PREFETCHT0   448(AX)
+	ADDQ         $+256, AX
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	PREFETCHT0   384(BX)
+	PREFETCHT0   448(BX)
+	ADDQ         $+256, BX
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	PREFETCHT0   448(SI)
+	ADDQ         $+256, SI
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	PREFETCHT0   384(DX)
+	PREFETCHT0   448(DX)
+	ADDQ         $+256, DX
+	ADDQ         $+192, R8
+	VMOVUPS      (DI), Y2
+	VMOVUPS      256(R9), Y3
+	VFMADD231PS  (R9), Y3, Y2
+	VMOVUPS      32(DI), Y3
+	VMOVUPS      288(R9), Y4
+	VFMADD231PS  32(R9), Y4, Y3
+	VMOVUPS      256(DI), Y4
+	VMOVUPS      320(R9), Y5
+	VFMADD231PS  64(R9), Y5, Y4
+	VMOVUPS      288(DI), Y5
+	VMOVUPS      352(R9), Y6
+	VFMADD231PS  96(R9), Y6, Y5
+	VMOVUPS      512(DI), Y6
+	VMOVUPS      384(R9), Y7
+	VFMADD231PS  128(R9), Y7, Y6
+	VMOVUPS      544(DI), Y7
+	VMOVUPS      416(R9), Y8
+	VFMADD231PS  160(R9), Y8, Y7
+	VMOVUPS      768(DI), Y8
+	VMOVUPS      448(R9), Y9
+	VFMADD231PS  192(R9), Y9, Y8
+	VMOVUPS      800(DI), Y9
+	VMOVUPS      480(R9), Y10
+	VFMADD231PS  224(R9), Y10, Y9
+	VMOVUPS      Y2, (DI)
+	VMOVUPS      Y3, 32(DI)
+	VMOVUPS      Y4, 256(DI)
+	VMOVUPS      Y5, 288(DI)
+	VMOVUPS      Y6, 512(DI)
+	VMOVUPS      Y7, 544(DI)
+	VMOVUPS      Y8, 768(DI)
+	VMOVUPS      Y9, 800(DI)
+	DECQ         R10
+	JNZ          block113
+	VZEROUPPER
+	RET
+
+// func expandMXFP4AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, MMX+
+TEXT ·expandMXFP4AVXVNNI(SB), $0-32
+	MOVQ           dst+0(FP), AX
+	MOVQ           panel+8(FP), CX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), DX
+	VBROADCASTI128 (DX), Y1
+	MOVQ           blocks+24(FP), BX
+
+block114:
+	VPMOVZXBD    (CX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, (AX)
+	VPMOVZXBD    8(CX), Y2
+	VPSLLD       $0x17, Y2, Y2
+	VBROADCASTSS 16(DX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 32(AX)
+	PREFETCHT0   2048(CX)
+	ADDQ         $+16, CX
+	ADDQ         $+64, AX
+	VMOVUPS      (CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      32(CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 32(AX)
+	VMOVUPS      (CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 64(AX)
+	VMOVUPS      32(CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 96(AX)
+	VMOVUPS      64(CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 128(AX)
+	VMOVUPS      96(CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 160(AX)
+	VMOVUPS      64(CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 192(AX)
+	VMOVUPS      96(CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 224(AX)
+	VMOVUPS      128(CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 256(AX)
+	VMOVUPS      160(CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 288(AX)
+	VMOVUPS      128(CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 320(AX)
+	VMOVUPS      160(CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 352(AX)
+	VMOVUPS      192(CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 384(AX)
+	VMOVUPS      224(CX), Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 416(AX)
+	VMOVUPS      192(CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 448(AX)
+	VMOVUPS      224(CX), Y2
+	VPSRLD       $0x04, Y2, Y2
+	VPAND        Y0, Y2, Y2
+	VPSHUFB      Y2, Y1, Y2
+	VMOVUPS      Y2, 480(AX)
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	PREFETCHT0   2176(CX)
+	PREFETCHT0   2240(CX)
+	ADDQ         $+256, CX
+	ADDQ         $+512, AX
+	DECQ         BX
+	JNZ          block114
+	VZEROUPPER
+	RET
+
+// func multiplyNVFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyNVFP4AVXVNNI(SB), $608-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           out+0(FP), DX
+	MOVQ           group+24(FP), BX
+	LEAQ           31(SP), SI
+	ANDQ           $-32, SI
+	MOVQ           blocks+32(FP), DI
+	MOVQ           tokens+40(FP), R8
+	CMPQ           R8, $+1
+	JA             over1
+
+block115:
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 64(SI)
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 128(SI)
+	VCVTPH2PS    32(AX), Y2
+	VMOVUPS      Y2, 192(SI)
+	VCVTPH2PS    64(AX), Y2
+	VMOVUPS      Y2, 256(SI)
+	VCVTPH2PS    96(AX), Y2
+	VMOVUPS      Y2, 320(SI)
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 96(SI)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 160(SI)
+	VCVTPH2PS    48(AX), Y2
+	VMOVUPS      Y2, 224(SI)
+	VCVTPH2PS    80(AX), Y2
+	VMOVUPS      Y2, 288(SI)
+	VCVTPH2PS    112(AX), Y2
+	VMOVUPS      Y2, 352(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	LEAQ         128(SI), R8
+	VXORPS       Y3, Y3, Y3
+	VMOVUPS      Y3, Y2
+	VMOVUPS      Y3, Y3
+	MOVQ         $+2, R9
+
+chunk116:
+	VBROADCASTSS (BX), Y4
+	VMOVUPS      (AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VBROADCASTSS 40(BX), Y7
+	VMOVAPS      Y7, Y5
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y7, Y7
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 4(BX), Y4
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 8(BX), Y4
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 12(BX), Y4
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 32(BX), Y4
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      (R8), Y6
+	VMULPS       Y6, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      32(R8), Y5
+	VMULPS       Y5, Y7, Y7
+	VFMADD231PS  Y7, Y4, Y3
+	VBROADCASTSS 16(BX), Y4
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VBROADCASTSS 44(BX), Y7
+	VMOVAPS      Y7, Y5
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y7, Y7
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 20(BX), Y4
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      160(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 24(BX), Y4
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      224(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 28(BX), Y4
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      224(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 36(BX), Y4
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      64(R8), Y6
+	VMULPS       Y6, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      96(R8), Y5
+	VMULPS       Y5, Y7, Y7
+	VFMADD231PS  Y7, Y4, Y3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk116
+	VMOVUPS      (DX), Y4
+	VMOVUPS      64(SI), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      96(SI), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VMOVUPS      Y4, (DX)
+	VMOVUPS      Y2, 32(DX)
+	DECQ         DI
+	JNZ          block115
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ R8, $+2
+	JA   over2
+
+block117:
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 128(SI)
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 192(SI)
+	VCVTPH2PS    32(AX), Y2
+	VMOVUPS      Y2, 256(SI)
+	VCVTPH2PS    64(AX), Y2
+	VMOVUPS      Y2, 320(SI)
+	VCVTPH2PS    96(AX), Y2
+	VMOVUPS      Y2, 384(SI)
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 160(SI)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 224(SI)
+	VCVTPH2PS    48(AX), Y2
+	VMOVUPS      Y2, 288(SI)
+	VCVTPH2PS    80(AX), Y2
+	VMOVUPS      Y2, 352(SI)
+	VCVTPH2PS    112(AX), Y2
+	VMOVUPS      Y2, 416(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	LEAQ         192(SI), R8
+	VXORPS       Y5, Y5, Y5
+	VMOVUPS      Y5, Y2
+	VMOVUPS      Y5, Y3
+	VMOVUPS      Y5, Y4
+	VMOVUPS      Y5, Y5
+	MOVQ         $+2, R9
+
+chunk118:
+	VBROADCASTSS (BX), Y6
+	VMOVUPS      (AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VBROADCASTSS 40(BX), Y9
+	VMOVAPS      Y9, Y7
+	LONG $0x503de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm8, %ymm7
+	VMOVUPS      32(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y9, Y9
+	LONG $0x502d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm10, %ymm9
+	VBROADCASTSS 48(BX), Y6
+	VBROADCASTSS 88(BX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x503d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm11
+	VMOVAPS      Y12, Y8
+	LONG $0x502d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm10, %ymm8
+	VBROADCASTSS 4(BX), Y6
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 52(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 8(BX), Y6
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 56(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 12(BX), Y6
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 60(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 32(BX), Y6
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      (R8), Y10
+	VMULPS       Y10, Y7, Y7
+	VFMADD231PS  Y7, Y6, Y2
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      32(R8), Y7
+	VMULPS       Y7, Y9, Y9
+	VFMADD231PS  Y9, Y6, Y3
+	VBROADCASTSS 80(BX), Y6
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y10, Y11, Y11
+	VFMADD231PS  Y11, Y6, Y4
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y7, Y8, Y8
+	VFMADD231PS  Y8, Y6, Y5
+	VBROADCASTSS 16(BX), Y6
+	VMOVUPS      128(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VBROADCASTSS 44(BX), Y9
+	VMOVAPS      Y9, Y7
+	LONG $0x503de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm8, %ymm7
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y9, Y9
+	LONG $0x502d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm10, %ymm9
+	VBROADCASTSS 64(BX), Y6
+	VBROADCASTSS 92(BX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x503d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm11
+	VMOVAPS      Y12, Y8
+	LONG $0x502d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm10, %ymm8
+	VBROADCASTSS 20(BX), Y6
+	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 68(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 24(BX), Y6
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 72(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 28(BX), Y6
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 76(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 36(BX), Y6
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      64(R8), Y10
+	VMULPS       Y10, Y7, Y7
+	VFMADD231PS  Y7, Y6, Y2
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      96(R8), Y7
+	VMULPS       Y7, Y9, Y9
+	VFMADD231PS  Y9, Y6, Y3
+	VBROADCASTSS 84(BX), Y6
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y10, Y11, Y11
+	VFMADD231PS  Y11, Y6, Y4
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y7, Y8, Y8
+	VFMADD231PS  Y8, Y6, Y5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk118
+	VMOVUPS      (DX), Y6
+	VMOVUPS      128(SI), Y7
+	VFMADD231PS  Y2, Y7, Y6
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      160(SI), Y8
+	VFMADD231PS  Y3, Y8, Y2
+	VMOVUPS      256(DX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      288(DX), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VMOVUPS      Y6, (DX)
+	VMOVUPS      Y2, 32(DX)
+	VMOVUPS      Y3, 256(DX)
+	VMOVUPS      Y4, 288(DX)
+	DECQ         DI
+	JNZ          block117
+	VZEROUPPER
+	RET
+
+over2:
+block119:
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 256(SI)
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 320(SI)
+	VCVTPH2PS    32(AX), Y2
+	VMOVUPS      Y2, 384(SI)
+	VCVTPH2PS    64(AX), Y2
+	VMOVUPS      Y2, 448(SI)
+	VCVTPH2PS    96(AX), Y2
+	VMOVUPS      Y2, 512(SI)
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 288(SI)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 352(SI)
+	VCVTPH2PS    48(AX), Y2
+	VMOVUPS      Y2, 416(SI)
+	VCVTPH2PS    80(AX), Y2
+	VMOVUPS      Y2, 480(SI)
+	VCVTPH2PS    112(AX), Y2
+	VMOVUPS      Y2, 544(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	LEAQ         320(SI), R8
+	VXORPS       Y2, Y2, Y2
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      Y2, 128(SI)
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      Y2, 192(SI)
+	VMOVUPS      Y2, 224(SI)
+	MOVQ         $+2, R9
+
+chunk120:
+	VBROADCASTSS (BX), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 40(BX), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y5
+	LONG $0x504de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm6, %ymm5
+	VBROADCASTSS 48(BX), Y2
+	VBROADCASTSS 88(BX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x505de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm4, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x504d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm8
+	VBROADCASTSS 96(BX), Y2
+	VBROADCASTSS 136(BX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x505d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm4, %ymm9
+	VMOVAPS      Y10, Y10
+	LONG $0x504d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm10
+	VBROADCASTSS 144(BX), Y2
+	VBROADCASTSS 184(BX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x505d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm11
+	VMOVAPS      Y12, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VBROADCASTSS 4(BX), Y2
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 52(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 100(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 148(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 8(BX), Y2
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 56(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 104(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 152(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 12(BX), Y2
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 60(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 108(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 156(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 32(BX), Y2
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      (R8), Y6
+	VMULPS       Y6, Y3, Y3
+	VFMADD213PS  (SI), Y2, Y3
+	VMOVUPS      Y3, (SI)
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      32(R8), Y3
+	VMULPS       Y3, Y5, Y5
+	VFMADD213PS  32(SI), Y2, Y5
+	VMOVUPS      Y5, 32(SI)
+	VBROADCASTSS 80(BX), Y2
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD213PS  64(SI), Y2, Y7
+	VMOVUPS      Y7, 64(SI)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y3, Y8, Y8
+	VFMADD213PS  96(SI), Y2, Y8
+	VMOVUPS      Y8, 96(SI)
+	VBROADCASTSS 128(BX), Y2
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y6, Y9, Y9
+	VFMADD213PS  128(SI), Y2, Y9
+	VMOVUPS      Y9, 128(SI)
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y3, Y10, Y10
+	VFMADD213PS  160(SI), Y2, Y10
+	VMOVUPS      Y10, 160(SI)
+	VBROADCASTSS 176(BX), Y2
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y6, Y11, Y11
+	VFMADD213PS  192(SI), Y2, Y11
+	VMOVUPS      Y11, 192(SI)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y3, Y4, Y4
+	VFMADD213PS  224(SI), Y2, Y4
+	VMOVUPS      Y4, 224(SI)
+	VBROADCASTSS 16(BX), Y2
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 44(BX), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y5
+	LONG $0x504de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm6, %ymm5
+	VBROADCASTSS 64(BX), Y2
+	VBROADCASTSS 92(BX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x505de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm4, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x504d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm8
+	VBROADCASTSS 112(BX), Y2
+	VBROADCASTSS 140(BX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x505d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm4, %ymm9
+	VMOVAPS      Y10, Y10
+	LONG $0x504d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm10
+	VBROADCASTSS 160(BX), Y2
+	VBROADCASTSS 188(BX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x505d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm11
+	VMOVAPS      Y12, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VBROADCASTSS 20(BX), Y2
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 68(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 116(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 164(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 24(BX), Y2
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 72(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 120(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 168(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 28(BX), Y2
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 76(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 124(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 172(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 36(BX), Y2
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      64(R8), Y6
+	VMULPS       Y6, Y3, Y3
+	VFMADD213PS  (SI), Y2, Y3
+	VMOVUPS      Y3, (SI)
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      96(R8), Y3
+	VMULPS       Y3, Y5, Y5
+	VFMADD213PS  32(SI), Y2, Y5
+	VMOVUPS      Y5, 32(SI)
+	VBROADCASTSS 84(BX), Y2
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD213PS  64(SI), Y2, Y7
+	VMOVUPS      Y7, 64(SI)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y3, Y8, Y8
+	VFMADD213PS  96(SI), Y2, Y8
+	VMOVUPS      Y8, 96(SI)
+	VBROADCASTSS 132(BX), Y2
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y6, Y9, Y9
+	VFMADD213PS  128(SI), Y2, Y9
+	VMOVUPS      Y9, 128(SI)
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y3, Y10, Y10
+	VFMADD213PS  160(SI), Y2, Y10
+	VMOVUPS      Y10, 160(SI)
+	VBROADCASTSS 180(BX), Y2
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y6, Y11, Y11
+	VFMADD213PS  192(SI), Y2, Y11
+	VMOVUPS      Y11, 192(SI)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y3, Y4, Y4
+	VFMADD213PS  224(SI), Y2, Y4
+	VMOVUPS      Y4, 224(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk120
+	VMOVUPS      (DX), Y2
+	VMOVUPS      256(SI), Y3
+	VFMADD231PS  (SI), Y3, Y2
+	VMOVUPS      32(DX), Y4
+	VMOVUPS      288(SI), Y5
+	VFMADD231PS  32(SI), Y5, Y4
+	VMOVUPS      256(DX), Y6
+	VFMADD231PS  64(SI), Y3, Y6
+	VMOVUPS      288(DX), Y7
+	VFMADD231PS  96(SI), Y5, Y7
+	VMOVUPS      512(DX), Y8
+	VFMADD231PS  128(SI), Y3, Y8
+	VMOVUPS      544(DX), Y9
+	VFMADD231PS  160(SI), Y5, Y9
+	VMOVUPS      768(DX), Y10
+	VFMADD231PS  192(SI), Y3, Y10
+	VMOVUPS      800(DX), Y3
+	VFMADD231PS  224(SI), Y5, Y3
+	VMOVUPS      Y2, (DX)
+	VMOVUPS      Y4, 32(DX)
+	VMOVUPS      Y6, 256(DX)
+	VMOVUPS      Y7, 288(DX)
+	VMOVUPS      Y8, 512(DX)
+	VMOVUPS      Y9, 544(DX)
+	VMOVUPS      Y10, 768(DX)
+	VMOVUPS      Y3, 800(DX)
+	DECQ         DI
+	JNZ          block119
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsNVFP4AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsNVFP4AVXVNNI(SB), $1568-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           stride+40(FP), DX
+	LEAQ           (AX)(DX*1), BX
+	LEAQ           (BX)(DX*1), SI
+	LEAQ           (SI)(DX*1), DX
+	MOVQ           out+0(FP), DI
+	MOVQ           group+24(FP), R8
+	LEAQ           31(SP), R9
+	ANDQ           $-32, R9
+	MOVQ           blocks+32(FP), R10
+
+block121:
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 256(R9)
+	VCVTPH2PS    (AX), Y2
+	VMOVUPS      Y2, 320(R9)
+	VCVTPH2PS    32(AX), Y2
+	VMOVUPS      Y2, 384(R9)
+	VCVTPH2PS    64(AX), Y2
+	VMOVUPS      Y2, 448(R9)
+	VCVTPH2PS    96(AX), Y2
+	VMOVUPS      Y2, 512(R9)
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 288(R9)
+	VCVTPH2PS    16(AX), Y2
+	VMOVUPS      Y2, 352(R9)
+	VCVTPH2PS    48(AX), Y2
+	VMOVUPS      Y2, 416(R9)
+	VCVTPH2PS    80(AX), Y2
+	VMOVUPS      Y2, 480(R9)
+	VCVTPH2PS    112(AX), Y2
+	VMOVUPS      Y2, 544(R9)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	ADDQ         $+128, AX
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 576(R9)
+	VCVTPH2PS    (BX), Y2
+	VMOVUPS      Y2, 640(R9)
+	VCVTPH2PS    32(BX), Y2
+	VMOVUPS      Y2, 704(R9)
+	VCVTPH2PS    64(BX), Y2
+	VMOVUPS      Y2, 768(R9)
+	VCVTPH2PS    96(BX), Y2
+	VMOVUPS      Y2, 832(R9)
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 608(R9)
+	VCVTPH2PS    16(BX), Y2
+	VMOVUPS      Y2, 672(R9)
+	VCVTPH2PS    48(BX), Y2
+	VMOVUPS      Y2, 736(R9)
+	VCVTPH2PS    80(BX), Y2
+	VMOVUPS      Y2, 800(R9)
+	VCVTPH2PS    112(BX), Y2
+	VMOVUPS      Y2, 864(R9)
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	ADDQ         $+128, BX
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 896(R9)
+	VCVTPH2PS    (SI), Y2
+	VMOVUPS      Y2, 960(R9)
+	VCVTPH2PS    32(SI), Y2
+	VMOVUPS      Y2, 1024(R9)
+	VCVTPH2PS    64(SI), Y2
+	VMOVUPS      Y2, 1088(R9)
+	VCVTPH2PS    96(SI), Y2
+	VMOVUPS      Y2, 1152(R9)
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 928(R9)
+	VCVTPH2PS    16(SI), Y2
+	VMOVUPS      Y2, 992(R9)
+	VCVTPH2PS    48(SI), Y2
+	VMOVUPS      Y2, 1056(R9)
+	VCVTPH2PS    80(SI), Y2
+	VMOVUPS      Y2, 1120(R9)
+	VCVTPH2PS    112(SI), Y2
+	VMOVUPS      Y2, 1184(R9)
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	ADDQ         $+128, SI
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 1216(R9)
+	VCVTPH2PS    (DX), Y2
+	VMOVUPS      Y2, 1280(R9)
+	VCVTPH2PS    32(DX), Y2
+	VMOVUPS      Y2, 1344(R9)
+	VCVTPH2PS    64(DX), Y2
+	VMOVUPS      Y2, 1408(R9)
+	VCVTPH2PS    96(DX), Y2
+	VMOVUPS      Y2, 1472(R9)
+	VBROADCASTSS 16(CX), Y2
+	VMOVUPS      Y2, 1248(R9)
+	VCVTPH2PS    16(DX), Y2
+	VMOVUPS      Y2, 1312(R9)
+	VCVTPH2PS    48(DX), Y2
+	VMOVUPS      Y2, 1376(R9)
+	VCVTPH2PS    80(DX), Y2
+	VMOVUPS      Y2, 1440(R9)
+	VCVTPH2PS    112(DX), Y2
+	VMOVUPS      Y2, 1504(R9)
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	ADDQ         $+128, DX
+	LEAQ         320(R9), R11
+	VXORPS       Y2, Y2, Y2
+	VMOVUPS      Y2, (R9)
+	VMOVUPS      Y2, 32(R9)
+	VMOVUPS      Y2, 64(R9)
+	VMOVUPS      Y2, 96(R9)
+	VMOVUPS      Y2, 128(R9)
+	VMOVUPS      Y2, 160(R9)
+	VMOVUPS      Y2, 192(R9)
+	VMOVUPS      Y2, 224(R9)
+	MOVQ         $+2, R12
+
+chunk122:
+	VBROADCASTSS (R8), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 40(R8), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VMOVUPS      (BX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VMOVAPS      Y5, Y6
+	LONG $0x5045e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm7, %ymm6
+	VMOVUPS      32(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VMOVAPS      Y5, Y7
+	LONG $0x503de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm8, %ymm7
+	VMOVUPS      (SI), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VMOVAPS      Y5, Y8
+	LONG $0x503562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm9, %ymm8
+	VMOVUPS      32(SI), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y5, Y9
+	LONG $0x502d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm10, %ymm9
+	VMOVUPS      (DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y10
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y5
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 4(R8), Y2
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      (SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      32(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 8(R8), Y2
+	VMOVUPS      64(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      64(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      96(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      64(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      96(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      64(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      96(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 12(R8), Y2
+	VMOVUPS      64(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      64(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      96(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      64(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      96(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      64(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      96(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 32(R8), Y2
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      (R11), Y11
+	VMULPS       Y11, Y3, Y3
+	VFMADD213PS  (R9), Y2, Y3
+	VMOVUPS      Y3, (R9)
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      32(R11), Y3
+	VMULPS       Y3, Y4, Y4
+	VFMADD213PS  32(R9), Y2, Y4
+	VMOVUPS      Y4, 32(R9)
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      320(R11), Y3
+	VMULPS       Y3, Y6, Y6
+	VFMADD213PS  64(R9), Y2, Y6
+	VMOVUPS      Y6, 64(R9)
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      352(R11), Y3
+	VMULPS       Y3, Y7, Y7
+	VFMADD213PS  96(R9), Y2, Y7
+	VMOVUPS      Y7, 96(R9)
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      640(R11), Y3
+	VMULPS       Y3, Y8, Y8
+	VFMADD213PS  128(R9), Y2, Y8
+	VMOVUPS      Y8, 128(R9)
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      672(R11), Y3
+	VMULPS       Y3, Y9, Y9
+	VFMADD213PS  160(R9), Y2, Y9
+	VMOVUPS      Y9, 160(R9)
+	VCVTDQ2PS    Y10, Y10
+	VMOVUPS      960(R11), Y3
+	VMULPS       Y3, Y10, Y10
+	VFMADD213PS  192(R9), Y2, Y10
+	VMOVUPS      Y10, 192(R9)
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      992(R11), Y3
+	VMULPS       Y3, Y5, Y5
+	VFMADD213PS  224(R9), Y2, Y5
+	VMOVUPS      Y5, 224(R9)
+	VBROADCASTSS 16(R8), Y2
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 44(R8), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VMOVUPS      128(BX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VMOVAPS      Y5, Y6
+	LONG $0x5045e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm7, %ymm6
+	VMOVUPS      160(BX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VMOVAPS      Y5, Y7
+	LONG $0x503de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm8, %ymm7
+	VMOVUPS      128(SI), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VMOVAPS      Y5, Y8
+	LONG $0x503562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm9, %ymm8
+	VMOVUPS      160(SI), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y5, Y9
+	LONG $0x502d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm10, %ymm9
+	VMOVUPS      128(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y10
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      160(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y5
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 20(R8), Y2
+	VMOVUPS      128(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      160(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      128(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      160(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      128(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      160(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      128(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      160(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 24(R8), Y2
+	VMOVUPS      192(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      224(AX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      192(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      224(BX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      192(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      224(SI), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      192(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      224(DX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 28(R8), Y2
+	VMOVUPS      192(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      224(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      192(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      224(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      192(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      224(SI), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      192(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      224(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 36(R8), Y2
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      64(R11), Y11
+	VMULPS       Y11, Y3, Y3
+	VFMADD213PS  (R9), Y2, Y3
+	VMOVUPS      Y3, (R9)
+	VCVTDQ2PS    Y4, Y4
+	VMOVUPS      96(R11), Y3
+	VMULPS       Y3, Y4, Y4
+	VFMADD213PS  32(R9), Y2, Y4
+	VMOVUPS      Y4, 32(R9)
+	VCVTDQ2PS    Y6, Y6
+	VMOVUPS      384(R11), Y3
+	VMULPS       Y3, Y6, Y6
+	VFMADD213PS  64(R9), Y2, Y6
+	VMOVUPS      Y6, 64(R9)
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      416(R11), Y3
+	VMULPS       Y3, Y7, Y7
+	VFMADD213PS  96(R9), Y2, Y7
+	VMOVUPS      Y7, 96(R9)
+	VCVTDQ2PS    Y8, Y8
+	VMOVUPS      704(R11), Y3
+	VMULPS       Y3, Y8, Y8
+	VFMADD213PS  128(R9), Y2, Y8
+	VMOVUPS      Y8, 128(R9)
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      736(R11), Y3
+	VMULPS       Y3, Y9, Y9
+	VFMADD213PS  160(R9), Y2, Y9
+	VMOVUPS      Y9, 160(R9)
+	VCVTDQ2PS    Y10, Y10
+	VMOVUPS      1024(R11), Y3
+	VMULPS       Y3, Y10, Y10
+	VFMADD213PS  192(R9), Y2, Y10
+	VMOVUPS      Y10, 192(R9)
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      1056(R11), Y3
+	VMULPS       Y3, Y5, Y5
+	VFMADD213PS  224(R9), Y2, Y5
+	VMOVUPS      Y5, 224(R9)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	PREFETCHT0   384(AX)
+	PREFETCHT0   448(AX)
+	ADDQ         $+256, AX
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	PREFETCHT0   384(BX)
+	PREFETCHT0   448(BX)
+	ADDQ         $+256, BX
+	PREFETCHT0   256(SI)
+	PREFETCHT0   320(SI)
+	PREFETCHT0   384(SI)
+	PREFETCHT0   448(SI)
+	ADDQ         $+256, SI
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	PREFETCHT0   384(DX)
+	PREFETCHT0   448(DX)
+	ADDQ         $+256, DX
+	ADDQ         $+192, R8
+	ADDQ         $+128, R11
+	DECQ         R12
+	JNZ          chunk122
+	VMOVUPS      (DI), Y2
+	VMOVUPS      256(R9), Y3
+	VFMADD231PS  (R9), Y3, Y2
+	VMOVUPS      32(DI), Y3
+	VMOVUPS      288(R9), Y4
+	VFMADD231PS  32(R9), Y4, Y3
+	VMOVUPS      256(DI), Y4
+	VMOVUPS      576(R9), Y5
+	VFMADD231PS  64(R9), Y5, Y4
+	VMOVUPS      288(DI), Y5
+	VMOVUPS      608(R9), Y6
+	VFMADD231PS  96(R9), Y6, Y5
+	VMOVUPS      512(DI), Y6
+	VMOVUPS      896(R9), Y7
+	VFMADD231PS  128(R9), Y7, Y6
+	VMOVUPS      544(DI), Y7
+	VMOVUPS      928(R9), Y8
+	VFMADD231PS  160(R9), Y8, Y7
+	VMOVUPS      768(DI), Y8
+	VMOVUPS      1216(R9), Y9
+	VFMADD231PS  192(R9), Y9, Y8
+	VMOVUPS      800(DI), Y9
+	VMOVUPS      1248(R9), Y10
+	VFMADD231PS  224(R9), Y10, Y9
+	VMOVUPS      Y2, (DI)
+	VMOVUPS      Y3, 32(DI)
+	VMOVUPS      Y4, 256(DI)
+	VMOVUPS      Y5, 288(DI)
+	VMOVUPS      Y6, 512(DI)
+	VMOVUPS      Y7, 544(DI)
+	VMOVUPS      Y8, 768(DI)
+	VMOVUPS      Y9, 800(DI)
+	DECQ         R10
+	JNZ          block121
+	VZEROUPPER
+	RET
+
+// func expandNVFP4AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandNVFP4AVXVNNI(SB), $0-32
+	MOVQ           dst+0(FP), AX
+	MOVQ           panel+8(FP), CX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), DX
+	VBROADCASTI128 (DX), Y1
+	MOVQ           blocks+24(FP), BX
+
+block123:
+	VBROADCASTSS 16(DX), Y2
+	VMOVUPS      Y2, (AX)
+	VCVTPH2PS    (CX), Y2
+	VMOVUPS      Y2, 64(AX)
+	VCVTPH2PS    32(CX), Y2
+	VMOVUPS      Y2, 128(AX)
+	VCVTPH2PS    64(CX), Y2
+	VMOVUPS      Y2, 192(AX)
+	VCVTPH2PS    96(CX), Y2
+	VMOVUPS      Y2, 256(AX)
+	VBROADCASTSS 16(DX), Y2
+	VMOVUPS      Y2, 32(AX)
+	VCVTPH2PS    16(CX), Y2
+	VMOVUPS      Y2, 96(AX)
+	VCVTPH2PS    48(CX), Y2
+	VMOVUPS      Y2, 160(AX)
+	VCVTPH2PS    80(CX), Y2
+	VMOVUPS      Y2, 224(AX)
+	VCVTPH2PS    112(CX), Y2
+	VMOVUPS      Y2, 288(AX)
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	ADDQ         $+128, CX
+	ADDQ         $+320, AX
+	MOVQ         $+2, SI
+
+chunk124:
+	VMOVUPS    (CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, (AX)
+	VMOVUPS    32(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 32(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 64(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 96(AX)
+	VMOVUPS    64(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 128(AX)
+	VMOVUPS    96(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 160(AX)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 192(AX)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 224(AX)
+	VMOVUPS    128(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 256(AX)
+	VMOVUPS    160(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 288(AX)
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 320(AX)
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 352(AX)
+	VMOVUPS    192(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 384(AX)
+	VMOVUPS    224(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 416(AX)
+	VMOVUPS    192(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 448(AX)
+	VMOVUPS    224(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	ADDQ       $+256, CX
+	ADDQ       $+512, AX
+	DECQ       SI
+	JNZ        chunk124
+	DECQ       BX
+	JNZ        block123
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedNVFP4AVXVNNI(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX-VNNI, FMA3
+TEXT ·multiplyExpandedNVFP4AVXVNNI(SB), $608-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 31(SP), BX
+	ANDQ $-32, BX
+	MOVQ blocks+24(FP), SI
+
+block125:
+	LEAQ    (AX), DI
+	ADDQ    $+320, AX
+	LEAQ    64(DI), R8
+	VXORPS  Y0, Y0, Y0
+	VMOVUPS Y0, (BX)
+	VMOVUPS Y0, 32(BX)
+	VMOVUPS Y0, 64(BX)
+	VMOVUPS Y0, 96(BX)
+	VMOVUPS Y0, 128(BX)
+	VMOVUPS Y0, 160(BX)
+	VMOVUPS Y0, 192(BX)
+	VMOVUPS Y0, 224(BX)
+	MOVQ    $+2, R9
+
+chunk126:
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VBROADCASTSS 40(DX), Y3
+	VMOVAPS      Y3, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      32(AX), Y4
+	VMOVAPS      Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 48(DX), Y0
+	VBROADCASTSS 88(DX), Y6
+	VMOVAPS      Y6, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VMOVAPS      Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 96(DX), Y0
+	VBROADCASTSS 136(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 144(DX), Y0
+	VBROADCASTSS 184(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VMOVAPS      Y10, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y0
+	VMOVUPS      64(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 52(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 100(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 148(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 8(DX), Y0
+	VMOVUPS      128(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 56(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 104(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 152(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 12(DX), Y0
+	VMOVUPS      192(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 60(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 108(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 156(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 32(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VMOVUPS      (R8), Y4
+	VMULPS       Y4, Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      32(R8), Y1
+	VMULPS       Y1, Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 80(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y1, Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 128(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y4, Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y1, Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 176(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y4, Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	VBROADCASTSS 16(DX), Y0
+	VMOVUPS      256(AX), Y2
+	VBROADCASTSS 44(DX), Y3
+	VMOVAPS      Y3, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      288(AX), Y4
+	VMOVAPS      Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 64(DX), Y0
+	VBROADCASTSS 92(DX), Y6
+	VMOVAPS      Y6, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VMOVAPS      Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 112(DX), Y0
+	VBROADCASTSS 140(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 160(DX), Y0
+	VBROADCASTSS 188(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VMOVAPS      Y10, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 20(DX), Y0
+	VMOVUPS      320(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      352(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 68(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 116(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 164(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 24(DX), Y0
+	VMOVUPS      384(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      416(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 72(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 120(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 168(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 28(DX), Y0
+	VMOVUPS      448(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      480(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 76(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 124(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 172(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 36(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VMOVUPS      64(R8), Y4
+	VMULPS       Y4, Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      96(R8), Y1
+	VMULPS       Y1, Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 84(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VMULPS       Y4, Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VMULPS       Y1, Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 132(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y4, Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y1, Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 180(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y4, Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VMULPS       Y1, Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	ADDQ         $+512, AX
+	ADDQ         $+192, DX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk126
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
+	VMOVUPS      Y1, 800(CX)
+	DECQ         SI
+	JNZ          block125
+	VZEROUPPER
+	RET
+
+// func multiplyIQ2_SAVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyIQ2_SAVXVNNI(SB), $1376-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           out+0(FP), DX
+	MOVQ           group+24(FP), BX
+	LEAQ           31(SP), SI
+	ANDQ           $-32, SI
+	MOVQ           blocks+32(FP), DI
+	MOVQ           tokens+40(FP), R8
+	CMPQ           R8, $+1
+	JA             over1
+
+block127:
+	VCVTPH2PS    (AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      32(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 128(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 256(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 320(SI)
+	VMOVUPS      96(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 384(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 448(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 512(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 576(SI)
+	VMOVUPS      160(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 640(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 704(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 768(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 832(SI)
+	VMOVUPS      224(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 896(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 960(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1024(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1088(SI)
+	VCVTPH2PS    16(AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      64(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 160(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 224(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 288(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 352(SI)
+	VMOVUPS      128(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 416(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 480(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 544(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 608(SI)
+	VMOVUPS      192(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 672(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 736(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 800(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 864(SI)
+	VMOVUPS      256(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 928(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 992(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1056(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1120(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	ADDQ         $+288, AX
+	LEAQ         128(SI), R8
+	VXORPS       Y3, Y3, Y3
+	VMOVUPS      Y3, Y2
+	VMOVUPS      Y3, Y3
+	MOVQ         $+8, R9
+
+chunk128:
+	VBROADCASTSS (BX), Y4
+	VMOVUPS      (AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VBROADCASTSS 40(BX), Y7
+	VMOVAPS      Y7, Y5
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y7, Y7
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 4(BX), Y4
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 8(BX), Y4
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      96(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 12(BX), Y4
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      96(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 32(BX), Y4
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      (R8), Y6
+	VMULPS       Y6, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      32(R8), Y5
+	VMULPS       Y5, Y7, Y7
+	VFMADD231PS  Y7, Y4, Y3
+	VBROADCASTSS 16(BX), Y4
+	VMOVUPS      128(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VBROADCASTSS 44(BX), Y7
+	VMOVAPS      Y7, Y5
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y7, Y7
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 20(BX), Y4
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      160(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 24(BX), Y4
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      224(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 28(BX), Y4
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      224(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 36(BX), Y4
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      64(R8), Y6
+	VMULPS       Y6, Y5, Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      96(R8), Y5
+	VMULPS       Y5, Y7, Y7
+	VFMADD231PS  Y7, Y4, Y3
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk128
+	VMOVUPS      (DX), Y4
+	VMOVUPS      64(SI), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      96(SI), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VMOVUPS      Y4, (DX)
+	VMOVUPS      Y2, 32(DX)
+	DECQ         DI
+	JNZ          block127
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ R8, $+2
+	JA   over2
+
+block129:
+	VCVTPH2PS    (AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 128(SI)
+	VMOVUPS      32(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 192(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 256(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 320(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 384(SI)
+	VMOVUPS      96(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 448(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 512(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 576(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 640(SI)
+	VMOVUPS      160(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 704(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 768(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 832(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 896(SI)
+	VMOVUPS      224(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 960(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1024(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1088(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1152(SI)
+	VCVTPH2PS    16(AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      64(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 224(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 288(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 352(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 416(SI)
+	VMOVUPS      128(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 480(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 544(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 608(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 672(SI)
+	VMOVUPS      192(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 736(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 800(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 864(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 928(SI)
+	VMOVUPS      256(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 992(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1056(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1120(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1184(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	ADDQ         $+288, AX
+	LEAQ         192(SI), R8
+	VXORPS       Y5, Y5, Y5
+	VMOVUPS      Y5, Y2
+	VMOVUPS      Y5, Y3
+	VMOVUPS      Y5, Y4
+	VMOVUPS      Y5, Y5
+	MOVQ         $+8, R9
+
+chunk130:
+	VBROADCASTSS (BX), Y6
+	VMOVUPS      (AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VBROADCASTSS 40(BX), Y9
+	VMOVAPS      Y9, Y7
+	LONG $0x503de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm8, %ymm7
+	VMOVUPS      32(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y9, Y9
+	LONG $0x502d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm10, %ymm9
+	VBROADCASTSS 48(BX), Y6
+	VBROADCASTSS 88(BX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x503d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm11
+	VMOVAPS      Y12, Y8
+	LONG $0x502d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm10, %ymm8
+	VBROADCASTSS 4(BX), Y6
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 52(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 8(BX), Y6
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 56(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 12(BX), Y6
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 60(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 32(BX), Y6
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      (R8), Y10
+	VMULPS       Y10, Y7, Y7
+	VFMADD231PS  Y7, Y6, Y2
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      32(R8), Y7
+	VMULPS       Y7, Y9, Y9
+	VFMADD231PS  Y9, Y6, Y3
+	VBROADCASTSS 80(BX), Y6
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y10, Y11, Y11
+	VFMADD231PS  Y11, Y6, Y4
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y7, Y8, Y8
+	VFMADD231PS  Y8, Y6, Y5
+	VBROADCASTSS 16(BX), Y6
+	VMOVUPS      128(AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VBROADCASTSS 44(BX), Y9
+	VMOVAPS      Y9, Y7
+	LONG $0x503de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm8, %ymm7
+	VMOVUPS      160(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y9, Y9
+	LONG $0x502d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm10, %ymm9
+	VBROADCASTSS 64(BX), Y6
+	VBROADCASTSS 92(BX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x503d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm11
+	VMOVAPS      Y12, Y8
+	LONG $0x502d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm10, %ymm8
+	VBROADCASTSS 20(BX), Y6
+	VMOVUPS      128(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 68(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 24(BX), Y6
+	VMOVUPS      192(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 72(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 28(BX), Y6
+	VMOVUPS      192(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 76(BX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 36(BX), Y6
+	VCVTDQ2PS    Y7, Y7
+	VMOVUPS      64(R8), Y10
+	VMULPS       Y10, Y7, Y7
+	VFMADD231PS  Y7, Y6, Y2
+	VCVTDQ2PS    Y9, Y9
+	VMOVUPS      96(R8), Y7
+	VMULPS       Y7, Y9, Y9
+	VFMADD231PS  Y9, Y6, Y3
+	VBROADCASTSS 84(BX), Y6
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y10, Y11, Y11
+	VFMADD231PS  Y11, Y6, Y4
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y7, Y8, Y8
+	VFMADD231PS  Y8, Y6, Y5
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk130
+	VMOVUPS      (DX), Y6
+	VMOVUPS      128(SI), Y7
+	VFMADD231PS  Y2, Y7, Y6
+	VMOVUPS      32(DX), Y2
+	VMOVUPS      160(SI), Y8
+	VFMADD231PS  Y3, Y8, Y2
+	VMOVUPS      256(DX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      288(DX), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VMOVUPS      Y6, (DX)
+	VMOVUPS      Y2, 32(DX)
+	VMOVUPS      Y3, 256(DX)
+	VMOVUPS      Y4, 288(DX)
+	DECQ         DI
+	JNZ          block129
+	VZEROUPPER
+	RET
+
+over2:
+block131:
+	VCVTPH2PS    (AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 256(SI)
+	VMOVUPS      32(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 320(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 384(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 448(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 512(SI)
+	VMOVUPS      96(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 576(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 640(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 704(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 768(SI)
+	VMOVUPS      160(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 832(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 896(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 960(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1024(SI)
+	VMOVUPS      224(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1088(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1152(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1216(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1280(SI)
+	VCVTPH2PS    16(AX), Y2
+	VBROADCASTSS 16(CX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 288(SI)
+	VMOVUPS      64(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 352(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 416(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 480(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 544(SI)
+	VMOVUPS      128(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 608(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 672(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 736(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 800(SI)
+	VMOVUPS      192(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 864(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 928(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 992(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1056(SI)
+	VMOVUPS      256(AX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1120(SI)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1184(SI)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 1248(SI)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1312(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	PREFETCHT0   2304(AX)
+	ADDQ         $+288, AX
+	LEAQ         320(SI), R8
+	VXORPS       Y2, Y2, Y2
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y2, 64(SI)
+	VMOVUPS      Y2, 96(SI)
+	VMOVUPS      Y2, 128(SI)
+	VMOVUPS      Y2, 160(SI)
+	VMOVUPS      Y2, 192(SI)
+	VMOVUPS      Y2, 224(SI)
+	MOVQ         $+8, R9
+
+chunk132:
+	VBROADCASTSS (BX), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 40(BX), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y5
+	LONG $0x504de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm6, %ymm5
+	VBROADCASTSS 48(BX), Y2
+	VBROADCASTSS 88(BX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x505de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm4, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x504d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm8
+	VBROADCASTSS 96(BX), Y2
+	VBROADCASTSS 136(BX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x505d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm4, %ymm9
+	VMOVAPS      Y10, Y10
+	LONG $0x504d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm10
+	VBROADCASTSS 144(BX), Y2
+	VBROADCASTSS 184(BX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x505d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm11
+	VMOVAPS      Y12, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VBROADCASTSS 4(BX), Y2
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 52(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 100(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 148(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 8(BX), Y2
+	VMOVUPS      64(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      96(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 56(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 104(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 152(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 12(BX), Y2
+	VMOVUPS      64(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      96(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 60(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 108(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 156(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 32(BX), Y2
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      (R8), Y6
+	VMULPS       Y6, Y3, Y3
+	VFMADD213PS  (SI), Y2, Y3
+	VMOVUPS      Y3, (SI)
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      32(R8), Y3
+	VMULPS       Y3, Y5, Y5
+	VFMADD213PS  32(SI), Y2, Y5
+	VMOVUPS      Y5, 32(SI)
+	VBROADCASTSS 80(BX), Y2
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD213PS  64(SI), Y2, Y7
+	VMOVUPS      Y7, 64(SI)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y3, Y8, Y8
+	VFMADD213PS  96(SI), Y2, Y8
+	VMOVUPS      Y8, 96(SI)
+	VBROADCASTSS 128(BX), Y2
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y6, Y9, Y9
+	VFMADD213PS  128(SI), Y2, Y9
+	VMOVUPS      Y9, 128(SI)
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y3, Y10, Y10
+	VFMADD213PS  160(SI), Y2, Y10
+	VMOVUPS      Y10, 160(SI)
+	VBROADCASTSS 176(BX), Y2
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y6, Y11, Y11
+	VFMADD213PS  192(SI), Y2, Y11
+	VMOVUPS      Y11, 192(SI)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y3, Y4, Y4
+	VFMADD213PS  224(SI), Y2, Y4
+	VMOVUPS      Y4, 224(SI)
+	VBROADCASTSS 16(BX), Y2
+	VMOVUPS      128(AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 44(BX), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      160(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y5
+	LONG $0x504de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm6, %ymm5
+	VBROADCASTSS 64(BX), Y2
+	VBROADCASTSS 92(BX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x505de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm4, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x504d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm8
+	VBROADCASTSS 112(BX), Y2
+	VBROADCASTSS 140(BX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x505d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm4, %ymm9
+	VMOVAPS      Y10, Y10
+	LONG $0x504d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm10
+	VBROADCASTSS 160(BX), Y2
+	VBROADCASTSS 188(BX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x505d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm11
+	VMOVAPS      Y12, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VBROADCASTSS 20(BX), Y2
+	VMOVUPS      128(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      160(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 68(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 116(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 164(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 24(BX), Y2
+	VMOVUPS      192(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      224(AX), Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 72(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 120(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 168(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 28(BX), Y2
+	VMOVUPS      192(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      224(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 76(BX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 124(BX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 172(BX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 36(BX), Y2
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      64(R8), Y6
+	VMULPS       Y6, Y3, Y3
+	VFMADD213PS  (SI), Y2, Y3
+	VMOVUPS      Y3, (SI)
+	VCVTDQ2PS    Y5, Y5
+	VMOVUPS      96(R8), Y3
+	VMULPS       Y3, Y5, Y5
+	VFMADD213PS  32(SI), Y2, Y5
+	VMOVUPS      Y5, 32(SI)
+	VBROADCASTSS 84(BX), Y2
+	VCVTDQ2PS    Y7, Y7
+	VMULPS       Y6, Y7, Y7
+	VFMADD213PS  64(SI), Y2, Y7
+	VMOVUPS      Y7, 64(SI)
+	VCVTDQ2PS    Y8, Y8
+	VMULPS       Y3, Y8, Y8
+	VFMADD213PS  96(SI), Y2, Y8
+	VMOVUPS      Y8, 96(SI)
+	VBROADCASTSS 132(BX), Y2
+	VCVTDQ2PS    Y9, Y9
+	VMULPS       Y6, Y9, Y9
+	VFMADD213PS  128(SI), Y2, Y9
+	VMOVUPS      Y9, 128(SI)
+	VCVTDQ2PS    Y10, Y10
+	VMULPS       Y3, Y10, Y10
+	VFMADD213PS  160(SI), Y2, Y10
+	VMOVUPS      Y10, 160(SI)
+	VBROADCASTSS 180(BX), Y2
+	VCVTDQ2PS    Y11, Y11
+	VMULPS       Y6, Y11, Y11
+	VFMADD213PS  192(SI), Y2, Y11
+	VMOVUPS      Y11, 192(SI)
+	VCVTDQ2PS    Y4, Y4
+	VMULPS       Y3, Y4, Y4
+	VFMADD213PS  224(SI), Y2, Y4
+	VMOVUPS      Y4, 224(SI)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	PREFETCHT0   2176(AX)
+	PREFETCHT0   2240(AX)
+	ADDQ         $+256, AX
+	ADDQ         $+192, BX
+	ADDQ         $+128, R8
+	DECQ         R9
+	JNZ          chunk132
+	VMOVUPS      (DX), Y2
+	VMOVUPS      256(SI), Y3
+	VFMADD231PS  (SI), Y3, Y2
+	VMOVUPS      32(DX), Y4
+	VMOVUPS      288(SI), Y5
+	VFMADD231PS  32(SI), Y5, Y4
+	VMOVUPS      256(DX), Y6
+	VFMADD231PS  64(SI), Y3, Y6
+	VMOVUPS      288(DX), Y7
+	VFMADD231PS  96(SI), Y5, Y7
+	VMOVUPS      512(DX), Y8
+	VFMADD231PS  128(SI), Y3, Y8
+	VMOVUPS      544(DX), Y9
+	VFMADD231PS  160(SI), Y5, Y9
+	VMOVUPS      768(DX), Y10
+	VFMADD231PS  192(SI), Y3, Y10
+	VMOVUPS      800(DX), Y3
+	VFMADD231PS  224(SI), Y5, Y3
+	VMOVUPS      Y2, (DX)
+	VMOVUPS      Y4, 32(DX)
+	VMOVUPS      Y6, 256(DX)
+	VMOVUPS      Y7, 288(DX)
+	VMOVUPS      Y8, 512(DX)
+	VMOVUPS      Y9, 544(DX)
+	VMOVUPS      Y10, 768(DX)
+	VMOVUPS      Y3, 800(DX)
+	DECQ         DI
+	JNZ          block131
+	VZEROUPPER
+	RET
+
+// func expandIQ2_SAVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandIQ2_SAVXVNNI(SB), $0-32
+	MOVQ           dst+0(FP), AX
+	MOVQ           panel+8(FP), CX
+	VMOVUPS        lanes8_0f0f0f0f<>+0(SB), Y0
+	MOVQ           table+16(FP), DX
+	VBROADCASTI128 (DX), Y1
+	MOVQ           blocks+24(FP), BX
+
+block133:
+	VCVTPH2PS    (CX), Y2
+	VBROADCASTSS 16(DX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, (AX)
+	VMOVUPS      32(CX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 64(AX)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 128(AX)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 192(AX)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 256(AX)
+	VMOVUPS      96(CX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 320(AX)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 384(AX)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 448(AX)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 512(AX)
+	VMOVUPS      160(CX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 576(AX)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 640(AX)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 704(AX)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 768(AX)
+	VMOVUPS      224(CX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 832(AX)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 896(AX)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 960(AX)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1024(AX)
+	VCVTPH2PS    16(CX), Y2
+	VBROADCASTSS 16(DX), Y3
+	VMULPS       Y3, Y2, Y2
+	VMOVUPS      Y2, 32(AX)
+	VMOVUPS      64(CX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 96(AX)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 160(AX)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 224(AX)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 288(AX)
+	VMOVUPS      128(CX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 352(AX)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 416(AX)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 480(AX)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 544(AX)
+	VMOVUPS      192(CX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 608(AX)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 672(AX)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 736(AX)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 800(AX)
+	VMOVUPS      256(CX), Y2
+	VPSHUFB      lanes8_00808080_04848484_08888888_0c8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 864(AX)
+	VPSHUFB      lanes8_01808080_05848484_09888888_0d8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 928(AX)
+	VPSHUFB      lanes8_02808080_06848484_0a888888_0e8c8c8c<>+0(SB), Y2, Y3
+	VPSRAD       $0x18, Y3, Y3
+	VCVTDQ2PS    Y3, Y3
+	VMOVUPS      Y3, 992(AX)
+	VPSHUFB      lanes8_03808080_07848484_0b888888_0f8c8c8c<>+0(SB), Y2, Y2
+	VPSRAD       $0x18, Y2, Y2
+	VCVTDQ2PS    Y2, Y2
+	VMOVUPS      Y2, 1056(AX)
+	PREFETCHT0   2048(CX)
+	PREFETCHT0   2112(CX)
+	PREFETCHT0   2176(CX)
+	PREFETCHT0   2240(CX)
+	PREFETCHT0   2304(CX)
+	ADDQ         $+288, CX
+	ADDQ         $+1088, AX
+	MOVQ         $+8, SI
+
+chunk134:
+	VMOVUPS    (CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, (AX)
+	VMOVUPS    32(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 32(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 64(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 96(AX)
+	VMOVUPS    64(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 128(AX)
+	VMOVUPS    96(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 160(AX)
+	VMOVUPS    64(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 192(AX)
+	VMOVUPS    96(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 224(AX)
+	VMOVUPS    128(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 256(AX)
+	VMOVUPS    160(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 288(AX)
+	VMOVUPS    128(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 320(AX)
+	VMOVUPS    160(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 352(AX)
+	VMOVUPS    192(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 384(AX)
+	VMOVUPS    224(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 416(AX)
+	VMOVUPS    192(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 448(AX)
+	VMOVUPS    224(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	PREFETCHT0 2176(CX)
+	PREFETCHT0 2240(CX)
+	ADDQ       $+256, CX
+	ADDQ       $+512, AX
+	DECQ       SI
+	JNZ        chunk134
+	DECQ       BX
+	JNZ        block133
+	VZEROUPPER
+	RET
+
+// func quantizeQ2_0AVXVNNI(dst *byte, x *float32, chunks int)
+// Requires: AVX, AVX2
+TEXT ·quantizeQ2_0AVXVNNI(SB), $0-24
+	MOVQ    dst+0(FP), AX
+	MOVQ    x+8(FP), CX
+	VMOVUPS lanes8_42fe0000<>+0(SB), Y0
+	MOVQ    chunks+16(FP), DX
+
+chunk135:
+	VMOVUPS     lanes8_7fffffff<>+0(SB), Y4
+	VMOVUPS     (CX), Y1
+	VPAND       Y4, Y1, Y1
+	VMOVUPS     32(CX), Y2
+	VPAND       Y4, Y2, Y2
+	VMOVUPS     64(CX), Y3
+	VPAND       Y4, Y3, Y3
+	VMOVUPS     96(CX), Y5
+	VPAND       Y4, Y5, Y4
+	VPUNPCKLDQ  Y2, Y1, Y5
+	VPUNPCKHDQ  Y2, Y1, Y1
+	VPMAXSD     Y1, Y5, Y5
+	VPUNPCKLDQ  Y4, Y3, Y1
+	VPUNPCKHDQ  Y4, Y3, Y3
+	VPMAXSD     Y3, Y1, Y1
+	VPUNPCKLQDQ Y1, Y5, Y2
+	VPUNPCKHQDQ Y1, Y5, Y5
+	VPMAXSD     Y5, Y2, Y2
+	VPERM2I128  $0x01, Y2, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0xb1, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VPSHUFD     $0x4e, Y2, Y1
+	VPMAXSD     Y1, Y2, Y2
+	VDIVPS      Y0, Y2, Y1
+	VMOVSS      X1, 32(AX)
+	VPMAXSD     lanes8_03aa2425<>+0(SB), Y2, Y2
+	VDIVPS      Y2, Y0, Y1
+	VPSHUFD     $0x00, Y1, Y2
+	VMULPS      (CX), Y2, Y2
+	VCVTPS2DQ   Y2, Y2
+	VPSHUFD     $0x55, Y1, Y3
+	VMULPS      32(CX), Y3, Y3
+	VCVTPS2DQ   Y3, Y3
+	VPSHUFD     $0xaa, Y1, Y4
+	VMULPS      64(CX), Y4, Y4
+	VCVTPS2DQ   Y4, Y4
+	VPSHUFD     $0xff, Y1, Y1
+	VMULPS      96(CX), Y1, Y1
+	VCVTPS2DQ   Y1, Y1
+	VPACKSSDW   Y3, Y2, Y2
+	VPACKSSDW   Y1, Y4, Y4
+	VPACKSSWB   Y4, Y2, Y2
+	VMOVUPS     lanes8_00000000_00000004_00000001_00000005_00000002_00000006_00000003_00000007<>+0(SB), Y1
+	VPERMD      Y2, Y1, Y2
+	VMOVUPS     lanes8_01010101<>+0(SB), Y1
+	VMOVDQU     Y2, (AX)
+	VPMADDUBSW  Y2, Y1, Y1
+	VPSHUFD     $0xb1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPSHUFD     $0x4e, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPERM2I128  $0x01, Y1, Y1, Y2
+	VPADDW      Y2, Y1, Y1
+	VPMADDWD    lanes8_ffffffff<>+0(SB), Y1, Y1
+	VMOVSS      X1, 36(AX)
+	ADDQ        $+128, CX
+	ADDQ        $+160, AX
+	DECQ        DX
+	JNZ         chunk135
+	VZEROUPPER
+	RET
+
+DATA lanes8_ffffffff<>+0(SB)/8, $0xffffffffffffffff
+DATA lanes8_ffffffff<>+8(SB)/8, $0xffffffffffffffff
+DATA lanes8_ffffffff<>+16(SB)/8, $0xffffffffffffffff
+DATA lanes8_ffffffff<>+24(SB)/8, $0xffffffffffffffff
+GLOBL lanes8_ffffffff<>(SB), RODATA|NOPTR, $32
+
+// func multiplyQ2_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyQ2_0AVXVNNI(SB), $352-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_03030303<>+0(SB), Y0
+	MOVQ    out+0(FP), CX
+	MOVQ    group+24(FP), DX
+	LEAQ    31(SP), BX
+	ANDQ    $-32, BX
+	MOVQ    blocks+32(FP), SI
+	MOVQ    tokens+40(FP), DI
+	CMPQ    DI, $+1
+	JA      over1
+
+block136:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 64(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 96(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+32, AX
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, Y1
+	VMOVUPS    Y2, Y2
+	MOVQ       $+2, DI
+
+chunk137:
+	VBROADCASTSS (DX), Y3
+	VMOVUPS      (AX), Y5
+	VPAND        Y0, Y5, Y5
+	VBROADCASTSS 36(DX), Y6
+	VMOVAPS      Y6, Y4
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y6, Y6
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 4(DX), Y3
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x02, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x02, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 8(DX), Y3
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 12(DX), Y3
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      32(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 16(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      96(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 20(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x02, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      96(AX), Y5
+	VPSRLD       $0x02, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 24(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      96(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 28(DX), Y3
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xe3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm4
+	VMOVUPS      96(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xf3 // {vex} vpdpbusd %ymm3, %ymm5, %ymm6
+	VBROADCASTSS 32(DX), Y3
+	VCVTDQ2PS    Y4, Y4
+	VFMADD231PS  Y4, Y3, Y1
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y3, Y2
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+160, DX
+	DECQ         DI
+	JNZ          chunk137
+	VMOVUPS      (CX), Y3
+	VMOVUPS      64(BX), Y4
+	VFMADD231PS  Y1, Y4, Y3
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      96(BX), Y4
+	VFMADD231PS  Y2, Y4, Y1
+	VMOVUPS      Y3, (CX)
+	VMOVUPS      Y1, 32(CX)
+	DECQ         SI
+	JNZ          block136
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ DI, $+2
+	JA   over2
+
+block138:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 128(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 160(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+32, AX
+	VXORPS     Y4, Y4, Y4
+	VMOVUPS    Y4, Y1
+	VMOVUPS    Y4, Y2
+	VMOVUPS    Y4, Y3
+	VMOVUPS    Y4, Y4
+	MOVQ       $+2, DI
+
+chunk139:
+	VBROADCASTSS (DX), Y5
+	VMOVUPS      (AX), Y7
+	VPAND        Y0, Y7, Y7
+	VBROADCASTSS 36(DX), Y8
+	VMOVAPS      Y8, Y6
+	LONG $0x5045e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm6
+	VMOVUPS      32(AX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y8, Y8
+	LONG $0x503562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm8
+	VBROADCASTSS 40(DX), Y5
+	VBROADCASTSS 76(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x504562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm7, %ymm10
+	VMOVAPS      Y11, Y7
+	LONG $0x5035e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm9, %ymm7
+	VBROADCASTSS 4(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x02, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 44(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 8(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 48(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 12(DX), Y5
+	VMOVUPS      (AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 52(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 16(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 56(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 20(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x02, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 60(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 24(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x04, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 64(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 28(DX), Y5
+	VMOVUPS      64(AX), Y9
+	VPSRLD       $0x06, Y9, Y9
+	VPAND        Y0, Y9, Y9
+	LONG $0x5035e2c4; BYTE $0xf5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm6
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x502562c4; BYTE $0xc5 // {vex} vpdpbusd %ymm5, %ymm11, %ymm8
+	VBROADCASTSS 68(DX), Y5
+	LONG $0x503562c4; BYTE $0xd5 // {vex} vpdpbusd %ymm5, %ymm9, %ymm10
+	LONG $0x5025e2c4; BYTE $0xfd // {vex} vpdpbusd %ymm5, %ymm11, %ymm7
+	VBROADCASTSS 32(DX), Y5
+	VCVTDQ2PS    Y6, Y6
+	VFMADD231PS  Y6, Y5, Y1
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y5, Y2
+	VBROADCASTSS 72(DX), Y5
+	VCVTDQ2PS    Y10, Y10
+	VFMADD231PS  Y10, Y5, Y3
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y5, Y4
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+160, DX
+	DECQ         DI
+	JNZ          chunk139
+	VMOVUPS      (CX), Y5
+	VMOVUPS      128(BX), Y6
+	VFMADD231PS  Y1, Y6, Y5
+	VMOVUPS      32(CX), Y1
+	VMOVUPS      160(BX), Y7
+	VFMADD231PS  Y2, Y7, Y1
+	VMOVUPS      256(CX), Y2
+	VFMADD231PS  Y3, Y6, Y2
+	VMOVUPS      288(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      Y5, (CX)
+	VMOVUPS      Y1, 32(CX)
+	VMOVUPS      Y2, 256(CX)
+	VMOVUPS      Y3, 288(CX)
+	DECQ         SI
+	JNZ          block138
+	VZEROUPPER
+	RET
+
+over2:
+block140:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 256(BX)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 288(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+32, AX
+	VXORPS     Y1, Y1, Y1
+	VMOVUPS    Y1, (BX)
+	VMOVUPS    Y1, 32(BX)
+	VMOVUPS    Y1, 64(BX)
+	VMOVUPS    Y1, 96(BX)
+	VMOVUPS    Y1, 128(BX)
+	VMOVUPS    Y1, 160(BX)
+	VMOVUPS    Y1, 192(BX)
+	VMOVUPS    Y1, 224(BX)
+	MOVQ       $+2, DI
+
+chunk141:
+	VBROADCASTSS (DX), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VBROADCASTSS 36(DX), Y4
+	VMOVAPS      Y4, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y4, Y4
+	LONG $0x5055e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm4
+	VBROADCASTSS 40(DX), Y1
+	VBROADCASTSS 76(DX), Y7
+	VMOVAPS      Y7, Y6
+	LONG $0x5065e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm6
+	VMOVAPS      Y7, Y7
+	LONG $0x5055e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm7
+	VBROADCASTSS 80(DX), Y1
+	VBROADCASTSS 116(DX), Y9
+	VMOVAPS      Y9, Y8
+	LONG $0x506562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm8
+	VMOVAPS      Y9, Y9
+	LONG $0x505562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm9
+	VBROADCASTSS 120(DX), Y1
+	VBROADCASTSS 156(DX), Y11
+	VMOVAPS      Y11, Y10
+	LONG $0x506562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm10
+	VMOVAPS      Y11, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VBROADCASTSS 4(DX), Y1
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x02, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 44(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 84(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 124(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 8(DX), Y1
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 48(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 88(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 128(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 12(DX), Y1
+	VMOVUPS      (AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 52(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 92(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 132(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 16(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 56(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 96(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 136(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 20(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x02, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 60(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 100(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 140(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 24(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x04, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 64(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 104(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 144(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 28(DX), Y1
+	VMOVUPS      64(AX), Y5
+	VPSRLD       $0x06, Y5, Y5
+	VPAND        Y0, Y5, Y5
+	LONG $0x5055e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm2
+	VMOVUPS      96(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	LONG $0x5025e2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm11, %ymm4
+	VBROADCASTSS 68(DX), Y1
+	LONG $0x5055e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm6
+	LONG $0x5025e2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm7
+	VBROADCASTSS 108(DX), Y1
+	LONG $0x505562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm8
+	LONG $0x502562c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm9
+	VBROADCASTSS 148(DX), Y1
+	LONG $0x505562c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm5, %ymm10
+	LONG $0x5025e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm11, %ymm3
+	VBROADCASTSS 32(DX), Y1
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (BX), Y1, Y2
+	VMOVUPS      Y2, (BX)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  32(BX), Y1, Y4
+	VMOVUPS      Y4, 32(BX)
+	VBROADCASTSS 72(DX), Y1
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(BX), Y1, Y6
+	VMOVUPS      Y6, 64(BX)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  96(BX), Y1, Y7
+	VMOVUPS      Y7, 96(BX)
+	VBROADCASTSS 112(DX), Y1
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(BX), Y1, Y8
+	VMOVUPS      Y8, 128(BX)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  160(BX), Y1, Y9
+	VMOVUPS      Y9, 160(BX)
+	VBROADCASTSS 152(DX), Y1
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  192(BX), Y1, Y10
+	VMOVUPS      Y10, 192(BX)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  224(BX), Y1, Y3
+	VMOVUPS      Y3, 224(BX)
+	PREFETCHT0   2048(AX)
+	PREFETCHT0   2112(AX)
+	ADDQ         $+128, AX
+	ADDQ         $+160, DX
+	DECQ         DI
+	JNZ          chunk141
+	VMOVUPS      (CX), Y1
+	VMOVUPS      256(BX), Y2
+	VFMADD231PS  (BX), Y2, Y1
+	VMOVUPS      32(CX), Y3
+	VMOVUPS      288(BX), Y4
+	VFMADD231PS  32(BX), Y4, Y3
+	VMOVUPS      256(CX), Y5
+	VFMADD231PS  64(BX), Y2, Y5
+	VMOVUPS      288(CX), Y6
+	VFMADD231PS  96(BX), Y4, Y6
+	VMOVUPS      512(CX), Y7
+	VFMADD231PS  128(BX), Y2, Y7
+	VMOVUPS      544(CX), Y8
+	VFMADD231PS  160(BX), Y4, Y8
+	VMOVUPS      768(CX), Y9
+	VFMADD231PS  192(BX), Y2, Y9
+	VMOVUPS      800(CX), Y2
+	VFMADD231PS  224(BX), Y4, Y2
+	VMOVUPS      Y1, (CX)
+	VMOVUPS      Y3, 32(CX)
+	VMOVUPS      Y5, 256(CX)
+	VMOVUPS      Y6, 288(CX)
+	VMOVUPS      Y7, 512(CX)
+	VMOVUPS      Y8, 544(CX)
+	VMOVUPS      Y9, 768(CX)
+	VMOVUPS      Y2, 800(CX)
+	DECQ         SI
+	JNZ          block140
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ2_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ2_0AVXVNNI(SB), $544-48
+	MOVQ    panel+8(FP), AX
+	VMOVUPS lanes8_03030303<>+0(SB), Y0
+	MOVQ    stride+40(FP), CX
+	LEAQ    (AX)(CX*1), DX
+	LEAQ    (DX)(CX*1), BX
+	LEAQ    (BX)(CX*1), CX
+	MOVQ    out+0(FP), SI
+	MOVQ    group+24(FP), DI
+	LEAQ    31(SP), R8
+	ANDQ    $-32, R8
+	MOVQ    blocks+32(FP), R9
+
+block142:
+	VCVTPH2PS  (AX), Y1
+	VMOVUPS    Y1, 256(R8)
+	VCVTPH2PS  16(AX), Y1
+	VMOVUPS    Y1, 288(R8)
+	PREFETCHT0 256(AX)
+	ADDQ       $+32, AX
+	VCVTPH2PS  (DX), Y1
+	VMOVUPS    Y1, 320(R8)
+	VCVTPH2PS  16(DX), Y1
+	VMOVUPS    Y1, 352(R8)
+	PREFETCHT0 256(DX)
+	ADDQ       $+32, DX
+	VCVTPH2PS  (BX), Y1
+	VMOVUPS    Y1, 384(R8)
+	VCVTPH2PS  16(BX), Y1
+	VMOVUPS    Y1, 416(R8)
+	PREFETCHT0 256(BX)
+	ADDQ       $+32, BX
+	VCVTPH2PS  (CX), Y1
+	VMOVUPS    Y1, 448(R8)
+	VCVTPH2PS  16(CX), Y1
+	VMOVUPS    Y1, 480(R8)
+	PREFETCHT0 256(CX)
+	ADDQ       $+32, CX
+	VXORPS     Y1, Y1, Y1
+	VMOVUPS    Y1, (R8)
+	VMOVUPS    Y1, 32(R8)
+	VMOVUPS    Y1, 64(R8)
+	VMOVUPS    Y1, 96(R8)
+	VMOVUPS    Y1, 128(R8)
+	VMOVUPS    Y1, 160(R8)
+	VMOVUPS    Y1, 192(R8)
+	VMOVUPS    Y1, 224(R8)
+	MOVQ       $+2, R10
+
+chunk143:
+	VBROADCASTSS (DI), Y1
+	VMOVUPS      (AX), Y3
+	VPAND        Y0, Y3, Y3
+	VBROADCASTSS 36(DI), Y4
+	VMOVAPS      Y4, Y2
+	LONG $0x5065e2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm3, %ymm2
+	VMOVUPS      32(AX), Y5
+	VPAND        Y0, Y5, Y5
+	VMOVAPS      Y4, Y3
+	LONG $0x5055e2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm5, %ymm3
+	VMOVUPS      (DX), Y6
+	VPAND        Y0, Y6, Y6
+	VMOVAPS      Y4, Y5
+	LONG $0x504de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm6, %ymm5
+	VMOVUPS      32(DX), Y7
+	VPAND        Y0, Y7, Y7
+	VMOVAPS      Y4, Y6
+	LONG $0x5045e2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm7, %ymm6
+	VMOVUPS      (BX), Y8
+	VPAND        Y0, Y8, Y8
+	VMOVAPS      Y4, Y7
+	LONG $0x503de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm8, %ymm7
+	VMOVUPS      32(BX), Y9
+	VPAND        Y0, Y9, Y9
+	VMOVAPS      Y4, Y8
+	LONG $0x503562c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm9, %ymm8
+	VMOVUPS      (CX), Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y9
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      32(CX), Y10
+	VPAND        Y0, Y10, Y10
+	VMOVAPS      Y4, Y4
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 4(DI), Y1
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 8(DI), Y1
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 12(DI), Y1
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      32(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      (DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      32(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      (BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      32(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      (CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      32(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 16(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      96(DX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      64(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      96(BX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      64(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      96(CX), Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 20(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 24(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 28(DI), Y1
+	VMOVUPS      64(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm2
+	VMOVUPS      96(AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xd9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm3
+	VMOVUPS      64(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm5
+	VMOVUPS      96(DX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm6
+	VMOVUPS      64(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xf9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm7
+	VMOVUPS      96(BX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm8
+	VMOVUPS      64(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502d62c4; BYTE $0xc9 // {vex} vpdpbusd %ymm1, %ymm10, %ymm9
+	VMOVUPS      96(CX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	LONG $0x502de2c4; BYTE $0xe1 // {vex} vpdpbusd %ymm1, %ymm10, %ymm4
+	VBROADCASTSS 32(DI), Y1
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  (R8), Y1, Y2
+	VMOVUPS      Y2, (R8)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(R8), Y1, Y3
+	VMOVUPS      Y3, 32(R8)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(R8), Y1, Y5
+	VMOVUPS      Y5, 64(R8)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  96(R8), Y1, Y6
+	VMOVUPS      Y6, 96(R8)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(R8), Y1, Y7
+	VMOVUPS      Y7, 128(R8)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  160(R8), Y1, Y8
+	VMOVUPS      Y8, 160(R8)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  192(R8), Y1, Y9
+	VMOVUPS      Y9, 192(R8)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  224(R8), Y1, Y4
+	VMOVUPS      Y4, 224(R8)
+	PREFETCHT0   256(AX)
+	PREFETCHT0   320(AX)
+	ADDQ         $+128, AX
+	PREFETCHT0   256(DX)
+	PREFETCHT0   320(DX)
+	ADDQ         $+128, DX
+	PREFETCHT0   256(BX)
+	PREFETCHT0   320(BX)
+	ADDQ         $+128, BX
+	PREFETCHT0   256(CX)
+	PREFETCHT0   320(CX)
+	ADDQ         $+128, CX
+	ADDQ         $+160, DI
+	DECQ         R10
+	JNZ          chunk143
+	VMOVUPS      (SI), Y1
+	VMOVUPS      256(R8), Y2
+	VFMADD231PS  (R8), Y2, Y1
+	VMOVUPS      32(SI), Y2
+	VMOVUPS      288(R8), Y3
+	VFMADD231PS  32(R8), Y3, Y2
+	VMOVUPS      256(SI), Y3
+	VMOVUPS      320(R8), Y4
+	VFMADD231PS  64(R8), Y4, Y3
+	VMOVUPS      288(SI), Y4
+	VMOVUPS      352(R8), Y5
+	VFMADD231PS  96(R8), Y5, Y4
+	VMOVUPS      512(SI), Y5
+	VMOVUPS      384(R8), Y6
+	VFMADD231PS  128(R8), Y6, Y5
+	VMOVUPS      544(SI), Y6
+	VMOVUPS      416(R8), Y7
+	VFMADD231PS  160(R8), Y7, Y6
+	VMOVUPS      768(SI), Y7
+	VMOVUPS      448(R8), Y8
+	VFMADD231PS  192(R8), Y8, Y7
+	VMOVUPS      800(SI), Y8
+	VMOVUPS      480(R8), Y9
+	VFMADD231PS  224(R8), Y9, Y8
+	VMOVUPS      Y1, (SI)
+	VMOVUPS      Y2, 32(SI)
+	VMOVUPS      Y3, 256(SI)
+	VMOVUPS      Y4, 288(SI)
+	VMOVUPS      Y5, 512(SI)
+	VMOVUPS      Y6, 544(SI)
+	VMOVUPS      Y7, 768(SI)
+	VMOVUPS      Y8, 800(SI)
+	DECQ         R9
+	JNZ          block142
+	VZEROUPPER
+	RET
+
+// func expandQ2_0AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandQ2_0AVXVNNI(SB), $0-32
+	MOVQ    dst+0(FP), AX
+	MOVQ    panel+8(FP), CX
+	VMOVUPS lanes8_03030303<>+0(SB), Y0
+	MOVQ    blocks+24(FP), DX
+
+block144:
+	VCVTPH2PS  (CX), Y1
+	VMOVUPS    Y1, (AX)
+	VCVTPH2PS  16(CX), Y1
+	VMOVUPS    Y1, 32(AX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+32, CX
+	ADDQ       $+64, AX
+	MOVQ       $+2, BX
+
+chunk145:
+	VMOVUPS    (CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, (AX)
+	VMOVUPS    32(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 32(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 64(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 96(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 128(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 160(AX)
+	VMOVUPS    (CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 192(AX)
+	VMOVUPS    32(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 224(AX)
+	VMOVUPS    64(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 256(AX)
+	VMOVUPS    96(CX), Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 288(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 320(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x02, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 352(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 384(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x04, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 416(AX)
+	VMOVUPS    64(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 448(AX)
+	VMOVUPS    96(CX), Y1
+	VPSRLD     $0x06, Y1, Y1
+	VPAND      Y0, Y1, Y1
+	VMOVUPS    Y1, 480(AX)
+	PREFETCHT0 2048(CX)
+	PREFETCHT0 2112(CX)
+	ADDQ       $+128, CX
+	ADDQ       $+512, AX
+	DECQ       BX
+	JNZ        chunk145
+	DECQ       DX
+	JNZ        block144
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedQ2_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX-VNNI, FMA3
+TEXT ·multiplyExpandedQ2_0AVXVNNI(SB), $352-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 31(SP), BX
+	ANDQ $-32, BX
+	MOVQ blocks+24(FP), SI
+
+block146:
+	LEAQ    (AX), DI
+	ADDQ    $+64, AX
+	VXORPS  Y0, Y0, Y0
+	VMOVUPS Y0, (BX)
+	VMOVUPS Y0, 32(BX)
+	VMOVUPS Y0, 64(BX)
+	VMOVUPS Y0, 96(BX)
+	VMOVUPS Y0, 128(BX)
+	VMOVUPS Y0, 160(BX)
+	VMOVUPS Y0, 192(BX)
+	VMOVUPS Y0, 224(BX)
+	MOVQ    $+2, R8
+
+chunk147:
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VBROADCASTSS 36(DX), Y3
+	VMOVAPS      Y3, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      32(AX), Y4
+	VMOVAPS      Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 40(DX), Y0
+	VBROADCASTSS 76(DX), Y6
+	VMOVAPS      Y6, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VMOVAPS      Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 80(DX), Y0
+	VBROADCASTSS 116(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 120(DX), Y0
+	VBROADCASTSS 156(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VMOVAPS      Y10, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y0
+	VMOVUPS      64(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 44(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 84(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 124(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 8(DX), Y0
+	VMOVUPS      128(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 48(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 88(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 128(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 12(DX), Y0
+	VMOVUPS      192(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 52(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 92(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 132(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 16(DX), Y0
+	VMOVUPS      256(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      288(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 56(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 96(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 136(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 20(DX), Y0
+	VMOVUPS      320(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      352(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 60(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 100(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 140(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 24(DX), Y0
+	VMOVUPS      384(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      416(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 64(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 104(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 144(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 28(DX), Y0
+	VMOVUPS      448(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      480(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 68(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 108(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 148(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 32(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 72(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 112(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 152(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	ADDQ         $+512, AX
+	ADDQ         $+160, DX
+	DECQ         R8
+	JNZ          chunk147
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
+	VMOVUPS      Y1, 800(CX)
+	DECQ         SI
+	JNZ          block146
+	VZEROUPPER
+	RET
+
+// func multiplyQ1_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, tokens int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyQ1_0AVXVNNI(SB), $352-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_01010101<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           out+0(FP), CX
+	MOVQ           group+24(FP), DX
+	LEAQ           31(SP), BX
+	ANDQ           $-32, BX
+	MOVQ           blocks+32(FP), SI
+	MOVQ           tokens+40(FP), DI
+	CMPQ           DI, $+1
+	JA             over1
+
+block148:
+	VCVTPH2PS  (AX), Y2
+	VMOVUPS    Y2, 64(BX)
+	VCVTPH2PS  16(AX), Y2
+	VMOVUPS    Y2, 96(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+32, AX
+	VXORPS     Y3, Y3, Y3
+	VMOVUPS    Y3, Y2
+	VMOVUPS    Y3, Y3
+	MOVQ       $+4, DI
+
+chunk149:
+	VBROADCASTSS (DX), Y4
+	VMOVUPS      (AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VBROADCASTSS 36(DX), Y7
+	VMOVAPS      Y7, Y5
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y7, Y7
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 4(DX), Y4
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 8(DX), Y4
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 12(DX), Y4
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x03, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x03, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 16(DX), Y4
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 20(DX), Y4
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x05, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x05, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 24(DX), Y4
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 28(DX), Y4
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x07, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xec // {vex} vpdpbusd %ymm4, %ymm6, %ymm5
+	VMOVUPS      32(AX), Y6
+	VPSRLD       $0x07, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xfc // {vex} vpdpbusd %ymm4, %ymm6, %ymm7
+	VBROADCASTSS 32(DX), Y4
+	VCVTDQ2PS    Y5, Y5
+	VFMADD231PS  Y5, Y4, Y2
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y4, Y3
+	PREFETCHT0   2048(AX)
+	ADDQ         $+64, AX
+	ADDQ         $+160, DX
+	DECQ         DI
+	JNZ          chunk149
+	VMOVUPS      (CX), Y4
+	VMOVUPS      64(BX), Y5
+	VFMADD231PS  Y2, Y5, Y4
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      96(BX), Y5
+	VFMADD231PS  Y3, Y5, Y2
+	VMOVUPS      Y4, (CX)
+	VMOVUPS      Y2, 32(CX)
+	DECQ         SI
+	JNZ          block148
+	VZEROUPPER
+	RET
+
+over1:
+	CMPQ DI, $+2
+	JA   over2
+
+block150:
+	VCVTPH2PS  (AX), Y2
+	VMOVUPS    Y2, 128(BX)
+	VCVTPH2PS  16(AX), Y2
+	VMOVUPS    Y2, 160(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+32, AX
+	VXORPS     Y5, Y5, Y5
+	VMOVUPS    Y5, Y2
+	VMOVUPS    Y5, Y3
+	VMOVUPS    Y5, Y4
+	VMOVUPS    Y5, Y5
+	MOVQ       $+4, DI
+
+chunk151:
+	VBROADCASTSS (DX), Y6
+	VMOVUPS      (AX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VBROADCASTSS 36(DX), Y9
+	VMOVAPS      Y9, Y7
+	LONG $0x503de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm8, %ymm7
+	VMOVUPS      32(AX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y9, Y9
+	LONG $0x502d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm10, %ymm9
+	VBROADCASTSS 40(DX), Y6
+	VBROADCASTSS 76(DX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x503d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm8, %ymm11
+	VMOVAPS      Y12, Y8
+	LONG $0x502d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm10, %ymm8
+	VBROADCASTSS 4(DX), Y6
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x01, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 44(DX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 8(DX), Y6
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x02, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 48(DX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 12(DX), Y6
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x03, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 52(DX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 16(DX), Y6
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x04, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 56(DX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 20(DX), Y6
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x05, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x05, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 60(DX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 24(DX), Y6
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x06, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x06, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 64(DX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 28(DX), Y6
+	VMOVUPS      (AX), Y10
+	VPSRLD       $0x07, Y10, Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	LONG $0x502de2c4; BYTE $0xfe // {vex} vpdpbusd %ymm6, %ymm10, %ymm7
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x07, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501d62c4; BYTE $0xce // {vex} vpdpbusd %ymm6, %ymm12, %ymm9
+	VBROADCASTSS 68(DX), Y6
+	LONG $0x502d62c4; BYTE $0xde // {vex} vpdpbusd %ymm6, %ymm10, %ymm11
+	LONG $0x501d62c4; BYTE $0xc6 // {vex} vpdpbusd %ymm6, %ymm12, %ymm8
+	VBROADCASTSS 32(DX), Y6
+	VCVTDQ2PS    Y7, Y7
+	VFMADD231PS  Y7, Y6, Y2
+	VCVTDQ2PS    Y9, Y9
+	VFMADD231PS  Y9, Y6, Y3
+	VBROADCASTSS 72(DX), Y6
+	VCVTDQ2PS    Y11, Y11
+	VFMADD231PS  Y11, Y6, Y4
+	VCVTDQ2PS    Y8, Y8
+	VFMADD231PS  Y8, Y6, Y5
+	PREFETCHT0   2048(AX)
+	ADDQ         $+64, AX
+	ADDQ         $+160, DX
+	DECQ         DI
+	JNZ          chunk151
+	VMOVUPS      (CX), Y6
+	VMOVUPS      128(BX), Y7
+	VFMADD231PS  Y2, Y7, Y6
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      160(BX), Y8
+	VFMADD231PS  Y3, Y8, Y2
+	VMOVUPS      256(CX), Y3
+	VFMADD231PS  Y4, Y7, Y3
+	VMOVUPS      288(CX), Y4
+	VFMADD231PS  Y5, Y8, Y4
+	VMOVUPS      Y6, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y3, 256(CX)
+	VMOVUPS      Y4, 288(CX)
+	DECQ         SI
+	JNZ          block150
+	VZEROUPPER
+	RET
+
+over2:
+block152:
+	VCVTPH2PS  (AX), Y2
+	VMOVUPS    Y2, 256(BX)
+	VCVTPH2PS  16(AX), Y2
+	VMOVUPS    Y2, 288(BX)
+	PREFETCHT0 2048(AX)
+	ADDQ       $+32, AX
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, (BX)
+	VMOVUPS    Y2, 32(BX)
+	VMOVUPS    Y2, 64(BX)
+	VMOVUPS    Y2, 96(BX)
+	VMOVUPS    Y2, 128(BX)
+	VMOVUPS    Y2, 160(BX)
+	VMOVUPS    Y2, 192(BX)
+	VMOVUPS    Y2, 224(BX)
+	MOVQ       $+4, DI
+
+chunk153:
+	VBROADCASTSS (DX), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 36(DX), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y5
+	LONG $0x504de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm6, %ymm5
+	VBROADCASTSS 40(DX), Y2
+	VBROADCASTSS 76(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x505de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm4, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x504d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm8
+	VBROADCASTSS 80(DX), Y2
+	VBROADCASTSS 116(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x505d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm4, %ymm9
+	VMOVAPS      Y10, Y10
+	LONG $0x504d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm10
+	VBROADCASTSS 120(DX), Y2
+	VBROADCASTSS 156(DX), Y12
+	VMOVAPS      Y12, Y11
+	LONG $0x505d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm11
+	VMOVAPS      Y12, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VBROADCASTSS 4(DX), Y2
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x01, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x01, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 44(DX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 84(DX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 124(DX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 8(DX), Y2
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x02, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x02, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 48(DX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 88(DX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 128(DX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 12(DX), Y2
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x03, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x03, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 52(DX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 92(DX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 132(DX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 16(DX), Y2
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x04, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x04, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 56(DX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 96(DX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 136(DX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 20(DX), Y2
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x05, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x05, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 60(DX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 100(DX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 140(DX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 24(DX), Y2
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x06, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x06, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 64(DX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 104(DX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 144(DX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 28(DX), Y2
+	VMOVUPS      (AX), Y6
+	VPSRLD       $0x07, Y6, Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	LONG $0x504de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm3
+	VMOVUPS      32(AX), Y12
+	VPSRLD       $0x07, Y12, Y12
+	VPAND        Y0, Y12, Y12
+	VPSHUFB      Y12, Y1, Y12
+	LONG $0x501de2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm12, %ymm5
+	VBROADCASTSS 68(DX), Y2
+	LONG $0x504de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm6, %ymm7
+	LONG $0x501d62c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm8
+	VBROADCASTSS 108(DX), Y2
+	LONG $0x504d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm6, %ymm9
+	LONG $0x501d62c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm10
+	VBROADCASTSS 148(DX), Y2
+	LONG $0x504d62c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm6, %ymm11
+	LONG $0x501de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm12, %ymm4
+	VBROADCASTSS 32(DX), Y2
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (BX), Y2, Y3
+	VMOVUPS      Y3, (BX)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  32(BX), Y2, Y5
+	VMOVUPS      Y5, 32(BX)
+	VBROADCASTSS 72(DX), Y2
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  64(BX), Y2, Y7
+	VMOVUPS      Y7, 64(BX)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  96(BX), Y2, Y8
+	VMOVUPS      Y8, 96(BX)
+	VBROADCASTSS 112(DX), Y2
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  128(BX), Y2, Y9
+	VMOVUPS      Y9, 128(BX)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  160(BX), Y2, Y10
+	VMOVUPS      Y10, 160(BX)
+	VBROADCASTSS 152(DX), Y2
+	VCVTDQ2PS    Y11, Y11
+	VFMADD213PS  192(BX), Y2, Y11
+	VMOVUPS      Y11, 192(BX)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  224(BX), Y2, Y4
+	VMOVUPS      Y4, 224(BX)
+	PREFETCHT0   2048(AX)
+	ADDQ         $+64, AX
+	ADDQ         $+160, DX
+	DECQ         DI
+	JNZ          chunk153
+	VMOVUPS      (CX), Y2
+	VMOVUPS      256(BX), Y3
+	VFMADD231PS  (BX), Y3, Y2
+	VMOVUPS      32(CX), Y4
+	VMOVUPS      288(BX), Y5
+	VFMADD231PS  32(BX), Y5, Y4
+	VMOVUPS      256(CX), Y6
+	VFMADD231PS  64(BX), Y3, Y6
+	VMOVUPS      288(CX), Y7
+	VFMADD231PS  96(BX), Y5, Y7
+	VMOVUPS      512(CX), Y8
+	VFMADD231PS  128(BX), Y3, Y8
+	VMOVUPS      544(CX), Y9
+	VFMADD231PS  160(BX), Y5, Y9
+	VMOVUPS      768(CX), Y10
+	VFMADD231PS  192(BX), Y3, Y10
+	VMOVUPS      800(CX), Y3
+	VFMADD231PS  224(BX), Y5, Y3
+	VMOVUPS      Y2, (CX)
+	VMOVUPS      Y4, 32(CX)
+	VMOVUPS      Y6, 256(CX)
+	VMOVUPS      Y7, 288(CX)
+	VMOVUPS      Y8, 512(CX)
+	VMOVUPS      Y9, 544(CX)
+	VMOVUPS      Y10, 768(CX)
+	VMOVUPS      Y3, 800(CX)
+	DECQ         SI
+	JNZ          block152
+	VZEROUPPER
+	RET
+
+// func multiplyStrandsQ1_0AVXVNNI(out *float32, panel *byte, table *byte, group *byte, blocks int, stride int)
+// Requires: AVX, AVX2, AVX-VNNI, F16C, FMA3, MMX+
+TEXT ·multiplyStrandsQ1_0AVXVNNI(SB), $544-48
+	MOVQ           panel+8(FP), AX
+	VMOVUPS        lanes8_01010101<>+0(SB), Y0
+	MOVQ           table+16(FP), CX
+	VBROADCASTI128 (CX), Y1
+	MOVQ           stride+40(FP), CX
+	LEAQ           (AX)(CX*1), DX
+	LEAQ           (DX)(CX*1), BX
+	LEAQ           (BX)(CX*1), CX
+	MOVQ           out+0(FP), SI
+	MOVQ           group+24(FP), DI
+	LEAQ           31(SP), R8
+	ANDQ           $-32, R8
+	MOVQ           blocks+32(FP), R9
+
+block154:
+	VCVTPH2PS  (AX), Y2
+	VMOVUPS    Y2, 256(R8)
+	VCVTPH2PS  16(AX), Y2
+	VMOVUPS    Y2, 288(R8)
+	PREFETCHT0 256(AX)
+	ADDQ       $+32, AX
+	VCVTPH2PS  (DX), Y2
+	VMOVUPS    Y2, 320(R8)
+	VCVTPH2PS  16(DX), Y2
+	VMOVUPS    Y2, 352(R8)
+	PREFETCHT0 256(DX)
+	ADDQ       $+32, DX
+	VCVTPH2PS  (BX), Y2
+	VMOVUPS    Y2, 384(R8)
+	VCVTPH2PS  16(BX), Y2
+	VMOVUPS    Y2, 416(R8)
+	PREFETCHT0 256(BX)
+	ADDQ       $+32, BX
+	VCVTPH2PS  (CX), Y2
+	VMOVUPS    Y2, 448(R8)
+	VCVTPH2PS  16(CX), Y2
+	VMOVUPS    Y2, 480(R8)
+	PREFETCHT0 256(CX)
+	ADDQ       $+32, CX
+	VXORPS     Y2, Y2, Y2
+	VMOVUPS    Y2, (R8)
+	VMOVUPS    Y2, 32(R8)
+	VMOVUPS    Y2, 64(R8)
+	VMOVUPS    Y2, 96(R8)
+	VMOVUPS    Y2, 128(R8)
+	VMOVUPS    Y2, 160(R8)
+	VMOVUPS    Y2, 192(R8)
+	VMOVUPS    Y2, 224(R8)
+	MOVQ       $+4, R10
+
+chunk155:
+	VBROADCASTSS (DI), Y2
+	VMOVUPS      (AX), Y4
+	VPAND        Y0, Y4, Y4
+	VPSHUFB      Y4, Y1, Y4
+	VBROADCASTSS 36(DI), Y5
+	VMOVAPS      Y5, Y3
+	LONG $0x505de2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm4, %ymm3
+	VMOVUPS      32(AX), Y6
+	VPAND        Y0, Y6, Y6
+	VPSHUFB      Y6, Y1, Y6
+	VMOVAPS      Y5, Y4
+	LONG $0x504de2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm6, %ymm4
+	VMOVUPS      (DX), Y7
+	VPAND        Y0, Y7, Y7
+	VPSHUFB      Y7, Y1, Y7
+	VMOVAPS      Y5, Y6
+	LONG $0x5045e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm7, %ymm6
+	VMOVUPS      32(DX), Y8
+	VPAND        Y0, Y8, Y8
+	VPSHUFB      Y8, Y1, Y8
+	VMOVAPS      Y5, Y7
+	LONG $0x503de2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm8, %ymm7
+	VMOVUPS      (BX), Y9
+	VPAND        Y0, Y9, Y9
+	VPSHUFB      Y9, Y1, Y9
+	VMOVAPS      Y5, Y8
+	LONG $0x503562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm9, %ymm8
+	VMOVUPS      32(BX), Y10
+	VPAND        Y0, Y10, Y10
+	VPSHUFB      Y10, Y1, Y10
+	VMOVAPS      Y5, Y9
+	LONG $0x502d62c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm10, %ymm9
+	VMOVUPS      (CX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y10
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(CX), Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	VMOVAPS      Y5, Y5
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 4(DI), Y2
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      (CX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(CX), Y11
+	VPSRLD       $0x01, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 8(DI), Y2
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      (CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(CX), Y11
+	VPSRLD       $0x02, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 12(DI), Y2
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      (CX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(CX), Y11
+	VPSRLD       $0x03, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 16(DI), Y2
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      (CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(CX), Y11
+	VPSRLD       $0x04, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 20(DI), Y2
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      (CX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(CX), Y11
+	VPSRLD       $0x05, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 24(DI), Y2
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      (CX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(CX), Y11
+	VPSRLD       $0x06, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 28(DI), Y2
+	VMOVUPS      (AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xda // {vex} vpdpbusd %ymm2, %ymm11, %ymm3
+	VMOVUPS      32(AX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xe2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm4
+	VMOVUPS      (DX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xf2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm6
+	VMOVUPS      32(DX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xfa // {vex} vpdpbusd %ymm2, %ymm11, %ymm7
+	VMOVUPS      (BX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xc2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm8
+	VMOVUPS      32(BX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xca // {vex} vpdpbusd %ymm2, %ymm11, %ymm9
+	VMOVUPS      (CX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x502562c4; BYTE $0xd2 // {vex} vpdpbusd %ymm2, %ymm11, %ymm10
+	VMOVUPS      32(CX), Y11
+	VPSRLD       $0x07, Y11, Y11
+	VPAND        Y0, Y11, Y11
+	VPSHUFB      Y11, Y1, Y11
+	LONG $0x5025e2c4; BYTE $0xea // {vex} vpdpbusd %ymm2, %ymm11, %ymm5
+	VBROADCASTSS 32(DI), Y2
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  (R8), Y2, Y3
+	VMOVUPS      Y3, (R8)
+	VCVTDQ2PS    Y4, Y4
+	VFMADD213PS  32(R8), Y2, Y4
+	VMOVUPS      Y4, 32(R8)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  64(R8), Y2, Y6
+	VMOVUPS      Y6, 64(R8)
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  96(R8), Y2, Y7
+	VMOVUPS      Y7, 96(R8)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  128(R8), Y2, Y8
+	VMOVUPS      Y8, 128(R8)
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  160(R8), Y2, Y9
+	VMOVUPS      Y9, 160(R8)
+	VCVTDQ2PS    Y10, Y10
+	VFMADD213PS  192(R8), Y2, Y10
+	VMOVUPS      Y10, 192(R8)
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  224(R8), Y2, Y5
+	VMOVUPS      Y5, 224(R8)
+	PREFETCHT0   256(AX)
+	ADDQ         $+64, AX
+	PREFETCHT0   256(DX)
+	ADDQ         $+64, DX
+	PREFETCHT0   256(BX)
+	ADDQ         $+64, BX
+	PREFETCHT0   256(CX)
+	ADDQ         $+64, CX
+	ADDQ         $+160, DI
+	DECQ         R10
+	JNZ          chunk155
+	VMOVUPS      (SI), Y2
+	VMOVUPS      256(R8), Y3
+	VFMADD231PS  (R8), Y3, Y2
+	VMOVUPS      32(SI), Y3
+	VMOVUPS      288(R8), Y4
+	VFMADD231PS  32(R8), Y4, Y3
+	VMOVUPS      256(SI), Y4
+	VMOVUPS      320(R8), Y5
+	VFMADD231PS  64(R8), Y5, Y4
+	VMOVUPS      288(SI), Y5
+	VMOVUPS      352(R8), Y6
+	VFMADD231PS  96(R8), Y6, Y5
+	VMOVUPS      512(SI), Y6
+	VMOVUPS      384(R8), Y7
+	VFMADD231PS  128(R8), Y7, Y6
+	VMOVUPS      544(SI), Y7
+	VMOVUPS      416(R8), Y8
+	VFMADD231PS  160(R8), Y8, Y7
+	VMOVUPS      768(SI), Y8
+	VMOVUPS      448(R8), Y9
+	VFMADD231PS  192(R8), Y9, Y8
+	VMOVUPS      800(SI), Y9
+	VMOVUPS      480(R8), Y10
+	VFMADD231PS  224(R8), Y10, Y9
+	VMOVUPS      Y2, (SI)
+	VMOVUPS      Y3, 32(SI)
+	VMOVUPS      Y4, 256(SI)
+	VMOVUPS      Y5, 288(SI)
+	VMOVUPS      Y6, 512(SI)
+	VMOVUPS      Y7, 544(SI)
+	VMOVUPS      Y8, 768(SI)
+	VMOVUPS      Y9, 800(SI)
+	DECQ         R9
+	JNZ          block154
+	VZEROUPPER
+	RET
+
+// func expandQ1_0AVXVNNI(dst *byte, panel *byte, table *byte, blocks int)
+// Requires: AVX, AVX2, F16C, MMX+
+TEXT ·expandQ1_0AVXVNNI(SB), $0-32
+	MOVQ           dst+0(FP), AX
+	MOVQ           panel+8(FP), CX
+	VMOVUPS        lanes8_01010101<>+0(SB), Y0
+	MOVQ           table+16(FP), DX
+	VBROADCASTI128 (DX), Y1
+	MOVQ           blocks+24(FP), DX
+
+block156:
+	VCVTPH2PS  (CX), Y2
+	VMOVUPS    Y2, (AX)
+	VCVTPH2PS  16(CX), Y2
+	VMOVUPS    Y2, 32(AX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+32, CX
+	ADDQ       $+64, AX
+	MOVQ       $+4, BX
+
+chunk157:
+	VMOVUPS    (CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, (AX)
+	VMOVUPS    32(CX), Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 32(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 64(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x01, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 96(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 128(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x02, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 160(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 192(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x03, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 224(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 256(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x04, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 288(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x05, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 320(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x05, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 352(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 384(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x06, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 416(AX)
+	VMOVUPS    (CX), Y2
+	VPSRLD     $0x07, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 448(AX)
+	VMOVUPS    32(CX), Y2
+	VPSRLD     $0x07, Y2, Y2
+	VPAND      Y0, Y2, Y2
+	VPSHUFB    Y2, Y1, Y2
+	VMOVUPS    Y2, 480(AX)
+	PREFETCHT0 2048(CX)
+	ADDQ       $+64, CX
+	ADDQ       $+512, AX
+	DECQ       BX
+	JNZ        chunk157
+	DECQ       DX
+	JNZ        block156
+	VZEROUPPER
+	RET
+
+// func multiplyExpandedQ1_0AVXVNNI(out *float32, panel *byte, group *byte, blocks int)
+// Requires: AVX, AVX-VNNI, FMA3
+TEXT ·multiplyExpandedQ1_0AVXVNNI(SB), $352-32
+	MOVQ panel+8(FP), AX
+	MOVQ out+0(FP), CX
+	MOVQ group+16(FP), DX
+	LEAQ 31(SP), BX
+	ANDQ $-32, BX
+	MOVQ blocks+24(FP), SI
+
+block158:
+	LEAQ    (AX), DI
+	ADDQ    $+64, AX
+	VXORPS  Y0, Y0, Y0
+	VMOVUPS Y0, (BX)
+	VMOVUPS Y0, 32(BX)
+	VMOVUPS Y0, 64(BX)
+	VMOVUPS Y0, 96(BX)
+	VMOVUPS Y0, 128(BX)
+	VMOVUPS Y0, 160(BX)
+	VMOVUPS Y0, 192(BX)
+	VMOVUPS Y0, 224(BX)
+	MOVQ    $+4, R8
+
+chunk159:
+	VBROADCASTSS (DX), Y0
+	VMOVUPS      (AX), Y2
+	VBROADCASTSS 36(DX), Y3
+	VMOVAPS      Y3, Y1
+	LONG $0x506de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm1
+	VMOVUPS      32(AX), Y4
+	VMOVAPS      Y3, Y3
+	LONG $0x505de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm3
+	VBROADCASTSS 40(DX), Y0
+	VBROADCASTSS 76(DX), Y6
+	VMOVAPS      Y6, Y5
+	LONG $0x506de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm5
+	VMOVAPS      Y6, Y6
+	LONG $0x505de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm6
+	VBROADCASTSS 80(DX), Y0
+	VBROADCASTSS 116(DX), Y8
+	VMOVAPS      Y8, Y7
+	LONG $0x506de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm7
+	VMOVAPS      Y8, Y8
+	LONG $0x505d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm8
+	VBROADCASTSS 120(DX), Y0
+	VBROADCASTSS 156(DX), Y10
+	VMOVAPS      Y10, Y9
+	LONG $0x506d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm2, %ymm9
+	VMOVAPS      Y10, Y2
+	LONG $0x505de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm4, %ymm2
+	VBROADCASTSS 4(DX), Y0
+	VMOVUPS      64(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      96(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 44(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 84(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 124(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 8(DX), Y0
+	VMOVUPS      128(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      160(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 48(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 88(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 128(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 12(DX), Y0
+	VMOVUPS      192(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      224(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 52(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 92(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 132(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 16(DX), Y0
+	VMOVUPS      256(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      288(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 56(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 96(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 136(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 20(DX), Y0
+	VMOVUPS      320(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      352(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 60(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 100(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 140(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 24(DX), Y0
+	VMOVUPS      384(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      416(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 64(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 104(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 144(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 28(DX), Y0
+	VMOVUPS      448(AX), Y4
+	LONG $0x505de2c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm1
+	VMOVUPS      480(AX), Y10
+	LONG $0x502de2c4; BYTE $0xd8 // {vex} vpdpbusd %ymm0, %ymm10, %ymm3
+	VBROADCASTSS 68(DX), Y0
+	LONG $0x505de2c4; BYTE $0xe8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm5
+	LONG $0x502de2c4; BYTE $0xf0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm6
+	VBROADCASTSS 108(DX), Y0
+	LONG $0x505de2c4; BYTE $0xf8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm7
+	LONG $0x502d62c4; BYTE $0xc0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm8
+	VBROADCASTSS 148(DX), Y0
+	LONG $0x505d62c4; BYTE $0xc8 // {vex} vpdpbusd %ymm0, %ymm4, %ymm9
+	LONG $0x502de2c4; BYTE $0xd0 // {vex} vpdpbusd %ymm0, %ymm10, %ymm2
+	VBROADCASTSS 32(DX), Y0
+	VCVTDQ2PS    Y1, Y1
+	VFMADD213PS  (BX), Y0, Y1
+	VMOVUPS      Y1, (BX)
+	VCVTDQ2PS    Y3, Y3
+	VFMADD213PS  32(BX), Y0, Y3
+	VMOVUPS      Y3, 32(BX)
+	VBROADCASTSS 72(DX), Y0
+	VCVTDQ2PS    Y5, Y5
+	VFMADD213PS  64(BX), Y0, Y5
+	VMOVUPS      Y5, 64(BX)
+	VCVTDQ2PS    Y6, Y6
+	VFMADD213PS  96(BX), Y0, Y6
+	VMOVUPS      Y6, 96(BX)
+	VBROADCASTSS 112(DX), Y0
+	VCVTDQ2PS    Y7, Y7
+	VFMADD213PS  128(BX), Y0, Y7
+	VMOVUPS      Y7, 128(BX)
+	VCVTDQ2PS    Y8, Y8
+	VFMADD213PS  160(BX), Y0, Y8
+	VMOVUPS      Y8, 160(BX)
+	VBROADCASTSS 152(DX), Y0
+	VCVTDQ2PS    Y9, Y9
+	VFMADD213PS  192(BX), Y0, Y9
+	VMOVUPS      Y9, 192(BX)
+	VCVTDQ2PS    Y2, Y2
+	VFMADD213PS  224(BX), Y0, Y2
+	VMOVUPS      Y2, 224(BX)
+	ADDQ         $+512, AX
+	ADDQ         $+160, DX
+	DECQ         R8
+	JNZ          chunk159
+	VMOVUPS      (CX), Y0
+	VMOVUPS      (DI), Y1
+	VFMADD231PS  (BX), Y1, Y0
+	VMOVUPS      32(CX), Y2
+	VMOVUPS      32(DI), Y3
+	VFMADD231PS  32(BX), Y3, Y2
+	VMOVUPS      256(CX), Y4
+	VFMADD231PS  64(BX), Y1, Y4
+	VMOVUPS      288(CX), Y5
+	VFMADD231PS  96(BX), Y3, Y5
+	VMOVUPS      512(CX), Y6
+	VFMADD231PS  128(BX), Y1, Y6
+	VMOVUPS      544(CX), Y7
+	VFMADD231PS  160(BX), Y3, Y7
+	VMOVUPS      768(CX), Y8
+	VFMADD231PS  192(BX), Y1, Y8
+	VMOVUPS      800(CX), Y1
+	VFMADD231PS  224(BX), Y3, Y1
+	VMOVUPS      Y0, (CX)
+	VMOVUPS      Y2, 32(CX)
+	VMOVUPS      Y4, 256(CX)
+	VMOVUPS      Y5, 288(CX)
+	VMOVUPS      Y6, 512(CX)
+	VMOVUPS      Y7, 544(CX)
+	VMOVUPS      Y8, 768(CX)
+	VMOVUPS      Y1, 800(CX)
+	DECQ         SI
+	JNZ          block158
 	VZEROUPPER
 	RET

@@ -1,6 +1,8 @@
 package quantized
 
 import (
+	"fmt"
+
 	"github.com/heddle/heddle/backend/cpu/internal/matrix"
 	"github.com/heddle/heddle/backend/cpu/internal/packed"
 	"github.com/heddle/heddle/internal/block"
@@ -16,7 +18,7 @@ type portable struct {
 func (p *portable) Geometry() matrix.Geometry {
 	return matrix.Geometry{
 		PanelRows: p.Rows, PanelBytes: p.panelBytes,
-		Input: p.Type.String(), TokenGroup: p.TokenGroup, GroupBytes: p.groupBytes,
+		Input: fmt.Sprint(p.Input), TokenGroup: p.TokenGroup, GroupBytes: p.groupBytes,
 		TileTokens: p.TokenGroup,
 	}
 }
@@ -24,11 +26,12 @@ func (p *portable) Geometry() matrix.Geometry {
 func (p *portable) Packer() func(panel, rows []byte) { return p.packer(p.PutCodes) }
 
 func (p *portable) packer(putCodes func(panel []byte, first, rows int, planes *block.Planes)) func(panel, rows []byte) {
-	planes, rowBytes := p.NewPlanes(packRows*p.blocks*p.Size()), p.blocks*p.Bytes()
+	f, length := p.Format, p.blocks*p.Size
+	planes, rowBytes := f.NewPlanes(packRows*length), length/f.Size()*f.Bytes()
 	return func(panel, rows []byte) {
 		for first := 0; len(rows) > 0; first += packRows {
 			n := min(packRows, len(rows)/rowBytes)
-			p.Unpack(planes, rows[:n*rowBytes])
+			f.Unpack(planes, rows[:n*rowBytes])
 			p.PutHeaders(panel, first, n, planes)
 			putCodes(panel, first, n, planes)
 			rows = rows[n*rowBytes:]

@@ -13,6 +13,7 @@ import (
 	"github.com/heddle/heddle/backend/cpu/internal/packed"
 	"github.com/heddle/heddle/backend/cpu/internal/step"
 	"github.com/heddle/heddle/internal/block"
+	"github.com/heddle/heddle/tensor"
 )
 
 const (
@@ -28,39 +29,49 @@ const (
 	// the second-level cache while tokens stream past. Strips that fit the first
 	// level are slower, because they break up the tokens' stream.
 	stripBytes = 192 << 10
+
+	// lookUpBytes is the most of a panel that is looked up at a time for a few
+	// tokens: what stays in the first-level cache beside the codebook.
+	lookUpBytes = 10 << 10
 )
 
 // packRows is the number of rows that the assembly packs at once.
 const packRows = 8
 
-// assembly holds the generated kernels for one type and instruction set.
+// assembly holds the generated kernels for one type and instruction set. A table
+// is a *packed.Table.
 type assembly struct {
 	quantize func(dst *byte, x *float32, chunks int)
-	multiply func(out *float32, panel, group *byte, blocks, tokens int)
+	multiply func(out *float32, panel, table, group *byte, blocks, tokens int)
+	lookUp   func(dst, panel *byte, words *uint32, blocks int) // for a type with a grid
 
 	// The rest are missing where they would gain nothing.
 	putCodes         func(panel, codes *byte, blocks int)
-	multiplyStrands  func(out *float32, panel, group *byte, blocks, stride int)
-	expand           func(dst, panel *byte, blocks int)
+	multiplyStrands  func(out *float32, panel, table, group *byte, blocks, stride int)
+	expand           func(dst, panel, table *byte, blocks int)
 	multiplyExpanded func(out *float32, panel, group *byte, blocks int)
 }
 
+// generated is filled by the tables that come with the assembly.
+var generated = make(map[isa.Level]map[tensor.Type]assembly)
+
 // New returns the kernels for weights whose rows have the given length.
 func New(f *block.Format, length int, level isa.Level) matrix.Kernels {
-	if !f.Writable() {
-		return nil
-	}
 	l := packed.New(f, level)
-	p := portable{Layout: l, blocks: length / f.Size()}
-	p.panelBytes, p.groupBytes = p.blocks*l.BlockBytes(), p.blocks*l.GroupBytes()
+	p := portable{Layout: l, blocks: length / l.Size}
+	p.panelBytes, p.groupBytes = p.blocks*l.StoredBytes(), p.blocks*l.GroupBytes()
 	asm, ok := generated[level][f.Type]
 	if !ok {
 		return &p
 	}
-	k := &tuned{portable: p, assembly: asm, strip: p.blocks}
+	k := &tuned{portable: p, assembly: asm, table: &l.Table.Levels[0], strip: p.blocks, expandedStrip: p.blocks}
 	if asm.expand != nil {
-		k.strip = step.Ceil(p.blocks, step.Ceil(p.blocks*l.ExpandedBytes(), stripBytes))
-		k.scratchBytes = k.strip * l.ExpandedBytes()
+		k.expandedStrip = step.Ceil(p.blocks, step.Ceil(p.blocks*l.ExpandedBytes(), stripBytes))
+		k.expandedBytes = k.expandedStrip * l.ExpandedBytes()
+	}
+	if asm.lookUp != nil {
+		k.strip = min(lookUpBytes/l.BlockBytes(), k.expandedStrip)
+		k.lookedUpBytes = k.expandedStrip * l.BlockBytes()
 	}
 	if asm.multiplyStrands != nil {
 		return stranded{k}

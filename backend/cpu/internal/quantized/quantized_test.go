@@ -30,7 +30,7 @@ type fixture struct {
 func (p *portable) base() *portable { return p }
 
 // useShortStrips makes a test's short rows take more than one strip.
-func (k *tuned) useShortStrips() { k.strip = 2 }
+func (k *tuned) useShortStrips() { k.strip, k.expandedStrip = 1, min(2, k.expandedStrip) }
 
 func newFixture(t testing.TB, f *block.Format, length int, level isa.Level) fixture {
 	x := fixture{TB: t, Kernels: New(f, length, level), length: length, random: rand.New(rand.NewPCG(1, 2))}
@@ -50,6 +50,15 @@ func each(t *testing.T, test func(*testing.T, fixture)) {
 // rows returns weights as a file has them, with codes and scales from the given function.
 func (x fixture) rows(n int, field func(bits int) int) []byte {
 	f := x.twin.Format
+	rows := make([]byte, x.fileBytes(n))
+	if !f.Writable() {
+		f.Random(rows, 1, x.random)
+		free := f.FreeBits()
+		for i := range rows {
+			rows[i] ^= (rows[i] ^ byte(field(8))) & free[i%len(free)]
+		}
+		return rows
+	}
 	p := f.NewPlanes(n * x.length)
 	for i := range p.Codes {
 		p.Codes[i] = uint8(field(f.Bits))
@@ -62,7 +71,6 @@ func (x fixture) rows(n int, field func(bits int) int) []byte {
 	for b := range p.D {
 		p.D[b], p.DMin[b] = float16.Fromfloat32(x.random.Float32()-0.5), float16.Fromfloat32(x.random.Float32())
 	}
-	rows := make([]byte, len(p.D)*f.Bytes())
 	f.Pack(rows, p)
 	return rows
 }
@@ -70,17 +78,22 @@ func (x fixture) rows(n int, field func(bits int) int) []byte {
 func (x fixture) randomField(bits int) int { return x.random.IntN(1 << bits) }
 
 func (x fixture) pack(rows []byte) []byte {
-	size := x.Geometry().PanelBytes
-	panels, pack := guard.Make[byte](x, (len(rows)+size-1)/size*size), x.Packer()
-	for at := 0; at < len(rows); at += size {
-		pack(panels[at:at+size], rows[at:min(at+size, len(rows))])
+	size, pack := x.Geometry().PanelBytes, x.Packer()
+	parts := slices.Collect(slices.Chunk(rows, x.fileBytes(x.twin.Rows)))
+	panels := guard.Make[byte](x, len(parts)*size)
+	for i, part := range parts {
+		pack(panels[i*size:][:size], part)
 	}
 	return panels
 }
 
+func (x fixture) fileBytes(rows int) int {
+	return rows * x.length / x.twin.Format.Size() * x.twin.Format.Bytes()
+}
+
 func (x fixture) decode(rows []byte) []float32 {
-	values := make([]float32, len(rows)/x.twin.Bytes()*x.twin.Size())
-	if err := quant.Dequantize(x.twin.Type, values, rows); err != nil {
+	values := make([]float32, len(rows)/x.fileBytes(1)*x.length)
+	if err := quant.Dequantize(x.twin.Format.Type, values, rows); err != nil {
 		x.Fatal(err)
 	}
 	return values
@@ -282,7 +295,7 @@ func BenchmarkPack(b *testing.B) {
 		b.Run(f.Type.String(), func(b *testing.B) {
 			x := newFixture(b, f, 4096, slices.Max(isa.Available()))
 			rows, pack := x.rows(x.Geometry().PanelRows, x.randomField), x.Packer()
-			panel := make([]byte, len(rows))
+			panel := make([]byte, x.Geometry().PanelBytes)
 			b.SetBytes(int64(len(rows)))
 			for b.Loop() {
 				pack(panel, rows)

@@ -14,13 +14,17 @@ import (
 type tuned struct {
 	portable
 	assembly
-	strip        int // blocks
-	scratchBytes int
+	table *byte
+
+	// A panel is taken in strips of so many blocks, without and with expanding.
+	strip, expandedStrip int
+
+	expandedBytes, lookedUpBytes int // the two parts of the scratch
 }
 
 func (k *tuned) Geometry() matrix.Geometry {
 	g := k.portable.Geometry()
-	g.TileTokens, g.ScratchBytes = tileTokens, k.scratchBytes
+	g.TileTokens, g.ScratchBytes = tileTokens, k.expandedBytes+k.lookedUpBytes
 	return g
 }
 
@@ -35,38 +39,39 @@ func (k *tuned) Packer() func(panel, rows []byte) {
 }
 
 func (k *tuned) Prepare(group []byte, token int, x []float32) {
-	x = x[:k.blocks*k.Size()]
+	x = x[:k.blocks*k.Size]
 	k.quantize(&group[:k.groupBytes][token*k.TokenBytes()], &x[0], len(x)/packed.Chunk)
 }
 
 func (k *tuned) Multiply(out []matrix.TileRow, panels, groups, scratch []byte) {
 	clear(out)
 	groups = groups[:step.Ceil(len(out), k.TokenGroup)*k.groupBytes]
-	expanded := 0 // tokens
+	strip, expanded := k.strip, 0 // tokens
 	if k.expand != nil && len(out) >= expandTokens {
-		expanded = len(out) - len(out)%k.TokenGroup
+		strip, expanded = k.expandedStrip, len(out)-len(out)%k.TokenGroup
 	}
+	storedBytes, tokenBytes := k.StoredBytes(), k.GroupBytes() // for a block
 	for i := range len(panels) / k.panelBytes {
 		panel, column := panels[i*k.panelBytes:][:k.panelBytes], i*k.Rows
-		if expanded > 0 {
-			k.byExpanding(out[:expanded], column, panel, groups, &scratch[:k.scratchBytes][0])
-		}
-		for t := expanded; t < len(out); {
-			tokens := min(1<<(bits.Len(uint(len(out)-t))-1), k.TokenGroup)
-			first := t/k.TokenGroup*k.groupBytes + t%k.TokenGroup*k.TokenBytes()
-			k.multiply(&out[t][column], &panel[0], &groups[first], k.blocks, tokens)
-			t += tokens
-		}
-	}
-}
-
-// byExpanding multiplies whole groups of tokens by a panel, and unpacks it only once.
-func (k *tuned) byExpanding(out []matrix.TileRow, column int, panel, groups []byte, scratch *byte) {
-	for b := 0; b < k.blocks; b += k.strip {
-		blocks := min(k.strip, k.blocks-b)
-		k.expand(scratch, &panel[b*k.BlockBytes()], blocks)
-		for t, at := 0, b*k.GroupBytes(); t < len(out); t, at = t+k.TokenGroup, at+k.groupBytes {
-			k.multiplyExpanded(&out[t][column], scratch, &groups[at], blocks)
+		for b := 0; b < k.blocks; b += strip {
+			blocks, weights, x := min(strip, k.blocks-b), &panel[b*storedBytes], groups[b*tokenBytes:]
+			if k.lookUp != nil {
+				plain := &scratch[k.expandedBytes:][:k.lookedUpBytes][0]
+				k.lookUp(plain, weights, &k.Book.Words[0], blocks)
+				weights = plain
+			}
+			if expanded > 0 {
+				k.expand(&scratch[:k.expandedBytes][0], weights, k.table, blocks)
+			}
+			for t, at := 0, 0; t < expanded; t, at = t+k.TokenGroup, at+k.groupBytes {
+				k.multiplyExpanded(&out[t][column], &scratch[0], &x[at], blocks)
+			}
+			for t := expanded; t < len(out); {
+				tokens := min(1<<(bits.Len(uint(len(out)-t))-1), k.TokenGroup)
+				first := t/k.TokenGroup*k.groupBytes + t%k.TokenGroup*k.TokenBytes()
+				k.multiply(&out[t][column], weights, k.table, &x[first], blocks, tokens)
+				t += tokens
+			}
 		}
 	}
 }
@@ -78,6 +83,6 @@ func (k stranded) MultiplyStrands(out *[matrix.Strands]matrix.TileRow, panels []
 	clear(out[:])
 	panels = panels[:(matrix.Strands-1)*stride+size]
 	for i := range size / k.panelBytes {
-		k.multiplyStrands(&out[0][i*k.Rows], &panels[i*k.panelBytes], &group[:k.groupBytes][0], k.blocks, stride)
+		k.multiplyStrands(&out[0][i*k.Rows], &panels[i*k.panelBytes], k.table, &group[:k.groupBytes][0], k.blocks, stride)
 	}
 }

@@ -1,5 +1,5 @@
 // Command neon generates the arm64 kernels for block-quantized weights, for each
-// type from its packed.Layout. Its argument is the path of the files to write,
+// family of types from its packed.Layout. Its argument is the path of the files to write,
 // without their ending.
 //
 // The kernels have the roles and the arithmetic of those for x86. A plane is two
@@ -12,9 +12,9 @@ import (
 	"os"
 
 	. "github.com/heddle/heddle/backend/cpu/internal/_asm/a64"
+	"github.com/heddle/heddle/backend/cpu/internal/_asm/roster"
 	"github.com/heddle/heddle/backend/cpu/internal/isa"
 	"github.com/heddle/heddle/backend/cpu/internal/packed"
-	"github.com/heddle/heddle/internal/block"
 )
 
 // The vector registers.
@@ -22,16 +22,17 @@ const (
 	weights   V = 0  // two planes
 	spare     V = 4  // a plane
 	codeMask  V = 6  // of a code's bits
-	codeZero  V = 7  // the layout's Zero
+	codeZero  V = 7  // the layout's Zero or, with Lookup, its levels
 	tokens    V = 8  // two for each token: a chunk of its codes
 	runSums   V = 16 // two for each token
 	blockSums V = 24 // two for each token
 )
 
-// The general registers. The first five are the parameters.
+// The general registers. The first six are the parameters of multiply.
 const (
 	dst R = iota
 	src
+	table
 	group
 	blocks
 	count
@@ -43,44 +44,56 @@ const (
 
 const halves = 2 // vectors in a plane
 
-// A generator emits the kernels of one type for one level.
+// A generator emits one kernel.
 type generator struct {
 	*File
 	*packed.Layout
 	level isa.Level
+	name  string
 }
-
-var suffixes = map[isa.Level]string{isa.NEON: "NEON", isa.SDOT: "SDOT", isa.I8MM: "I8MM"}
 
 func main() {
 	var file File
-	for _, f := range block.Formats {
-		at := func(level isa.Level) generator { return generator{&file, packed.New(f, level), level} }
-		at(isa.NEON).quantize()
-		at(isa.NEON).multiply()
-		at(isa.NEON).expand()
-		at(isa.NEON).multiplyExpanded()
-		at(isa.SDOT).multiply()
-		at(isa.SDOT).multiplyExpanded()
-		at(isa.I8MM).expand()
-		at(isa.I8MM).multiplyExpanded()
+	for _, level := range []isa.Level{isa.NEON, isa.SDOT, isa.I8MM} {
+		err := roster.Generate(os.Args[1], "arm64", level, func(l *packed.Layout) []roster.Kernel { return kernels(&file, l, level) })
+		if err != nil {
+			log.Fatal(err)
+		}
 	}
 	if err := file.Write(os.Args[1]); err != nil {
 		log.Fatal(err)
 	}
 }
 
-// begin starts the kernel with the given role.
-func (g generator) begin(role, doc string, frameBytes int, parameters ...string) {
-	g.Func(role+g.Type.String()+suffixes[g.level], doc, frameBytes, parameters...)
+func kernels(file *File, l *packed.Layout, own isa.Level) (all []roster.Kernel) {
+	add := func(role roster.Role, level isa.Level, emit func(generator)) {
+		all = append(all, roster.Kernel{Role: role, Level: level, Emit: func(name string) { emit(generator{file, l, level, name}) }})
+	}
+	expander := isa.NEON
+	if own == isa.I8MM {
+		expander = own
+	}
+	add(roster.Quantize, isa.NEON, generator.quantize)
+	add(roster.Multiply, min(own, isa.SDOT), generator.multiply)
+	if l.Book != nil {
+		add(roster.LookUp, isa.NEON, generator.lookUp)
+	}
+	add(roster.Expand, expander, generator.expand)
+	add(roster.MultiplyExpanded, own, generator.multiplyExpanded)
+	return all
+}
+
+// begin starts the kernel.
+func (g generator) begin(doc string, frameBytes int, parameters ...string) {
+	g.Func(g.name, doc, frameBytes, parameters...)
 }
 
 // eachChunk emits body for the chunks of a block.
 func (g generator) eachChunk(body func()) {
-	if g.Size() == packed.Chunk {
+	if g.Chunks() == 1 {
 		body()
 		return
 	}
-	g.Go("MOVD $%d, %v", g.Size()/packed.Chunk, chunks)
+	g.Go("MOVD $%d, %v", g.Chunks(), chunks)
 	g.Repeat(chunks, "chunk", body)
 }

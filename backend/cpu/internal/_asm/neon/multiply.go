@@ -18,8 +18,8 @@ type tile struct {
 
 func (g generator) multiply() {
 	frameBytes := g.ExpandedPlanes() * g.PlaneBytes()
-	g.begin("multiply", "adds the products of packed blocks and a power of two of tokens to a tile.", frameBytes,
-		"out *float32", "panel *byte", "group *byte", "blocks int", "tokens int")
+	g.begin("adds the products of packed blocks and a power of two of tokens to a tile.", frameBytes,
+		"out *float32", "panel *byte", "table *byte", "group *byte", "blocks int", "tokens int")
 	g.Go("MOVD $header-%d(SP), %v", frameBytes, header)
 	g.setCodeConstants()
 	for n := 1; n < g.TokenGroup; n *= 2 {
@@ -33,8 +33,10 @@ func (g generator) multiply() {
 }
 
 func (g generator) multiplyExpanded() {
-	g.begin("multiplyExpanded", "adds the products of expanded blocks and a whole group of tokens to a tile.", 0,
+	g.begin("adds the products of expanded blocks and a whole group of tokens to a tile.", 0,
 		"out *float32", "panel *byte", "group *byte", "blocks int")
+	g.Set(blocks, R(3), 0)
+	g.Set(group, R(2), 0)
 	tile{g, g.TokenGroup, true}.emit()
 }
 
@@ -195,7 +197,7 @@ func (t tile) finish(sums, out V) {
 	for g := 0; g < t.Groups() && t.HasMin; g++ {
 		t.Load2(weights, header, t.MinPlane(g)*t.PlaneBytes())
 		for i := range t.tokens {
-			t.loadFloat(spare, start, i, g*t.GroupChunkBytes()+t.SumAt())
+			t.loadFloat(spare, start, i, t.SumAt(g))
 			for half := range V(halves) {
 				t.With(addMinimums, 0, of(out, i)+half, weights+half, spare)
 			}

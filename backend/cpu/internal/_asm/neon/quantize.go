@@ -18,9 +18,9 @@ const (
 	leastPeak
 )
 
-// quantize emits the twin of packed.Layout.Quantize.
+// quantize emits the twin of packed.Input.Quantize.
 func (g generator) quantize() {
-	g.begin("quantize", "quantizes one token of a group.", 0, "dst *byte", "x *float32", "chunks int")
+	g.begin("quantizes one token of a group.", 0, "dst *byte", "x *float32", "chunks int")
 	const chunks, word = R(2), R(3)
 	constant := func(v V, x float32) {
 		g.Go("MOVD $%#x, %v", math.Float32bits(x), word)
@@ -29,12 +29,15 @@ func (g generator) quantize() {
 	constant(maxCode, packed.MaxCode)
 	constant(leastPeak, packed.LeastPeak)
 	g.Repeat(chunks, "chunk", func() {
-		g.File.Zero(sum, 1)
-		for run := range g.Runs() {
-			g.quantizeRun(run)
-		}
-		if g.HasMin {
-			g.Go("FMOVS F%d, %d(%v)", sum, g.SumAt(), dst)
+		parts := max(g.Sums, 1)
+		for part := range parts {
+			g.File.Zero(sum, 1)
+			for run := range g.Runs() / parts {
+				g.quantizeRun(part*g.Runs()/parts + run)
+			}
+			if g.HasMin {
+				g.Go("FMOVS F%d, %d(%v)", sum, g.SumAt(part), dst)
+			}
 		}
 		g.Advance(dst, g.GroupChunkBytes())
 	})

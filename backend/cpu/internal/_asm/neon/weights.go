@@ -6,11 +6,16 @@ import (
 	. "github.com/heddle/heddle/backend/cpu/internal/_asm/a64"
 	"github.com/heddle/heddle/backend/cpu/internal/isa"
 	"github.com/heddle/heddle/backend/cpu/internal/packed"
+	"github.com/heddle/heddle/internal/block"
 )
 
 func (g generator) setCodeConstants() {
 	g.With(MoviB, 1<<g.Bits-1, codeMask)
-	g.With(MoviB, g.Layout.Zero, codeZero)
+	if g.Lookup {
+		g.Go("FMOVQ (%v), F%d", table, codeZero)
+	} else {
+		g.With(MoviB, g.Layout.Zero, codeZero)
+	}
 }
 
 // fields puts a plane's quads together in v and v+1, from the pieces at an
@@ -47,26 +52,61 @@ func (g generator) unpack(v V, quad int) {
 		if dirty {
 			g.Do(And, half, half, codeMask)
 		}
-		if g.Layout.Zero != 0 {
+		if g.Lookup {
+			g.Go("VTBL V%d.B16, [V%d.B16], V%[1]d.B16", half, codeZero)
+		} else if g.Layout.Zero != 0 {
 			g.Do(SubB, half, half, codeZero)
 		}
+	}
+}
+
+// floats sets v and v+1 to the panel's F16 values at an offset from src.
+func (g generator) floats(v V, offset int) {
+	g.Go("FMOVQ %d(%v), F%d", offset, src, spare)
+	g.Do(Fcvtl, v, spare)
+	g.Do(Fcvtl2, v+1, spare)
+}
+
+// d sets v and v+1 to the block's D, times the table's Unit if that may not be 1.
+func (g generator) d(v V) {
+	const mantissaBits, unit = 23, spare + 1
+	if g.HasUnit() {
+		g.Go("FMOVS %d(%v), F%d", packed.UnitInTable, table, unit)
+		g.With(DupLane, 0, unit, unit)
+	}
+	switch g.Encoding {
+	case block.E4M3:
+		g.With(DupLane, 0, v, unit)
+		g.With(DupLane, 0, v+1, unit)
+		return
+	case block.E8M0: // whose least value, 2^−127, becomes zero
+		g.Go("FMOVD (%v), F%d", src, spare)
+		g.Go("VUXTL V%d.B8, V%[1]d.H8", spare)
+		g.Go("VUXTL V%d.H4, V%d.S4", spare, v)
+		g.Go("VUXTL2 V%d.H8, V%d.S4", spare, v+1)
+		g.With(ShlS, mantissaBits, v, v)
+		g.With(ShlS, mantissaBits, v+1, v+1)
+	default:
+		g.floats(v, 0)
+	}
+	for half := v; half < v+halves && g.HasUnit(); half++ {
+		g.Do(Fmul, half, half, unit)
 	}
 }
 
 // expandHeader widens the header at src to F32 in memory at to, and advances both.
 func (g generator) expandHeader(to R) {
 	const wide, dMin = weights + halves, tokens
-	floats := func(v V, offset int) {
-		g.Go("FMOVQ %d(%v), F%d", offset, src, spare)
-		g.Do(Fcvtl, v, spare)
-		g.Do(Fcvtl2, v+1, spare)
-	}
-	floats(wide, 0)
+	g.d(wide)
 	g.Put2(wide, to)
+	for group := 0; group < g.Groups() && g.Encoding == block.E4M3; group++ {
+		g.floats(wide, 2*group*g.Rows)
+		g.Put2(wide, to)
+	}
 	widen := SshrS
 	if g.HasMin {
 		widen = UshrS
-		if floats(dMin, g.DMinAt()); !g.Grouped() {
+		if g.floats(dMin, g.DMinAt()); !g.Grouped() {
 			g.Put2(dMin, to)
 		}
 	}
@@ -90,9 +130,9 @@ func (g generator) expandHeader(to R) {
 // expand emits the kernel that widens a panel. For I8MM it joins planes in
 // twos, so that a vector holds eight codes of each of two rows.
 func (g generator) expand() {
-	g.begin("expand", "widens packed blocks, for many tokens to use.", 0, "dst *byte", "panel *byte", "blocks int")
+	g.begin("widens packed blocks, for many tokens to use.", 0, "dst *byte", "panel *byte", "table *byte", "blocks int")
 	g.setCodeConstants()
-	const blocks, joined = R(2), tokens
+	const blocks, joined = R(3), tokens
 	g.Repeat(blocks, "block", func() {
 		g.expandHeader(dst)
 		g.eachChunk(func() {

@@ -48,7 +48,7 @@ func (g generator) newTile(tokens int, panels ...weightReader) tile {
 func (t tile) slots() int { return len(t.panels) * t.tokens }
 
 func (g generator) multiply() {
-	g.begin("multiply", "func(out *float32, panel, group *byte, blocks, tokens int)",
+	g.begin("func(out *float32, panel, table, group *byte, blocks, tokens int)",
 		"adds the products of packed blocks and a power of two of tokens to a tile.")
 	t := g.newTile(g.TokenGroup, g.packedReader(simd.Pointer("panel"), prefetchBytes))
 	blocks, tokens := Load(Param("blocks"), GP64()), Load(Param("tokens"), GP64())
@@ -63,7 +63,7 @@ func (g generator) multiply() {
 }
 
 func (g generator) multiplyStrands() {
-	g.begin("multiplyStrands", "func(out *float32, panel, group *byte, blocks, stride int)",
+	g.begin("func(out *float32, panel, table, group *byte, blocks, stride int)",
 		"adds the products of one token and a panel from each strand to a tile.")
 	panels := []weightReader{g.packedReader(simd.Pointer("panel"), strandPrefetchPlanes*g.PlaneBytes())}
 	stride := Load(Param("stride"), GP64())
@@ -74,7 +74,7 @@ func (g generator) multiplyStrands() {
 }
 
 func (g generator) multiplyExpanded() {
-	g.begin("multiplyExpanded", "func(out *float32, panel, group *byte, blocks int)",
+	g.begin("func(out *float32, panel, group *byte, blocks int)",
 		"adds the products of expanded blocks and a whole group of tokens to a tile.")
 	w := weightReader{generator: g, at: simd.Pointer("panel"), expanded: true}
 	g.newTile(g.TokenGroup, w).emit(Load(Param("blocks"), GP64()))
@@ -121,6 +121,8 @@ func (t tile) block(headers Mem) sums[Op] {
 	var scales Mem
 	if t.Grouped() {
 		scales = copyOf(t.vector(headers, t.ScalePlane(0), 0))
+	}
+	if t.Chunks() > 1 {
 		zero := t.Target.Zero()
 		for _, slot := range total {
 			for _, sum := range slot {
@@ -143,11 +145,23 @@ func (t tile) block(headers Mem) sums[Op] {
 	return total
 }
 
+// holdsSums reports whether the block's sums fit in registers.
+func (t tile) holdsSums() bool {
+	w, spare := t.panels[0], spareRegisters
+	if w.levels != nil {
+		spare++
+	}
+	if t.Run == shortRun && w.lowMask == nil {
+		return true
+	}
+	return 2*halves*t.slots()+spare <= t.Registers
+}
+
 func (t tile) blockSums() sums[Op] {
 	total := make(sums[Op], t.slots())
 	for slot := range total {
 		for half := range halves {
-			if t.Run == shortRun || 2*halves*t.slots()+spareRegisters <= t.Registers {
+			if t.holdsSums() {
 				total[slot][half] = t.Vec()
 			} else {
 				total[slot][half] = t.vector(t.stack, slot, half)
@@ -180,7 +194,7 @@ func (t tile) finish(total sums[Op], headers, x Mem) {
 	}
 	for group := 0; group < t.Groups() && t.HasMin; group++ {
 		for slot := range y {
-			sum := s.token(x.Offset(group*t.GroupChunkBytes()+t.SumAt()), slot)
+			sum := s.token(x.Offset(t.SumAt(group)), slot)
 			for half := range halves {
 				addMinimums(s.plane(headers, slot, t.MinPlane(group), half), sum, y[slot][half])
 			}

@@ -12,10 +12,10 @@ import (
 // putCodes emits the twin of packed.Layout.PutCodes for eight rows, whose chunks
 // make a square of quads.
 func (g generator) putCodes() {
-	g.begin("putCodes", "func(panel, codes *byte, blocks int)", "packs the codes of eight rows into a panel.")
+	g.begin("func(panel, codes *byte, blocks int)", "packs the codes of eight rows into a panel.")
 	dst, top, blocks := simd.Pointer("panel"), simd.Pointer("codes"), Load(Param("blocks"), GP64())
 	length := GP64()
-	IMUL3Q(I32(g.Size()), blocks, length)
+	IMUL3Q(I32(g.Size), blocks, length)
 	simd.Repeat(blocks, "block", func() {
 		simd.Advance(dst, g.ChunksAt())
 		g.eachChunk(func() {
@@ -25,13 +25,18 @@ func (g generator) putCodes() {
 				ADDQ(length, row.Base)
 			}
 			quads = transpose(quads)
-			for _, p := range g.Codes[g.Bits:] {
+			planes := make([]reg.VecVirtual, g.Bits)
+			for _, p := range g.Codes {
+				if planes[p.Plane] == nil { // a whole quad, which stays where it is
+					planes[p.Plane] = quads[p.Quad]
+					continue
+				}
 				piece := YMM()
 				VPAND(ymm.Const(p.Mask), quads[p.Quad], piece)
 				VPSLLD(U8(p.Shift), piece, piece)
-				VPOR(piece, quads[p.Plane], quads[p.Plane])
+				VPOR(piece, planes[p.Plane], planes[p.Plane])
 			}
-			for plane, v := range quads[:g.Bits] {
+			for plane, v := range planes {
 				VMOVDQU(v, g.vector(dst, plane, 0))
 			}
 			simd.Advance(top, packed.Chunk)

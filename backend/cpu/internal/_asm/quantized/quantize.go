@@ -15,9 +15,9 @@ var ymm = simd.AVX2
 // chunkVectors is the number of vectors that a chunk's floats fill.
 const chunkVectors = 4
 
-// quantize emits the twin of packed.Layout.Quantize.
+// quantize emits the twin of packed.Input.Quantize.
 func (g generator) quantize() {
-	g.begin("quantize", "func(dst *byte, x *float32, chunks int)", "quantizes one token of a group.")
+	g.begin("func(dst *byte, x *float32, chunks int)", "quantizes one token of a group.")
 	dst, x := simd.Pointer("dst"), simd.Pointer("x")
 	maxCode := ymm.Load(ymm.Float(packed.MaxCode))
 	simd.Repeat(Load(Param("chunks"), GP64()), "chunk", func() {
@@ -29,7 +29,7 @@ func (g generator) quantize() {
 			VDIVPS(maxCode, peaks, scales)
 		}
 		if !g.Stepped {
-			g.putRuns(dst.Offset(g.ScaleAt(0)), scales, chunkVectors)
+			putEvery(dst.Offset(g.ScaleAt(0)), scales, chunkVectors, g.Runs())
 		}
 		VPMAXSD(ymm.Float(packed.LeastPeak), peaks, peaks)
 		VDIVPS(peaks, maxCode, inverses)
@@ -41,7 +41,7 @@ func (g generator) quantize() {
 			VPADDW(swap(sums, distance), sums, sums)
 		}
 		if g.HasMin {
-			g.putSum(dst.Offset(g.SumAt()), sums, scales)
+			g.putSums(dst.Offset(g.SumAt(0)), sums, scales)
 		} else {
 			g.putBiases(dst.Offset(g.BiasAt(0)), sums)
 		}
@@ -100,7 +100,7 @@ func (g generator) putSteps(dst Mem, peaks, maxCode reg.VecVirtual) {
 	VMULPS(step, steps, peaks)
 	VCVTPS2DQ(steps, steps)
 	VPMULLD(ymm.Const(0x00010001), steps, steps)
-	g.putRuns(dst.Offset(g.ScaleAt(0)), steps, chunkVectors)
+	putEvery(dst.Offset(g.ScaleAt(0)), steps, chunkVectors, g.Runs())
 }
 
 // swap returns v with lane i exchanged for lane i^distance.
@@ -132,35 +132,38 @@ func round(x Mem, inverses reg.VecVirtual) reg.VecVirtual {
 	return v[0]
 }
 
-// putSum stores the chunk's sum. Each lane of pairs has the sums of its quad's run.
-func (g generator) putSum(dst Mem, pairs, scales reg.VecVirtual) {
+// putSums stores the chunk's sums. Each lane of pairs has the sums of its quad's run.
+func (g generator) putSums(dst Mem, pairs, scales reg.VecVirtual) {
 	VPMADDWD(ymm.Const(0x00010001), pairs, pairs)
 	VCVTDQ2PS(pairs, pairs)
 	VPERMD(scales, ymm.Load(ymm.Const(0, 0, 1, 1, 2, 2, 3, 3)), scales)
 	VMULPS(scales, pairs, pairs)
-	for distance := g.Run; distance < packed.ChunkQuads; distance *= 2 {
+	for distance := g.Run; distance < packed.ChunkQuads/g.Sums; distance *= 2 {
 		VADDPS(swap(pairs, distance), pairs, pairs)
 	}
-	VMOVSS(pairs.AsX(), dst)
+	putEvery(dst, pairs, packed.ChunkQuads, g.Sums)
 }
 
 func (g generator) putBiases(dst Mem, pairs reg.VecVirtual) {
-	minusZero := ymm.Const(0x00010001 * uint32(uint16(-g.Layout.Zero)))
+	minusBias := ymm.Const(0x00010001 * uint32(uint16(-g.Bias)))
 	if g.Pairs {
-		VPMULLW(minusZero, pairs, pairs)
+		VPMULLW(minusBias, pairs, pairs)
 	} else {
-		VPMADDWD(minusZero, pairs, pairs)
+		VPMADDWD(minusBias, pairs, pairs)
 	}
-	g.putRuns(dst, pairs, packed.ChunkQuads)
+	putEvery(dst, pairs, packed.ChunkQuads, g.Runs())
 }
 
-// putRuns stores a lane for each run, of the given number that span the chunk.
-func (g generator) putRuns(dst Mem, v reg.VecVirtual, lanes int) {
-	var firsts []uint32
-	for run := range g.Runs() {
-		firsts = append(firsts, uint32(run*lanes/g.Runs()))
+// putEvery stores n evenly spaced lanes, of the given number that span the chunk.
+func putEvery(dst Mem, v reg.VecVirtual, lanes, n int) {
+	if n > 1 {
+		var firsts []uint32
+		for i := range n {
+			firsts = append(firsts, uint32(i*lanes/n))
+		}
+		picked := ymm.Load(ymm.Const(firsts...))
+		VPERMD(v, picked, picked)
+		v = picked
 	}
-	picked := ymm.Load(ymm.Const(firsts...))
-	VPERMD(v, picked, picked)
-	map[int]func(...Op){1: VMOVSS, 2: VMOVSD, 4: VMOVUPS}[g.Runs()](picked.AsX(), dst)
+	map[int]func(...Op){1: VMOVSS, 2: VMOVSD, 4: VMOVUPS}[n](v.AsX(), dst)
 }

@@ -56,7 +56,7 @@ func (t tile) run(total sums[Op], scales Mem, run int) {
 		}
 		for slot := first; slot < first+together; slot++ {
 			for half, v := range sum[slot] {
-				scale, start := s.token(t.x.Offset(t.ScaleAt(run)), slot), run == 0 && !t.Grouped()
+				scale, start := s.token(t.x.Offset(t.ScaleAt(run)), slot), run == 0 && t.Chunks() == 1
 				if t.Stepped {
 					addSteps(total[slot][half], v, scale, start)
 				} else {
@@ -85,7 +85,7 @@ func (s shared) dot(sum *[halves]reg.VecVirtual, slot, quad int) {
 			VPMADDUBSW(x, w, products)
 			VPADDW(products, sum[half], sum[half])
 		default:
-			if first && s.Biased {
+			if first && s.Bias != 0 {
 				VMOVAPS(bias(), sum[half])
 			} else if first {
 				VXORPS(sum[half], sum[half], sum[half])
@@ -93,19 +93,28 @@ func (s shared) dot(sum *[halves]reg.VecVirtual, slot, quad int) {
 			VPDPBUSD(x, w, sum[half])
 		}
 	}
-	for half := 0; half < halves && s.Pairs && s.Biased && first; half++ {
+	for half := 0; half < halves && s.Pairs && s.Bias != 0 && first; half++ {
 		VPADDW(bias(), sum[half], sum[half])
 	}
 }
 
 // toFloat turns a run's sum into F32, times its group's scale if it has one.
 func (s shared) toFloat(sum reg.VecVirtual, scales Mem, slot, group, half int) {
-	if s.Pairs {
-		VPMADDWD(s.plane(scales, slot, group, half), sum, sum)
+	scale := func() Op {
+		if s.Run == shortRun { // no register is left
+			return s.vector(s.header(scales, slot), group, half)
+		}
+		return s.plane(scales, slot, group, half)
+	}
+	whole := s.Pairs && s.WholeScales()
+	if whole {
+		VPMADDWD(scale(), sum, sum)
+	} else if s.Pairs {
+		VPMADDWD(s.Const(0x00010001), sum, sum)
 	}
 	VCVTDQ2PS(sum, sum)
-	if !s.Pairs && s.Grouped() {
-		VMULPS(s.plane(scales, slot, group, half), sum, sum)
+	if s.Grouped() && !whole {
+		VMULPS(scale(), sum, sum)
 	}
 }
 

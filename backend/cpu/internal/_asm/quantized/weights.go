@@ -7,6 +7,7 @@ import (
 
 	"github.com/heddle/heddle/backend/cpu/internal/_asm/simd"
 	"github.com/heddle/heddle/backend/cpu/internal/packed"
+	"github.com/heddle/heddle/internal/block"
 )
 
 const (
@@ -38,12 +39,22 @@ type weightReader struct {
 	expanded bool
 	ahead    int            // bytes, for prefetching
 	lowMask  reg.VecVirtual // of a code's bits, where packed codes need one
+	table    Mem            // with Lookup
+	levels   reg.VecVirtual // the table's, in every 128 bits
 }
 
 func (g generator) packedReader(at Mem, ahead int) weightReader {
 	r := weightReader{generator: g, at: at, ahead: ahead}
 	if g.Bits < 8 {
 		r.lowMask = g.Load(g.Const(g.Codes[0].Mask))
+	}
+	if g.Lookup {
+		r.table, r.levels = simd.Pointer("table"), g.Vec()
+		if g.Target == simd.AVX512 {
+			VBROADCASTI32X4(r.table, r.levels)
+		} else {
+			VBROADCASTI128(r.table, r.levels)
+		}
 	}
 	return r
 }
@@ -78,7 +89,11 @@ func (r weightReader) codes(quad, half int) reg.VecVirtual {
 	if r.expanded {
 		return r.Load(r.vector(r.at, quad, half))
 	}
-	return r.fields(r.at, r.Codes, quad, half)
+	v := r.fields(r.at, r.Codes, quad, half)
+	if r.Lookup {
+		VPSHUFB(v, r.levels, v)
+	}
+	return v
 }
 
 // fields puts a quad together from its pieces. Shifts carry bits from one byte
@@ -112,7 +127,10 @@ func (r weightReader) fields(planes Mem, s packed.Split, index, half int) (quad 
 func (r weightReader) expandHeader(dst Mem) {
 	for half := range halves {
 		put := func(v reg.VecVirtual, plane int) { VMOVUPS(v, r.vector(dst, plane, half)) }
-		put(r.floats(r.at, half), packed.DPlane)
+		put(r.d(half), packed.DPlane)
+		for g := 0; g < r.Groups() && r.Encoding == block.E4M3; g++ {
+			put(r.floats(r.at.Offset(2*g*r.Rows), half), r.ScalePlane(g))
+		}
 		var dMin reg.VecVirtual
 		if r.HasMin {
 			if dMin = r.floats(r.at.Offset(r.DMinAt()), half); !r.Grouped() {
@@ -135,6 +153,26 @@ func (r weightReader) expandHeader(dst Mem) {
 			}
 		}
 	}
+}
+
+// d returns half of the block's D, times the table's Unit if that may not be 1.
+func (r weightReader) d(half int) (v reg.VecVirtual) {
+	const mantissaBits = 23
+	unit := r.table.Offset(packed.UnitInTable)
+	switch r.Encoding {
+	case block.E4M3:
+		return r.Broadcast(unit)
+	case block.E8M0: // whose least value, 2^−127, becomes zero
+		v = r.Vec()
+		VPMOVZXBD(r.at.Offset(half*r.Lanes), v)
+		VPSLLD(U8(mantissaBits), v, v)
+	default:
+		v = r.floats(r.at, half)
+	}
+	if r.HasUnit() {
+		VMULPS(r.Broadcast(unit), v, v)
+	}
+	return v
 }
 
 // floats returns half of a panel's F16 values.
@@ -185,17 +223,17 @@ func (g generator) shuffle(v reg.VecVirtual, picks ...int) reg.VecVirtual {
 
 // eachChunk emits body for the chunks of a block.
 func (g generator) eachChunk(body func()) {
-	if g.Size() == packed.Chunk {
+	if g.Chunks() == 1 {
 		body()
 		return
 	}
 	count := GP64()
-	MOVQ(I32(g.Size()/packed.Chunk), count)
+	MOVQ(I32(g.Chunks()), count)
 	simd.Repeat(count, "chunk", body)
 }
 
 func (g generator) expand() {
-	g.begin("expand", "func(dst, panel *byte, blocks int)", "widens packed blocks, for many tokens to use.")
+	g.begin("func(dst, panel, table *byte, blocks int)", "widens packed blocks, for many tokens to use.")
 	dst, w := simd.Pointer("dst"), g.packedReader(simd.Pointer("panel"), prefetchBytes)
 	simd.Repeat(Load(Param("blocks"), GP64()), "block", func() {
 		w.expandHeader(dst)
