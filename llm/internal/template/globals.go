@@ -2,6 +2,7 @@ package template
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -15,7 +16,7 @@ var globals = map[string]function{
 }
 
 func raise(r *run, a arguments) any {
-	fail("%.1000s", r.str(a.need(0, "message")).s)
+	fail("%s", r.str(a.need(0, "message")).s)
 	return nil
 }
 
@@ -42,12 +43,37 @@ func rangeOf(r *run, a arguments) any {
 	if step == 0 {
 		fail("a range's step is zero")
 	}
+	switch {
+	case step == 1 && 0 <= start && start < end && end <= maxSharedRange:
+		r.countTo(end)
+		return r.ascending[start:end]
+	case step == -1 && -1 <= end && end < start && start < maxSharedRange:
+		last := r.countTo(start+1) - 1
+		return r.descending[last-start : last-end]
+	}
 	items := []any{}
 	for i := start; step > 0 && i < end || step < 0 && i > end; i += step {
 		r.spend(2 * stepCost)
 		items = append(items, i)
 	}
 	return items
+}
+
+// maxSharedRange keeps a short range of large numbers from paying for all below it.
+const maxSharedRange = 1 << 17
+
+// countTo gives the shared ranges at least n numbers, and returns how many they have.
+func (r *run) countTo(n int) int {
+	if n > len(r.ascending) {
+		r.spend(2 * n * 2 * stepCost)
+		r.ascending = make([]any, 2*n)
+		for i := range r.ascending {
+			r.ascending[i] = i
+		}
+		r.descending = slices.Clone(r.ascending)
+		slices.Reverse(r.descending)
+	}
+	return len(r.ascending)
 }
 
 // timeLayouts holds the Go layout for each strftime directive.

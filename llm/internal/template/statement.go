@@ -145,9 +145,14 @@ func (p *parser) loop() statement {
 			return otherwise(s.child())
 		}
 		for i, item := range items {
-			inner := s.child()
+			inner, changes, printed := s.child(), s.changes, s.out.s.Len()
 			inner.set("loop", loopState{items, i})
 			if assign(inner, item); body(inner) == flowBreak {
+				break
+			}
+			// If an iteration ignores its item and does nothing, so will the rest. Templates
+			// that test a flag in place of a break, such as Gemma 4's, are then linear.
+			if !inner.consulted && s.changes == changes && s.out.s.Len() == printed {
 				break
 			}
 		}
@@ -168,6 +173,7 @@ func (p *parser) target() func(*scope, any) {
 			}
 			s.spend(len(attribute.s))
 			n.set(attribute, v)
+			s.changes++
 		}
 	}
 	for p.accept(",") {

@@ -27,8 +27,8 @@ const (
 	baseBudget    = 128 << 20
 	budgetPerByte = 32
 	stepCost      = 32 // of an item of a list
-	// A statement or an expression keeps no memory, and is cheaper. Gemma 4's
-	// template runs a number of them that is quadratic in the messages.
+	// A statement or an expression keeps no memory, and is cheaper. The template
+	// of gpt-oss runs a number of them that is quadratic in the tool calls.
 	statementCost = 4
 	// No string, the output included, may outgrow this.
 	baseLength    = 4 << 20
@@ -50,7 +50,7 @@ func catch(err *error, line *int) {
 	switch p := recover().(type) {
 	case nil:
 	case failure:
-		*err = fmt.Errorf("chat template, line %d: %s", *line, p)
+		*err = fmt.Errorf("chat template, line %d: %.1000s", *line, p)
 	default:
 		panic(p)
 	}
@@ -128,6 +128,9 @@ type run struct {
 	budget       int
 	maxLength    int
 	calls, depth int
+	changes      int // of namespaces
+	// The ranges that count by one are slices of these.
+	ascending, descending []any
 }
 
 func (r *run) spend(cost int) {
@@ -151,6 +154,7 @@ type scope struct {
 	*run
 	parent    *scope
 	variables map[string]any
+	consulted bool // one of the variables has been read
 }
 
 func (s *scope) child() *scope {
@@ -168,6 +172,7 @@ func (s *scope) set(name string, v any) {
 func (s *scope) get(name string) any {
 	for in := s; in != nil; in = in.parent {
 		if v, ok := in.variables[name]; ok {
+			in.consulted = true
 			return v
 		}
 		s.spend(1 + len(name)/stepCost)

@@ -134,7 +134,7 @@ func TestHostileTemplatesEndInAnError(t *testing.T) {
 		return fmt.Sprintf(`{%% set n = namespace(v=%s) %%}{%% for _ in range(1000) %%}{%% set n.v = %s %%}{%% endfor %%}%s`, start, step, use)
 	}
 	forever := func(body string) string {
-		return `{% set r = range(10000) %}{% set s = 'a' * 100000 %}{% for _ in r %}{% for _ in r %}{% for _ in r %}` + body + `{% endfor %}{% endfor %}{% endfor %}`
+		return `{% set r = range(10000) %}{% set s = 'a' * 100000 %}{% for i in r %}{% for j in r %}{% for k in r %}{% set _ = i + j + k %}` + body + `{% endfor %}{% endfor %}{% endfor %}`
 	}
 	for _, source := range []string{
 		forever(``), forever(`{{ s }}`), forever(`{{ 'b' in s and 1 or '' }}`), forever(`{% set _ = r | sort %}`), forever(`{% set _ = s[99999] %}`),
@@ -176,7 +176,7 @@ func conversation(messages int) ordered.Object {
 
 func TestLongConversationsFitTheBudget(t *testing.T) {
 	for file := range expectedResults(t) {
-		if _, err := render(string(read(t, testenv.Data(t, "templates/"+file))), conversation(1001)); err != nil {
+		if _, err := render(string(read(t, testenv.Data(t, "templates/"+file))), conversation(3001)); err != nil {
 			t.Errorf("%s: %v", file, err)
 		}
 	}
@@ -186,26 +186,34 @@ func FuzzRender(f *testing.F) {
 	for _, source := range snippets(f) {
 		f.Add(source)
 	}
+	f.Add(`{% macro m(n) %}{{ m(n + [n]) }}{% endmacro %}{% set n = namespace(v=s) %}{% for i in range(9, -1, -1) %}{% set n.v = n.v * i %}{% endfor %}{{ m(l) }}`)
 	variables := parseObject(f, []byte(snippetVariables))
 	f.Fuzz(func(t *testing.T, source string) {
-		if text, _ := render(source, variables); text.marks != "" && len(text.marks) != len(text.s) {
+		template, err := Parse(source)
+		if err != nil {
+			return
+		}
+		template.budget = 1 << 18 // so that an endless template is a quick one
+		if text, _ := template.Render(variables, time.Time{}); text.marks != "" && len(text.marks) != len(text.s) {
 			t.Errorf("%q has the marks %q", text.s, text.marks)
 		}
 	})
 }
 
 func BenchmarkRender(b *testing.B) {
-	t, err := Parse(string(read(b, testenv.Data(b, "templates/Qwen-Qwen3-0.6B.jinja"))))
-	if err != nil {
-		b.Fatal(err)
-	}
-	for _, messages := range []int{21, 201, 2001} {
-		b.Run(fmt.Sprint(messages, "-messages"), func(b *testing.B) {
-			for variables := conversation(messages); b.Loop(); {
-				if _, err := t.Render(variables, time.Time{}); err != nil {
-					b.Fatal(err)
+	for _, name := range []string{"Qwen3.5-4B", "google-gemma-4-31B-it", "openai-gpt-oss-120b", "Mistral-Small-3.2-24B-Instruct-2506"} {
+		t, err := Parse(string(read(b, testenv.Data(b, "templates/"+name+".jinja"))))
+		if err != nil {
+			b.Fatal(err)
+		}
+		for _, messages := range []int{201, 2001} {
+			b.Run(fmt.Sprintf("%s/%d-messages", name, messages), func(b *testing.B) {
+				for variables := conversation(messages); b.Loop(); {
+					if _, err := t.Render(variables, time.Time{}); err != nil {
+						b.Fatal(err)
+					}
 				}
-			}
-		})
+			})
+		}
 	}
 }

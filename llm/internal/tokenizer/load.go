@@ -12,10 +12,12 @@ import (
 
 // The limits on a vocabulary. The largest real ones have 262,144 tokens, of at most 1,024 bytes.
 const (
-	maxTokens      = 1 << 22
-	maxTokenBytes  = 1 << 13
-	maxVocabulary  = 1 << 28 // bytes in all
-	metadataPrefix = "tokenizer.ggml."
+	maxTokens     = 1 << 22
+	maxTokenBytes = 1 << 13
+	maxVocabulary = 1 << 28 // bytes in all
+	// maxSpecialBytes bounds the search for a special token at each byte of a text.
+	maxSpecialBytes = 1 << 9
+	metadataPrefix  = "tokenizer.ggml."
 )
 
 // endSpellings are tokens that end a generation whether or not a file says so.
@@ -76,11 +78,18 @@ func Load(f *gguf.File) (*Tokenizer, error) {
 	t.compose = get(l, "normalizer.nfc", false)
 	t.specials = newSpecials(&t.vocabulary)
 	l.findEnds(t)
-	// No key records this, and llama.cpp too goes by the name.
-	name, _ := gguf.GetOr(f.Metadata, "general.name", "")
-	name = strings.ToLower(name)
-	t.trimAfterSpecial = strings.Contains(name, "phi-3") || strings.Contains(name, "phi3")
+	t.trimAfterSpecial = isPhi3(f.Metadata, t.model)
 	return t, l.err
+}
+
+// isPhi3 recognizes Phi-3's tokenizer, which no key does. Phi-4 has its architecture
+// but BPE, and some files of Phi-3 have only its name, which is what llama.cpp goes by.
+func isPhi3(metadata *gguf.Metadata, m model) bool {
+	architecture, _ := gguf.GetOr(metadata, "general.architecture", "")
+	name, _ := gguf.GetOr(metadata, "general.name", "")
+	_, ok := m.(*sentencePiece)
+	name = strings.ToLower(name)
+	return ok && architecture == "phi3" || strings.Contains(name, "phi-3") || strings.Contains(name, "phi3")
 }
 
 func (l *loader) sentencePiece(t *Tokenizer) error {
@@ -162,6 +171,9 @@ func (l *loader) vocabulary(v *vocabulary, unescape func([]byte, string) []byte)
 			k = kindUnused
 		case kind(types[id]) != kindByte || spellsByte:
 			k = kind(types[id])
+		}
+		if (k == kindControl || k == kindUnknown || k == kindUserDefined) && len(token) > maxSpecialBytes {
+			return fmt.Errorf("tokenizer.ggml.tokens: the special token %d has more than %d bytes", id, maxSpecialBytes)
 		}
 		switch k {
 		case kindNormal:

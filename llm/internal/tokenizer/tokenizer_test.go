@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -162,6 +163,7 @@ func TestBadMetadata(t *testing.T) {
 		"0 tokens":              tiny("model", "llama"),
 		"tokenizer.ggml.tokens": tiny("model", "llama", "tokens", []int32{1}),
 		"token 0 has more":      tiny("model", "llama", "tokens", []string{strings.Repeat("a", maxTokenBytes+1)}),
+		"special token 0 has":   tiny("model", "llama", "tokens", []string{strings.Repeat("a", maxSpecialBytes+1)}, "token_type", []int32{4}),
 		"1 scores for 2":        tiny("model", "llama", "tokens", two, "scores", []float32{0}),
 		"1 types for 2":         tiny("model", "llama", "tokens", two, "token_type", []int32{1}),
 		"tokenizer.ggml.merges": tiny("model", "gpt2", "tokens", two),
@@ -174,37 +176,84 @@ func TestBadMetadata(t *testing.T) {
 	}
 }
 
+func TestEndsOfGeneration(t *testing.T) {
+	// In each family's tokens, the first is EOS, and those after the comma do not end a generation.
+	for family, c := range map[string]string{
+		"qwen":    "<|im_end|> <|endoftext|> , <|im_start|> </tool_call> </s>",
+		"mistral": "</s> , [/INST] [TOOL_CALLS]",
+		"gemma3":  "<eos> <end_of_turn> , <start_of_turn>",
+		"gemma4":  "<eos> <turn|> <|tool_response> , <tool_call|> <channel|> </s>",
+		"phi3":    "<|endoftext|> <|end|> , <|user|>",
+		"gpt-oss": "<|return|> <|call|> <|endoftext|> , <|end|> <|start|>",
+	} {
+		tokens := strings.Fields(c)
+		tok := load(t, tiny("model", "llama", "tokens", tokens, "token_type", slices.Repeat([]int32{3}, len(tokens)), "eos_token_id", uint32(0)))
+		for id, token := range tokens {
+			if want := id < slices.Index(tokens, ","); tok.IsEnd(int32(id)) != want {
+				t.Errorf("%s: %s ends a generation: %v", family, token, !want)
+			}
+		}
+	}
+}
+
 func FuzzLoad(f *testing.F) {
-	f.Add(uint8(0), "<s>,a,▁,▁a,<0xFF>", "\x03\x01\x01\x01\x06", "", "<s> a\xff")
-	f.Add(uint8(1), "a,Ġ,Ġa,<u>,", "\x01\x01\x01\x04\x04", "Ġ a", "a a<u>")
-	f.Add(uint8(2), "a,▁,a▁,\n", "\x01\x01\x01\x01", "a ▁", "a \n")
-	f.Add(uint8(3), "[UNK],▁a,b", "\x02\x01\x01", "", "Ab, c")
-	f.Fuzz(func(t *testing.T, model uint8, tokens, types, merges, text string) {
-		tok, err := Load(tiny("model", []string{"llama", "gpt2", "gemma4", "bert"}[model%4], "unknown_token_id", uint32(0),
-			"tokens", strings.Split(tokens, ","), "token_type", []uint8(types), "merges", strings.Split(merges, ",")))
+	f.Add(uint8(0), uint8(0), uint8(0xff), "<s>,a,▁,▁a,<0xFF>,<|end|>,a▁a", "\x03\x01\x01\x01\x06\x01\x01", "", "<s> a a\xff<|end|>\n e\u0301")
+	f.Add(uint8(2), uint8(0), uint8(1), "a,▁,a▁,\n,\n\n,<turn|>", "\x01\x01\x01\x01\x01\x04", "a ▁", "a \n\n<turn|>")
+	f.Add(uint8(3), uint8(0), uint8(0x30), "[UNK],▁a,b,▁中", "\x02\x01\x01\x01", "", "Ab, ç 中")
+	names := slices.Sorted(maps.Keys(preRules))
+	for pre := range names {
+		f.Add(uint8(1), uint8(pre), uint8(pre), "a,Ġ,Ġa,<u>,aa,<|return|>,<u>a", "\x01\x01\x01\x04\x01\x03\x03", "Ġ a,a a", "aaa a<u>a I'LL 1234 中\r\n")
+	}
+	f.Fuzz(func(t *testing.T, model, pre, flags uint8, tokens, types, merges, text string) {
+		scores := make([]float32, len(types))
+		for i := range scores {
+			scores[i] = float32(int8(flags * uint8(i)))
+		}
+		file := tiny("model", []string{"llama", "gpt2", "gemma4", "bert"}[model%4], "pre", names[int(pre)%len(names)],
+			"tokens", strings.Split(tokens, ","), "token_type", []uint8(types), "merges", strings.Split(merges, ","), "scores", scores,
+			"unknown_token_id", uint32(0), "bos_token_id", int8(model)>>2, "eos_token_id", uint32(pre>>5))
+		for i, key := range []string{"add_bos_token", "add_eos_token", "add_space_prefix", "normalizer.nfc", "normalizer.lowercase", "normalizer.strip_accents"} {
+			file.Metadata.Set(metadataPrefix+key, flags>>i&1 != 0)
+		}
+		file.Metadata.Set("general.architecture", []string{"llama", "phi3"}[flags>>7])
+		tok, err := Load(file)
 		if err != nil {
 			return
 		}
-		if _, err := tok.Decode(tok.Encode(nil, text, Options{AddSpecial: true, ParseControl: true})); err != nil {
+		pair, _ := tok.EncodePair(nil, text, text)
+		if _, err := tok.Decode(tok.Encode(pair, text, Options{AddSpecial: true, ParseControl: true})); err != nil {
 			t.Fatal(err)
+		}
+		// WordPiece's token for an unknown word is a control token, and is token 0 here.
+		if ids := tok.Encode(nil, text, Options{}); slices.ContainsFunc(ids, func(id int32) bool { return tok.IsControl(id) && (id != 0 || model%4 != 3) }) {
+			t.Fatalf("text became the tokens %v, with a control token", ids)
 		}
 	})
 }
 
 func BenchmarkEncode(b *testing.B) {
-	prose := read(b, testenv.Data(b, "text/war-and-peace-book1.txt"))
-	for _, name := range []string{"llama-spm", "llama-bpe", "bert-bge"} {
-		tok := load(b, open(b, name))
-		for _, c := range []struct{ name, text string }{
-			{"prose", prose}, {"prose-x10", strings.Repeat(prose, 10)},
-			{"run", strings.Repeat("Z", 1<<17)}, {"run-x10", strings.Repeat("Z", 10<<17)},
-		} {
-			b.Run(name+"/"+c.name, func(b *testing.B) {
-				b.SetBytes(int64(len(c.text)))
-				for b.Loop() {
-					tok.Encode(nil, c.text, Options{})
-				}
-			})
+	const size = 1 << 16
+	texts := map[string]string{
+		"prose": read(b, testenv.Data(b, "text/war-and-peace-book1.txt"))[:size],
+		"run":   strings.Repeat("Z", size), "spaces": strings.Repeat(" ", size), "marks": strings.Repeat("\u0301", size/2),
+	}
+	for _, name := range []string{"llama-spm", "bert-bge", "llama-bpe", "qwen2/qwen35", "llama-bpe/gpt-4o"} {
+		vocabulary, pre, renamed := strings.Cut(name, "/")
+		f := open(b, vocabulary)
+		if renamed {
+			f.Metadata.Set(metadataPrefix+"pre", pre)
+		}
+		tok := load(b, f)
+		for _, kind := range slices.Sorted(maps.Keys(texts)) {
+			for _, times := range []int{1, 10} {
+				b.Run(fmt.Sprintf("%s/%s-x%d", name, kind, times), func(b *testing.B) {
+					text := strings.Repeat(texts[kind], times)
+					b.SetBytes(int64(len(text)))
+					for b.Loop() {
+						tok.Encode(nil, text, Options{})
+					}
+				})
+			}
 		}
 	}
 }
