@@ -15,52 +15,46 @@ import (
 
 type chatRequest struct {
 	common
-	Messages            []message `json:"messages"`
-	MaxCompletionTokens *int      `json:"max_completion_tokens"`
-	LogProbs            bool      `json:"logprobs"`
-	TopLogProbs         int       `json:"top_logprobs"`
+	Messages            oneOrMore[message] `json:"messages"`
+	MaxCompletionTokens *int               `json:"max_completion_tokens"`
+	LogProbs            bool               `json:"logprobs"`
+	TopLogProbs         int                `json:"top_logprobs"`
 
-	Tools []struct {
-		Type     string `json:"type"`
-		Function struct {
-			Name        string `json:"name"`
-			Description string `json:"description"`
-			Parameters  raw    `json:"parameters"`
-			Strict      bool   `json:"strict"`
-		} `json:"function"`
-	} `json:"tools"`
-	ToolChoice        toolChoice `json:"tool_choice"`
-	ParallelToolCalls *bool      `json:"parallel_tool_calls"`
+	Tools             oneOrMore[tool] `json:"tools"`
+	ToolChoice        toolChoice      `json:"tool_choice"`
+	ParallelToolCalls *bool           `json:"parallel_tool_calls"`
 
 	ReasoningEffort string         `json:"reasoning_effort"`
 	Variables       map[string]any `json:"chat_template_kwargs"`
 
-	Modalities []string `json:"modalities"`
-	Audio      raw      `json:"audio"`
-	Functions  raw      `json:"functions"`
-	Moderation raw      `json:"moderation"`
-	WebSearch  raw      `json:"web_search_options"`
+	Modalities   []string `json:"modalities"`
+	Audio        raw      `json:"audio"`
+	Functions    raw      `json:"functions"`
+	FunctionCall raw      `json:"function_call"`
+	Moderation   raw      `json:"moderation"`
+	WebSearch    raw      `json:"web_search_options"`
 }
 
+var reasoningEfforts = []string{"none", "minimal", "low", "medium", "high", "xhigh", "max"}
+
 type message struct {
-	Role       string          `json:"role"`
-	Content    oneOrMore[part] `json:"content"`
-	Name       string          `json:"name"`
-	Reasoning  string          `json:"reasoning_content"`
-	ToolCallID string          `json:"tool_call_id"`
-	ToolCalls  []struct {
-		ID       string `json:"id"`
-		Function struct {
-			Name      string `json:"name"`
-			Arguments string `json:"arguments"`
-		} `json:"function"`
-	} `json:"tool_calls"`
+	Role       string              `json:"role"`
+	Content    oneOrMore[part]     `json:"content"`
+	Name       string              `json:"name"`
+	Reasoning  string              `json:"reasoning_content"`
+	ToolCallID string              `json:"tool_call_id"`
+	ToolCalls  oneOrMore[toolCall] `json:"tool_calls"`
+	Refusal    string              `json:"refusal"`
+
+	Audio        raw `json:"audio"`
+	FunctionCall raw `json:"function_call"`
 }
 
 // A part of a message's content may be written as its text.
 type part struct {
-	Type string `json:"type"`
-	Text string `json:"text"`
+	Type    string `json:"type"`
+	Text    string `json:"text"`
+	Refusal string `json:"refusal"`
 }
 
 func (p *part) UnmarshalJSON(data []byte) error {
@@ -70,22 +64,6 @@ func (p *part) UnmarshalJSON(data []byte) error {
 	}
 	p.Type = "text"
 	return json.Unmarshal(data, &p.Text)
-}
-
-// A toolChoice may be written as its type.
-type toolChoice struct {
-	Type     string `json:"type"`
-	Function struct {
-		Name string `json:"name"`
-	} `json:"function"`
-}
-
-func (c *toolChoice) UnmarshalJSON(data []byte) error {
-	type fields toolChoice
-	if data[0] == '{' {
-		return json.Unmarshal(data, (*fields)(c))
-	}
-	return json.Unmarshal(data, &c.Type)
 }
 
 func (h *handler) chat(out *response, r *http.Request) error {
@@ -137,15 +115,23 @@ func (h *handler) chat(out *response, r *http.Request) error {
 
 func (r *chatRequest) messages() (messages []llm.Message, err error) {
 	for i, m := range r.Messages {
+		if m.Audio != nil || m.FunctionCall != nil {
+			return nil, invalid(fmt.Sprintf("messages[%d]", i), "audio and function_call are not supported")
+		}
 		var texts []string
 		for _, p := range m.Content {
-			if p.Type != "text" {
+			if p.Type != "text" && p.Type != "refusal" {
 				return nil, invalid(fmt.Sprintf("messages[%d].content", i), "content of the type %.40q is not supported, only text", p.Type)
 			}
-			texts = append(texts, p.Text)
+			texts = append(texts, p.Text+p.Refusal)
 		}
-		message := llm.Message{Role: llm.Role(m.Role), Content: strings.Join(texts, "\n"), Name: m.Name, Reasoning: m.Reasoning, ToolCallID: m.ToolCallID}
-		for _, c := range m.ToolCalls {
+		message := llm.Message{
+			Role: llm.Role(m.Role), Content: cmp.Or(strings.Join(texts, "\n"), m.Refusal), Name: m.Name, Reasoning: m.Reasoning, ToolCallID: m.ToolCallID,
+		}
+		for j, c := range m.ToolCalls {
+			if c.Function.Name == "" {
+				return nil, invalid(fmt.Sprintf("messages[%d].tool_calls[%d]", i, j), "a call must name a function")
+			}
 			message.ToolCalls = append(message.ToolCalls, llm.ToolCall{ID: c.ID, Name: c.Function.Name, Arguments: json.RawMessage(c.Function.Arguments)})
 		}
 		messages = append(messages, message)
@@ -156,7 +142,7 @@ func (r *chatRequest) messages() (messages []llm.Message, err error) {
 func (r *chatRequest) options() (o llm.GenerateOptions, n int, err error) {
 	if err := refuseFields(map[string]bool{
 		"audio": r.Audio != nil, "functions": r.Functions != nil, "moderation": r.Moderation != nil, "web_search_options": r.WebSearch != nil,
-		"modalities": slices.ContainsFunc(r.Modalities, func(m string) bool { return m != "text" }),
+		"function_call": r.FunctionCall != nil, "modalities": slices.ContainsFunc(r.Modalities, func(m string) bool { return m != "text" }),
 	}); err != nil {
 		return o, 0, err
 	}
@@ -164,47 +150,20 @@ func (r *chatRequest) options() (o llm.GenerateOptions, n int, err error) {
 	if o, n, err = r.common.options(); err != nil {
 		return o, 0, err
 	}
-	if o.LogProbs, o.TopLogProbs = r.LogProbs, r.TopLogProbs; r.TopLogProbs > maxTopLogProbs {
+	if o.LogProbs, o.TopLogProbs = r.LogProbs, r.TopLogProbs; r.TopLogProbs < 0 || r.TopLogProbs > maxTopLogProbs {
 		return o, 0, invalid("top_logprobs", "top_logprobs must be from 0 to %d", maxTopLogProbs)
 	}
 	o.Variables = map[string]any{}
 	if r.ReasoningEffort != "" {
+		if !slices.Contains(reasoningEfforts, r.ReasoningEffort) {
+			return o, 0, invalid("reasoning_effort", "reasoning_effort must be one of %s", strings.Join(reasoningEfforts, ", "))
+		}
 		o.Variables["reasoning_effort"], o.Variables["enable_thinking"] = r.ReasoningEffort, r.ReasoningEffort != "none"
 	}
 	maps.Copy(o.Variables, r.Variables)
 
-	for i, t := range r.Tools {
-		if t.Type != "function" {
-			return o, 0, invalid(fmt.Sprintf("tools[%d].type", i), "a tool's type must be function")
-		}
-		f := t.Function
-		o.Tools = append(o.Tools, llm.Tool{Name: f.Name, Description: f.Description, Parameters: json.RawMessage(f.Parameters), Strict: f.Strict})
-	}
-	switch choice := r.ToolChoice; {
-	case choice.Type == "" || choice.Type == "auto":
-	case choice.Type == "none":
-		o.Tools = nil
-	case choice.Type == "required":
-		o.RequireTool = true
-	case choice.Type == "function" && choice.Function.Name != "":
-		o.ForceTool = choice.Function.Name
-	default:
-		return o, 0, invalid("tool_choice", "tool_choice must be auto, none, required or a function by name")
-	}
-	return o, n, nil
-}
-
-func untilFirstCall(s stream) stream {
-	return func(yield func(llm.Piece, error) bool) {
-		for p, err := range s {
-			if len(p.ToolCalls) > 0 {
-				p.ToolCalls, p.Finish = p.ToolCalls[:1], llm.FinishToolCalls
-			}
-			if !yield(p, err) || p.Finish != "" {
-				return
-			}
-		}
-	}
+	err = r.offerTools(&o)
+	return o, n, err
 }
 
 func messageObject(text, reasoning string, calls []llm.ToolCall) object {
@@ -231,6 +190,7 @@ func chatLogProbs(logProbs []llm.LogProb) object {
 		}
 		return object{"token": p.Text, "logprob": finite(p), "bytes": bytes}
 	}
+	logProbs = spoken(logProbs)
 	content := make([]object, len(logProbs))
 	for i, p := range logProbs {
 		top := make([]object, len(p.Top))

@@ -31,7 +31,7 @@ func (r *completionRequest) options() (o llm.GenerateOptions, n int, err error) 
 	switch {
 	case r.Prompt.len() == 0 || r.Prompt.len()*n > maxChoices:
 		return o, 0, invalid("prompt", "the number of prompts, times n, must be from 1 to %d", maxChoices)
-	case o.TopLogProbs > maxTopLogProbs:
+	case o.TopLogProbs < 0 || o.TopLogProbs > maxTopLogProbs:
 		return o, 0, invalid("logprobs", "logprobs must be from 0 to %d", maxTopLogProbs)
 	case o.LogProbs && r.Echo:
 		return o, 0, invalid("echo", "echo is not supported together with logprobs")
@@ -88,12 +88,13 @@ func completionLogProbs(logProbs []llm.LogProb, offset *int) object {
 	if logProbs == nil {
 		return nil
 	}
-	var tokens, values, tops, offsets []any
-	for _, p := range logProbs {
+	tokens, values, tops, offsets := []any{}, []any{}, []any{}, []any{}
+	for _, p := range spoken(logProbs) {
 		top := object{}
 		for _, other := range slices.Backward(p.Top) { // of tokens that read alike, the likeliest stays
 			top[string([]rune(other.Text))] = finite(other)
 		}
+		top[string([]rune(p.Text))] = finite(p) // the chosen token is always there
 		tokens, values, tops, offsets = append(tokens, p.Text), append(values, finite(p)), append(tops, top), append(offsets, *offset)
 		for _, b := range []byte(p.Text) {
 			if utf8.RuneStart(b) {

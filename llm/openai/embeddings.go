@@ -27,6 +27,8 @@ func (h *handler) embed(out *response, r *http.Request) error {
 	switch width := model.Info().Width; {
 	case request.Input.len() == 0 || request.Input.len() > maxInputs:
 		return invalid("input", "there must be from 1 to %d inputs", maxInputs)
+	case slices.Contains(request.Input.texts, ""):
+		return invalid("input", "an input cannot be an empty string")
 	case !slices.Contains([]string{"", "float", "base64"}, request.Encoding):
 		return invalid("encoding_format", "the encoding must be float or base64")
 	case valueOr(request.Dimensions, width) != width:
@@ -55,10 +57,10 @@ func (h *handler) embed(out *response, r *http.Request) error {
 func (h *handler) rerank(out *response, r *http.Request) error {
 	var request struct {
 		named
-		Query           *string `json:"query"`
-		Documents       []part  `json:"documents"`
-		TopN            *int    `json:"top_n"`
-		ReturnDocuments bool    `json:"return_documents"`
+		Query           *string         `json:"query"`
+		Documents       oneOrMore[part] `json:"documents"`
+		TopN            *int            `json:"top_n"`
+		ReturnDocuments bool            `json:"return_documents"`
 	}
 	model, err := h.read(r, &request)
 	if err != nil {

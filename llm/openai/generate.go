@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"iter"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -30,7 +31,11 @@ type generation struct {
 func (g *generation) serve(ctx context.Context, out *response) error {
 	id, created := g.idPrefix+rand.Text(), time.Now().Unix()
 	envelope := func(kind string, choices ...object) object {
-		return object{"id": id, "object": kind, "created": created, "model": g.Model, "choices": append([]object{}, choices...)}
+		o := object{"id": id, "object": kind, "created": created, "model": g.Model, "choices": append([]object{}, choices...)}
+		if g.StreamOptions.IncludeUsage {
+			o["usage"] = nil // in each event but the last
+		}
+		return o
 	}
 	choice := func(i int, fields object, finish llm.Finish) object {
 		fields["index"], fields["finish_reason"] = i, orNull(finish)
@@ -122,6 +127,11 @@ func logProbsOf(p llm.Piece) []llm.LogProb {
 		return nil
 	}
 	return []llm.LogProb{*p.LogProb}
+}
+
+// spoken leaves out the control tokens, such as the one that ends a reply, which are not part of its text.
+func spoken(logProbs []llm.LogProb) []llm.LogProb {
+	return slices.DeleteFunc(logProbs, func(p llm.LogProb) bool { return p.Text == "" })
 }
 
 // finite returns a log-probability that JSON can hold. -9999 is OpenAI's stand-in.

@@ -118,6 +118,8 @@ func (h *handler) read(r *http.Request, request interface{ name() *string }) (*l
 	err = json.Unmarshal(bytes.TrimPrefix(body, []byte("\uFEFF")), request)
 	if e, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return nil, wrongType(e)
+	} else if e, ok := errors.AsType[*apiError](err); ok {
+		return nil, e
 	} else if err != nil {
 		return nil, invalid("", "the body is not valid JSON: %v", err)
 	}
@@ -128,6 +130,8 @@ func (h *handler) find(name *string) (*llm.Model, error) {
 	names := slices.Sorted(maps.Keys(h.models))
 	if len(names) == 1 {
 		*name = names[0]
+	} else if *name == "" {
+		return nil, invalid("model", "the request must name a model; these are served: %s", strings.Join(names, ", "))
 	}
 	m := h.models[*name]
 	if m == nil {

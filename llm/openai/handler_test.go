@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -200,9 +201,13 @@ func TestLogProbsAndBias(t *testing.T) {
 const tools = `"tools":[{"type":"function","function":{"name":"f"}},
 	{"type":"function","function":{"name":"g","parameters":{"properties":{"a":{"const":1}},"required":["a"]}}}]`
 
+func allowed(mode, name string) string {
+	return fmt.Sprintf(`"tool_choice":{"type":"allowed_tools","allowed_tools":{"mode":%q,"tools":[{"type":"function","function":{"name":%q}}]}}`, mode, name)
+}
+
 func TestForcedToolAndSchema(t *testing.T) {
 	h := handle(tinyModel(t, nil), nil)
-	for _, options := range []string{`"stream":false`, `"stream":true`, `"parallel_tool_calls":false`} {
+	for _, options := range []string{`"stream":false`, `"stream":true`, `"parallel_tool_calls":false`, allowed("required", "g")} {
 		answers := succeed(t, h, chatPath, `{`+hello+`,`+tools+`,"tool_choice":{"type":"function","function":{"name":"g"}},`+options+`}`)
 		var calls []string
 		for _, a := range answers {
@@ -247,6 +252,50 @@ func TestSeveralModels(t *testing.T) {
 	if status, a := call(t, h, chatPath, `{"model":"c",`+hello+`}`); status != 404 || a[0].Error.Code != "model_not_found" {
 		t.Errorf("got %d, %+v", status, a[0].Error)
 	}
+	if status, a := call(t, h, chatPath, `{`+hello+`}`); status != 400 || a[0].Error.Param != "model" {
+		t.Errorf("without a model: %d, %+v", status, a[0].Error)
+	}
+}
+
+func TestBodiesAsPeopleSaveThem(t *testing.T) {
+	h := handle(tinyModel(t, nil), nil)
+	const body = "{\n" + hello + ",\n\"temperature\": 0,\n\"response_format\": {\"type\": \"json_schema\", \"json_schema\": {\"schema\": {\n\"enum\": [1,\n2]\n}}}\n}"
+	want := texts(succeed(t, h, chatPath, body+"\n"))
+	for _, variant := range []string{body, "\uFEFF" + strings.ReplaceAll(body+"\n", "\n", "\r\n")} {
+		if got := texts(succeed(t, h, chatPath, variant)); !slices.Equal(got, want) {
+			t.Errorf("%q: got %q, want %q", variant, got, want)
+		}
+	}
+}
+
+func TestUsageIsNullUntilTheLastEvent(t *testing.T) {
+	w := httptest.NewRecorder()
+	body := `{` + hello + `,"max_tokens":3,"stream":true,"stream_options":{"include_usage":true}}`
+	handle(tinyModel(t, nil), nil).ServeHTTP(w, httptest.NewRequest("POST", chatPath, strings.NewReader(body)))
+	if events := strings.Count(w.Body.String(), "data: {"); events < 2 || strings.Count(w.Body.String(), `"usage":null`) != events-1 {
+		t.Error(w.Body)
+	}
+}
+
+func TestLogProbsLeaveOutTheEnd(t *testing.T) {
+	body := `{` + hello + `,"logprobs":true,"response_format":{"type":"json_schema","json_schema":{"schema":{"const":12}}}}`
+	c := succeed(t, handle(tinyModel(t, nil), nil), chatPath, body)[0].Choices[0]
+	if p := c.LogProbs.Content; c.Finish != "stop" || !strings.HasSuffix(string(p[len(p)-1].Bytes), "2") {
+		t.Errorf("got %+v", c)
+	}
+}
+
+func TestLongListsAreRefusedBeforeTheyAreRead(t *testing.T) {
+	h, items := handle(tinyModel(t, nil), nil), strings.Repeat("{},", 1<<20)+"{}"
+	for _, body := range []string{`{"messages":[` + items + `]}`, `{"tools":[` + items + `]}`, `{"messages":[{"tool_calls":[` + items + `]}]}`} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		status, a := call(t, h, chatPath, body)
+		runtime.ReadMemStats(&after)
+		if taken := after.TotalAlloc - before.TotalAlloc; status != 400 || !strings.Contains(a[0].Error.Message, "limit of 65536") || taken > 10*uint64(len(body)) {
+			t.Errorf("%.30s: %d, %+v, after allocating %d bytes", body, status, a[0].Error, taken)
+		}
+	}
 }
 
 var refusals = []struct {
@@ -266,7 +315,16 @@ var refusals = []struct {
 	{chatPath, `{"messages":[{"role":"robot"}]}`, 400, `the role "robot"`},
 	{chatPath, `{"stream":true,"messages":[{"role":"user","content":"` + strings.Repeat("long ", 1500) + `"}]}`, 400, "context_length_exceeded"},
 	{chatPath, `{"user":"` + strings.Repeat("x", 10000) + `"}`, 413, "limit of 10000 bytes"},
-	{chatPath, `{` + hello + `,"temperature":-1}`, 400, "temperature is -1"},
+	{chatPath, `{` + hello + `,"temperature":-1}`, 400, "temperature must be"},
+	{chatPath, `{` + hello + `,"top_p":1.5}`, 400, "top_p must be"},
+	{chatPath, `{` + hello + `,"frequency_penalty":-3}`, 400, "frequency_penalty must be"},
+	{chatPath, `{` + hello + `,"logit_bias":{"1":101}}`, 400, "a bias must be"},
+	{chatPath, `{` + hello + `,"reasoning_effort":"some"}`, 400, "reasoning_effort must be"},
+	{chatPath, `{"messages":[{"role":"assistant","function_call":{"name":"f"}}]}`, 400, "messages[0]"},
+	{chatPath, `{"messages":[{"role":"assistant","tool_calls":[{"type":"custom"}]}]}`, 400, "messages[0].tool_calls[0]"},
+	{chatPath, `{` + hello + `,` + tools + `,` + allowed("auto", "h") + `}`, 400, "is not among the tools"},
+	{chatPath, `{` + hello + `,` + tools + `,` + allowed("never", "f") + `}`, 400, "allowed_tools.mode"},
+	{embeddingsPath, `{"input":["a",""]}`, 400, "empty string"},
 	{chatPath, `{` + hello + `,"max_tokens":0}`, 400, "max_tokens"},
 	{chatPath, `{` + hello + `,"n":129}`, 400, "n must be"},
 	{chatPath, `{` + hello + `,"top_logprobs":21}`, 400, "top_logprobs"},
@@ -359,6 +417,12 @@ func FuzzRequest(f *testing.F) {
 	f.Add(uint8(0), `{`+hello+`,`+tools+`,"tool_choice":"required","stream":true,"stop":["a"],"logprobs":true}`)
 	f.Add(uint8(0), `{"messages":[{"role":"assistant","tool_calls":[{"id":"1","function":{"name":"f","arguments":"{}"}}]},{"role":"tool"}]}`)
 	f.Add(uint8(1), `{"prompt":[[1,2]],"logprobs":2,"n":2,"presence_penalty":1,"repeat_penalty":2,"response_format":{"type":"json_object"}}`)
+	f.Add(uint8(0), `{`+hello+`,`+tools+`,`+allowed("auto", "g")+`,"parallel_tool_calls":false,"max_completion_tokens":1,"reasoning_effort":"low","chat_template_kwargs":{"a":[1]}}`)
+	f.Add(uint8(0), `{"messages":[{"role":"developer","content":[{"type":"text","text":"a"},{"type":"refusal","refusal":"b"}]}],"max_tokens":2,"n":2,"seed":1,"top_k":2,"min_p":0.1,`+
+		`"logprobs":true,"top_logprobs":2,"logit_bias":{"5":-100},"stream":true,"stream_options":{"include_usage":true}}`)
+	f.Add(uint8(1), `{"prompt":["a","b"],"echo":true,"max_tokens":2,"repeat_penalty":1.1,"repeat_last_n":2,"frequency_penalty":1,"ignore_eos":true,"stop":"x"}`)
+	f.Add(uint8(1), `{"prompt":"a","max_tokens":3,"response_format":{"type":"json_schema","json_schema":{"schema":{"type":"array","items":{"enum":[1,"a"]}}}}}`)
+	f.Add(uint8(2), `{"input":[[1,2],[3]],"encoding_format":"base64","dimensions":256}`)
 	h := handle(tinyModel(f, &llm.Options{Context: 512}), nil)
 	f.Fuzz(func(t *testing.T, path uint8, body string) {
 		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)

@@ -9,12 +9,14 @@ import (
 	"github.com/heddle/heddle/llm"
 )
 
-// The limits on a request, which are OpenAI's but for the stop strings.
+// The limits on a request, which are OpenAI's but for the last two.
 const (
 	maxChoices     = 128
 	maxInputs      = 2048
 	maxTopLogProbs = 20
 	maxStops       = 64
+	// maxItems is of any list but one of tokens. An item can take forty times the memory of its JSON.
+	maxItems = 1 << 16
 )
 
 // common holds the fields that chats and completions share.
@@ -29,7 +31,7 @@ type common struct {
 	Stop           oneOrMore[string] `json:"stop"`
 	ResponseFormat struct {
 		Type       string `json:"type"`
-		JSONSchema struct {
+		JSONSchema *struct {
 			Schema raw `json:"schema"`
 		} `json:"json_schema"`
 	} `json:"response_format"`
@@ -50,6 +52,8 @@ type common struct {
 	IgnoreEOS         bool    `json:"ignore_eos"`
 }
 
+var anyObject = json.RawMessage(`{"type":"object"}`)
+
 func valueOr[T any](given *T, otherwise T) T { return *cmp.Or(given, &otherwise) }
 
 // options returns what each of the request's n choices is generated with, but for its seed.
@@ -66,10 +70,13 @@ func (c *common) options() (o llm.GenerateOptions, n int, err error) {
 	switch format := c.ResponseFormat; format.Type {
 	case "", "text":
 	case "json_object":
-		o.Schema = json.RawMessage(`{"type":"object"}`)
+		o.Schema = anyObject
 	case "json_schema":
+		if format.JSONSchema == nil {
+			return o, 0, invalid("response_format.json_schema", "json_schema is missing")
+		}
 		if o.Schema = json.RawMessage(format.JSONSchema.Schema); o.Schema == nil {
-			return o, 0, invalid("response_format.json_schema.schema", "the schema is missing")
+			o.Schema = anyObject
 		}
 	default:
 		return o, 0, invalid("response_format.type", "the format must be text, json_object or json_schema")
@@ -79,10 +86,25 @@ func (c *common) options() (o llm.GenerateOptions, n int, err error) {
 		err = invalid("n", "n must be from 1 to %d", maxChoices)
 	case c.MaxTokens != nil && o.MaxTokens < 1:
 		err = invalid("max_tokens", "the most tokens to generate must be 1 or more")
+	case o.Temperature < 0 || o.Temperature > 2:
+		err = invalid("temperature", "temperature must be from 0 to 2")
+	case o.TopP < 0 || o.TopP > 1:
+		err = invalid("top_p", "top_p must be from 0 to 1")
+	case beyond(2, o.PresencePenalty):
+		err = invalid("presence_penalty", "presence_penalty must be from -2 to 2")
+	case beyond(2, o.FrequencyPenalty):
+		err = invalid("frequency_penalty", "frequency_penalty must be from -2 to 2")
+	case beyond(100, slices.Collect(maps.Values(o.LogitBias))...):
+		err = invalid("logit_bias", "a bias must be from -100 to 100")
 	case len(c.Stop) > maxStops:
 		err = invalid("stop", "there may be at most %d stop strings", maxStops)
 	}
 	return o, n, err
+}
+
+// beyond reports whether any of the values is further from zero than limit.
+func beyond(limit float32, values ...float32) bool {
+	return slices.ContainsFunc(values, func(v float32) bool { return max(v, -v) > limit })
 }
 
 // seeded returns o with the seed of a choice.
@@ -120,16 +142,25 @@ type oneOrMore[T any] []T
 
 func (l *oneOrMore[T]) UnmarshalJSON(data []byte) error {
 	if data[0] == '[' || string(data) == "null" {
+		var items []skipped
+		if json.Unmarshal(data, &items) == nil && len(items) > maxItems {
+			return invalid("", "a list has %d items, over the limit of %d", len(items), maxItems)
+		}
 		return json.Unmarshal(data, (*[]T)(l))
 	}
 	*l = make([]T, 1)
 	return json.Unmarshal(data, &(*l)[0])
 }
 
+// skipped is any JSON value, and takes no memory.
+type skipped struct{}
+
+func (*skipped) UnmarshalJSON([]byte) error { return nil }
+
 // inputs are texts or lists of tokens: one of either, or a list of them.
 type inputs struct {
 	texts  oneOrMore[string]
-	tokens [][]llm.Token
+	tokens oneOrMore[[]llm.Token]
 }
 
 func (in *inputs) UnmarshalJSON(data []byte) error {
