@@ -34,6 +34,15 @@ func (f *Format) adapt(r Request) (Request, error) {
 			m.ToolCallID = f.callID(m.ToolCallID)
 		}
 	}
+	if !f.hasLaterSystem {
+		r.Messages = gatherSystem(r.Messages)
+	}
+	if f.calls.Silent {
+		silenceCalls(r.Messages)
+	}
+	if f.oneCall {
+		r.Messages = separateCalls(r.Messages)
+	}
 	// A template that is only for requests with tools may be the only one that shows calls.
 	if !f.native || len(r.Tools) == 0 && f.plain != f.withTools {
 		var err error
@@ -46,6 +55,73 @@ func (f *Format) adapt(r Request) (Request, error) {
 		m[1].Content, r.Messages = m[0].Content+"\n\n"+m[1].Content, m[1:]
 	}
 	return r, nil
+}
+
+// paragraphs joins the texts that are not empty.
+func paragraphs(texts ...string) string {
+	return strings.Join(slices.DeleteFunc(texts, func(text string) bool { return text == "" }), "\n\n")
+}
+
+// gatherSystem makes all the system messages one, which comes first.
+func gatherSystem(messages []Message) (out []Message) {
+	var texts []string
+	for _, m := range messages {
+		if m.Role == "system" {
+			texts = append(texts, m.Content)
+		} else {
+			out = append(out, m)
+		}
+	}
+	if texts == nil {
+		return out
+	}
+	return slices.Insert(out, 0, Message{Role: "system", Content: paragraphs(texts...)})
+}
+
+// silenceCalls makes the text that came with calls part of their reasoning. Before
+// the user's last message, where templates show no reasoning, it keeps the text instead.
+func silenceCalls(messages []Message) {
+	current := true
+	for i := range slices.Backward(messages) {
+		switch m := &messages[i]; {
+		case m.Role == "user":
+			current = false
+		case len(m.ToolCalls) == 0:
+		case current:
+			m.Reasoning, m.Content = paragraphs(m.Reasoning, m.Content), ""
+		default:
+			m.Reasoning = ""
+		}
+	}
+}
+
+// separateCalls gives each call a message of its own, and puts its result after it.
+func separateCalls(messages []Message) (out []Message) {
+	for len(messages) > 0 {
+		m, end := messages[0], 1
+		for len(m.ToolCalls) > 1 && end < len(messages) && messages[end].Role == "tool" {
+			end++
+		}
+		results := messages[1:end]
+		if messages = messages[end:]; len(m.ToolCalls) <= 1 {
+			out = append(out, m)
+			continue
+		}
+		position := map[string]int{} // of a call, by its id
+		for i, c := range slices.Backward(m.ToolCalls) {
+			position[c.ID] = i
+		}
+		slices.SortStableFunc(results, func(a, b Message) int { return position[a.ToolCallID] - position[b.ToolCallID] })
+		for call := range slices.Chunk(m.ToolCalls, 1) {
+			m.ToolCalls = call
+			out, m = append(out, m), Message{Role: m.Role}
+			if len(results) > 0 && position[results[0].ToolCallID] == position[call[0].ID] {
+				out, results = append(out, results[0]), results[1:]
+			}
+		}
+		out = append(out, results...)
+	}
+	return out
 }
 
 var shortID = regexp.MustCompile(fmt.Sprintf(`^[[:alnum:]]{%d}$`, toolcall.IDLength))
@@ -86,7 +162,6 @@ func mustParse(source string) *template.Template {
 // spellOutTools rewrites tools, calls and results as the text of ordinary
 // messages, for a template that ignores them or writes calls that we cannot read.
 func spellOutTools(messages []Message, tools []Tool) (out []Message, err error) {
-	paragraphs := func(a, b string) string { return strings.TrimLeft(a+"\n\n", "\n") + b }
 	for i := 0; i < len(messages); i++ {
 		m := messages[i]
 		var parts []string

@@ -20,7 +20,9 @@ import (
 var ErrNoTemplate = errors.New("the model has no chat template")
 
 // reasoningTags are the ways in which models mark their reasoning.
-var reasoningTags = []toolcall.Tags{{Open: "<think>", Close: "</think>"}, {Open: "[THINK]", Close: "[/THINK]"}}
+var reasoningTags = []toolcall.Tags{
+	{Open: "<think>", Close: "</think>"}, {Open: "[THINK]", Close: "[/THINK]"}, {Open: "<|channel>thought", Close: "<channel|>"},
+}
 
 // A Format is one model's way of conversing. It is safe for concurrent use.
 type Format struct {
@@ -34,9 +36,12 @@ type Format struct {
 	calls *toolcall.Format
 	// native is set if the template itself shows tools, calls and results.
 	native bool
-	// hasSystem is set if the template shows a system message.
-	hasSystem bool
-	tags      toolcall.Tags
+	// hasSystem is set if the template shows a system message, and hasLaterSystem
+	// if it shows one that is not the first.
+	hasSystem, hasLaterSystem bool
+	// oneCall is set if the template shows no more than one call of a message.
+	oneCall bool
+	tags    toolcall.Tags
 	// markers are the control tokens that a reply's parser must see.
 	markers map[int32]string
 
@@ -59,8 +64,10 @@ func New(tok *tokenizer.Tokenizer, file *gguf.File, override string) *Format {
 		}
 	}
 	for _, marker := range append([]string{f.tags.Open, f.tags.Close}, f.calls.Markers...) {
-		if id := tok.Special(marker); tok.IsControl(id) {
-			f.markers[id] = marker
+		for _, id := range tok.Encode(nil, marker, tokenizer.Options{ParseControl: true}) {
+			if spelling := tok.Spelling(id); tok.IsControl(id) && strings.Contains(marker, spelling) {
+				f.markers[id] = spelling
+			}
 		}
 	}
 	return f
@@ -92,21 +99,27 @@ func (f *Format) parse(file *gguf.File, override string) error {
 // probe learns what the template shows by rendering small conversations. One that
 // it refuses renders as nothing, which shows nothing.
 func (f *Format) probe() {
-	const canary, id = "canary", "123456789"
-	question := Message{Role: "user", Content: "?"}
-	prompt, _ := f.render(Request{Messages: []Message{{Role: "system", Content: canary}, question}})
-	f.hasSystem = strings.Contains(prompt.String(), canary)
+	const canary = "canary"
+	render := func(tools []Tool, messages ...Message) string {
+		prompt, _ := f.render(Request{Messages: messages, Tools: tools})
+		return prompt.String()
+	}
+	question, system := Message{Role: "user", Content: "?"}, Message{Role: "system", Content: canary}
+	f.hasSystem = strings.Contains(render(nil, system, question), canary)
+	f.hasLaterSystem = strings.Contains(render(nil, question, Message{Role: "assistant", Content: "!"}, system, question), canary)
 
-	prompt, _ = f.render(Request{
-		Messages: []Message{
-			question,
-			{Role: "assistant", ToolCalls: []Call{{ID: id, Name: "probe", Arguments: `{"a":"b"}`}}},
-			{Role: "tool", Name: "probe", ToolCallID: id, Content: "!"},
-		},
-		Tools: []Tool{{Name: "probe", Description: canary, Parameters: []byte(`{"type":"object","properties":{"a":{"type":"string","description":"a"}},"required":["a"]}`)}},
-	})
-	if calls := toolcall.Recognize(prompt.String()); calls != nil && strings.Contains(prompt.String(), canary) {
-		f.calls, f.native = calls, true
+	tools := []Tool{{Name: "probe", Description: canary, Parameters: []byte(`{"type":"object","properties":{"a":{"type":"string","description":"a"}},"required":["a"]}`)}}
+	first, second := Call{ID: "123456789", Name: "probe", Arguments: `{"a":"b"}`}, Call{ID: "987654321", Name: "probe", Arguments: `{"a":"987 654"}`}
+	renderCalls := func(calls ...Call) string {
+		messages := []Message{question, {Role: "assistant", ToolCalls: calls}}
+		for _, c := range calls {
+			messages = append(messages, Message{Role: "tool", Name: c.Name, ToolCallID: c.ID, Content: "!"})
+		}
+		return render(tools, messages...)
+	}
+	prompt := renderCalls(first)
+	if calls := toolcall.Recognize(prompt); calls != nil && strings.Contains(prompt, canary) {
+		f.calls, f.native, f.oneCall = calls, true, !strings.Contains(renderCalls(first, second), "987 654")
 	}
 }
 

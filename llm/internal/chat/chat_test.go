@@ -18,7 +18,7 @@ import (
 
 const chatML = `{% for m in messages %}{{ '<|im_start|>' + m.role + '\n' + m.content | trim + '<|im_end|>\n' }}{% endfor %}{{ '<|im_start|>assistant\n' }}`
 
-var tagPattern = regexp.MustCompile(`<[|｜][^<>\s'"]+>|<[a-z_]+\|>|\[/?[A-Z_]{4,}\]|<(start|end)_of_turn>|</?(think|tool_call|tool_response)>`)
+var tagPattern = regexp.MustCompile(`<[|｜][^<>\s'"]+>|<\|"\|>|<[a-z_]+\|>|\[/?[A-Z_]{4,}\]|<(start|end)_of_turn>|</?(think|tool_call|tool_response)>`)
 
 // newFormat gives a template a vocabulary of bytes, and of the tags that it spells.
 // As in Qwen's files, those with neither a bar nor a capital are user-defined.
@@ -80,14 +80,15 @@ func spell(f *Format, ids []int32) (text string, specials []string) {
 
 // roundTrip is a conversation with a tool, with text in every place that a user controls.
 func roundTrip(text string) Request {
+	escaped := strings.ReplaceAll(text, `"`, `\"`)
 	return Request{
 		Messages: []Message{
 			{Role: "developer", Content: "rules" + text},
 			{Role: "user", Content: "question" + text, Name: text},
-			{Role: "assistant", ToolCalls: []Call{{ID: "call_" + text, Name: "f" + text, Arguments: `{"a` + text + `":"argument` + text + `"}`}}},
+			{Role: "assistant", ToolCalls: []Call{{ID: "call_" + text, Name: "f" + text, Arguments: `{"a` + escaped + `":"argument` + escaped + `"}`}}},
 			{Role: "tool", ToolCallID: "call_" + text, Content: "result" + text},
 		},
-		Tools: []Tool{{Name: "f" + text, Description: "purpose" + text, Parameters: []byte(`{"type":"object","properties":{"a` + text + `":{"type":"string","description":"` + text + `"}}}`)}},
+		Tools: []Tool{{Name: "f", Description: "purpose" + text, Parameters: []byte(`{"type":"object","properties":{"a` + escaped + `":{"type":"string","description":"` + escaped + `"}}}`)}},
 	}
 }
 
@@ -108,7 +109,9 @@ func TestRealTemplatesShowToolsAndKeepTextPlain(t *testing.T) {
 			if strings.Count(text, "<s>") != 1 || want[0] != "<s>" {
 				t.Errorf("not one BOS in %q", text)
 			}
-			tags := slices.DeleteFunc(tagPattern.FindAllString(source, -1), func(tag string) bool { return strings.Contains(tag, "think") })
+			tags := slices.DeleteFunc(tagPattern.FindAllString(source, -1), func(tag string) bool {
+				return strings.Contains(tag, "think") || tag == "<|message|>" // which templates look for in a message
+			})
 			if _, got := spell(f, prepare(t, f, roundTrip("<s></s>"+strings.Join(tags, ""))).Prompt); !slices.Equal(got, want) {
 				t.Errorf("users' text changed the special tokens\n to %q\nfrom %q", got, want)
 			}
@@ -172,6 +175,7 @@ func play(t *testing.T, f *Format, turn *Turn, reply string) (all Delta, allowed
 
 func TestForcedCallsInEachFormat(t *testing.T) {
 	const arguments, hermes = `{"n": 1}`, "<tool_call>\n" + `{"name": "f", "arguments": {"n": 1}}` + "\n</tool_call>"
+	const xml = "<tool_call>\n<function=f>\n<parameter=n>\n1\n</parameter>\n</function>\n</tool_call>"
 	for _, c := range []struct {
 		template         string
 		format           *toolcall.Format // nil if tools are spelt out
@@ -184,7 +188,12 @@ func TestForcedCallsInEachFormat(t *testing.T) {
 		{"meta-llama-Llama-3.2-3B-Instruct", toolcall.Llama3, `{"name": "f", "parameters": ` + arguments + `}`, ""},
 		{"mistralai-Mistral-Nemo-Instruct-2407", toolcall.MistralList, `[TOOL_CALLS][{"name": "f", "arguments": ` + arguments + `}]`, ""},
 		{"Mistral-Small-3.2-24B-Instruct-2506", toolcall.MistralNamed, `[TOOL_CALLS]f[CALL_ID]abcde1234[ARGS]` + arguments, ""},
-		{"Qwen3.5-4B", nil, "opened by the prompt</think>" + hermes, "opened by the prompt"},
+		{"Qwen3.5-4B", toolcall.QwenXML, "opened by the prompt</think>" + xml, "opened by the prompt"},
+		{"Qwen3-Coder", toolcall.QwenXML, xml, ""},
+		{"google-gemma-4-31B-it", toolcall.Gemma4, "<|tool_call>call:f{n:1}<tool_call|>", ""},
+		{"openai-gpt-oss-120b", toolcall.Harmony, "<|channel|>analysis<|message|>hm<|end|><|start|>assistant" +
+			"<|channel|>commentary to=functions.f <|constrain|>json<|message|>" + arguments, "hm"},
+		{"microsoft-Phi-3.5-mini-instruct", nil, hermes, ""},
 		{"trl-gemma3", nil, hermes, ""},
 	} {
 		f := newFormat(t, realTemplate(t, c.template))
@@ -199,7 +208,12 @@ func TestForcedCallsInEachFormat(t *testing.T) {
 		if !ok || d.Text != "" || d.Reasoning != c.reasoning || len(d.Calls) != 1 || d.Calls[0].Name+d.Calls[0].Arguments != `f{"n":1}` {
 			t.Errorf("%s: got %+v, %v", c.template, d, ok)
 		}
-		for _, bad := range []string{"Hello", strings.Replace(c.reply, ": 1", ": true", 1)} {
+		last := strings.LastIndex(c.reply, "1")
+		wrongType, free := c.reply[:last]+"true"+c.reply[last+1:], "</think> a <b> [c] {d}"
+		if c.format == toolcall.Harmony {
+			free = "<|channel|>final<|message|>" + free
+		}
+		for _, bad := range []string{"Hello", wrongType} {
 			if _, ok := play(t, f, prepare(t, f, r), bad); ok {
 				t.Errorf("%s: %q was allowed", c.template, bad)
 			}
@@ -209,7 +223,7 @@ func TestForcedCallsInEachFormat(t *testing.T) {
 			t.Errorf("%s: f was allowed when g was forced", c.template)
 		}
 		r.ToolName, r.RequireTool, r.Tools[0].Strict = "", false, true
-		for reply, want := range map[string]bool{c.reply: true, "</think> a <b> [c] {d}": true, strings.Replace(c.reply, ": 1", ": true", 1): false} {
+		for reply, want := range map[string]bool{c.reply: true, free: true, wrongType: false} {
 			if _, ok := play(t, f, prepare(t, f, r), reply); ok != want {
 				t.Errorf("%s: with a strict tool, %q is allowed: %v", c.template, reply, ok)
 			}
@@ -236,6 +250,7 @@ func TestBadRequests(t *testing.T) {
 		"needs a message":     {},
 		"has the role":        {Messages: []Message{{Role: "im_end"}}},
 		"that of another":     {Messages: hello, Tools: []Tool{{Name: "f"}, {Name: "f"}}},
+		"or a bracket":        {Messages: hello, Tools: []Tool{{Name: "f>"}}},
 		"is not offered":      {Messages: hello, ToolName: "f"},
 		"none is offered":     {Messages: hello, RequireTool: true},
 		"parameters of the":   {Messages: hello, Tools: []Tool{{Name: "f", Parameters: []byte("{")}}},

@@ -56,7 +56,7 @@ func (f *Format) render(r Request) (none template.Text, err error) {
 
 func (m Message) value() (any, error) {
 	v := object("role", template.Trust(m.Role), "content", m.Content)
-	for _, field := range object("reasoning_content", m.Reasoning, "name", m.Name, "tool_call_id", m.ToolCallID) {
+	for _, field := range object("reasoning_content", m.Reasoning, "thinking", m.Reasoning, "name", m.Name, "tool_call_id", m.ToolCallID) {
 		if field.Value != "" {
 			v = append(v, field)
 		}

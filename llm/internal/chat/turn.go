@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/heddle/heddle/llm/internal/grammar"
 	"github.com/heddle/heddle/llm/internal/sample"
@@ -61,7 +62,7 @@ func (f *Format) Raw(prompt []int32, schema []byte) (*Turn, error) {
 	if len(schema) == 0 {
 		return turn, nil
 	}
-	rule, err := grammar.FromSchema(schema)
+	rule, err := new(grammar.Compiler).Value(schema)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +84,7 @@ func (f *Format) Prepare(ctx context.Context, r Request) (*Turn, error) {
 	if err := r.check(); err != nil {
 		return nil, err
 	}
-	answer, err := f.answerRule(r)
+	shape, err := f.shape(r)
 	if err != nil {
 		return nil, err
 	}
@@ -99,30 +100,22 @@ func (f *Format) Prepare(ctx context.Context, r Request) (*Turn, error) {
 		return nil, err
 	}
 
-	o := toolcall.Options{Tags: f.tags}
+	o := toolcall.Options{Tags: f.tags, Format: f.calls, Tools: map[string][]byte{}}
 	for _, tool := range r.Tools {
-		o.Format, o.Tools = f.calls, append(o.Tools, tool.Name)
+		o.Tools[tool.Name] = tool.Parameters
 	}
 	// A template may end by opening the reasoning, or by closing it unused.
 	text := strings.TrimRight(prompt.String(), " \n")
 	endsWith := func(tag string) bool {
 		return tag != "" && strings.HasSuffix(text, tag) && prompt.Trusted(len(text)-len(tag), len(text))
 	}
-	var thought *grammar.Rule
-	switch {
-	case endsWith(f.tags.Open):
-		o.Thinking, thought = true, grammar.Until(f.tags.Close)
-	case f.tags.Open == "" || endsWith(f.tags.Close):
-		thought = grammar.Sequence()
-	default:
-		thought = grammar.Optional(grammar.Sequence(grammar.Literal(f.tags.Open), grammar.Until(f.tags.Close)))
-	}
+	o.Thinking, o.Thought = endsWith(f.tags.Open), endsWith(f.tags.Close)
 
 	turn := &Turn{Prompt: f.encode(prompt), Piece: f.piece, Parser: toolcall.NewParser(o)}
-	if answer == nil {
+	if shape == nil {
 		return turn, nil
 	}
-	return turn, f.constrain(turn, grammar.Sequence(thought, grammar.Space, answer))
+	return turn, f.constrain(turn, o.Rule(*shape))
 }
 
 func (r *Request) check() error {
@@ -140,6 +133,10 @@ func (r *Request) check() error {
 		if tool.Name == "" || names[tool.Name] {
 			return fmt.Errorf("tool %d has no name, or that of another", i)
 		}
+		// Most formats write a name without quotes.
+		if strings.ContainsAny(tool.Name, "<>[]{}") || strings.ContainsFunc(tool.Name, unicode.IsSpace) {
+			return fmt.Errorf("the name of the tool %.80q has white space or a bracket", tool.Name)
+		}
 		names[tool.Name] = true
 	}
 	if r.ToolName != "" && !names[r.ToolName] {
@@ -151,15 +148,16 @@ func (r *Request) check() error {
 	return nil
 }
 
-// maxConstrainedTools is OpenAI's limit. It bounds the time that compiling their schemas takes.
+// maxConstrainedTools is OpenAI's limit.
 const maxConstrainedTools = 128
 
-// answerRule returns what the reply must be after any reasoning, or nil if it is free.
-func (f *Format) answerRule(r Request) (*grammar.Rule, error) {
+// shape returns what the reply must be after any reasoning, or nil if it is free.
+func (f *Format) shape(r Request) (*toolcall.Shape, error) {
+	var compiler grammar.Compiler
 	var value *grammar.Rule
 	if len(r.Schema) > 0 {
 		var err error
-		if value, err = grammar.FromSchema(r.Schema); err != nil {
+		if value, err = compiler.Value(r.Schema); err != nil {
 			return nil, err
 		}
 	}
@@ -179,19 +177,16 @@ func (f *Format) answerRule(r Request) (*grammar.Rule, error) {
 		if !forced && !t.Strict {
 			schema = []byte("{}")
 		}
-		arguments, err := grammar.FromObjectSchema(schema)
+		arguments, err := compiler.Object(schema, f.calls.Notation)
 		if err != nil {
 			return nil, fmt.Errorf("tool %.80s: %w", t.Name, err)
 		}
 		tools = append(tools, toolcall.Signature{Name: t.Name, Arguments: arguments})
 	}
-	switch {
-	case forced:
-		return f.calls.OneCall(tools), nil
-	case value != nil:
-		return grammar.Choice(value, f.calls.OneCall(tools)), nil
+	if forced {
+		return &toolcall.Shape{Tools: tools}, nil
 	}
-	return f.calls.AnyReply(tools), nil
+	return &toolcall.Shape{Value: value, Tools: tools, Text: value == nil}, nil
 }
 
 func (t Tool) parameters() []byte {

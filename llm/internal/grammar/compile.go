@@ -21,15 +21,21 @@ const (
 	maxEffort = 1 << 20
 )
 
-// FromSchema returns a rule whose every text is JSON that satisfies a JSON
-// Schema. It does not allow every such text: an object has only the properties
-// that the schema names, if it names any, and in that order.
-func FromSchema(data []byte) (*Rule, error) { return fromSchema(data, allTypes) }
+// A Compiler turns JSON Schemas into rules. The zero value is ready to use, and
+// all that one compiles shares a limit on effort, as the schemas of a request should.
+type Compiler struct{ effort int }
 
-// FromObjectSchema is FromSchema for a value that must also be an object.
-func FromObjectSchema(data []byte) (*Rule, error) { return fromSchema(data, typeObject) }
+// Value returns a rule whose every text is JSON that satisfies a schema. It does
+// not allow every such text: an object has only the properties that the schema
+// names, if it names any, and in that order.
+func (c *Compiler) Value(data []byte) (*Rule, error) { return c.document(data, JSON, allTypes) }
 
-func fromSchema(data []byte, allowed types) (rule *Rule, err error) {
+// Object is Value for what must also be an object, in any notation.
+func (c *Compiler) Object(data []byte, n *Notation) (*Rule, error) {
+	return c.document(data, n, typeObject)
+}
+
+func (c *Compiler) document(data []byte, n *Notation, allowed types) (rule *Rule, err error) {
 	if len(data) > maxSchemaBytes {
 		return nil, fmt.Errorf("the schema has %d bytes, over the limit of %d", len(data), maxSchemaBytes)
 	}
@@ -37,20 +43,12 @@ func fromSchema(data []byte, allowed types) (rule *Rule, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("schema: %w", err)
 	}
-	defer func() {
-		switch p := recover().(type) {
-		case nil:
-		case schemaError:
-			rule, err = nil, p.error
-		default:
-			panic(p)
-		}
-	}()
-	r := &reader{root: document, byPath: map[string]*schema{}}
-	c := &compiler{root: r.read(document, "#"), rules: map[string]*compiled{}}
+	defer catch(&err)
+	r := newReader(document, false)
+	one := &compiler{Compiler: c, root: r.read(document, "#"), rules: map[ruleKey]*compiled{}}
 	outer := r.newSchema("#")
 	outer.types = allowed
-	if rule = c.compile(c.root, outer); rule == nil {
+	if rule = one.compile(n, one.root, outer); rule == nil {
 		return nil, errors.New("no value that can be generated satisfies the schema")
 	}
 	return rule, nil
@@ -60,10 +58,17 @@ func fromSchema(data []byte, allowed types) (rule *Rule, err error) {
 // everything in that schema's all.
 type conjunction []*schema
 
+// A compiler works on one document.
 type compiler struct {
-	root          *schema
-	rules         map[string]*compiled // by a conjunction's ids
-	effort, depth int
+	*Compiler
+	root  *schema
+	rules map[ruleKey]*compiled
+	depth int
+}
+
+type ruleKey struct {
+	notation *Notation
+	ids      string // of a conjunction
 }
 
 type compiled struct {
@@ -139,20 +144,21 @@ func setOf(items []string) map[string]bool {
 }
 
 // compile returns the rule for the values that satisfy all the schemas.
-func (c *compiler) compile(schemas ...*schema) *Rule {
+func (c *compiler) compile(n *Notation, schemas ...*schema) *Rule {
 	j := c.conjoin(schemas...)
-	var key []byte
+	var ids []byte
 	for _, s := range j {
-		key = binary.AppendUvarint(key, uint64(s.id))
+		ids = binary.AppendUvarint(ids, uint64(s.id))
 	}
-	if known := c.rules[string(key)]; known != nil {
+	key := ruleKey{n, string(ids)}
+	if known := c.rules[key]; known != nil {
 		known.recursive = known.recursive || !known.done
 		return known.rule
 	}
 	entry := &compiled{rule: new(Rule)} // stands in, should the schema refer to itself
-	c.rules[string(key)] = entry
+	c.rules[key] = entry
 	c.depth++
-	rule := c.choose(j)
+	rule := c.choose(n, j)
 	c.depth--
 	if rule == nil && entry.recursive {
 		j[0].fail("it refers to itself, and no value satisfies it")
@@ -162,7 +168,7 @@ func (c *compiler) compile(schemas ...*schema) *Rule {
 }
 
 // choose takes each way of settling the first anyOf or oneOf that is still open.
-func (c *compiler) choose(j conjunction) *Rule {
+func (c *compiler) choose(n *Notation, j conjunction) *Rule {
 	i := slices.IndexFunc(j, func(s *schema) bool {
 		c.spend(len(s.choices) / 16)
 		return s.choices != nil && !slices.ContainsFunc(s.choices, j.has)
@@ -171,11 +177,11 @@ func (c *compiler) choose(j conjunction) *Rule {
 		for _, s := range j {
 			c.checkExclusive(s, j)
 		}
-		return c.enumerate(j)
+		return c.enumerate(n, j)
 	}
 	var rules []*Rule
 	for _, choice := range j[i].choices {
-		rules = append(rules, c.compile(append(slices.Clone(j), choice)...))
+		rules = append(rules, c.compile(n, append(slices.Clone(j), choice)...))
 	}
 	return Choice(rules...)
 }
@@ -210,16 +216,17 @@ func (c *compiler) excludes(a, b conjunction, lookInside bool) bool {
 }
 
 // enumerate keeps those of an enum's values that the other keywords allow.
-func (c *compiler) enumerate(j conjunction) *Rule {
-	rule, values := c.byType(j), c.values(j)
+func (c *compiler) enumerate(n *Notation, j conjunction) *Rule {
+	values := c.values(j)
 	if values == nil {
-		return rule
+		return c.byType(n, j)
 	}
-	a, start := newAutomaton(rule)
+	a, start := newAutomaton(c.byType(JSON, j))
 	var rules []*Rule
 	for _, v := range values {
 		if end := a.advance(start, v); a.states[end].complete {
-			rules = append(rules, Literal(v))
+			value, _ := ordered.Parse([]byte(v)) // which was just encoded
+			rules = append(rules, n.literal(value))
 		}
 		c.spend(len(v)/4 + a.work)
 		start, a.work = a.compact(start), 0
@@ -227,42 +234,35 @@ func (c *compiler) enumerate(j conjunction) *Rule {
 	return Choice(rules...)
 }
 
-func (c *compiler) byType(j conjunction) *Rule {
+func (c *compiler) byType(n *Notation, j conjunction) *Rule {
 	var rules []*Rule
 	set := j.types()
 	if set&typeNull != 0 {
-		rules = append(rules, Literal("null"))
+		rules = append(rules, n.constant("null"))
 	}
 	if set&typeBoolean != 0 {
-		rules = append(rules, Literal("true"), Literal("false"))
+		rules = append(rules, n.constant("true"), n.constant("false"))
 	}
 	if set&typeInteger != 0 {
 		rules = append(rules, c.number(j, set&typeFraction != 0))
 	}
-	if set&typeString != 0 {
-		rules = append(rules, c.string(j))
-	}
 	if set&typeArray != 0 {
-		rules = append(rules, c.array(j))
+		rules = append(rules, c.array(n.within(), j))
 	}
 	if set&typeObject != 0 {
-		rules = append(rules, c.object(j))
+		rules = append(rules, c.object(n, j))
 	}
-	return Choice(rules...)
+	rule := Choice(rules...)
+	if n.after != "" {
+		rule = Sequence(rule, Literal(n.after))
+	}
+	if set&typeString != 0 {
+		return Choice(rule, c.string(n, j))
+	}
+	return rule
 }
 
-var comma, colon = Sequence(Literal(","), Space), Sequence(Literal(":"), Optional(Literal(" ")))
-
-// enclosed puts content between brackets, or nothing if that may be.
-func enclosed(brackets string, content *Rule, mayBeEmpty bool) *Rule {
-	content = Sequence(content, Space)
-	if mayBeEmpty {
-		content = Optional(content)
-	}
-	return Sequence(Literal(brackets[:1]), Space, content, Literal(brackets[1:]))
-}
-
-func (c *compiler) array(j conjunction) *Rule {
+func (c *compiler) array(items *Notation, j conjunction) *Rule {
 	count, fixed := span{0, Unbounded}, 1 // the first item is apart, having no comma
 	for _, s := range j {
 		count, fixed = count.intersect(s.count), max(fixed, len(s.prefix))
@@ -271,7 +271,7 @@ func (c *compiler) array(j conjunction) *Rule {
 		return nil
 	}
 	item := func(i int) *Rule {
-		return c.compile(j.each(func(s *schema) *schema {
+		return c.compile(items, j.each(func(s *schema) *schema {
 			if i < len(s.prefix) {
 				return s.prefix[i]
 			}
@@ -295,7 +295,7 @@ func (c *compiler) array(j conjunction) *Rule {
 	return enclosed("[]", Sequence(item(0), rest), count.min == 0)
 }
 
-func (c *compiler) object(j conjunction) *Rule {
+func (c *compiler) object(n *Notation, j conjunction) *Rule {
 	var listed, required []string
 	for _, s := range j {
 		listed, required = append(listed, s.names...), append(required, s.required...)
@@ -308,20 +308,21 @@ func (c *compiler) object(j conjunction) *Rule {
 		}
 	}
 	if !slices.ContainsFunc(j, func(s *schema) bool { return s.properties != nil || s.required != nil }) {
-		member := Sequence(anyString, colon, c.compile(j.each(func(s *schema) *schema { return s.additional })...))
-		return enclosed("{}", Sequence(member, Repeat(Sequence(comma, member), 0, Unbounded)), true)
+		member := Sequence(n.anyKey, c.compile(n.within(), j.each(func(s *schema) *schema { return s.additional })...))
+		return n.object(Sequence(member, Repeat(Sequence(n.comma, member), 0, Unbounded)), true)
 	}
+	n.order(names)
 	// From the last property back: first matches the remaining ones when none
 	// has been written yet, and rest when one has.
 	var first *Rule
 	rest := empty
 	for _, name := range slices.Backward(names) {
-		members := Sequence(Quoted(name), colon, c.compile(j.property(name)...), rest)
+		members := Sequence(n.key(name), c.compile(n.within(), j.property(name)...), rest)
 		if isRequired[name] {
-			first, rest = members, Sequence(comma, members)
+			first, rest = members, Sequence(n.comma, members)
 		} else {
-			first, rest = Choice(members, first), Choice(Sequence(comma, members), rest)
+			first, rest = Choice(members, first), Choice(Sequence(n.comma, members), rest)
 		}
 	}
-	return enclosed("{}", first, len(required) == 0)
+	return n.object(first, len(required) == 0)
 }

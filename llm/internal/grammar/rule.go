@@ -122,7 +122,7 @@ func Repeat(r *Rule, low, high int) *Rule {
 	case r == nil || high == 0:
 		return empty
 	}
-	return &Rule{kind: ruleRepeat, parts: []*Rule{r}, min: low, max: high, open: r == anyCharacter}
+	return &Rule{kind: ruleRepeat, parts: []*Rule{r}, min: low, max: high, open: r == anyCharacter || r == rawCharacter}
 }
 
 // Until matches any text that ends with its first occurrence of marker, in which
@@ -155,6 +155,7 @@ func scan(marker string, then *Rule, mayEnd bool) *Rule {
 		if mayEnd {
 			states[i].parts = append(states[i].parts, empty)
 		}
+		states[i].parts = slices.DeleteFunc(states[i].parts, func(r *Rule) bool { return r == nil })
 	}
 	states[0].open = strings.ContainsAny(marker[:1], notPlain)
 	return states[0]

@@ -69,9 +69,25 @@ type reader struct {
 	byPath map[string]*schema
 	count  int
 	depth  int
+	// lenient ignores the keywords and formats that cannot be enforced.
+	lenient bool
+}
+
+func newReader(root any, lenient bool) *reader {
+	return &reader{root: root, byPath: map[string]*schema{}, lenient: lenient}
 }
 
 type schemaError struct{ error }
+
+func catch(err *error) {
+	switch p := recover().(type) {
+	case nil:
+	case schemaError:
+		*err = p.error
+	default:
+		panic(p)
+	}
+}
 
 func (s *schema) fail(format string, args ...any) {
 	panic(schemaError{fmt.Errorf("schema at %.200s: %s", s.path, fmt.Sprintf(format, args...))})
@@ -140,12 +156,12 @@ func (r *reader) keyword(s *schema, m ordered.Member) {
 	case "type":
 		s.types = s.readTypes(v)
 	case "const":
-		part().values = []string{encode(v)}
+		part().values = []string{ordered.Encode(v)}
 	case "enum":
 		p := part()
 		p.values = []string{}
 		for _, item := range valueOf[[]any](s, name, v) {
-			p.values = append(p.values, encode(item))
+			p.values = append(p.values, ordered.Encode(item))
 		}
 	case "$ref":
 		s.all = append(s.all, r.resolve(s, valueOf[string](s, name, v)))
@@ -182,7 +198,7 @@ func (r *reader) keyword(s *schema, m ordered.Member) {
 	case "pattern":
 		s.patterns = append(s.patterns, valueOf[string](s, name, v))
 	case "format":
-		if pattern, ok := formats[valueOf[string](s, name, v)]; !ok {
+		if pattern, ok := formats[valueOf[string](s, name, v)]; !ok && !r.lenient {
 			s.fail("the format %.40q is not supported", v)
 		} else if pattern != "" {
 			s.patterns = append(s.patterns, "^(?:"+pattern+")$")
@@ -192,7 +208,7 @@ func (r *reader) keyword(s *schema, m ordered.Member) {
 	default:
 		harmless := slices.Contains(annotations, name) || strings.HasPrefix(name, "x-") ||
 			name == "$id" && s.path == "#" || name == "uniqueItems" && v == false
-		if !harmless {
+		if !harmless && !r.lenient {
 			s.fail("the keyword %.40q is not supported", name)
 		}
 	}
@@ -263,27 +279,5 @@ func (r *reader) resolve(from *schema, reference string) *schema {
 	return r.read(v, path)
 }
 
-// encode returns a value as compact JSON.
-func encode(v any) string {
-	var parts []string
-	switch v := v.(type) {
-	case []any:
-		for _, item := range v {
-			parts = append(parts, encode(item))
-		}
-		return "[" + strings.Join(parts, ",") + "]"
-	case ordered.Object:
-		for _, m := range v {
-			parts = append(parts, encode(m.Name)+":"+encode(m.Value))
-		}
-		return "{" + strings.Join(parts, ",") + "}"
-	}
-	var text strings.Builder
-	e := json.NewEncoder(&text)
-	e.SetEscapeHTML(false)
-	_ = e.Encode(v) // a scalar that was just parsed
-	return strings.TrimSuffix(text.String(), "\n")
-}
-
 // Quoted matches text as a JSON string.
-func Quoted(text string) *Rule { return Literal(encode(text)) }
+func Quoted(text string) *Rule { return Literal(ordered.Encode(text)) }

@@ -62,7 +62,7 @@ var schemas = []struct{ schema, good, bad string }{
 
 func compile(t testing.TB, schema string) *Rule {
 	t.Helper()
-	rule, err := FromSchema([]byte(schema))
+	rule, err := new(Compiler).Value([]byte(schema))
 	if err != nil {
 		t.Fatalf("%s: %v", schema, err)
 	}
@@ -77,7 +77,7 @@ func matches(rule *Rule, text string) bool {
 
 func TestSchemas(t *testing.T) {
 	for _, c := range schemas {
-		rule := compile(t, "\uFEFF"+c.schema+"\r\n")
+		rule := compile(t, "\uFEFF"+strings.ReplaceAll(c.schema, `,"`, ",\r\n\"")+"\r\n")
 		for want, texts := range map[bool]string{true: c.good, false: c.bad} {
 			for text := range strings.Lines(texts) {
 				if text = strings.Trim(text, "\t\n"); matches(rule, text) != want {
@@ -156,7 +156,7 @@ func TestNumberRangesAreExact(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		low, high := hundredths.Draw(t, "low"), hundredths.Draw(t, "high")
 		kind := rapid.SampledFrom([]string{"integer", "number"}).Draw(t, "type")
-		rule, _ := FromSchema(fmt.Appendf(nil, `{"type":%q,"exclusiveMinimum":%s,"maximum":%s}`, kind, decimal(low), decimal(high)))
+		rule, _ := new(Compiler).Value(fmt.Appendf(nil, `{"type":%q,"exclusiveMinimum":%s,"maximum":%s}`, kind, decimal(low), decimal(high)))
 		for _, n := range []int{low, low + 1, high, high + 1, 0, low / 100 * 100, high / 100 * 100, hundredths.Draw(t, "n")} {
 			if want := low < n && n <= high && (kind == "number" || n%100 == 0); matches(rule, decimal(n)) != want {
 				t.Fatalf("%s is allowed: %v", decimal(n), !want)
@@ -194,10 +194,21 @@ func TestBadSchemas(t *testing.T) {
 		`{"allOf":[` + strings.Repeat(`{"anyOf":[{},{}]},`, 60) + `{}]}`: "too complex",
 		strings.Repeat(" ", maxSchemaBytes+1):                            "over the limit",
 	} {
-		if _, err := FromSchema([]byte(schema)); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := new(Compiler).Value([]byte(schema)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.100s: got %v, want an error with %q", schema, err, want)
 		}
 	}
+}
+
+func TestSchemasShareTheLimitOnEffort(t *testing.T) {
+	var c Compiler
+	costly := []byte(`{"type":"null","allOf":[` + strings.Repeat(`{"anyOf":[{},{}]},`, 11) + `{}]}`)
+	for i := range 100 {
+		if _, err := c.Value(costly); err != nil && i > 0 && strings.Contains(err.Error(), "too complex") {
+			return
+		}
+	}
+	t.Error("a hundred costly schemas were compiled, or not even one")
 }
 
 func FuzzSchema(f *testing.F) {
@@ -205,7 +216,7 @@ func FuzzSchema(f *testing.F) {
 		f.Add(c.schema)
 	}
 	f.Fuzz(func(t *testing.T, schema string) {
-		rule, err := FromSchema([]byte(schema))
+		rule, err := new(Compiler).Value([]byte(schema))
 		if err != nil {
 			return
 		}

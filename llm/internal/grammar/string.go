@@ -6,6 +6,8 @@ import (
 	"slices"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/heddle/heddle/llm/internal/ordered"
 )
 
 const (
@@ -38,16 +40,38 @@ var (
 	quote    = Literal(`"`)
 	hexDigit = oneOf("0123456789abcdefABCDEF")
 	// anyCharacter is one character of a JSON string, in any spelling.
-	anyCharacter = Choice(unescaped(0, unicode.MaxRune), Sequence(Literal(`\`), Choice(oneOf(`"\/bfnrt`), Sequence(Literal("u"), Choice(
+	anyCharacter = Choice(characters(0, unicode.MaxRune, jsonRanges), Sequence(Literal(`\`), Choice(oneOf(`"\/bfnrt`), Sequence(Literal("u"), Choice(
 		Sequence(oneOf("0123456789abcefABCEF"), hexDigit, hexDigit, hexDigit),
 		Sequence(oneOf("dD"), byteRange('0', '7'), hexDigit, hexDigit),
 		Sequence(oneOf("dD"), oneOf("89abAB"), hexDigit, hexDigit, Literal(`\u`), oneOf("dD"), oneOf("cdefCDEF"), hexDigit, hexDigit),
 	)))))
-	anyText   = Repeat(anyCharacter, 0, Unbounded)
-	anyString = Sequence(quote, anyText, quote)
+	anyString = Sequence(quote, Repeat(anyCharacter, 0, Unbounded), quote)
+	// rawCharacter is one of a string without escapes. It is never '<', which may begin the string's end.
+	rawCharacter = characters(0, unicode.MaxRune, rawRanges)
 )
 
-func (c *compiler) string(j conjunction) *Rule {
+func (n *Notation) character() *Rule {
+	if n.end == "" {
+		return anyCharacter
+	}
+	return rawCharacter
+}
+
+// quoted puts a string's characters between its delimiters.
+func (n *Notation) quoted(text *Rule) *Rule {
+	if n.end == "" {
+		return Sequence(quote, text, quote)
+	}
+	return Sequence(Literal(n.open), text, Literal(n.padding+n.end))
+}
+
+// atLeast matches a string without escapes that has no limit but a least length, and so may hold '<'.
+func (n *Notation) atLeast(length int) *Rule {
+	unit := Choice(rawCharacter, Sequence(Literal("<"), Choice(Alphanumeric, oneOf(" !?="))))
+	return n.quoted(Sequence(Repeat(unit, length, length), Unless(n.end, nil)))
+}
+
+func (c *compiler) string(n *Notation, j conjunction) *Rule {
 	length := span{0, Unbounded}
 	var patterns []string
 	var owner *schema
@@ -56,26 +80,29 @@ func (c *compiler) string(j conjunction) *Rule {
 			patterns, owner = append(patterns, s.patterns...), s
 		}
 	}
-	if patterns == nil {
-		return Sequence(quote, Repeat(anyCharacter, length.min, length.max), quote)
-	}
-	if len(slices.Compact(patterns)) > 1 {
+	switch {
+	case patterns == nil && n.end != "" && length.max == Unbounded:
+		return n.atLeast(length.min)
+	case patterns == nil:
+		return n.quoted(Repeat(n.character(), length.min, length.max))
+	case len(slices.Compact(patterns)) > 1:
 		owner.fail("a string with more than one pattern or format is not supported")
 	}
-	return Sequence(quote, c.pattern(owner, patterns[0], length), quote)
+	return n.quoted(c.pattern(n, owner, patterns[0], length))
 }
 
 // unicodeEscape finds ECMAScript's \uXXXX, which Go spells \x{XXXX}.
 var unicodeEscape = regexp.MustCompile(`((?:^|[^\\])(?:\\\\)*)\\u([[:xdigit:]]{4})`)
 
-// A translator turns a pattern into a rule for its matches, as they are written in JSON.
+// A translator turns a pattern into a rule for its matches, as a notation writes them.
 type translator struct {
 	*compiler
+	notation     *Notation
 	owner        *schema
 	begins, ends bool // the pattern has such an anchor
 }
 
-func (c *compiler) pattern(owner *schema, pattern string, length span) *Rule {
+func (c *compiler) pattern(n *Notation, owner *schema, pattern string, length span) *Rule {
 	c.spend(len(pattern))
 	for range 2 { // neighbouring escapes overlap
 		pattern = unicodeEscape.ReplaceAllString(pattern, `$1\x{$2}`)
@@ -84,11 +111,11 @@ func (c *compiler) pattern(owner *schema, pattern string, length span) *Rule {
 	if err != nil {
 		owner.fail("the pattern is not supported: %.200s", err)
 	}
-	t := &translator{compiler: c, owner: owner}
+	t := &translator{compiler: c, notation: n, owner: owner}
 	if length != (span{0, Unbounded}) {
 		return t.limited(re, length)
 	}
-	rule := t.translate(re, true, true)
+	rule, anyText := t.translate(re, true, true), Repeat(n.character(), 0, Unbounded)
 	if !t.begins {
 		rule = Sequence(anyText, rule)
 	}
@@ -188,7 +215,7 @@ func (t *translator) translate(re *syntax.Regexp, first, last bool) *Rule {
 	case re.Op == syntax.OpCharClass:
 		return t.class(re.Rune...)
 	case re.Op == syntax.OpAnyChar:
-		return anyCharacter
+		return t.notation.character()
 	case re.Op == syntax.OpAnyCharNotNL:
 		return t.class(0, '\n'-1, '\n'+1, '\r'-1, '\r'+1, 0x2027, 0x202a, unicode.MaxRune)
 	case isRepeat(re):
@@ -212,10 +239,14 @@ func (t *translator) translate(re *syntax.Regexp, first, last bool) *Rule {
 func (t *translator) class(ranges ...rune) *Rule {
 	var rules []*Rule
 	for r := range slices.Chunk(ranges, 2) {
-		rules = append(rules, unescaped(r[0], r[1]))
+		if t.notation.end != "" {
+			rules = append(rules, characters(r[0], r[1], rawRanges))
+			continue
+		}
+		rules = append(rules, characters(r[0], r[1], jsonRanges))
 		for c := r[0]; c <= min(r[1], '\\'); c++ {
 			if c < ' ' || c == '"' || c == '\\' {
-				quoted := encode(string(c))
+				quoted := ordered.Encode(string(c))
 				rules = append(rules, Literal(quoted[1:len(quoted)-1]))
 			}
 		}
@@ -224,13 +255,18 @@ func (t *translator) class(ranges ...rune) *Rule {
 	return Choice(rules...)
 }
 
-// unescaped matches the UTF-8 of the characters from low to high that JSON lets stand as they are.
-func unescaped(low, high rune) *Rule {
+// The characters that stand as they are: in a string of JSON, and in one without
+// escapes. Each range has one length of encoding.
+var (
+	wideRanges = [][2]rune{{0x80, 0x7ff}, {0x800, 0xd7ff}, {0xe000, 0xffff}, {0x10000, unicode.MaxRune}}
+	jsonRanges = append([][2]rune{{' ', '!'}, {'#', '['}, {']', 0x7f}}, wideRanges...)
+	rawRanges  = append([][2]rune{{0, '<' - 1}, {'<' + 1, 0x7f}}, wideRanges...)
+)
+
+// characters matches the UTF-8 of those from low to high that are in one of the ranges.
+func characters(low, high rune, ranges [][2]rune) *Rule {
 	var rules []*Rule
-	// Each of these has one length of encoding.
-	for _, r := range [][2]rune{
-		{' ', '!'}, {'#', '['}, {']', 0x7f}, {0x80, 0x7ff}, {0x800, 0xd7ff}, {0xe000, 0xffff}, {0x10000, unicode.MaxRune},
-	} {
+	for _, r := range ranges {
 		if from, to := max(low, r[0]), min(high, r[1]); from <= to {
 			rules = append(rules, encodings(utf8.AppendRune(nil, from), utf8.AppendRune(nil, to)))
 		}

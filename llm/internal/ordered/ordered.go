@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"strings"
 )
 
 // MaxDepth is the deepest nesting that Parse accepts.
@@ -72,4 +73,26 @@ func parse(d *json.Decoder, depth int) (any, error) {
 		}
 	}
 	return object, nil
+}
+
+// Encode returns a value that Parse could return, as compact JSON.
+func Encode(v any) string {
+	var parts []string
+	switch v := v.(type) {
+	case []any:
+		for _, item := range v {
+			parts = append(parts, Encode(item))
+		}
+		return "[" + strings.Join(parts, ",") + "]"
+	case Object:
+		for _, m := range v {
+			parts = append(parts, Encode(m.Name)+":"+Encode(m.Value))
+		}
+		return "{" + strings.Join(parts, ",") + "}"
+	}
+	var text strings.Builder
+	e := json.NewEncoder(&text)
+	e.SetEscapeHTML(false)
+	_ = e.Encode(v) // a scalar, which cannot fail
+	return strings.TrimSuffix(text.String(), "\n")
 }

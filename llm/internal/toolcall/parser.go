@@ -1,9 +1,6 @@
 package toolcall
 
-import (
-	"slices"
-	"strings"
-)
+import "strings"
 
 // A Delta is what more of a reply has become clear.
 type Delta struct {
@@ -17,11 +14,12 @@ type Tags struct{ Open, Close string }
 // Options say what a reply may hold.
 type Options struct {
 	Tags
-	// Thinking is set if the prompt has already opened the reasoning.
-	Thinking bool
-	// Format is nil if no tool is offered. Tools holds their names.
+	// Thinking is set if the prompt has already opened the reasoning, and Thought if it has closed it.
+	Thinking, Thought bool
+	// Format is that of calls. Unless it is Harmony, it matters only if there are Tools.
 	Format *Format
-	Tools  []string
+	// Tools holds the schema of each tool's arguments, by its name.
+	Tools map[string][]byte
 }
 
 // A Parser reads one reply. It drops the white space next to a marker, and gives
@@ -35,6 +33,10 @@ type Parser struct {
 	// atEdge is set from a marker, or the start, until some text is handed out.
 	atEdge, afterMarker bool
 	scanner             scanner
+
+	// Harmony's current recipient, and the kinds of message that there have been.
+	recipient string
+	entered   [afterCall]bool
 }
 
 type phase int
@@ -60,11 +62,13 @@ func NewParser(o Options) *Parser {
 
 // Parse takes the next text of the reply, which is valid UTF-8.
 func (p *Parser) Parse(text string) (d Delta) {
-	if p.Format == nil && p.Close == "" {
+	if len(p.Tools) == 0 && p.Close == "" && p.Format != Harmony {
 		return Delta{Text: text}
 	}
+	// White space settles nothing that is held back, and a long run is not scanned again.
+	waiting := p.pending() != "" && trimLeft(text) == "" && !p.final
 	p.reply.WriteString(text)
-	for p.step(&d) {
+	for !waiting && p.step(&d) {
 	}
 	return d
 }
@@ -79,21 +83,21 @@ func (p *Parser) pending() string { return p.reply.String()[p.done:] }
 
 // enter passes n bytes that end with a marker, and begins a phase.
 func (p *Parser) enter(next phase, n int) {
-	p.phase, p.done, p.atEdge, p.afterMarker = next, p.done+n, true, true
+	p.phase, p.done, p.atEdge, p.afterMarker, p.scanner = next, p.done+n, true, true, scanner{}
 }
 
 // step reports whether it changed the phase, so that another step may get further.
 func (p *Parser) step(d *Delta) bool {
+	if p.Format == Harmony {
+		return p.harmonyStep(d)
+	}
 	switch p.phase {
 	case beginning:
-		return p.optional(p.Open, reasoning)
+		return p.optional(p.Open, reasoning, answer)
 	case afterCall:
-		return p.optional(p.Format.closer, answer)
+		return p.optional(p.Format.closer, answer, answer)
 	case reasoning:
-		if !p.until(p.Close, &d.Reasoning) {
-			return false
-		}
-		p.enter(answer, len(p.pending())-len(trimLeft(p.pending()))+len(p.Close))
+		return p.through(p.Close, &d.Reasoning, answer)
 	case answer:
 		if !p.untilCall(&d.Text) {
 			return false
@@ -107,8 +111,8 @@ func (p *Parser) step(d *Delta) bool {
 
 func trimLeft(s string) string { return strings.TrimLeft(s, whiteSpace) }
 
-// optional enters next if marker comes now, and the answer if something else does.
-func (p *Parser) optional(marker string, next phase) bool {
+// optional enters next if marker comes now, and turns to otherwise if something else does.
+func (p *Parser) optional(marker string, next, otherwise phase) bool {
 	rest := trimLeft(p.pending())
 	switch after, found := strings.CutPrefix(rest, marker); {
 	case marker != "" && found:
@@ -116,8 +120,17 @@ func (p *Parser) optional(marker string, next phase) bool {
 	case marker != "" && strings.HasPrefix(marker, rest) && !p.final:
 		return false
 	default:
-		p.phase = answer
+		p.phase = otherwise
 	}
+	return true
+}
+
+// through hands out the text before marker, and enters next once that has come.
+func (p *Parser) through(marker string, out *string, next phase) bool {
+	if !p.until(marker, out) {
+		return false
+	}
+	p.enter(next, len(p.pending())-len(trimLeft(p.pending()))+len(marker))
 	return true
 }
 
@@ -152,7 +165,7 @@ func (p *Parser) emit(text string, out *string) {
 
 // untilCall hands out the answer's text, and reports whether a call begins.
 func (p *Parser) untilCall(out *string) bool {
-	if p.Format == nil {
+	if len(p.Tools) == 0 {
 		return p.until("", out)
 	}
 	if rest := trimLeft(p.pending()); p.Format.opener == "" && p.atEdge {
@@ -163,60 +176,23 @@ func (p *Parser) untilCall(out *string) bool {
 	return p.until(p.Format.opener, out)
 }
 
-// call waits for the end of the JSON value of the call that is pending.
+// call waits for the end of the body of the call that is pending.
 func (p *Parser) call(d *Delta) bool {
 	f, text := p.Format, p.pending()
-	header, value, separated := "", trimLeft(text)[len(f.opener):], true
-	if f.separator != "" {
-		header, value, separated = strings.Cut(value, f.separator)
-	}
-	value = trimLeft(value)
-	end := len(text)
-	var calls []Call
-	if n, ended := p.scanner.scan(value); separated && ended {
-		if end -= len(value) - n; n > 0 {
-			calls = f.decode(header, value[:n])
+	body := trimLeft(text)[len(f.opener):]
+	n, ended := f.scan(&p.scanner, body)
+	if !ended {
+		if n = len(body); !p.final {
+			return false
 		}
-	} else if !p.final {
-		return false
 	}
-	// Without an opener, only the name tells a call from an answer in JSON.
-	if f.opener == "" && slices.ContainsFunc(calls, func(c Call) bool { return !slices.Contains(p.Tools, c.Name) }) {
-		calls = nil
-	}
-	if calls == nil {
+	end := len(text) - len(body) + n
+	if calls := f.decode(body[:n], p.Tools); calls != nil {
+		d.Calls = append(d.Calls, calls...)
+		p.enter(afterCall, end)
+	} else {
 		p.emit(text[:end], &d.Text)
 		p.phase = answer
-		return true
 	}
-	d.Calls = append(d.Calls, calls...)
-	p.enter(afterCall, end)
 	return true
-}
-
-// A scanner finds the end of a JSON object or array that arrives in parts.
-type scanner struct {
-	offset, depth     int
-	inString, escaped bool
-}
-
-// scan continues through value. If it is neither an object nor an array, it ends at 0.
-func (s *scanner) scan(value string) (end int, ended bool) {
-	for ; s.offset < len(value); s.offset++ {
-		switch b := value[s.offset]; {
-		case s.inString:
-			s.inString, s.escaped = b != '"' || s.escaped, b == '\\' && !s.escaped
-		case b == '{' || b == '[':
-			s.depth++
-		case s.depth == 0:
-			return 0, true
-		case b == '"':
-			s.inString = true
-		case b == '}' || b == ']':
-			if s.depth--; s.depth == 0 {
-				return s.offset + 1, true
-			}
-		}
-	}
-	return 0, false
 }

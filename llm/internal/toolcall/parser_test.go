@@ -2,6 +2,7 @@ package toolcall
 
 import (
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -34,8 +35,15 @@ func parse(t *testing.T, o Options, reply string, size int) (r result) {
 }
 
 var (
-	hermes = Options{Tags: think, Format: Hermes}
-	llama  = Options{Format: Llama3, Tools: []string{"f"}}
+	tools = map[string][]byte{"f": []byte(`{"not":{},"$defs":{"s":{"type":"string","format":"iri"}},"properties":{
+		"s":{"$ref":"#/$defs/s"},"n":{"type":"integer"},"maybe":{"anyOf":[{"type":"string"},{"type":"null"}]},"e":{"enum":["1"]}}}`)}
+
+	hermes  = Options{Tags: think, Format: Hermes, Tools: tools}
+	llama   = Options{Format: Llama3, Tools: tools}
+	named   = Options{Format: MistralNamed, Tools: tools}
+	qwen    = Options{Tags: think, Format: QwenXML, Tools: tools}
+	gemma   = Options{Tags: Tags{"<|channel>thought", "<channel|>"}, Format: Gemma4, Tools: tools}
+	harmony = Options{Format: Harmony, Tools: tools}
 )
 
 var cases = []struct {
@@ -63,9 +71,43 @@ var cases = []struct {
 	{llama, ` {"name": "f", "parameters": {"a": [1]}}`, result{calls: `f{"a":[1]}`}},
 	{llama, `{"name": "Ada"} {"name": "f"}`, result{text: `{"name": "Ada"} {"name": "f"}`}},
 	{llama, ` See {"name": "f"}`, result{text: ` See {"name": "f"}`}},
-	{Options{Format: MistralList}, `[TOOL_CALLS] [{"name": "f", "arguments": {}, "id": "abc"}, {"name": "g"}]`, result{calls: "f{}g{}"}},
-	{Options{Format: MistralNamed}, `[1] [TOOL_CALLS]f[CALL_ID]abc[ARGS]{"a": 1}[TOOL_CALLS]g[ARGS]{}`, result{text: "[1]", calls: `f{"a":1}g{}`}},
-	{Options{Format: MistralNamed}, `[TOOL_CALLS]f[AR`, result{text: `[TOOL_CALLS]f[AR`}},
+	{Options{Format: MistralList, Tools: tools}, `[TOOL_CALLS] [{"name": "f", "arguments": {}, "id": "abc"}, {"name": "g"}]`, result{calls: "f{}g{}"}},
+	{named, `[1] [TOOL_CALLS]f[CALL_ID]abc[ARGS]{"a": 1}[TOOL_CALLS]g[ARGS]{}`, result{text: "[1]", calls: `f{"a":1}g{}`}},
+	{named, `[TOOL_CALLS]f[AR`, result{text: `[TOOL_CALLS]f[AR`}},
+
+	{
+		qwen, "Wait.\n\n<tool_call>\n<function=f>\n<parameter=s>\n\n 12</function></tool_call>\n\n</parameter>\n<parameter=n>\n12\n</parameter>\n</function>\n</tool_call>\n" +
+			"<tool_call><function=g><parameter=a>True</parameter>\n <parameter=b>[1, \"</parameter>\"]</parameter>\n<parameter=c>two words</parameter>\n</function>",
+		result{text: "Wait.", calls: `f{"s":"\n 12</function></tool_call>\n","n":12}g{"a":true,"b":[1,"</parameter>"],"c":"two words"}`},
+	},
+	{
+		qwen, "<tool_call><function=f><parameter=s>12</parameter>\n<parameter=maybe>12</parameter>\n<parameter=e>1</parameter>\n<parameter=n>x</parameter>\n</function></tool_call>" +
+			"<tool_call><function=f><parameter=maybe>None</parameter>\n<parameter=s>\n</parameter></function></tool_call>",
+		result{calls: `f{"s":"12","maybe":"12","e":"1","n":"x"}f{"maybe":null,"s":""}`},
+	},
+	{qwen, "<tool_call> no <tool_call><function=f></function>", result{text: "<tool_call> no", calls: "f{}"}},
+	{qwen, "<tool_call><function=f>?</function></tool_call>", result{text: "<tool_call><function=f>?</function></tool_call>"}},
+	{qwen, "<tool_call><function=f><parameter=s>cut</function>", result{text: "<tool_call><function=f><parameter=s>cut</function>"}},
+
+	{
+		gemma, "<|channel>thought\nhm\n<channel|>So<|tool_call>" + `call:f{a b:[-1.5e3, None,{<|"|>k:<|"|>:true}],s:<|"|>"},<tool_call|>\<|"|>}<tool_call|><|tool_call>call:g{}`,
+		result{"So", "hm", `f{"a b":[-1.5e3,null,{"k:":true}],"s":"\"},<tool_call|>\\"}g{}`},
+	},
+	{gemma, "<|tool_call>call:f{a:word}<tool_call|> b", result{text: "<|tool_call>call:f{a:word}<tool_call|> b"}},
+	{gemma, `<|tool_call>call:f{a:<|"|>cut}`, result{text: `<|tool_call>call:f{a:<|"|>cut}`}},
+
+	{Options{Format: Harmony}, "<|channel|>analysis<|message|>hm <|<|end|><|start|>assistant<|channel|>final<|message|>Yes.", result{text: "Yes.", reasoning: "hm <|"}},
+	{
+		harmony, "<|channel|>commentary<|message|>Wait.<|end|><|start|>assistant<|channel|>commentary to=functions.f <|constrain|>json<|message|>" + `{"s": "<|end|>"}`,
+		result{text: "Wait.", calls: `f{"s":"<|end|>"}`},
+	},
+	{
+		harmony, " to=functions.g<|channel|>commentary json<|message|>{}<|end|><|start|>assistant<|channel|>analysis to=f<|message|>{}",
+		result{calls: "g{}f{}"},
+	},
+	{harmony, "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>analysis to=python code<|message|>b<|end|><|start|>assis", result{reasoning: "a\n\nb"}},
+	{harmony, `<|channel|>commentary to=functions.f<|message|>{"cut`, result{text: `{"cut`}},
+	{harmony, "to begin with", result{text: "to begin with"}},
 }
 
 func TestReplies(t *testing.T) {
@@ -79,7 +121,7 @@ func TestReplies(t *testing.T) {
 }
 
 func TestTextIsNotHeldBack(t *testing.T) {
-	for _, o := range []Options{hermes, llama} {
+	for _, o := range []Options{hermes, llama, qwen, gemma, harmony} {
 		p := NewParser(o)
 		if n := testing.AllocsPerRun(1000, func() {
 			if d := p.Parse(" word"); d.Text != " word" {
@@ -101,8 +143,36 @@ func FuzzParser(f *testing.F) {
 		if parts := parse(t, o, reply, 1); parts != whole {
 			t.Errorf("in parts %q, but whole %q", parts, whole)
 		}
-		if whole.calls == "" && !o.Thinking && !strings.Contains(reply, "<think>") && whole.text != reply {
+		if whole.calls == "" && !o.Thinking && o.Format != Harmony && (o.Open == "" || !strings.Contains(reply, o.Open)) && whole.text != reply {
 			t.Errorf("the text became %q", whole.text)
 		}
 	})
+}
+
+func BenchmarkParse(b *testing.B) {
+	for _, c := range []struct {
+		name          string
+		options       Options
+		start, repeat string
+	}{
+		{"spaces", hermes, "a", " "},
+		{"json", hermes, `<tool_call>{"name": "`, "word "},
+		{"mistral-name", named, "[TOOL_CALLS]", "word "},
+		{"xml", qwen, "<tool_call><function=f><parameter=s>", "word "},
+		{"gemma", gemma, "<|tool_call>call:f{a:[", "1,"},
+		{"harmony-header", harmony, "<|channel|>", "word "},
+	} {
+		for _, tokens := range []int{10000, 100000} {
+			b.Run(fmt.Sprintf("%s/%d-tokens", c.name, tokens), func(b *testing.B) {
+				for b.Loop() {
+					p := NewParser(c.options)
+					p.Parse(c.start)
+					for range tokens {
+						p.Parse(c.repeat)
+					}
+					p.Finish("")
+				}
+			})
+		}
+	}
 }

@@ -1,0 +1,110 @@
+package toolcall
+
+import (
+	"regexp"
+	"strings"
+
+	"github.com/heddle/heddle/llm/internal/grammar"
+)
+
+const (
+	harmonyStart, harmonyChannel, harmonyConstrain = "<|start|>", "<|channel|>", "<|constrain|>"
+	harmonyMessage, harmonyEnd                     = "<|message|>", "<|end|>"
+	harmonyFunctions                               = "functions."
+)
+
+// Harmony is the format of gpt-oss. A reply is a series of messages, each after the first begun by <|start|>assistant:
+//
+//	<|channel|>analysis<|message|>REASONING<|end|>
+//	<|channel|>final<|message|>TEXT
+//	<|channel|>commentary to=functions.NAME <|constrain|>json<|message|>ARGUMENTS
+//
+// Models write the recipient after the channel, and the template before it.
+var Harmony = &Format{
+	Markers:  []string{harmonyStart, harmonyChannel, harmonyConstrain, harmonyMessage, harmonyEnd},
+	Notation: grammar.JSON, Silent: true,
+	signature: regexp.MustCompile(`to=functions\.probe[^{]*<\|message\|>\{`),
+	rule: func(name string, arguments *grammar.Rule) *grammar.Rule {
+		channel, recipient := grammar.Literal(harmonyChannel+"commentary"), grammar.Literal(" to="+harmonyFunctions+name)
+		return grammar.Sequence(grammar.Choice(grammar.Sequence(channel, recipient), grammar.Sequence(recipient, channel)), jsonMessage, arguments)
+	},
+}
+
+// jsonMessage matches the end of a header, which may say that JSON follows.
+var jsonMessage = grammar.Sequence(
+	grammar.Optional(grammar.Choice(grammar.Literal(" json"), grammar.Sequence(optional(" "), grammar.Literal(harmonyConstrain+"json")))),
+	grammar.Literal(harmonyMessage),
+)
+
+func harmonyRule(s Shape) *grammar.Rule {
+	aside := func(channel string) *grammar.Rule {
+		return grammar.Optional(grammar.Sequence(
+			grammar.Literal(harmonyChannel+channel+harmonyMessage), grammar.Until(harmonyEnd), grammar.Literal(harmonyStart+"assistant")))
+	}
+	calls, answer := Harmony.afterOpener(s.Tools), s.Value
+	if s.Text {
+		calls, answer = grammar.Sequence(aside("commentary"), calls), grammar.Unless(harmonyEnd, nil)
+	}
+	return grammar.Sequence(aside("analysis"), grammar.Choice(calls, grammar.Sequence(grammar.Literal(harmonyChannel+"final"), jsonMessage, answer)))
+}
+
+var (
+	channelPattern   = regexp.MustCompile(`<\|channel\|>\s*(\w+)`)
+	recipientPattern = regexp.MustCompile(`\bto=([^\s<]+)`)
+)
+
+// harmonyStep is step for Harmony.
+func (p *Parser) harmonyStep(d *Delta) bool {
+	switch p.phase {
+	case reasoning:
+		return p.through(harmonyEnd, &d.Reasoning, beginning)
+	case answer:
+		return p.through(harmonyEnd, &d.Text, beginning)
+	case call:
+		end, ended := p.scanner.json(p.pending())
+		if !ended && !p.final {
+			return false
+		}
+		if calls := newCall(p.recipient, p.pending()[:end]); calls != nil {
+			d.Calls = append(d.Calls, calls...)
+			p.enter(afterCall, end)
+		} else {
+			p.phase = answer
+		}
+		return true
+	case afterCall:
+		return p.optional(harmonyEnd, beginning, beginning)
+	}
+	return p.header(d)
+}
+
+// header reads what comes before a message's content. One that is cut short has none to lose.
+func (p *Parser) header(d *Delta) bool {
+	found, undecided := begins(trimLeft(p.pending()), harmonyStart, harmonyChannel, "to="+harmonyFunctions)
+	if found == "" && (!undecided || p.final) {
+		p.phase = answer
+		return true
+	}
+	if found == "" || !p.scanner.pass(p.pending(), harmonyMessage) {
+		return false
+	}
+	field := func(pattern *regexp.Regexp) string {
+		if match := pattern.FindStringSubmatch(p.pending()[:p.scanner.offset]); match != nil {
+			return match[1]
+		}
+		return ""
+	}
+	name, isFunction := strings.CutPrefix(field(recipientPattern), harmonyFunctions)
+	next, out := answer, &d.Text
+	if _, offered := p.Tools[name]; offered || isFunction && len(p.Tools) > 0 {
+		next, p.recipient = call, name
+	} else if field(channelPattern) == "analysis" {
+		next, out = reasoning, &d.Reasoning
+	}
+	if next != call && p.entered[next] {
+		*out += "\n\n"
+	}
+	p.entered[next] = true
+	p.enter(next, p.scanner.offset)
+	return true
+}
