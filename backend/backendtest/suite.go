@@ -106,6 +106,7 @@ func allCases() (s suite) {
 	s.experts()
 	s.recurrences()
 	s.layers()
+	s.families()
 	s.sampling()
 	s.randomPrograms()
 	return s

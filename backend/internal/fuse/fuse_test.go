@@ -36,8 +36,9 @@ func (p *program) wantFused(t *testing.T, want string, outputs ...*op.Value) {
 	t.Helper()
 	p.Outputs = outputs
 	all := fuse.Patterns{RMSNorm: true, Activations: []op.Func{op.SiLU, op.ReLU}}
+	projections := all.Projections(4, func(*op.Value) bool { return true })
 	var names []string
-	for _, n := range fuse.Apply(&p.Program, all.QKV, all.Gated, all.Dense, all.ConvBlock, fuse.Chains(3, 4)) {
+	for _, n := range fuse.Apply(&p.Program, all.QKV, fuse.Placements, fuse.Deltas, all.PostNorm, all.Gated, projections, all.Dense, all.ConvBlock, fuse.Chains(3, 4)) {
 		names = append(names, op.Name(n.Op))
 	}
 	if got := strings.Join(names, " "); got != want {
@@ -63,6 +64,34 @@ func TestDecoderLayerIsFiveKernels(t *testing.T) {
 
 	p.wantFused(t, "QKV PagedAttention Reshape Dense Gated Dense", x)
 	p.wantFused(t, "QKV PagedAttention Reshape Dense RMSNorm Gated Dense", x, h)
+}
+
+func TestRecurrentLayerIsFiveKernels(t *testing.T) {
+	var p program
+	x, slots := value(3, 8), &op.Value{Type: tensor.I32, Shape: []int{3}}
+	h := p.do(op.RMSNorm{}, x, weight(8))
+	linear := func(outputs int) *op.Value { return p.do(op.Linear{}, h, weight(outputs, 8)) }
+	rows, gate, step, rate := linear(16), linear(8), linear(2), linear(2)
+	decay := p.do(op.Mul, p.do(op.Softplus, p.do(op.Add, step, weight(2))), weight(2))
+	rows = p.do(op.ShortConv{}, op.NewRecurrence(1, 3, 16), rows, weight(16, 4), slots, slots)
+	y := p.do(op.GatedDelta{}, op.NewRecurrence(1, 2, 4, 4), rows, decay, p.do(op.Sigmoid, rate), slots, slots)
+	y = p.do(op.Mul, p.do(op.Reshape{Shape: []int{3, 8}}, p.do(op.RMSNorm{}, y, weight(4))), p.do(op.SiLU, gate))
+	x = p.do(op.Add, x, p.do(op.Linear{}, y, weight(8, 8)))
+
+	p.wantFused(t, "Projections ShortConv Delta PostNorm Dense", x)
+	p.wantFused(t, "Projections Softplus+Mul ShortConv Sigmoid GatedDelta PostNorm Dense", x, decay)
+}
+
+func TestValuesFromKeysArePlacedAtOnce(t *testing.T) {
+	var p program
+	x, frequencies := value(3, 8), weight(2)
+	batch := []*op.Value{{Type: tensor.I32, Shape: []int{3}}, {Type: tensor.I32, Shape: []int{3}}, {Type: tensor.I32, Shape: []int{1, 1}}}
+	heads := func() *op.Value { return p.do(op.Reshape{Shape: []int{3, 2, 4}}, p.do(op.Linear{}, x, weight(8, 8))) }
+	norm := func(x *op.Value) *op.Value { return p.do(op.RMSNorm{}, x, weight(4)) }
+	turn := func(x *op.Value) *op.Value { return p.do(op.RoPE{}, norm(x), batch[1], frequencies) }
+	q, k := turn(heads()), heads()
+	cache := p.do(op.CacheWrite{}, append([]*op.Value{op.NewCache(1, 2, 4), turn(k), norm(k)}, batch...)...)
+	p.wantFused(t, "Projections Placement PagedAttention", p.do(op.PagedAttention{}, append([]*op.Value{q, cache}, batch...)...))
 }
 
 func TestConvBlock(t *testing.T) {

@@ -32,14 +32,14 @@ type gemmParams struct {
 	Parts                launch.Pointer
 	Blocks, BandPatches  int32
 	Widest, Waves, Grain int32
-	Depths               [3]depths
+	Depths               [maxProducts]depths
 }
 
 // A gemmPlan is the shape of a block.
 type gemmPlan struct {
 	tokens, waves   int // of a patch
 	threads, shared int
-	depths          [3]depths
+	depths          [maxProducts]depths
 }
 
 func (g gemmPlan) slabBytes() int { return g.tokens * slabColumns * halfBytes }

@@ -29,13 +29,15 @@ type product struct {
 	FirstBlock int32
 }
 
+const maxProducts = 4
+
 type products struct {
-	Each                            [3]product
+	Each                            [maxProducts]product
 	Residual                        launch.Pointer
 	Activation, Count, Gated, Slabs int32
 }
 
-// A job is up to three products of one input with packed weights.
+// A job is up to four products of one input with packed weights.
 type job struct {
 	products
 	builder launch.Builder

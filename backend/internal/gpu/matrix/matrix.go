@@ -24,10 +24,16 @@ var Family = launch.Family{Rules: rules, Supports: supports, Lower: lower}
 var patterns = fuse.Patterns{RMSNorm: true, Activations: ops.Activations}
 
 // Products with F32 weights are left bare, so that BLAS can take their place.
-var rules = []fuse.Rule{
-	fuse.Only(patterns.QKV, func(f fuse.QKV) bool { return packed(f.Q.Weight) && packed(f.K.Weight) && packed(f.V.Weight) }),
+var rules = slices.Concat([]fuse.Rule{fuse.Only(patterns.QKV, gainsFromQKV)}, ops.LayerRules, []fuse.Rule{
 	fuse.Only(patterns.Gated, func(f fuse.Gated) bool { return packed(f.Gate.Weight) && f.Gate.Weight.Type == f.Up.Weight.Type }),
+	patterns.Projections(maxProducts, packed),
 	fuse.Only(patterns.Dense, func(f fuse.Dense) bool { return packed(f.Weight) }),
+})
+
+// Heads with norms need a launch of their own anyway. If the layer's norm is out of
+// reach as well, another product shares it, and Projections can take them all.
+func gainsFromQKV(f fuse.QKV) bool {
+	return packed(f.Q.Weight) && packed(f.K.Weight) && packed(f.V.Weight) && (f.Norm != nil || f.QNorm == nil)
 }
 
 func packed(v *op.Value) bool {
@@ -40,7 +46,7 @@ const maxAxis = math.MaxInt32 / 2
 
 func supports(n *op.Node) bool {
 	switch n.Op.(type) {
-	case fuse.QKV, fuse.Gated, fuse.Dense:
+	case fuse.QKV, fuse.Gated, fuse.Projections, fuse.Dense:
 		return true
 	case op.Linear:
 		x, w := n.In[0], n.In[1]
@@ -58,6 +64,12 @@ func lower(b launch.Builder, n *op.Node) error {
 	case fuse.Gated:
 		j := newJob(b, f.Input, f.Norm, f.Gate, f.Up)
 		j.Gated, j.Activation, j.Each[0].Out = 1, int32(f.Activation), address(b, f.Output)
+		return j.multiply()
+	case fuse.Projections:
+		j := newJob(b, f.Input, f.Norm, f.Products...)
+		for i, out := range f.Outputs {
+			j.Each[i].Out = address(b, out)
+		}
 		return j.multiply()
 	case fuse.Dense:
 		return lowerDense(b, f)
@@ -99,7 +111,7 @@ func lowerQKV(b launch.Builder, f fuse.QKV) error {
 	if err := j.multiply(); err != nil {
 		return err
 	}
-	ops.FinishQKV(b, f, j.Each[0].Out, j.Each[1].Out, j.Each[2].Out)
+	ops.FinishQKV(b, f.Heads, j.Each[0].Out, j.Each[1].Out, j.Each[2].Out)
 	return nil
 }
 

@@ -32,7 +32,7 @@ type matvecParams struct {
 	Products              products
 	Heads                 heads
 	BlockTiles, TokenBits int32
-	Depths, Spans         [3]int32
+	Depths, Spans         [maxProducts]int32
 
 	RingBytes, HalvesAt, TokenBytes, PowersAt, FactorsAt, SumsAt, SquaresAt int32
 }

@@ -104,11 +104,10 @@ type placeParams struct {
 	Halves                int32
 }
 
-// FinishQKV does what follows the projections and their biases, which are F32 in
-// q, k and v: the heads' norms, the rotation and the write to the cache. It leaves
+// FinishQKV does the heads of the projections q, k and v, which are F32. It leaves
 // the queries in f.Queries, where q may point too. Without a Cache it does only
 // the queries, and without Queries only the cache.
-func FinishQKV(b launch.Builder, f fuse.QKV, q, k, v launch.Pointer) {
+func FinishQKV(b launch.Builder, f fuse.Heads, q, k, v launch.Pointer) {
 	positions := b.Tensor(f.Positions)
 	p := placeParams{Tokens: positions.Leading}
 	if f.Queries != nil {
@@ -117,7 +116,7 @@ func FinishQKV(b launch.Builder, f fuse.QKV, q, k, v launch.Pointer) {
 	}
 	if f.Cache != nil {
 		p.Cache, p.Slots = NewCache(b, f.Cache), Slots(b, f.Cache, f.Sequences, f.Positions, f.Table)
-		p.Keys, p.Values = newHeads(b, k, int(p.Cache.Heads), f.KNorm), newHeads(b, v, int(p.Cache.Heads), nil)
+		p.Keys, p.Values = newHeads(b, k, int(p.Cache.Heads), f.KNorm), newHeads(b, v, int(p.Cache.Heads), f.VNorm)
 		p.Size = uint32(p.Cache.Size)
 	}
 	if r := f.Rotation; r != nil {
@@ -131,10 +130,10 @@ func FinishQKV(b launch.Builder, f fuse.QKV, q, k, v launch.Pointer) {
 }
 
 func (l lowering) rope(o op.RoPE) {
-	f := fuse.QKV{Queries: l.Out[0], Positions: l.In[1], Rotation: &fuse.Rotation{RoPE: o, Frequencies: l.In[2]}}
+	f := fuse.Heads{Queries: l.Out[0], Positions: l.In[1], Rotation: &fuse.Rotation{RoPE: o, Frequencies: l.In[2]}}
 	FinishQKV(l, f, l.in(0), 0, 0)
 }
 
 func (l lowering) cacheWrite() {
-	FinishQKV(l, fuse.QKV{Cache: l.In[0], Sequences: l.In[3], Positions: l.In[4], Table: l.In[5]}, 0, l.in(1), l.in(2))
+	FinishQKV(l, fuse.Heads{Cache: l.In[0], Sequences: l.In[3], Positions: l.In[4], Table: l.In[5]}, 0, l.in(1), l.in(2))
 }

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"github.com/heddle/heddle/backend/internal/fuse"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/internal/op"
 )
@@ -30,6 +31,22 @@ func (l lowering) rowNorm(shift *op.Value, epsilon float32) {
 func (l lowering) groupNorm(o op.GroupNorm) {
 	_, channels, area := op.Around(l.In[0].Shape, 1)
 	l.normalize(l.In[2], l.axis(l.In[0], 0).times(o.Groups), channels/o.Groups*area, o.Groups, area, o.Epsilon)
+}
+
+type postNormParams struct {
+	X, Scale, Gate, Residual, Factor, Out launch.Pointer
+	Rows                                  launch.Count
+	Length                                uint32
+	Epsilon                               float32
+	Activation                            int32
+}
+
+func (l lowering) postNorm(o fuse.PostNorm) {
+	rows, length := l.rows(o.Input), o.Input.Shape.RowLength()
+	l.launchMain(looping(l, "norm", "post_norm", rows.bound, l.rowThreads(length), postNormParams{
+		address(l, o.Input), address(l, o.Scale), address(l, o.Gate), address(l, o.Residual), address(l, o.Factor), address(l, o.Output),
+		rows.Count, uint32(length), o.Epsilon, int32(o.Activation),
+	}))
 }
 
 type softmaxParams struct {

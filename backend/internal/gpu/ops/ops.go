@@ -17,9 +17,15 @@ import (
 // Activations are the functions that activate, in functions.cuh, can apply.
 var Activations = []op.Func{op.Tanh, op.Sigmoid, op.ReLU, op.SiLU, op.GELU, op.GELUTanh}
 
+var patterns = fuse.Patterns{Activations: Activations}
+
+// LayerRules take the parts of a layer that lie between its products with weights.
+// They come after the rule for [fuse.QKV] and before the products' other rules.
+var LayerRules = []fuse.Rule{fuse.Placements, fuse.Deltas, patterns.PostNorm}
+
 // Family takes what is left once the products with weights have had their share.
 var Family = launch.Family{
-	Rules:    []fuse.Rule{fuse.Patterns{Activations: Activations}.ConvBlock, fuse.Chains(walkOperands, maxChainSteps)},
+	Rules:    []fuse.Rule{patterns.ConvBlock, fuse.Chains(walkOperands, maxChainSteps)},
 	Supports: supports,
 	Lower:    lower,
 }
@@ -30,7 +36,7 @@ func supports(n *op.Node) bool {
 	case op.Map, fuse.Chain, op.Reduce, op.CumSum, op.TopK, op.Sample, op.Softmax, op.RMSNorm, op.LayerNorm, op.GroupNorm,
 		op.Reshape, op.Transpose, op.Slice, op.Concat, op.Pad, op.Scatter, op.Store,
 		op.MatMul, op.Conv, fuse.ConvBlock, op.ConvTranspose, op.Pool, op.Interpolate,
-		op.RoPE, op.CacheWrite, op.Attention, op.PagedAttention, op.ShortConv:
+		op.RoPE, op.CacheWrite, op.Attention, op.PagedAttention, op.ShortConv, fuse.Placement, fuse.PostNorm, fuse.Delta:
 	case op.GatedDelta:
 		if n.In[0].Shape[2] > maxKeySize {
 			return false
@@ -106,7 +112,13 @@ func lower(b launch.Builder, n *op.Node) error {
 	case op.ShortConv:
 		l.shortConv(o)
 	case op.GatedDelta:
+		l.gatedDelta(fuse.Delta{GatedDelta: o, State: n.In[0], Rows: n.In[1], Steps: n.In[2], Rates: n.In[3], From: n.In[4], To: n.In[5], Output: n.Out[0]})
+	case fuse.Delta:
 		l.gatedDelta(o)
+	case fuse.Placement:
+		FinishQKV(b, o.Heads, address(b, o.Q), address(b, o.K), address(b, o.V))
+	case fuse.PostNorm:
+		l.postNorm(o)
 	default:
 		return fmt.Errorf("no GPU kernel does %v", n)
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/heddle/heddle/backend/internal/fuse"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/internal/op"
 )
@@ -123,17 +124,19 @@ func (l lowering) shortConv(o op.ShortConv) {
 }
 
 type deltaParams struct {
-	State                               slots
-	Rows, Decays, Rates, Out, Prepared  launch.Pointer
-	Division                            stretches
-	Heads, KeyHeads, KeySize, ValueSize int32
-	Epsilon                             float32
+	State                                          slots
+	Rows, Steps, Rates, Bias, Scale, Out, Prepared launch.Pointer
+	Division                                       stretches
+	Heads, KeyHeads, KeySize, ValueSize            int32
+	Epsilon                                        float32
 }
 
-func (l lowering) gatedDelta(o op.GatedDelta) {
-	s, tokens, target := o.Sizes(l.In[0].Shape, l.In[1].Shape), l.axis(l.In[1], 0).bound, l.Target()
+// gatedDelta takes the gates as they are if there is no Scale.
+func (l lowering) gatedDelta(o fuse.Delta) {
+	s, tokens, target := o.Sizes(o.State.Shape, o.Rows.Shape), l.axis(o.Rows, 0).bound, l.Target()
 	p := deltaParams{
-		State: l.slots(l.In[0]), Rows: l.in(1), Decays: l.in(2), Rates: l.in(3), Out: l.out(0), Division: l.stretches(l.In[0], l.In[4], l.In[5]),
+		State: l.slots(o.State), Rows: address(l, o.Rows), Steps: address(l, o.Steps), Rates: address(l, o.Rates),
+		Bias: address(l, o.Bias), Scale: address(l, o.Scale), Out: address(l, o.Output), Division: l.stretches(o.State, o.From, o.To),
 		Heads: int32(s.Heads), KeyHeads: int32(s.KeyHeads), KeySize: int32(s.KeySize), ValueSize: int32(s.ValueSize), Epsilon: o.Epsilon,
 	}
 	// turns returns a launch whose rows of blocks take turns at some tasks, as many at once as the card holds.

@@ -1,5 +1,5 @@
 // Products of up to eight tokens, where the time goes to reading the weights.
-// One launch does a norm, up to three products, and what follows them.
+// One launch does a norm, up to four products, and what follows them.
 //
 // A block takes a run of tiles, which is one run of spans in memory, and each of
 // its waves a part of that run. A wave streams its spans through a ring of its own
@@ -32,8 +32,8 @@ struct MatvecParams {
   Heads heads;
   i32 block_tiles;
   i32 token_bits;  // there is room for 1 << token_bits tokens
-  i32 depths[3];   // for each product, the spans in a ring
-  i32 spans[3];    // and those in a tile
+  i32 depths[Products::MOST];  // for each product, the spans in a ring
+  i32 spans[Products::MOST];   // and those in a tile
 
   // Shared memory starts with the rings. These are offsets into it.
   i32 ring_bytes;  // of one wave

@@ -20,7 +20,7 @@ struct GemmParams {
   i32 widest;  // tokens in a band
   i32 waves;   // that multiply
   i32 grain;   // slabs in the longest span: work is split only at multiples of it
-  Depths depths[3];
+  Depths depths[Products::MOST];
 
   DEVICE Schedule schedule(Widths widths) const { return Schedule(blocks, band_patches * widths.bands, products.slabs, grain, parts); }
 

@@ -23,18 +23,25 @@ struct Product {
   i32 first_block;  // of those that work on it, if each product has its own
 };
 
-// One launch computes up to three products of one input: matrix.products in Go.
+// One launch computes up to four products of one input: matrix.products in Go.
 //
 //   separate:  out = activation(product + bias) + residual, for each
 //   gated:     the first's out = activation(first + its bias) × (second + its bias)
 struct Products {
-  Product each[3];
+  static constexpr int MOST = 4;
+
+  Product each[MOST];
   const float* residual;  // or null
   Func activation;
   i32 count, gated;
   i32 slabs;  // in a tile
 
-  DEVICE int index_of(int block) const { return gated ? 0 : (count > 1 && block >= each[1].first_block) + (count > 2 && block >= each[2].first_block); }
+  DEVICE int index_of(int block) const {
+    int index = 0;
+#pragma unroll
+    for (int i = 1; i < MOST; i++) index += count > i && block >= each[i].first_block;
+    return gated ? 0 : index;
+  }
 };
 
 DEVICE float4 operator+(float4 a, float4 b) { return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w); }

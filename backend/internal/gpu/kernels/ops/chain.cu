@@ -56,7 +56,7 @@ DEVICE float apply_float(Func f, float a, float b) {
     case Func::Sqrt: return sqrtf(a);
     case Func::Sin: return sinf(a);
     case Func::Cos: return cosf(a);
-    case Func::Softplus: return strict_max(a, 0) + log1pf(expf(-fabsf(a)));
+    case Func::Softplus: return softplus(a);
     default: return activate(f, a);
   }
 }

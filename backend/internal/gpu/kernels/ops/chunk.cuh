@@ -72,8 +72,8 @@ DEVICE void solve_chunk(const DeltaParams& p, Chunk chunk, int head, const Overl
   __shared__ __align__(16) float all_lower[THREADS / WAVE][CHUNK][CHUNK];
   auto& lower = all_lower[wave_index()];
   const int s = lane_index();
-  const float rate = s < chunk.count ? p.rate(chunk.first + s, head) : 0;
-  const float decay = s < chunk.count ? strict_max(p.decay(chunk.first + s, head), LEAST_DECAY) : 0;
+  const DeltaParams::Gates gates = s < chunk.count ? p.gates(chunk.first + s, head) : DeltaParams::Gates{};
+  const float rate = gates.rate, decay = strict_max(gates.log_decay, LEAST_DECAY);
   const float decayed = wave_scan(decay).before + decay, at_end = shuffle(decayed, CHUNK - 1);
   out.rates[s] = rate;
   out.from_start[s] = __expf(decayed);

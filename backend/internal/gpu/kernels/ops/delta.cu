@@ -57,12 +57,13 @@ struct Stepper {
     float values[COLUMNS];
 #pragma unroll
     for (int c = 0; c < COLUMNS; c++) values[c] = has(c) ? p.value(token, head)[column(c)] : 0;
-    const float decay = expf(p.decay(token, head)), rate = p.rate(token, head);
+    const DeltaParams::Gates gates = p.gates(token, head);
+    const float decay = expf(gates.log_decay);
     const float q_scale = p.normalizer(q.dot(q)) * p.result_scale(), k_scale = p.normalizer(k.dot(k)), overlap = q.dot(k);
 #pragma unroll
     for (int c = 0; c < COLUMNS; c++) {
       const float recalled = k.dot(columns[c]), read = q.dot(columns[c]);
-      const float change = rate * (values[c] - recalled * (decay * k_scale)) * k_scale;
+      const float change = gates.rate * (values[c] - recalled * (decay * k_scale)) * k_scale;
 #pragma unroll
       for (int i = 0; i < ROWS; i++) columns[c][i] = columns[c][i] * decay + k[i] * change;
       if (has(c) && lane_index() % Team == 0) p.result(token, head)[column(c)] = (read * decay + overlap * change) * q_scale;

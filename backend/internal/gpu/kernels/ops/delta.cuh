@@ -9,8 +9,10 @@
 struct DeltaParams {
   Slots state;
   const float* rows;
-  const float* decays;  // logarithms
+  const float* steps;  // as in fuse.Delta; if scale is null, these two are the gates themselves
   const float* rates;
+  const float* bias;
+  const float* scale;
   float* out;
   u8* prepared;  // for chunks; null if even long stretches go token by token
   Division division;
@@ -25,8 +27,12 @@ struct DeltaParams {
   DEVICE float* result(int token, int head) const { return out + (token * heads + head) * value_size; }
   DEVICE float* column(i32 slot, int head, int index) const { return state[slot] + (head * value_size + index) * key_size; }
 
-  DEVICE float decay(int token, int head) const { return decays[token * heads + head]; }
-  DEVICE float rate(int token, int head) const { return rates[token * heads + head]; }
+  struct Gates { float log_decay, rate; };
+
+  DEVICE Gates gates(int token, int head) const {
+    const float step = steps[token * heads + head], rate = rates[token * heads + head];
+    return scale ? Gates{softplus(step + bias[head]) * scale[head], sigmoid(rate)} : Gates{step, rate};
+  }
 
   // What normalizes a query or a key, given the sum of its squares.
   DEVICE float normalizer(float squares) const { return rsqrtf(squares + epsilon); }

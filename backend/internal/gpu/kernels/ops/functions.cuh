@@ -13,6 +13,7 @@ DEVICE float strict_max(float a, float b) { return a > b || a != a ? a : b; }
 DEVICE float strict_min(float a, float b) { return a < b || a != a ? a : b; }
 
 DEVICE float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
+DEVICE float softplus(float x) { return strict_max(x, 0) + log1pf(expf(-fabsf(x))); }
 
 // Applies Identity or one of ops.Activations.
 DEVICE float activate(Func f, float x) {
