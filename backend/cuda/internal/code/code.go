@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/heddle/heddle/backend/internal/gpu/kernels"
+	"github.com/heddle/heddle/tensor"
 )
 
 //go:embed all:compiled
@@ -73,10 +74,9 @@ func (t Target) Flags() []string {
 
 // Source returns what a module is built from today, and its hash. The types are
 // as in [kernels.Unit.KeepTypes].
-func (t Target) Source(module, types string) (unit kernels.Unit, hash string, err error) {
-	if unit, err = kernels.Sources().Unit(module+".cu", "cuda"); err == nil {
-		err = unit.KeepTypes(types)
-	}
+func (t Target) Source(module string, types ...tensor.Type) (unit kernels.Unit, hash string, err error) {
+	unit, err = kernels.Sources().Unit(module+".cu", "cuda")
+	unit.KeepTypes(types)
 	return unit, unit.Hash(append(t.Flags(), Compiler)...), err
 }
 

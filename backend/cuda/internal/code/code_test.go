@@ -11,7 +11,7 @@ func TestEmbeddedKernelsAreCurrent(t *testing.T) {
 	modules := kernels.Sources().Modules()
 	for _, target := range Targets {
 		for _, module := range modules {
-			_, want, err := target.Source(module, "")
+			_, want, err := target.Source(module)
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -21,13 +21,14 @@ import (
 
 	"github.com/heddle/heddle/backend/cuda/internal/code"
 	"github.com/heddle/heddle/backend/internal/gpu/kernels"
+	"github.com/heddle/heddle/tensor"
 )
 
 var (
 	out     = flag.String("o", "", "the `folder` to fill")
 	only    = flag.String("targets", "", "a `list` such as sm_90a,compute_75 (default all)")
 	pattern = flag.String("modules", "", "update only the modules that match this `regexp`")
-	types   = flag.String("types", "", "the weight types to compile in, a `list` such as q4_k,q6_k (default all)")
+	kept    = flag.String("types", "", "the weight types to compile in, a `list` such as q4_k,q6_k (default all)")
 	verbose = flag.Bool("v", false, "print each kernel's registers and spills")
 )
 
@@ -66,6 +67,10 @@ func generate(out string, targets []code.Target) error {
 	if err != nil {
 		return err
 	}
+	types, err := kernels.ParseTypes(*kept)
+	if err != nil {
+		return err
+	}
 	modules := kernels.Sources().Modules()
 	failures := make([]error, len(targets)*len(modules))
 	processors := make(chan struct{}, runtime.GOMAXPROCS(0))
@@ -75,18 +80,24 @@ func generate(out string, targets []code.Target) error {
 			return err
 		}
 		for j, module := range modules {
-			if !wanted.MatchString(module) {
+			if !wanted.MatchString(module) || !serves(module, types) {
 				continue
 			}
 			processors <- struct{}{}
 			builds.Go(func() {
-				failures[i*len(modules)+j] = update(out, target, module)
+				failures[i*len(modules)+j] = update(out, target, module, types)
 				<-processors
 			})
 		}
 	}
 	builds.Wait()
 	return errors.Join(failures...)
+}
+
+// serves reports whether weights of the given types, or of any if there are none, may need a module.
+func serves(module string, types []tensor.Type) bool {
+	source := kernels.SourceOf(module)
+	return module == source || len(types) == 0 || slices.ContainsFunc(types, func(t tensor.Type) bool { return kernels.ModuleFor(source, t) == module })
 }
 
 // removeOrphans deletes the files of modules that no longer exist.
@@ -101,8 +112,8 @@ func removeOrphans(out string, target code.Target, modules []string) error {
 }
 
 // update makes one file current.
-func update(out string, target code.Target, module string) error {
-	unit, hash, err := target.Source(module, *types)
+func update(out string, target code.Target, module string, types []tensor.Type) error {
+	unit, hash, err := target.Source(module, types...)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/backend/internal/gpu"
+	"github.com/heddle/heddle/backend/internal/gpu/kernels"
 	"github.com/heddle/heddle/backend/internal/selfcheck"
 )
 
@@ -26,7 +27,7 @@ var probes = []selfcheck.Probe{
 	{Kernel: "sample", Case: "Startup/sample"},
 }
 
-var coreModules = []string{"amd/linear", "amd/prefill"}
+var coreModules = []string{"amd/linear", "amd/experts", "amd/prefill"}
 
 // Open opens the card of a config, and fills in what follows from the card.
 // With portable set, the matrix cores are left unused.
@@ -62,7 +63,7 @@ func Open(config gpu.Config, portable bool, compile func(target Target, module s
 			config.Features, target = features, target.withoutCores()
 		}
 		config.Image = func(module string) ([]byte, error) {
-			if !slices.Contains(coreModules, module) {
+			if !slices.Contains(coreModules, kernels.SourceOf(module)) {
 				return compile(target.withoutCores(), module) // so that both twins share it
 			}
 			return compile(target, module)

@@ -46,7 +46,8 @@ func targetNamed(name string, version driver.Version) (amd.Target, error) {
 // A code object's notes are MessagePack, in which a small number is one byte.
 var spills = regexp.MustCompile(`(?s)\.symbol.(\w+)\.kd.*?\.vgpr_spill_count(.)`)
 
-// TestTheRealCompilerTakesEveryKernel deals the modules that are not hot out among the targets, unless -full is given.
+// TestTheRealCompilerTakesEveryKernel deals the modules that are not hot, and those with every type,
+// out among the targets, unless -full is given.
 func TestTheRealCompilerTakesEveryKernel(t *testing.T) {
 	compiler, version := realCompiler(t)
 	if folder, err := os.UserCacheDir(); err == nil {
@@ -61,7 +62,7 @@ func TestTheRealCompilerTakesEveryKernel(t *testing.T) {
 			}
 			for j, module := range kernels.Sources().AMDModules() {
 				hot := strings.HasPrefix(module, "amd/")
-				if !hot && !*full && j%len(names) != i {
+				if (!hot || module != kernels.SourceOf(module)) && !*full && j%len(names) != i {
 					continue
 				}
 				code, err := compiler.Compile(target, module)

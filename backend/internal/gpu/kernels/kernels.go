@@ -13,8 +13,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/heddle/heddle/tensor"
 )
 
 //go:embed *.cuh */*.cu */*.cuh
@@ -26,7 +24,8 @@ type Tree struct{ fs.FS }
 // Sources returns the kernel tree.
 func Sources() Tree { return Tree{sources} }
 
-// Modules returns the name of each module for NVIDIA cards: its path without ".cu".
+// Modules returns the name of each module for NVIDIA cards: its path without ".cu",
+// and for some also the name that [ModuleFor] gives.
 func (t Tree) Modules() []string { return t.modulesBut("amd/") }
 
 // AMDModules is like [Tree.Modules] for AMD cards, whose hot products are under amd/.
@@ -38,7 +37,11 @@ func (t Tree) modulesBut(prefixes ...string) (modules []string) {
 	files, _ := fs.Glob(t, "*/*.cu") // the pattern is valid
 	for _, file := range files {
 		if !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(file, prefix) }) {
-			modules = append(modules, strings.TrimSuffix(file, ".cu"))
+			module := strings.TrimSuffix(file, ".cu")
+			modules = append(modules, module)
+			if unit, _ := t.Unit(file, "standin"); unit[formatsFile] != nil { // a fault shows when it is compiled
+				modules = append(modules, module+allTypes)
+			}
 		}
 	}
 	return modules
@@ -53,7 +56,13 @@ var include = regexp.MustCompile(`(?m)^\s*#\s*include "([^"]+)"`)
 // platforms, so that a change to one port leaves the others' code current.
 func (t Tree) Unit(file, platform string) (Unit, error) {
 	unit := Unit{}
-	return unit, t.gather(unit, file, platform)
+	if source, all := strings.CutSuffix(file, allTypes+".cu"); all {
+		unit[file] = fmt.Appendf(nil, "#include %q\n", source+".cu")
+		return unit, t.gather(unit, source+".cu", platform)
+	}
+	err := t.gather(unit, file, platform)
+	unit.KeepTypes(commonTypes)
+	return unit, err
 }
 
 func (t Tree) gather(unit Unit, file, platform string) error {
@@ -76,27 +85,6 @@ func (t Tree) gather(unit Unit, file, platform string) error {
 			return err
 		}
 	}
-	return nil
-}
-
-// formatsFile lists the packed formats.
-const formatsFile = "matrix/formats.cuh"
-
-// KeepTypes makes the unit quicker to compile by leaving out the weight types that are
-// not in a list such as "q4_k,q6_k". A kernel traps on those. An empty list keeps all.
-func (u Unit) KeepTypes(list string) error {
-	if list == "" || u[formatsFile] == nil {
-		return nil
-	}
-	var mask uint64
-	for name := range strings.SplitSeq(list, ",") {
-		t, err := tensor.ParseType(name)
-		if err != nil {
-			return err
-		}
-		mask |= 1 << t
-	}
-	u[formatsFile] = fmt.Appendf(nil, "#define BUILT_TYPES %#xull\n#line 1\n%s", mask, u[formatsFile])
 	return nil
 }
 

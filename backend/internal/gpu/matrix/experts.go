@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/backend/internal/gpu/kernels"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/tensor"
@@ -148,6 +149,7 @@ func (m *mixture) stage(sides int32, out launch.Pointer, each ...fuse.Product) s
 func (m *mixture) launchStage(l launch.Launch, each ...fuse.Product) {
 	visited := 1 - math.Pow(max(1-float64(m.K)/float64(m.experts), 0), float64(m.tokens))
 	for _, p := range each {
+		l.Module = kernels.ModuleFor(l.Module, p.Weight.Type)
 		l.Bytes += int64(visited * float64(p.Weight.Bytes()))
 		l.Operations += 2 * int64(m.visits) * int64(m.width) * int64(m.deep)
 	}

@@ -2,6 +2,7 @@ package matrix
 
 import (
 	"github.com/heddle/heddle/backend/internal/fuse"
+	"github.com/heddle/heddle/backend/internal/gpu/kernels"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/internal/op"
 )
@@ -90,9 +91,10 @@ func (j *job) deal(blockTiles int) (dealt products, blocks int) {
 	return dealt, blocks
 }
 
-// launch adds the launch that does the products, with their cost.
+// launch adds the launch that does the products, with their cost and from the module that has their types.
 func (j *job) launch(l launch.Launch) {
 	for _, w := range j.layouts {
+		l.Module = kernels.ModuleFor(l.Module, w.typ)
 		l.Bytes += int64(w.bytes() + j.tokens*w.rows*floatBytes/j.sides())
 		l.Operations += int64(2 * j.tokens * w.rows * w.columns)
 	}

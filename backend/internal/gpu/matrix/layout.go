@@ -3,6 +3,7 @@ package matrix
 import (
 	"fmt"
 
+	"github.com/heddle/heddle/backend/internal/gpu/kernels"
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/tensor"
@@ -74,7 +75,7 @@ func (l layout) at(data launch.Pointer) weight {
 	return weight{data, data.Add(l.factorsAt()), l.typ, int32(l.rows), int32(l.spanBytes), int32(l.spanSlabs)}
 }
 
-const packThreads = 256
+const packModule, packThreads = "matrix/pack", 256
 
 type packParams struct {
 	File                      launch.Pointer
@@ -91,7 +92,7 @@ func Packing(t tensor.Type, shape tensor.Shape) launch.Packing {
 	l := newLayout(t, shape)
 	repack := func(b launch.Builder, staged, packed launch.Pointer, firstRow, rows int) {
 		b.Launch(launch.Launch{
-			Module: "matrix/pack", Kernel: "pack", Grid: launch.Grid{launch.Blocks(rows, tileRows)}, Threads: packThreads,
+			Module: kernels.ModuleFor(packModule, t), Kernel: "pack", Grid: launch.Grid{launch.Blocks(rows, tileRows)}, Threads: packThreads,
 			Params: packParams{staged, l.at(packed), int32(firstRow / tileRows), int32(l.columns), int32(l.slabs), int32(t.BlockSize()), int32(t.BlockBytes())},
 		})
 	}
@@ -113,7 +114,7 @@ func lowerGather(b launch.Builder, n *op.Node) {
 	l := newLayout(table.Type, table.Shape)
 	bound, count := runs(b, picks, 1)
 	b.Launch(launch.Launch{
-		Module: "matrix/pack", Kernel: "gather", Grid: launch.Grid{bound}, Threads: packThreads,
+		Module: kernels.ModuleFor(packModule, l.typ), Kernel: "gather", Grid: launch.Grid{bound}, Threads: packThreads,
 		Params: gatherParams{l.at(address(b, table)), address(b, picks), address(b, n.Out[0]), count, b.Fault(errPick), int32(l.columns), int32(l.slabs)},
 		Bytes:  int64(bound * (l.bytes()/l.rows + l.columns*floatBytes)),
 	})

@@ -54,9 +54,11 @@ func Image(module string) ([]byte, error) {
 }
 
 func buildModule(unit kernels.Unit, module string, macros ...string) ([]byte, error) {
-	if err := unit.KeepTypes(os.Getenv("STANDIN_TYPES")); err != nil {
+	types, err := kernels.ParseTypes(os.Getenv("STANDIN_TYPES"))
+	if err != nil {
 		return nil, fmt.Errorf("STANDIN_TYPES: %w", err)
 	}
+	unit.KeepTypes(types)
 	driver, err := buildDriver()
 	if err != nil {
 		return nil, err

@@ -18,22 +18,16 @@ struct Format {
   static constexpr u32 SHARED_IN_SPAN = SPAN_BYTES - S::SHARED;
 };
 
-// A bit for each type that is compiled in. Experiments narrow it: kernels.Unit.KeepTypes in Go.
-#ifndef BUILT_TYPES
-#define BUILT_TYPES ~0ull
-#endif
+// A bit for each type that is compiled in. Go narrows it: see types.go.
+constexpr u64 BUILT_TYPES = ~0ull;
 
-template <Type T, class F, class Work>
-DEVICE void if_built(Work& work) {
-  if constexpr (BUILT_TYPES >> i32(T) & 1) work(F());
-  else __trap();
-}
+template <Type T> constexpr bool BUILT = BUILT_TYPES >> i32(T) & 1;
 
 // Calls work with the format of a type. Each format compiles its own copy of work,
 // so that should hold little besides the unpacking.
 template <class Work>
 DEVICE void with_format(Type type, Work work) {
-#define FORMAT(name, ...) case Type::name: return if_built<Type::name, Format<__VA_ARGS__>>(work)
+#define FORMAT(name, ...) case Type::name: if constexpr (BUILT<Type::name>) return work(Format<__VA_ARGS__>()); else break
   switch (type) {
     FORMAT(Q1_0, Signs, Symmetric<1, 128>);
     FORMAT(Q2_0, Narrow<2>, Symmetric<1, 64>);
@@ -61,8 +55,8 @@ DEVICE void with_format(Type type, Work work) {
     FORMAT(MXFP4, Floats4, Powers);
     FORMAT(NVFP4, Floats4, Floats8);
     FORMAT(F16, Floats16, Unscaled);
-    default:
     FORMAT(BF16, Floats16, Unscaled, true);
   }
 #undef FORMAT
+  __trap();
 }
