@@ -62,7 +62,7 @@ type Pool struct {
 func New(workers int) *Pool {
 	p := &Pool{workers: make([]worker, workers)}
 	for i := range p.workers {
-		p.workers[i].alarm = make(chan struct{}, 1)
+		p.workers[i].alarm, p.workers[i].crowded = make(chan struct{}, 1), workers > runtime.NumCPU()
 	}
 	for i := 1; i < workers; i++ {
 		p.stopped.Go(func() { p.serve(i) })

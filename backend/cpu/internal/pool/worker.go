@@ -15,6 +15,7 @@ const spinsPerCheck = 32
 // A worker is what one goroutine needs to wait and to be woken.
 type worker struct {
 	asleep  atomic.Bool
+	crowded bool          // the pool has more workers than the process has cores
 	alarm   chan struct{} // holds a token from whoever cleared asleep
 	_       cpu.CacheLinePad
 	turnEnd time.Duration
@@ -36,7 +37,7 @@ func (w *worker) share() {
 // await spins and then sleeps until ready reports true. Whoever makes it true
 // must call wake afterwards.
 func (w *worker) await(ready func() bool) {
-	for !spin(ready) {
+	for !w.spin(ready) {
 		w.asleep.Store(true)
 		if ready() && w.asleep.CompareAndSwap(true, false) {
 			return
@@ -52,7 +53,8 @@ func (w *worker) wake() {
 }
 
 // spin polls ready for up to spinTime, and gives way to other goroutines meanwhile.
-func spin(ready func() bool) bool {
+// In a crowd it gives way to other threads too, since it may be waiting for one.
+func (w *worker) spin(ready func() bool) bool {
 	if ready() {
 		return true
 	}
@@ -63,6 +65,9 @@ func spin(ready func() bool) bool {
 					return true
 				}
 				relax()
+			}
+			if w.crowded {
+				yieldThread()
 			}
 		}
 	}
