@@ -3,11 +3,7 @@ package bench_test
 import (
 	"fmt"
 	"math/rand/v2"
-	"runtime"
-	"runtime/debug"
-	"slices"
 	"testing"
-	"time"
 
 	"github.com/heddle/heddle/bench/synthetic"
 	"github.com/heddle/heddle/gguf"
@@ -57,9 +53,13 @@ func measure(b *testing.B, r *graph.Runner, bytes, operations int) {
 	for b.Loop() {
 		check(b, r.Run(b.Context()))
 	}
-	perNanosecond := float64(b.N) / float64(b.Elapsed())
-	b.ReportMetric(float64(bytes)*perNanosecond, "GB/s")
-	b.ReportMetric(float64(operations)*perNanosecond, "Gop/s")
+	report(b, bytes, "GB/s")
+	report(b, operations, "Gop/s")
+}
+
+// report gives the rate, in billions a second, of an amount that each iteration does.
+func report(b *testing.B, amount int, unit string) {
+	b.ReportMetric(float64(amount)*float64(b.N)/float64(b.Elapsed()), unit)
 }
 
 // products returns a runner that multiplies some tokens by each weight.
@@ -148,54 +148,4 @@ func BenchmarkTinyGraph(b *testing.B) {
 	for b.Loop() {
 		check(b, r.Run(b.Context()))
 	}
-}
-
-// BenchmarkGuest measures what prefill does to its host: how late a goroutine is
-// that sleeps for a millisecond, and how long a garbage collection stops the world.
-func BenchmarkGuest(b *testing.B) {
-	for _, c := range []struct {
-		name string
-		host func() time.Duration
-	}{
-		{"lateness", oversleep},
-		{"pause", collect},
-	} {
-		b.Run(c.name, func(b *testing.B) {
-			r, _, _ := products(b, upWeights(b, "q4_k_s"), 512)
-			done, results := make(chan struct{}), make(chan []time.Duration)
-			go func() {
-				var delays []time.Duration
-				for {
-					delays = append(delays, c.host())
-					select {
-					case <-done:
-						results <- delays
-						return
-					default:
-					}
-				}
-			}()
-			for b.Loop() {
-				check(b, r.Run(b.Context()))
-			}
-			close(done)
-			delays := <-results
-			slices.Sort(delays)
-			b.ReportMetric(delays[len(delays)/2].Seconds()*1e3, "median-ms")
-			b.ReportMetric(delays[len(delays)*99/100].Seconds()*1e3, "p99-ms")
-		})
-	}
-}
-
-func oversleep() time.Duration {
-	start := time.Now()
-	time.Sleep(time.Millisecond)
-	return time.Since(start) - time.Millisecond
-}
-
-func collect() time.Duration {
-	runtime.GC()
-	var stats debug.GCStats
-	debug.ReadGCStats(&stats)
-	return stats.Pause[0]
 }

@@ -2,9 +2,13 @@ package bench_test
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -54,8 +58,12 @@ func randomTokens(m *llm.Model, seed uint64, n int) []llm.Token {
 	return tokens
 }
 
+func newTimer(b *testing.B, file *gguf.File, device backend.Device, work bench.Work) *bench.Timer {
+	return must(bench.NewTimer(b.Context(), loadModel(b, file, device, work.Options()), work))(b)
+}
+
 func timeWork(b *testing.B, file *gguf.File, work bench.Work, part func(*bench.Timer, context.Context) (float64, error)) {
-	timer := must(bench.NewTimer(b.Context(), loadModel(b, file, openDevice(b), work.Options()), work))(b)
+	timer := newTimer(b, file, openDevice(b), work)
 	must(part(timer, b.Context()))(b)
 	var rates []float64
 	for b.Loop() {
@@ -134,13 +142,22 @@ func BenchmarkSchema(b *testing.B) {
 	})
 }
 
-// BenchmarkLoad includes making up the weights, which is about as fast as reading
-// them from the page cache.
+// BenchmarkLoad opens a model from a file that has just been written, and so is in
+// the page cache if that has room.
 func BenchmarkLoad(b *testing.B) {
-	eachModel(b, func(b *testing.B, file *gguf.File) {
-		options := llm.Options{Devices: []backend.Device{openDevice(b)}}
-		for b.Loop() {
-			check(b, must(llm.Load(b.Context(), file, &options))(b).Close())
-		}
-	})
+	for name := range strings.SplitSeq(*model, ",") {
+		b.Run("model="+name, func(b *testing.B) {
+			path := filepath.Join(b.TempDir(), "model.gguf")
+			from, to := must(synthetic.FS().Open(name))(b), must(os.Create(path))(b)
+			must(io.Copy(to, from))(b)
+			check(b, errors.Join(to.Sync(), to.Close(), from.Close()))
+			options := llm.Options{Devices: []backend.Device{openDevice(b)}}
+			for b.Loop() {
+				m := must(llm.Open(b.Context(), path, &options))(b)
+				b.StopTimer()
+				check(b, m.Close())
+				b.StartTimer()
+			}
+		})
+	}
 }

@@ -17,6 +17,7 @@ import (
 	"gonum.org/v1/gonum/blas/blas32"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/bench/internal/ceiling"
 	"github.com/heddle/heddle/examples/resnet/network"
 	"github.com/heddle/heddle/graph"
 	"github.com/heddle/heddle/llm"
@@ -89,6 +90,15 @@ func product(device backend.Device, t tensor.Type) contestant {
 	g := graph.New()
 	x := g.Input(tensor.F32, side, side)
 	return compiled("heddle "+t.String(), device, g, x, x.Linear(g.Weight(must(tensor.FromBytes(t, data, side, side)))), false)
+}
+
+// peak does a product's arithmetic with no loads or stores, if there is such a loop.
+func peak(device backend.Info) []contestant {
+	loop, ok := ceiling.Floats[device.Features[0]]
+	if !ok {
+		return nil
+	}
+	return []contestant{local("FMA peak", func() { loop.Do(productOperations, device.Processors) })}
 }
 
 func gonum() contestant {

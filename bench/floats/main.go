@@ -63,7 +63,7 @@ func main() {
 	}
 	if chosen.MatchString("product") {
 		title := fmt.Sprintf("Product of %d×%[1]d matrices, %.1f GFLOP", side, productOperations/1e9)
-		contest(title, *rounds, append(peak(device.Info().Features, *threads), peer("OpenBLAS", "product"),
+		contest(title, *rounds, append(peak(device.Info()), peer("OpenBLAS", "product"),
 			product(device, tensor.F32), product(device, tensor.F16), product(device, tensor.BF16), gonum())...)
 	}
 }
