@@ -23,7 +23,7 @@ func lay(p *op.Program) (backend.Plan, *plan.Memory, error) {
 	storage := map[*op.Value]backend.Storage{}
 	for _, v := range p.Bound() {
 		storage[v] = backend.Storage{Bytes: v.Bytes(), Kind: backend.Coherent}
-		if op.IsCache(v) {
+		if op.IsOpaque(v) {
 			storage[v] = backend.Storage{Bytes: v.Bytes(), Kind: backend.Local}
 		}
 	}
@@ -33,7 +33,8 @@ func lay(p *op.Program) (backend.Plan, *plan.Memory, error) {
 		}
 		for i, v := range n.In {
 			if op.KeepsFileType(n.Op, i, v) {
-				storage[v] = backend.Storage{Bytes: int64(v.Shape[0] * lower.RowBytes(v.Type, v.Shape[1])), Layout: packedRows}
+				columns := v.Shape.RowLength()
+				storage[v] = backend.Storage{Bytes: int64(v.Shape.Elements() / columns * lower.RowBytes(v.Type, columns)), Layout: packedRows}
 			}
 		}
 	}

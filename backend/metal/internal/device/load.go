@@ -14,7 +14,7 @@ import (
 	"github.com/heddle/heddle/tensor"
 )
 
-// packedRows is the layout of the matrices that keep their file type.
+// packedRows is the layout of the matrices, and stacks of them, that keep their file type.
 const packedRows backend.Layout = "rows"
 
 // loadBytes is about how much of a weight is read at once.
@@ -31,11 +31,12 @@ func (d *Device) Load(ctx context.Context, src tensor.Source, layout backend.Lay
 	rows, fileRow, packedRow := size, int64(1), int64(1)
 	var pack func(packed, row []byte)
 	if layout != "" {
-		if layout != packedRows || len(shape) != 2 || size == 0 || !quant.Supported(t) {
+		if layout != packedRows || len(shape) < 2 || size == 0 || !quant.Supported(t) {
 			return nil, fmt.Errorf("%s has no layout %q for %v%v", name, layout, t, shape)
 		}
-		rows, pack = int64(shape[0]), lower.NewPacker(t, shape[1])
-		fileRow, packedRow = size/rows, int64(lower.RowBytes(t, shape[1]))
+		columns := shape.RowLength()
+		rows, pack = int64(shape.Elements()/columns), lower.NewPacker(t, columns)
+		fileRow, packedRow = size/rows, int64(lower.RowBytes(t, columns))
 	}
 	loaded, err := d.Alloc(rows*packedRow, backend.Coherent)
 	if err != nil {

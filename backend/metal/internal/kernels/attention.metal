@@ -83,13 +83,14 @@ inline float4 sum_across(float4 x, threadgroup float4* shared, uint member) {
   return sum;
 }
 
-inline void mixture_store(thread Mixture& m, int size, Queries own, device float* token, threadgroup float4* shared, uint3 group,
-                          uint member) {
-  float4 greatest = m.greatest;
+// Each of the sinks is the score of one more key, whose value is zeros.
+inline void mixture_store(thread Mixture& m, float4 sinks, int size, Queries own, device float* token, threadgroup float4* shared,
+                          uint3 group, uint member) {
+  float4 greatest = fmax(m.greatest, sinks);
   pool_across(greatest, shared, member);
   for (int i = 0; i < TEAM; i++) greatest = fmax(greatest, shared[LANES * i]);
-  mixture_raise(m, greatest);
-  float4 total = sum_across(simd_sum(m.total), shared, member);
+  float4 total = exp(sinks - mixture_raise(m, greatest));
+  total += sum_across(simd_sum(m.total), shared, member);
   for (int i = 0; i < SLICE / LANES && int(group.z) * SLICE + i * LANES < size; i++) {
     float4 sums = sum_across(m.sums[i], shared, member);
     int d = int(group.z) * SLICE + i * LANES + int(member) % LANES, h = int(member) / LANES;
@@ -137,7 +138,7 @@ kernel void attend(constant Attention& p [[buffer(0)]], device const float* quer
     }
     mixture_add(m, scores, values + start, apart, 0, min(end - run, int(LANES)), h.size, shared, group, member);
   }
-  mixture_store(m, h.size, own, out + row, shared, group, member);
+  mixture_store(m, float4(-INFINITY), h.size, own, out + row, shared, group, member);
 }
 
 // A page of a cache holds, for each KV head, the keys [size][32] and then the
@@ -145,6 +146,8 @@ kernel void attend(constant Attention& p [[buffer(0)]], device const float* quer
 struct Paging {
   Heads heads;
   int tokens, sequences, table_width, pages, window;
+  int has_sinks;
+  float softcap;  // or 0
 };
 
 inline device const int* pages_of(constant Paging& p, device const int* table, int sequence, device int* fault) {
@@ -171,8 +174,8 @@ kernel void write_cache(constant Paging& p [[buffer(0)]], device half* cache [[b
 
 kernel void attend_paged(constant Paging& p [[buffer(0)]], device const float* queries [[buffer(1)]], device const half* cache [[buffer(2)]],
                          device const int* sequences [[buffer(3)]], device const int* positions [[buffer(4)]],
-                         device const int* table [[buffer(5)]], device float* out [[buffer(6)]], device int* fault [[buffer(7)]],
-                         POSITION) {
+                         device const int* table [[buffer(5)]], device const float* sinks [[buffer(6)]], device float* out [[buffer(7)]],
+                         device int* fault [[buffer(8)]], POSITION) {
   threadgroup float4 shared[ATTENTION_THREADS];
   constant Heads& h = p.heads;
   Queries own = queries_of(h, group);
@@ -185,8 +188,13 @@ kernel void attend_paged(constant Paging& p [[buffer(0)]], device const float* q
   for (int run = first / LANES * LANES + int(member) - lane; run < end; run += ATTENTION_THREADS) {
     device const half* head = cache + start_of_head(p, pages[run / LANES], own.kv_head, fault);
     float4 scores = float4(-INFINITY);
-    if (run + lane >= first && run + lane < end) scores = score_key(h, own, queries + row, head + lane, LANES);
+    if (run + lane >= first && run + lane < end) {
+      scores = score_key(h, own, queries + row, head + lane, LANES);
+      for (int i = 0; i < 4 && p.softcap != 0.0f; i++) scores[i] = p.softcap * apply_unary(FUNC_Tanh, scores[i] / p.softcap);
+    }
     mixture_add(m, scores, head + LANES * h.size, h.size, max(first - run, 0), min(end - run, int(LANES)), h.size, shared, group, member);
   }
-  mixture_store(m, h.size, own, out + row, shared, group, member);
+  float4 sink_scores = float4(-INFINITY);
+  for (int i = 0; i < 4 && p.has_sinks != 0; i++) sink_scores[i] = sinks[min(own.first + i, own.last)];
+  mixture_store(m, sink_scores, h.size, own, out + row, shared, group, member);
 }

@@ -16,9 +16,11 @@ import (
 //go:embed *.h *.metal
 var files embed.FS
 
-const weightsFile = "weights.metal"
-
 var (
+	// These are compiled for each type, in this order.
+	weightsFiles = []string{"weights.metal", "experts.metal"}
+
+	gatings       = []string{op.GateSiLU: "SILU", op.GateGELUTanh: "GELU_TANH", op.GateClamped: "CLAMPED"}
 	reductions    = []string{op.ReduceSum: "SUM", op.ReduceMean: "MEAN", op.ReduceMax: "MAX", op.ReduceMin: "MIN", op.ReduceArgMax: "ARGMAX"}
 	sampleColumns = []string{
 		op.SampleTemperature: "TEMPERATURE", op.SampleTopK: "TOP_K", op.SampleTopP: "TOP_P", op.SampleMinP: "MIN_P",
@@ -50,6 +52,10 @@ func (l Library) Source(matrixCores bool) string {
 	for column, name := range sampleColumns {
 		define("SAMPLE_"+name, column)
 	}
+	for gating, name := range gatings {
+		define("GATE_"+name, gating)
+	}
+	fmt.Fprintf(&text, "#define CLAMPED_SLOPE %ff\n#define CLAMPED_LIMIT %ff\n", op.ClampedSlope, float32(op.ClampedLimit))
 	define("PLAIN", 1+slices.Index([]tensor.Type{tensor.F32, tensor.F16, tensor.BF16}, l.Type))
 	if f := block.Of(l.Type); f != nil {
 		define("BITS", f.Bits)
@@ -60,9 +66,12 @@ func (l Library) Source(matrixCores bool) string {
 		define("HAS_MIN", Flag[int](f.HasMin))
 	}
 
-	names, _ := fs.Glob(files, "*.metal") // the pattern is valid
-	names = slices.DeleteFunc(names, func(name string) bool { return (name == weightsFile) != l.ReadsWeights })
-	for _, name := range append([]string{"common.h", "functions.h", "tile.h"}, names...) {
+	names := weightsFiles
+	if !l.ReadsWeights {
+		names, _ = fs.Glob(files, "*.metal") // the pattern is valid
+		names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(weightsFiles, name) })
+	}
+	for _, name := range append([]string{"common.h", "functions.h", "tile.h", "choices.h"}, names...) {
 		source, _ := files.ReadFile(name) // it is embedded
 		fmt.Fprintf(&text, "#line 1 %q\n%s", name, source)
 	}

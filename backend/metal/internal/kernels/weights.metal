@@ -80,49 +80,60 @@ inline void store_product(constant Product& p, float sum, int token, int output,
 constant constexpr int VECTOR_ROWS = 4;
 constant constexpr int VECTOR_THREADS = 64;
 
+inline int first_vector_row(uint3 group, uint member) { return (int(group.y) * VECTOR_THREADS + int(member)) / LANES * VECTOR_ROWS; }
+
+// The products of a token with the rows from first on, for a whole SIMD-group.
+inline float4 sum_vector(device const float* token, device const uchar* weight, int first, int rows, int columns, int row_bytes, int lane) {
+  float4 sums = float4(0.0f);
+  for (int index = lane; index * PIECE < columns; index += LANES) {
+    Piece own;
+    for (int q = 0; q < 4; q++) own.quads[q] = load_quad(token, columns, index * PIECE + 4 * q);
+    for (int r = 0; r < VECTOR_ROWS; r++) {
+      Piece w = load_piece(weight + ulong(min(first + r, rows - 1)) * ulong(row_bytes), columns, index);
+      for (int q = 0; q < 4; q++) sums[r] += dot(w.quads[q], own.quads[q]);
+    }
+  }
+  return simd_sum(sums);
+}
+
 kernel void multiply_vector(constant Product& p [[buffer(0)]], device const float* x [[buffer(1)]],
                             device const uchar* weight [[buffer(2)]], device const float* shift [[buffer(3)]],
                             device const float* other [[buffer(4)]], device float* out [[buffer(5)]], POSITION) {
   // Tokens vary fastest, so that the threadgroups that share rows run together.
-  int token = int(group.x), lane = int(member) % LANES;
-  int first = (int(group.y) * VECTOR_THREADS + int(member)) / LANES * VECTOR_ROWS;
-  float4 sums = float4(0.0f);
-  for (int index = lane; index * PIECE < p.columns; index += LANES) {
-    Piece own;
-    for (int q = 0; q < 4; q++) own.quads[q] = load_quad(x + token * p.columns, p.columns, index * PIECE + 4 * q);
-    for (int r = 0; r < VECTOR_ROWS; r++) {
-      Piece w = load_piece(weight + ulong(min(first + r, p.outputs - 1)) * ulong(p.row_bytes), p.columns, index);
-      for (int q = 0; q < 4; q++) sums[r] += dot(w.quads[q], own.quads[q]);
-    }
-  }
-  sums = simd_sum(sums);
+  int token = int(group.x), lane = int(member) % LANES, first = first_vector_row(group, member);
+  float4 sums = sum_vector(x + token * p.columns, weight, first, p.outputs, p.columns, p.row_bytes, lane);
   if (lane < VECTOR_ROWS && first + lane < p.outputs) store_product(p, sums[lane], token, first + lane, shift, other, out);
 }
 
-// For each step, a thread unpacks one piece of a row and copies two quads of a token.
+// Leaves a tile's sums in b. A thread is given token member / 4 and row member % TILE_N of
+// the tile. For each step it unpacks one piece of the row and copies two quads of the token.
+inline void sum_tile(device const float* token, device const uchar* row, int columns, threadgroup float* a, threadgroup float* b, uint member) {
+  int own = int(member), column = own % TILE_N, piece = own / TILE_N;
+  Tile tile;
+  tile_clear(tile);
+  for (int k = 0; k < columns; k += TILE_K) {
+    bool inside = k + piece * PIECE < columns;
+    Piece w = load_piece(row, columns, inside ? k / PIECE + piece : 0);
+    for (int i = 0; i < PIECE; i++) b[(piece * PIECE + i) * TILE_N + column] = inside ? w.quads[i / 4][i % 4] : 0.0f;
+    for (int q = 0; q < 2; q++) {
+      float4 quad = load_quad(token, columns, k + own % 4 * 8 + 4 * q);
+      for (int i = 0; i < 4; i++) a[own * 8 + 4 * q + i] = quad[i];
+    }
+    tile_step(tile, a, b, member);
+  }
+  tile_finish(tile, b, member);
+}
+
 kernel void multiply_tiles(constant Product& p [[buffer(0)]], device const float* x [[buffer(1)]],
                            device const uchar* weight [[buffer(2)]], device const float* shift [[buffer(3)]],
                            device const float* other [[buffer(4)]], device float* out [[buffer(5)]], POSITION) {
   threadgroup float a[TILE_M * TILE_K];
   threadgroup float b[TILE_K * TILE_N];
   int tokens = int(group.x) * TILE_M, outputs = int(group.y) * TILE_N, own = int(member);
-  int column = own % TILE_N, piece = own / TILE_N;
+  int column = own % TILE_N;
   device const uchar* row = weight + ulong(min(outputs + column, p.outputs - 1)) * ulong(p.row_bytes);
   device const float* token = x + min(tokens + own / 4, p.tokens - 1) * p.columns;
-
-  Tile tile;
-  tile_clear(tile);
-  for (int k = 0; k < p.columns; k += TILE_K) {
-    bool inside = k + piece * PIECE < p.columns;
-    Piece w = load_piece(row, p.columns, inside ? k / PIECE + piece : 0);
-    for (int i = 0; i < PIECE; i++) b[(piece * PIECE + i) * TILE_N + column] = inside ? w.quads[i / 4][i % 4] : 0.0f;
-    for (int q = 0; q < 2; q++) {
-      float4 quad = load_quad(token, p.columns, k + own % 4 * 8 + 4 * q);
-      for (int i = 0; i < 4; i++) a[own * 8 + 4 * q + i] = quad[i];
-    }
-    tile_step(tile, a, b, member);
-  }
-  tile_finish(tile, b, member);
+  sum_tile(token, row, p.columns, a, b, member);
   for (int i = own; i < TILE_M * TILE_N; i += TILE_THREADS)
     if (tokens + i / TILE_N < p.tokens && outputs + column < p.outputs)
       store_product(p, b[i], tokens + i / TILE_N, outputs + column, shift, other, out);

@@ -59,26 +59,27 @@ func attend(n *op.Node, o op.Attention) Dispatch {
 type pagingParams struct {
 	heads                                        heads
 	tokens, sequences, tableWidth, pages, window int32
+	hasSinks                                     int32
+	softcap                                      float32
 }
 
-// paging takes the page table from a node's last operand.
-func paging(n *op.Node, tokens, cache *op.Value, o op.PagedAttention, counts []int) pagingParams {
-	table := n.In[len(n.In)-1]
+func paging(tokens, cache, table *op.Value, o op.PagedAttention, counts []int) pagingParams {
 	return pagingParams{
 		headsOf(tokens, cache, o.Scale), int32(tokens.Size(0, counts)), int32(table.Size(0, counts)),
-		int32(table.Shape[1]), int32(cache.Shape[0]), int32(o.Window),
+		int32(table.Shape[1]), int32(cache.Shape[0]), int32(o.Window), flag(o.Sinks), o.Softcap,
 	}
 }
 
 func writeCache(n *op.Node) Dispatch {
 	return dispatch("write_cache", append(slices.Clone(n.In), Fault), func(counts []int) (pagingParams, Grid) {
-		return paging(n, n.In[1], n.In[0], op.PagedAttention{}, counts), threadEach(n.In[1].Elements(counts))
+		return paging(n.In[1], n.In[0], n.In[5], op.PagedAttention{}, counts), threadEach(n.In[1].Elements(counts))
 	})
 }
 
 func attendPaged(n *op.Node, o op.PagedAttention) Dispatch {
-	return dispatch("attend_paged", operandsOf(n, Fault), func(counts []int) (pagingParams, Grid) {
-		p := paging(n, n.In[0], n.In[1], o, counts)
+	sinks := n.In[len(n.In)-1] // or any buffer, since one must be bound
+	return dispatch("attend_paged", slices.Concat(n.In[:5], []*op.Value{sinks, n.Out[0], Fault}), func(counts []int) (pagingParams, Grid) {
+		p := paging(n.In[0], n.In[1], n.In[4], o, counts)
 		return p, p.heads.grid(n.In[0], counts)
 	}).withThreads(attentionThreads)
 }

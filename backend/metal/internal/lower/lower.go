@@ -41,6 +41,7 @@ var (
 const (
 	lanes          = 32
 	defaultThreads = 256
+	wordBytes      = 4
 )
 
 var patterns = fuse.Patterns{Activations: []op.Func{op.ReLU, op.Tanh, op.Sigmoid, op.SiLU, op.GELU, op.GELUTanh}}
@@ -49,24 +50,31 @@ var patterns = fuse.Patterns{Activations: []op.Func{op.ReLU, op.Tanh, op.Sigmoid
 var Rules = []fuse.Rule{patterns.Gated, patterns.Dense, patterns.ConvBlock, fuse.Chains(chainInputs, chainSteps)}
 
 // Supports reports whether a node, before fusion, can be lowered. Kernels index
-// all but caches and packed weights with 32 bits.
+// all but caches, recurrent states and packed weights with 32 bits.
 func Supports(n *op.Node) bool {
 	for i, v := range slices.Concat(n.In, n.Out) {
-		if v.Shape.Elements() > math.MaxInt32-defaultThreads && !op.IsCache(v) && !op.KeepsFileType(n.Op, i, v) {
+		if v.Shape.Elements() > math.MaxInt32-defaultThreads && !op.IsOpaque(v) && !op.KeepsFileType(n.Op, i, v) {
 			return false
 		}
 	}
 	switch n.Op.(type) {
 	case op.Map, op.Linear, op.Conv:
 		return true
+	case op.GatedDelta:
+		return n.In[0].Shape[2] <= maxKeySize
+	case op.Experts:
+		return newMixture(n).end <= math.MaxInt32
 	}
 	return op.IsPrimitive(n.Op) && Node(n) != nil
 }
 
 // ScratchBytes returns the memory that a fused node needs while it runs.
 func ScratchBytes(n *op.Node) int64 {
-	if gated, ok := n.Op.(fuse.Gated); ok {
-		return gated.Output.Bytes()
+	switch o := n.Op.(type) {
+	case fuse.Gated:
+		return o.Output.Bytes()
+	case op.Experts:
+		return int64(newMixture(n).end) * wordBytes
 	}
 	return 0
 }
@@ -115,6 +123,12 @@ func Node(n *op.Node) []Dispatch {
 		return one(writeCache(n))
 	case op.PagedAttention:
 		return one(attendPaged(n, o))
+	case op.ShortConv:
+		return one(shortConv(n, o))
+	case op.GatedDelta:
+		return one(gatedDelta(n, o))
+	case op.Experts:
+		return newMixture(n).dispatches()
 	}
 	return moves(n)
 }

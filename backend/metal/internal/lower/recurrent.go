@@ -1,0 +1,47 @@
+package lower
+
+import (
+	"slices"
+
+	"github.com/heddle/heddle/internal/op"
+)
+
+const (
+	deltaThreads = 128
+	deltaColumns = 4 * deltaThreads / lanes
+	maxKeySize   = 8 * lanes
+
+	// The most stretches that are stepped at once. One alone nearly fills a GPU, and
+	// the threadgroups for the others still look at every token of a prompt.
+	maxDeltaTurns = 4
+)
+
+// recurrentOperands leaves out the state's next version, which is the same memory.
+func recurrentOperands(n *op.Node) []*op.Value { return append(slices.Clone(n.In), n.Out[0], Fault) }
+
+func shortConv(n *op.Node, o op.ShortConv) Dispatch {
+	type params struct{ tokens, slots, channels, taps, activation int32 }
+	x, weight, activation := n.In[1], n.In[2], op.Identity
+	if o.SiLU {
+		activation = op.SiLU
+	}
+	return dispatch("convolve_short", recurrentOperands(n), func(counts []int) (params, Grid) {
+		p := params{int32(x.Size(0, counts)), int32(n.In[0].Shape[0]), int32(weight.Shape[0]), int32(weight.Shape[1]), int32(activation)}
+		return p, threadEach(x.Elements(counts))
+	})
+}
+
+func gatedDelta(n *op.Node, o op.GatedDelta) Dispatch {
+	type params struct {
+		tokens, slots, turns                int32
+		heads, keyHeads, keySize, valueSize int32
+		epsilon                             float32
+	}
+	s := o.Sizes(n.In[0].Shape, n.In[1].Shape)
+	return dispatch("step_delta", recurrentOperands(n), func(counts []int) (params, Grid) {
+		tokens := n.In[1].Size(0, counts)
+		turns := min(tokens, maxDeltaTurns)
+		p := params{int32(tokens), int32(n.In[0].Shape[0]), int32(turns), int32(s.Heads), int32(s.KeyHeads), int32(s.KeySize), int32(s.ValueSize), o.Epsilon}
+		return p, Grid{covering(s.ValueSize, deltaColumns), s.Heads, turns}
+	}).withThreads(deltaThreads)
+}
