@@ -64,7 +64,7 @@ func TestPortableTiles(t *testing.T) {
 func plant(t *testing.T, right, wrong string, lanes int64) (backend.Device, string, error) {
 	// Only Q8_0's library and the general one are edited, which spares compiling the rest.
 	mock := standin.Emulate(t, func(source string) string {
-		if strings.Contains(source, "multiply_vector") != strings.Contains(source, "#define BITS 8") {
+		if strings.Contains(source, "multiply_vector") != strings.Contains(source, "#define LOW_BITS 8") {
 			return source
 		}
 		return strings.Replace(source, right, wrong, 1)

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/heddle/heddle/internal/block"
 	"github.com/heddle/heddle/internal/op"
 	"github.com/heddle/heddle/tensor"
 )
@@ -56,15 +55,7 @@ func (l Library) Source(matrixCores bool) string {
 		define("GATE_"+name, gating)
 	}
 	fmt.Fprintf(&text, "#define CLAMPED_SLOPE %ff\n#define CLAMPED_LIMIT %ff\n", op.ClampedSlope, float32(op.ClampedLimit))
-	define("PLAIN", 1+slices.Index([]tensor.Type{tensor.F32, tensor.F16, tensor.BF16}, l.Type))
-	if f := block.Of(l.Type); f != nil {
-		define("BITS", f.Bits)
-		define("ZERO", f.Zero)
-		define("GROUP", f.Group)
-		define("BLOCK", f.Size())
-		define("HAS_SCALES", Flag[int](f.ScaleBits > 0))
-		define("HAS_MIN", Flag[int](f.HasMin))
-	}
+	describeWeights(&text, l.Type)
 
 	names := weightsFiles
 	if !l.ReadsWeights {

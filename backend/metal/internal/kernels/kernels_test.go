@@ -36,7 +36,7 @@ func TestAddressSpaces(t *testing.T) {
 		output, err := clang.CombinedOutput()
 		return string(output), err
 	}
-	for _, library := range []kernels.Library{{}, kernels.ForWeights(tensor.F16), kernels.ForWeights(tensor.Q5_K)} {
+	for _, library := range []kernels.Library{{}, kernels.ForWeights(tensor.F16), kernels.ForWeights(tensor.IQ4_XS), kernels.ForWeights(tensor.IQ2_S)} {
 		for _, matrixCores := range []bool{true, false} {
 			if output, err := check(library.Source(matrixCores)); err != nil {
 				t.Errorf("%+v: %v\n%s", library, err, output)

@@ -1,16 +1,16 @@
 // Products with, and lookups in, a packed weight. This file is compiled once for
-// each type, which Go describes with macros: PLAIN (0, or 1 to 3 for F32, F16 and
-// BF16) and, for a block type, BITS, ZERO, GROUP, BLOCK, HAS_SCALES and HAS_MIN.
+// each type, which weights.go describes with macros. PLAIN is 1 to 3 for F32, F16
+// and BF16, and 0 for a block type, whose terms are those of package block.
 //
 // A row is read in pieces of 16 weights. A plain row is padded to whole pieces.
 // A quantized row holds these planes, each of them only if the type has it:
 //
-//   codes   a byte each if BITS is 8. Otherwise the low nibbles: byte b of a word
-//           has weights b and b + 4 of the word's eight
-//   highs   for each 32 weights, a word for each further bit: bit q of its byte b
-//           belongs to weight 4q + b
-//   d, dmin an F16 each for a BLOCK
-//   scales, mins   an int8 each for a GROUP
+//   lows     the LOW_BITS of the codes: byte b of a word has weights b, b + 4 and so on
+//   highs    for each 32 weights, a word for each of the HIGH_BITS: bit q of its byte b
+//            belongs to weight 4q + b. With a codebook these are the signs
+//   entries  ENTRY_BITS for each WIDTH weights. If there are no signs, the lowest is a flag
+//   d, dmin  an F16 each for a BLOCK
+//   scales, mins   SCALE_BITS each for a GROUP. With a codebook, n stands for 2n + 1
 constant constexpr int PIECE = 16;
 
 struct Piece { float4 quads[4]; };
@@ -30,24 +30,62 @@ inline Piece load_piece(device const uchar* row, int columns, int index) {
 
 #else
 
+#if defined(VECTORS)
+constant uint vectors[] = {VECTORS};  // four levels a word, as they are without a flag or a sign
+#elif defined(LEVELS)
+constant float levels[] = {LEVELS};
+#endif
+
+// Field i of a plane. One that is wider than a byte spans two.
+inline int field_of(device const uchar* plane, int i, int bits) {
+  int at = i * bits / 8, both = bits > 8 ? int(plane[at]) | int(plane[at + 1]) << 8 : int(plane[at]);
+  return (both >> (i * bits % 8)) & ((1 << bits) - 1);
+}
+
+inline float scale_of(int field) {
+  if (ENCODING == E8M0) return as_type<float>(field < 2 ? (field + 1) << 21 : (field - 1) << 23);  // 2^(field − 128)
+  if (ENCODING == E4M3) {
+    int exponent = (field >> 3) & 15, mantissa = field & 7;
+    return field == 127 ? 0.0f : float(exponent == 0 ? 2 * mantissa : (8 + mantissa) << exponent) * (UNIT / 1024.0f);
+  }
+  return UNIT * float(ENTRY_BITS > 0 ? 2 * field + 1 : (field ^ 128) - 128);
+}
+
+template <class Bytes>
+inline float4 floats_of(Bytes v) { return float4{float(v.x), float(v.y), float(v.z), float(v.w)}; }
+
+// The levels of quad q of a row, which has the given codes.
+inline float4 levels_of(uchar4 codes, device const uchar* entries, int q) {
+#if defined(VECTORS)
+  int entry = field_of(entries, 4 * q / WIDTH, ENTRY_BITS);
+  float4 level = floats_of(as_type<char4>(vectors[(HIGH_BITS == 0 ? entry / 2 : entry) * (WIDTH / 4) + q % (WIDTH / 4)]));
+  return HIGH_BITS == 0 ? level - float(entry % 2 * 2) : level * (1.0f - 2.0f * floats_of(codes));
+#elif defined(LEVELS)
+  return float4{levels[codes.x], levels[codes.y], levels[codes.z], levels[codes.w]};
+#else
+  return floats_of(codes) - float(ZERO);
+#endif
+}
+
 inline Piece load_piece(device const uchar* row, int columns, int index) {
-  device const uint* codes = (device const uint*)row;
-  device const uint* highs = codes + columns / 8;
-  device const half* d = (device const half*)(row + columns / 8 * BITS);
-  device const char* scales = (device const char*)(d + columns / BLOCK * (1 + HAS_MIN));
+  device const uint* lows = (device const uint*)row;
+  device const uint* highs = lows + columns / 32 * LOW_BITS;
+  device const uchar* entries = (device const uchar*)(highs + columns / 32 * HIGH_BITS);
+  device const half* d = (device const half*)(entries + columns / (8 * WIDTH) * ENTRY_BITS);
+  device const uchar* scales = (device const uchar*)(d + (ENCODING == INTEGER ? columns / BLOCK * (1 + HAS_MIN) : 0));
 
   int block = index * PIECE / BLOCK, part = index * PIECE / GROUP;
-  float scale = float(d[block]) * (HAS_SCALES ? float(scales[part]) : 1.0f);
+  float scale = (ENCODING == INTEGER ? float(d[block]) : 1.0f) * (SCALE_BITS > 0 ? scale_of(field_of(scales, part, SCALE_BITS)) : 1.0f);
   float offset = 0.0f;
-  if (HAS_MIN) offset = float(d[columns / BLOCK + block]) * (HAS_SCALES ? -float(scales[columns / GROUP + part]) : 1.0f);
+  if (HAS_MIN) offset = float(d[columns / BLOCK + block]) * (SCALE_BITS > 0 ? -float(field_of(scales, columns / GROUP + part, SCALE_BITS)) : 1.0f);
 
   Piece w;
   for (int q = 0; q < 4; q++) {
-    uint four = BITS == 8 ? codes[index * 4 + q] : (codes[index * 2 + q / 2] >> (q % 2 * 4)) & 0x0f0f0f0fu;
-    for (int bit = 4; bit < BITS % 8; bit++)
-      four |= ((highs[index / 2 * (BITS - 4) + bit - 4] >> (index % 2 * 4 + q)) & 0x01010101u) << bit;
-    uchar4 bytes = as_type<uchar4>(four);
-    w.quads[q] = (float4{float(bytes.x), float(bytes.y), float(bytes.z), float(bytes.w)} - float(ZERO)) * scale + offset;
+    uint four = 0u;
+    if (LOW_BITS > 0) four = (lows[index * (LOW_BITS / 2) + q * LOW_BITS / 8] >> (q * LOW_BITS % 8)) & (0x01010101u * ((1u << LOW_BITS) - 1u));
+    for (int bit = 0; bit < HIGH_BITS; bit++)
+      four |= ((highs[index / 2 * HIGH_BITS + bit] >> (index % 2 * 4 + q)) & 0x01010101u) << (LOW_BITS + bit);
+    w.quads[q] = levels_of(as_type<uchar4>(four), entries, 4 * index + q) * scale + offset;
   }
   return w;
 }

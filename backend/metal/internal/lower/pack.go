@@ -1,6 +1,7 @@
 package lower
 
 import (
+	"github.com/heddle/heddle/backend/metal/internal/kernels"
 	"github.com/heddle/heddle/internal/block"
 	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/tensor"
@@ -15,14 +16,15 @@ func RowBytes(t tensor.Type, columns int) int {
 	if f == nil {
 		return covering(columns, piece) * piece * t.BlockBytes()
 	}
-	scales := 2 * columns / f.Size()
-	if f.ScaleBits > 0 {
-		scales += columns / f.Group
-	}
+	w := kernels.WidthsOf(f)
+	bits := columns/f.Size()*w.D + columns/f.Group*w.Scale
 	if f.HasMin {
-		scales *= 2
+		bits *= 2
 	}
-	return covering(columns/8*f.Bits+scales, 4) * 4
+	if f.Grid != nil {
+		bits += columns / f.Grid.Width * w.Entry
+	}
+	return covering(bits+columns*(w.Low+w.High), 32) * 4
 }
 
 // NewPacker returns a function, for one goroutine, that packs a row of a file
@@ -32,34 +34,63 @@ func NewPacker(t tensor.Type, columns int) func(packed, row []byte) {
 	if f == nil {
 		return func(packed, row []byte) { copy(packed, row) }
 	}
-	planes := f.NewPlanes(columns)
+	w, planes := kernels.WidthsOf(f), f.NewPlanes(columns)
 	return func(packed, row []byte) {
 		f.Unpack(planes, row)
-		packCodes(view.As[uint32](packed), view.As[uint32](planes.Codes), f.Bits)
-		rest := packed[columns/8*f.Bits:]
-		put := func(present bool, plane []byte) {
-			if present {
-				rest = rest[copy(rest, plane):]
-			}
+		packCodes(view.As[uint32](packed), view.As[uint32](planes.Codes), w)
+		rest := packed[columns/8*(w.Low+w.High):]
+		if f.Grid != nil {
+			shortenVectors(f, planes)
+			rest = packFields(rest, planes.Entries, w.Entry)
 		}
-		put(true, view.Bytes(planes.D))
-		put(f.HasMin, view.Bytes(planes.DMin))
-		put(f.ScaleBits > 0, view.Bytes(planes.Scales))
-		put(f.ScaleBits > 0 && f.HasMin, view.Bytes(planes.Mins))
+		if rest = packFields(rest, planes.D, w.D); f.HasMin {
+			rest = packFields(rest, planes.DMin, w.D)
+		}
+		if rest = packFields(rest, view.Bytes(planes.Scales), w.Scale); f.HasMin {
+			packFields(rest, view.Bytes(planes.Mins), w.Scale)
+		}
 	}
 }
 
 // packCodes takes the codes four to a word.
-func packCodes(words, quads []uint32, bits int) {
-	if bits == 8 {
+func packCodes(words, quads []uint32, w kernels.Widths) {
+	if w.Low == 8 {
 		copy(words, quads)
 		return
 	}
-	highs := words[len(quads)/2:]
+	highs, mask := words[len(quads)*w.Low/8:], uint32(0x01010101)*(1<<w.Low-1)
 	for q, four := range quads {
-		words[q/2] |= four & 0x0f0f0f0f << (q % 2 * 4)
-		for bit := 4; bit < bits; bit++ {
-			highs[q/8*(bits-4)+bit-4] |= four >> bit & 0x01010101 << (q % 8)
+		words[q*w.Low/8] |= four & mask << (q * w.Low % 8)
+		for bit := range w.High {
+			highs[q/8*w.High+bit] |= four >> (w.Low + bit) & 0x01010101 << (q % 8)
 		}
 	}
+}
+
+// shortenVectors drops the low bit of the scales, which are odd, and puts a flag that
+// serves a whole vector below its entry.
+func shortenVectors(f *block.Format, p *block.Planes) {
+	for i := range p.Scales {
+		p.Scales[i] >>= 1
+	}
+	if kernels.Shifted(f) {
+		for i, entry := range p.Entries {
+			p.Entries[i] = entry<<1 | uint16(p.Codes[i*f.Grid.Width]&1)
+		}
+	}
+}
+
+// packFields writes fields that fill whole bytes, from the low bits up, and returns the room after them.
+func packFields[T ~uint8 | ~uint16](dst []byte, fields []T, bits int) []byte {
+	if bits == 0 {
+		return dst
+	}
+	var pending, count uint32
+	for _, field := range fields {
+		pending |= uint32(field) << count
+		for count += uint32(bits); count >= 8; count -= 8 {
+			dst[0], dst, pending = byte(pending), dst[1:], pending>>8
+		}
+	}
+	return dst
 }
