@@ -29,7 +29,7 @@ type Message struct {
 
 // A Tool is a function that the model may ask the caller to run.
 type Tool struct {
-	Name        string
+	Name        string // without white space or brackets
 	Description string
 	Parameters  json.RawMessage // a JSON Schema of the arguments; see [SchemaFor]
 	// Strict enforces Parameters even when the model is free not to call a tool.

@@ -16,7 +16,7 @@ const (
 	maxSchemaBytes = 1 << 20
 	maxSchemas     = 1 << 15
 	maxDepth       = 256 // through references too
-	maxPath        = 1 << 13
+	maxPath        = 1 << 11
 	// maxEffort bounds compiling, in units of about a rule, since anyOf under allOf multiplies.
 	maxEffort = 1 << 20
 )
