@@ -25,20 +25,13 @@ func affineK(t tensor.Type, bits int) *Format {
 			s, m := unpackSixes(in[sixesAt:])
 			setLanes(scales, 8*b, s)
 			setLanes(mins, 8*b, m)
-			fifth := (*[32]byte)(in[fifthAt:])
+			codes, nibbles := (*[256]byte)(dst.Codes[256*b:]), (*[128]byte)(in[nibblesAt:])
 			for pair := range 4 {
-				nibbles := (*[32]byte)(in[nibblesAt+32*pair:])
-				codes := (*[64]byte)(dst.Codes[256*b+64*pair:])
-				for i := 0; i <= 24; i += 8 {
-					x := lanes(nibbles[:], i)
-					first, second := x&low4, x>>4&low4
-					if bits == 5 {
-						top := lanes(fifth[:], i) >> (2 * pair)
-						first |= top & low1 << 4
-						second |= top >> 1 & low1 << 4
-					}
-					setLanes(codes[:32], i, first)
-					setLanes(codes[32:], i, second)
+				splitNibbles((*[64]byte)(codes[64*pair:]), (*[32]byte)(nibbles[32*pair:]))
+			}
+			for i := 0; bits == 5 && i <= 24; i += 8 {
+				for at, top := i, lanes(in[fifthAt:], i); at < len(codes); at, top = at+32, top>>1 {
+					setLanes(codes[:], at, lanes(codes[:], at)|top&low1<<4)
 				}
 			}
 		}
@@ -64,6 +57,20 @@ func affineK(t tensor.Type, bits int) *Format {
 		}
 	}
 	return f
+}
+
+// splitNibbles writes the low halves of 32 bytes, and then the high. Most of a
+// model passes through here as it loads, so the loop is spelled out.
+func splitNibbles(codes *[64]byte, nibbles *[32]byte) {
+	w, x, y, z := lanes(nibbles[:], 0), lanes(nibbles[:], 8), lanes(nibbles[:], 16), lanes(nibbles[:], 24)
+	setLanes(codes[:], 0, w&low4)
+	setLanes(codes[:], 8, x&low4)
+	setLanes(codes[:], 16, y&low4)
+	setLanes(codes[:], 24, z&low4)
+	setLanes(codes[:], 32, w>>4&low4)
+	setLanes(codes[:], 40, x>>4&low4)
+	setLanes(codes[:], 48, y>>4&low4)
+	setLanes(codes[:], 56, z>>4&low4)
 }
 
 // Masks for the four lanes of half a uint64.

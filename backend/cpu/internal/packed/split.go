@@ -1,5 +1,7 @@
 package packed
 
+import "unsafe"
+
 // A Split says how quads of narrow fields share fewer planes of whole bytes.
 // Where a width divides a byte, neighbouring quads lie side by side. Otherwise the
 // first quads each take the low bits of a plane, and the others fill the bits left
@@ -50,6 +52,23 @@ func (s Split) put(planes []uint32, stride int, fields []uint32) {
 	}
 	for plane, quad := range quads[:s[len(s)-1].Plane+1] {
 		planes[plane*stride] = quad
+	}
+}
+
+// rowQuads holds the same quad of several rows.
+type rowQuads [PackRows]uint32
+
+// putRows is put for neighbouring rows, two to a word.
+func (s Split) putRows(planes []uint32, stride, rows int, fields []rowQuads) {
+	var quads [ChunkQuads]rowQuads
+	for _, p := range s {
+		to, from := (*[4]uint64)(unsafe.Pointer(&quads[p.Plane])), (*[4]uint64)(unsafe.Pointer(&fields[p.Quad]))
+		mask, shift := uint64(p.Mask)*(1<<32+1), p.Shift%8
+		to[0], to[1] = to[0]|from[0]&mask<<shift, to[1]|from[1]&mask<<shift
+		to[2], to[3] = to[2]|from[2]&mask<<shift, to[3]|from[3]&mask<<shift
+	}
+	for plane := range int(s[len(s)-1].Plane) + 1 {
+		copy(planes[plane*stride:][:rows], quads[plane][:])
 	}
 }
 

@@ -16,39 +16,49 @@ const (
 	fieldQuads = 2 * maxGroups / Quad // of scales and minimums
 )
 
+// PackRows is the most rows that are put into a panel at once.
+const PackRows = 8
+
 // PutHeaders writes all but the codes of some rows into a panel, from
 // the given row on. p holds the rows one after another.
 func (l *Layout) PutHeaders(panel []byte, first, rows int, p *block.Planes) {
 	blockBytes, dMinAt, scalesAt := l.StoredBytes(), l.DMinAt()/2, l.ScalesAt()/Quad
 	blocks, groups, repeats := len(panel)/blockBytes, l.Groups(), l.Format.Size()/l.Size
 	scales, mins := view.As[uint32](view.Bytes(p.Scales)), view.As[uint32](view.Bytes(p.Mins))
+	var fields [fieldQuads]rowQuads
 	for b := range blocks {
 		header := panel[b*blockBytes:]
-		halves, quads := view.As[float16.Float16](header), view.As[uint32](header)
-		for row, i := first, b; row < first+rows; row, i = row+1, i+blocks {
-			switch {
-			case l.Encoding == block.E8M0:
-				header[row] = byte(p.Scales[i])
-			case l.Encoding == block.E4M3:
-				for g, scale := range p.Scales[i*groups:][:groups] {
+		halves := view.As[float16.Float16](header)[first:]
+		switch {
+		case l.Encoding == block.E8M0:
+			gather(view.As[int8](header[first:][:rows]), p.Scales[b:], blocks)
+		case l.Encoding == block.E4M3:
+			for row := range rows {
+				for g, scale := range p.Scales[(row*blocks+b)*groups:][:groups] {
 					halves[g*l.Rows+row] = halvesOfE4M3()[uint8(scale)]
 				}
-			case repeats > 1:
-				halves[row] = p.D[i/repeats]
-			default:
-				halves[row] = p.D[i]
 			}
-			if l.HasMin {
-				halves[dMinAt+row] = p.DMin[i]
-			}
-			if l.WholeScales() && l.Book == nil {
-				var fields [fieldQuads]uint32
-				for q, n := 0, groups/Quad; q < n; q++ {
-					fields[q], fields[n+q] = scales[i*n+q], mins[i*n+q]
-				}
-				l.Scales.put(quads[scalesAt+row:], l.Rows, fields[:])
-			}
+		default:
+			gather(halves[:rows], p.D[b/repeats:], blocks/repeats)
 		}
+		if l.HasMin {
+			gather(halves[dMinAt:][:rows], p.DMin[b:], blocks)
+		}
+		if l.WholeScales() && l.Book == nil {
+			for q, n := 0, groups/Quad; q < n; q++ {
+				if gather(fields[q][:rows], scales[b*n+q:], blocks*n); l.HasMin {
+					gather(fields[n+q][:rows], mins[b*n+q:], blocks*n)
+				}
+			}
+			l.Scales.putRows(view.As[uint32](header)[scalesAt+first:], l.Rows, rows, fields[:])
+		}
+	}
+}
+
+// gather fills dst with elements of src that lie stride apart.
+func gather[E any](dst, src []E, stride int) {
+	for i := range dst {
+		dst[i] = src[i*stride]
 	}
 }
 

@@ -48,7 +48,7 @@ func tryKernels(k *assembly, l *packed.Layout, fenced func(bytes int) []byte) {
 		k.lookUp(panel, &stored[0], &view.As[uint32](fenced(4 * len(l.Book.Words)))[0], blocks)
 	}
 	if k.putCodes != nil {
-		k.putCodes(bytes(panelBytes-packed.Quad*(l.Rows-packRows)), bytes(packRows*blocks*l.Size), blocks)
+		k.putCodes(bytes(panelBytes-packed.Quad*(l.Rows-packed.PackRows)), bytes(packed.PackRows*blocks*l.Size), blocks)
 	}
 	if k.multiplyStrands != nil {
 		k.multiplyStrands(tile(matrix.Strands), bytes(matrix.Strands*panelBytes), table, group(1), blocks, panelBytes)

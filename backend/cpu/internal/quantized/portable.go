@@ -27,10 +27,10 @@ func (p *portable) Packer() func(panel, rows []byte) { return p.packer(p.PutCode
 
 func (p *portable) packer(putCodes func(panel []byte, first, rows int, planes *block.Planes)) func(panel, rows []byte) {
 	f, length := p.Format, p.blocks*p.Size
-	planes, rowBytes := f.NewPlanes(packRows*length), length/f.Size()*f.Bytes()
+	planes, rowBytes := f.NewPlanes(packed.PackRows*length), length/f.Size()*f.Bytes()
 	return func(panel, rows []byte) {
-		for first := 0; len(rows) > 0; first += packRows {
-			n := min(packRows, len(rows)/rowBytes)
+		for first := 0; len(rows) > 0; first += packed.PackRows {
+			n := min(packed.PackRows, len(rows)/rowBytes)
 			f.Unpack(planes, rows[:n*rowBytes])
 			p.PutHeaders(panel, first, n, planes)
 			putCodes(panel, first, n, planes)

@@ -35,9 +35,6 @@ const (
 	lookUpBytes = 10 << 10
 )
 
-// packRows is the number of rows that the assembly packs at once.
-const packRows = 8
-
 // assembly holds the generated kernels for one type and instruction set. A table
 // is a *packed.Table.
 type assembly struct {

@@ -30,7 +30,7 @@ func (k *tuned) Geometry() matrix.Geometry {
 
 func (k *tuned) Packer() func(panel, rows []byte) {
 	return k.packer(func(panel []byte, first, rows int, planes *block.Planes) {
-		if rows == packRows && k.putCodes != nil {
+		if rows == packed.PackRows && k.putCodes != nil {
 			k.putCodes(&panel[:k.panelBytes][packed.Quad*first], &planes.Codes[0], k.blocks)
 		} else {
 			k.PutCodes(panel, first, rows, planes)
