@@ -19,7 +19,11 @@ type buffer struct {
 
 // Alloc implements [backend.Device]. All of the CPU's memory is coherent.
 func (d *Device) Alloc(size int64, _ backend.MemoryKind) (backend.Buffer, error) {
-	region, err := d.allocate(size)
+	return d.newBuffer(size, host.NewRegion)
+}
+
+func (d *Device) newBuffer(size int64, newRegion func(size int) (host.Region, error)) (backend.Buffer, error) {
+	region, err := d.allocate(size, newRegion)
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/cpu/internal/host"
 	"github.com/heddle/heddle/backend/cpu/internal/linear"
 	"github.com/heddle/heddle/backend/cpu/internal/ops"
 	"github.com/heddle/heddle/backend/cpu/internal/step"
@@ -103,7 +104,7 @@ func (d *Device) Compile(p *op.Program, buffers map[*op.Value]backend.Buffer) (b
 			return nil, fmt.Errorf("%v needs an open buffer of %d bytes on this %s device", v, s.Bytes, name)
 		}
 	}
-	arena, err := d.allocate(b.Size)
+	arena, err := d.allocate(b.Size, host.NewRegion)
 	if err != nil {
 		return nil, err
 	}

@@ -29,6 +29,7 @@ type Device struct {
 	budget   int64
 	mu       sync.Mutex
 	reserved int64
+	weights  host.Shelf
 }
 
 // New starts a device. A limit of 0 leaves the budget to the host.
@@ -67,7 +68,7 @@ func (d *Device) Close() error {
 func (d *Device) free() int64 { return min(d.budget-d.reserved, host.ReadMemory().Available) }
 
 // allocate takes a region from the budget.
-func (d *Device) allocate(size int64) (host.Region, error) {
+func (d *Device) allocate(size int64, newRegion func(size int) (host.Region, error)) (host.Region, error) {
 	if d.closed.Load() {
 		return host.Region{}, errClosed
 	}
@@ -81,7 +82,7 @@ func (d *Device) allocate(size int64) (host.Region, error) {
 	if size > d.budget-d.reserved || size >= large && size > d.free() {
 		return host.Region{}, &backend.MemoryError{Device: name, Needed: size, Free: d.free()}
 	}
-	r, err := host.NewRegion(int(size))
+	r, err := newRegion(int(size))
 	if err != nil {
 		return r, fmt.Errorf("%w: %w", &backend.MemoryError{Device: name, Needed: size, Free: d.free()}, err)
 	}

@@ -67,7 +67,7 @@ func (d *Device) Load(ctx context.Context, src tensor.Source, layout backend.Lay
 	if err != nil {
 		return nil, err
 	}
-	b, err := d.Alloc(t.bytes(), backend.Local)
+	b, err := d.newBuffer(t.bytes(), d.weights.NewRegion)
 	if err != nil {
 		return nil, err
 	}

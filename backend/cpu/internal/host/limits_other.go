@@ -10,5 +10,3 @@ import (
 )
 
 func physicalCores() int { return cmp.Or(cpuid.CPU.PhysicalCores, runtime.NumCPU()) }
-
-func adviseHuge([]byte) {}

@@ -15,6 +15,7 @@ const (
 type Region struct {
 	Bytes   []byte
 	mapping []byte
+	slab    *slab // if the mapping is part of one
 }
 
 // NewRegion allocates size bytes.
@@ -30,7 +31,7 @@ func NewRegion(size int) (Region, error) {
 	if size >= hugePage {
 		adviseHuge(b[:size&^(hugePage-1)])
 	}
-	return Region{b, mapping}, nil
+	return Region{Bytes: b, mapping: mapping}, nil
 }
 
 func aligned(b []byte, alignment uintptr, size int) []byte {
@@ -40,10 +41,12 @@ func aligned(b []byte, alignment uintptr, size int) []byte {
 
 // Free releases the region.
 func (r *Region) Free() error {
-	mapping := r.mapping
-	*r = Region{}
-	if mapping == nil {
-		return nil
+	old := *r
+	switch *r = (Region{}); {
+	case old.slab != nil:
+		return old.slab.release(old.mapping)
+	case old.mapping != nil:
+		return Unmap(old.mapping)
 	}
-	return Unmap(mapping)
+	return nil
 }
