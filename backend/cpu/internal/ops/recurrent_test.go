@@ -76,7 +76,7 @@ func (r *rig) checkAllocations(level isa.Level) {
 }
 
 func TestShortConv(t *testing.T) {
-	for _, s := range []struct{ channels, taps int }{{1, 2}, {300, 4}, {67, op.MaxTaps}} {
+	for _, s := range []struct{ channels, taps int }{{1, 2}, {convChannels + 44, 4}, {67, op.MaxTaps}} {
 		t.Run(fmt.Sprint(s), func(t *testing.T) {
 			r := newRig(t)
 			x, weight := r.normal(recurrentTokens, s.channels), r.normal(s.channels, s.taps)

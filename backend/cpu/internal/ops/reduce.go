@@ -1,14 +1,12 @@
 package ops
 
 import (
-	"cmp"
 	"math"
 	"slices"
 
 	"github.com/heddle/heddle/backend/cpu/internal/step"
 	"github.com/heddle/heddle/backend/cpu/internal/vec"
 	"github.com/heddle/heddle/internal/op"
-	"github.com/heddle/heddle/internal/view"
 	"github.com/heddle/heddle/tensor"
 )
 
@@ -89,13 +87,10 @@ func reduceRow(k *vec.Kernels, kind op.Reduction, row []float32) float32 {
 // searchSpan is how many elements a search passes over on seeing their maximum.
 const searchSpan = 256
 
-// descending orders NaN first, and then numbers from the greatest down.
-func descending(a, b float32) int { return cmp.Compare(-a, -b) }
-
 func argMax(k *vec.Kernels, row []float32) int {
 	best, greatest := 0, -inf
 	for lo := 0; lo < len(row); lo += searchSpan {
-		if m := k.Max(row[lo:min(lo+searchSpan, len(row))]); descending(m, greatest) < 0 {
+		if m := k.Max(row[lo:min(lo+searchSpan, len(row))]); outranks(m, greatest) {
 			best, greatest = lo, m
 		}
 	}
@@ -171,45 +166,6 @@ func (b builder) cumSum(o op.CumSum) {
 			} else {
 				b.k.Binary(op.Add, l.row(out, i, inner), l.row(out, i-1, inner), l.row(x, i, inner))
 			}
-		}
-	})
-}
-
-// topK collects candidates until it has twice K, and then keeps the better half.
-// The worst of those is a bar that most spans of a long row fail at a glance.
-func (b builder) topK(o op.TopK) {
-	x, values, indices, n := b.floats(b.In[0]), b.floats(b.Out[0]), b.ints(b.Out[1]), b.In[0].Shape.RowLength()
-	room := min(n, 2*o.K+16)
-	candidates := b.workerScratch(room)
-	b.eachRow(b.In[0].Rows, n, func(worker, r int) {
-		row, kept := rowOf(x, r, n), view.As[int32](view.Bytes(candidates[worker]))[:0]
-		prune := func() float32 {
-			slices.SortFunc(kept, func(i, j int32) int { return cmp.Or(descending(row[i], row[j]), cmp.Compare(i, j)) })
-			kept = kept[:o.K]
-			return row[kept[o.K-1]]
-		}
-		for i := range room {
-			kept = append(kept, int32(i))
-		}
-		bar := prune()
-		for lo := room; lo < n; lo += searchSpan {
-			span := row[lo:min(lo+searchSpan, n)]
-			if descending(b.k.Max(span), bar) >= 0 {
-				continue
-			}
-			for i, e := range span {
-				if !(e <= bar) && bar == bar {
-					if kept = append(kept, int32(lo+i)); len(kept) == room {
-						bar = prune()
-					}
-				}
-			}
-		}
-		if len(kept) > o.K {
-			prune()
-		}
-		for rank, i := range kept {
-			values[r*o.K+rank], indices[r*o.K+rank] = row[i], i
 		}
 	})
 }
