@@ -80,7 +80,11 @@ func (s *suite) layers() {
 		{name: "narrow", rope: adjacent, pairs: 4, activation: op.ReLU, h: headShape{8, 4, 8}, width: 64, hidden: 96},
 		{name: "partial", bias: true, rope: halves, pairs: 10, activation: op.SiLU, h: headShape{2, 1, 80}, width: 96, hidden: 160},
 	} {
-		for _, types := range [][2]tensor.Type{{tensor.F32, tensor.F32}, {tensor.Q4_K, tensor.Q6_K}, {tensor.Q5_0, tensor.Q8_0}, {tensor.Q8_0, tensor.F16}} {
+		mixes := [][2]tensor.Type{{tensor.F32, tensor.F32}, {tensor.Q4_K, tensor.Q6_K}, {tensor.Q5_0, tensor.Q8_0}, {tensor.Q8_0, tensor.F16}}
+		if l.name == "llama" {
+			mixes = append(mixes, [][2]tensor.Type{{tensor.IQ3_S, tensor.IQ2_S}, {tensor.Q4_K, tensor.MXFP4}}...)
+		}
+		for _, types := range mixes {
 			if l.weightType, l.secondWeightType = types[0], types[1]; l.width%l.weightType.BlockSize() == 0 {
 				s.add(label("FeedForward", l.name, types[0], types[1]), l.feedForward)
 				s.add(label("AttentionLayer", l.name, types[0], types[1]), l.attention)

@@ -40,7 +40,7 @@ func codebooks() []byte {
 	text = fmt.Appendf(text, "constexpr u64 IQ4_BELOW = %#016x, IQ4_ABOVE = %#016x;\n", magnitudes[0], magnitudes[1])
 
 	table := func(name string, bits int, g *block.Grid, place func(column int, rank uint8) uint64) {
-		text = fmt.Appendf(text, "\nstatic __device__ const u%d %s_VECTORS[] = {", bits, name)
+		text = fmt.Appendf(text, "\nstatic __device__ __align__(16) const u%d %s_VECTORS[] = {", bits, name)
 		for line := range slices.Chunk(g.Vectors, 512/bits*g.Width) {
 			text = append(text, "\n "...)
 			for vector := range slices.Chunk(line, g.Width) {

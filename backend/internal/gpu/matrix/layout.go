@@ -40,6 +40,12 @@ var formats = map[tensor.Type]format{
 	tensor.MXFP4: {64, 4, 0}, tensor.NVFP4: {64, 8, 0},
 }
 
+// codebookBytes has the sizes of the tables in codebooks.cuh.
+var codebookBytes = map[tensor.Type]int{
+	tensor.IQ1_S: 4 << 10, tensor.IQ1_M: 4 << 10, tensor.IQ2_XXS: 2 << 10, tensor.IQ2_XS: 4 << 10, tensor.IQ2_S: 8 << 10,
+	tensor.IQ3_XXS: 1 << 10, tensor.IQ3_S: 2 << 10,
+}
+
 // A layout is the geometry of one packed weight.
 type layout struct {
 	typ           tensor.Type

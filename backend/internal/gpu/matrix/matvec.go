@@ -34,7 +34,7 @@ type matvecParams struct {
 	BlockTiles, TokenBits int32
 	Depths, Spans         [maxProducts]int32
 
-	RingBytes, HalvesAt, TokenBytes, PowersAt, FactorsAt, SumsAt, SquaresAt int32
+	RingsAt, RingBytes, HalvesAt, TokenBytes, PowersAt, FactorsAt, SumsAt, SquaresAt int32
 }
 
 type matvecPlan struct {
@@ -100,6 +100,10 @@ func (j *job) fitMatvec(places, budget int) (m matvecPlan, ok bool) {
 		return m, false
 	}
 
+	for _, l := range j.layouts {
+		p.RingsAt = max(p.RingsAt, int32(codebookBytes[l.typ]))
+	}
+	budget -= int(p.RingsAt)
 	parts := []struct {
 		at    *int32
 		bytes int
@@ -121,7 +125,7 @@ func (j *job) fitMatvec(places, budget int) (m matvecPlan, ok bool) {
 		}
 		p.Depths[i], p.Spans[i], p.RingBytes = int32(depth), int32(l.tileSpans()), max(p.RingBytes, int32(depth*l.spanBytes))
 	}
-	m.shared = matvecWaves * int(p.RingBytes)
+	m.shared = int(p.RingsAt + matvecWaves*p.RingBytes)
 	for _, part := range parts {
 		*part.at = int32(m.shared)
 		m.shared += part.bytes

@@ -3,6 +3,7 @@
 //   set(row, column, code)  puts a code of file.cuh in its place, which must be zero. The
 //                           row is one of the lane's two, and the column one of its 32
 //   pair(step, i)           gives register i of a step, with a level in each half
+//   consult(book)           looks up the loaded entries in book(), or in a copy of its BOOK_BYTES
 //   lift(row)               is what those halves must be multiplied by to be the levels
 #pragma once
 #include "matrix/codebooks.cuh"
@@ -12,9 +13,12 @@
 // and 1, and every piece is interleaved with the other lanes'.
 template <int Size>
 struct LaneBytes {
-  static constexpr int BYTES = Size * WAVE;
+  static constexpr int BYTES = Size * WAVE, BOOK_BYTES = 0;
 
   u32 words[(Size + 3) / 4];
+
+  static DEVICE const u8* book() { return nullptr; }
+  DEVICE void consult(const u8*) {}
 
   DEVICE void load(const u8* bytes, int lane) {
 #pragma unroll
@@ -42,11 +46,11 @@ struct LaneBytes {
   }
 
  protected:
-  // These take the words as one string of bits.
-  DEVICE u32 field(int at, int bits) const {
-    if (bits == 8 && at % 8 == 0) return __byte_perm(words[at / 32], 0, 0x4440 | at / 8 % 4);
-    const u32 rest = at % 32 + bits > 32 ? words[at / 32 + 1] << (32 - at % 32) : 0;
-    return (words[at / 32] >> at % 32 | rest) & (1 << bits) - 1;
+  // These take the words as one string of bits. A field can come out raised by some bits at no cost.
+  DEVICE u32 field(int at, int bits, int raised = 0) const {
+    if (bits == 8 && at % 8 == 0) return __byte_perm(words[at / 32], 0, 0x4440 | at / 8 % 4) << raised;
+    const u64 both = words[at / 32] | (at % 32 + bits > 32 ? u64(words[at / 32 + 1]) << 32 : 0);
+    return u32(at % 32 < raised ? both << (raised - at % 32) : both >> (at % 32 - raised)) & (1 << bits) - 1 << raised;
   }
 
   DEVICE void set_field(int at, int bits, u32 value) {
@@ -214,17 +218,21 @@ struct Floats4 : LaneBytes<32> {
 // Two words of signs come first, where quad q has bit 7 − q % 8 of each byte. The entries follow.
 template <auto& Book, int Bits, int Quads = sizeof Book[0] / 4>
 struct Vectors : LaneBytes<8 + 2 * Bits / Quads> {
-  static_assert(sizeof Book == 4 * Quads << Bits);
+  static constexpr int BOOK_BYTES = sizeof Book;
+  static_assert(BOOK_BYTES == 4 * Quads << Bits);
 
+  static DEVICE const u8* book() { return reinterpret_cast<const u8*>(Book); }
   static DEVICE float lift(int) { return 0x1p24f; }
 
-  DEVICE void load(const u8* bytes, int lane) {
-    Vectors::LaneBytes::load(bytes, lane);
+  DEVICE void consult(const u8* book) {
 #pragma unroll
     for (int n = 0; n < 2 * STEPS / Quads; n++) {
-      const auto vector = Book[this->field(64 + n * Bits, Bits)];
-      if constexpr (Quads == 1) magnitudes[n] = vector;
-      else magnitudes[2 * n - n % 2] = vector, magnitudes[2 * n - n % 2 + 2] = vector >> 32;
+      const u8* vector = book + this->field(64 + n * Bits, Bits, 1 + Quads);
+      if constexpr (Quads == 1) magnitudes[n] = load_as<u32>(vector);
+      else {
+        const uint2 both = load_as<uint2>(vector);
+        magnitudes[2 * n - n % 2] = both.x, magnitudes[2 * n - n % 2 + 2] = both.y;
+      }
     }
   }
 
@@ -245,12 +253,14 @@ struct Vectors : LaneBytes<8 + 2 * Bits / Quads> {
 // Entries of IQ1's codebook, which gives eight trits from 0 to 2, each with a flag. The level
 // is 8 × trit + 2, or 8 × trit under the flag, and is made in bits 6 to 10 of a half.
 struct TritVectors : LaneBytes<12> {
+  static constexpr int BOOK_BYTES = sizeof IQ1_VECTORS;
+
+  static DEVICE const u8* book() { return reinterpret_cast<const u8*>(IQ1_VECTORS); }
   static DEVICE float lift(int) { return 0x1p18f; }
 
-  DEVICE void load(const u8* bytes, int lane) {
-    LaneBytes::load(bytes, lane);
+  DEVICE void consult(const u8* book) {
 #pragma unroll
-    for (int n = 0; n < STEPS; n++) trits[n] = widen(IQ1_VECTORS[field(12 * n, 11)], 0, 0);
+    for (int n = 0; n < STEPS; n++) trits[n] = widen(load_as<u16>(book + field(12 * n, 11, 1)), 0, 0);
   }
 
   DEVICE u32 pair(int step, int i) const {

@@ -35,8 +35,8 @@ struct MatvecParams {
   i32 depths[Products::MOST];  // for each product, the spans in a ring
   i32 spans[Products::MOST];   // and those in a tile
 
-  // Shared memory starts with the rings. These are offsets into it.
-  i32 ring_bytes;  // of one wave
+  // Shared memory starts with the codebook, if the block's type has one. These are offsets into it.
+  i32 rings_at, ring_bytes;    // u8 [waves][ring_bytes]
   i32 halves_at, token_bytes;  // f16 [tokens][slabs][128]
   i32 powers_at;               // float [slabs][MAX_TOKENS]
   i32 factors_at;              // float [sides][block_tiles][16]
@@ -73,7 +73,7 @@ struct Stream {
     side = wave_index() >= share.side_waves;
     wave = wave_index() - side * share.side_waves;
     first = wave * share.wave_spans, end = min(first + share.wave_spans, share.tiles * share.tile_spans);
-    ring = shared_at<u8>(wave_index() * p.ring_bytes);
+    ring = shared_at<u8>(p.rings_at + wave_index() * p.ring_bytes);
   }
 
   template <class F>
@@ -153,7 +153,7 @@ DEVICE void multiply(const MatvecParams& p, const Share& share, Stream& stream, 
 #pragma unroll
       for (int i = 0; i < F::SPAN_SLABS; i++) {
         Slab<F> weights;
-        weights.load(place + F::codes_in_span(i), place + F::own_in_span(i), place + F::SHARED_IN_SPAN, gain);
+        weights.load(place + F::codes_in_span(i), place + F::own_in_span(i), place + F::SHARED_IN_SPAN, gain, dynamic_shared<u8>());
         float c[4] = {};
 #pragma unroll
         for (int step = 0; step < STEPS; step++) {
@@ -242,7 +242,12 @@ KERNEL(matvec, MatvecParams, MAX_THREADS, 2) {
   const Share share(p);
   const Type type = p.products.each[share.product].weight.type;
   Stream stream(p, share);
-  with_format(type, [&]<class F>(F) { stream.fill<F>(p, share); });
+  with_format(type, [&]<class F>(F) {
+    stream.fill<F>(p, share);
+    if constexpr (constexpr int pieces = F::LaneCodes::BOOK_BYTES / 16; pieces > 0)
+#pragma unroll 1
+      for (int i = threadIdx.x; i < pieces; i += blockDim.x) dynamic_shared<uint4>()[i] = load_as<uint4>(F::LaneCodes::book(), i);
+  });
 
   if (p.in.norm)
     for (int at = threadIdx.x * 8; at < p.in.columns; at += blockDim.x * 8) prefetch_l2(p.in.norm + at);

@@ -117,6 +117,7 @@ struct Excerpt {
   DEVICE void load(const u8* span, u32 slab, int lane, bool odd) {
     typename F::LaneCodes codes;
     codes.load(span + F::codes_in_span(slab), lane);
+    codes.consult(codes.book());
 #pragma unroll
     for (int n = 0; n < LANE_COLUMNS / 2; n++) pairs[n] = odd ? codes.pair(n / 2, n % 2 * 2 + 1) : codes.pair(n / 2, n % 2 * 2);
     lift = F::LaneCodes::lift(odd), brain = F::BF16;

@@ -18,9 +18,11 @@ template <class F>
 struct Slab {
   using Scales = typename F::Scales;
 
-  // gain has the reciprocals of the factors of the lane's two rows.
-  DEVICE void load(const u8* code_bytes, const u8* own, const u8* shared, float2 gain) {
+  // gain has the reciprocals of the factors of the lane's two rows. A codebook is read through
+  // the first-level cache, unless the caller has a copy.
+  DEVICE void load(const u8* code_bytes, const u8* own, const u8* shared, float2 gain, const u8* book = F::LaneCodes::book()) {
     codes.load(code_bytes, lane_index());
+    codes.consult(book);
     gains[0] = gain.x, gains[1] = gain.y;
     if constexpr (F::QUANTIZED)
 #pragma unroll
