@@ -73,6 +73,7 @@ func (t tile) run(total sums[Op], scales Mem, run int) {
 func (s shared) dot(sum *[halves]reg.VecVirtual, slot, quad int) {
 	first, x := quad%s.Run == 0, s.token(s.x.Offset(packed.Quad*quad), slot)
 	bias := func() reg.VecVirtual { return s.token(s.x.Offset(s.BiasAt(quad/s.Run)), slot) }
+	var products []reg.VecVirtual
 	for half := range sum {
 		if first {
 			sum[half] = s.Vec()
@@ -81,9 +82,8 @@ func (s shared) dot(sum *[halves]reg.VecVirtual, slot, quad int) {
 		case s.Pairs && first:
 			VPMADDUBSW(x, w, sum[half])
 		case s.Pairs:
-			products := s.Vec()
-			VPMADDUBSW(x, w, products)
-			VPADDW(products, sum[half], sum[half])
+			products = append(products, s.Vec())
+			VPMADDUBSW(x, w, products[half])
 		default:
 			if first && s.Bias != 0 {
 				VMOVAPS(bias(), sum[half])
@@ -92,6 +92,10 @@ func (s shared) dot(sum *[halves]reg.VecVirtual, slot, quad int) {
 			}
 			VPDPBUSD(x, w, sum[half])
 		}
+	}
+	// Zen 3 keeps its multipliers busier if the additions come in pairs too.
+	for half, p := range products {
+		VPADDW(p, sum[half], sum[half])
 	}
 	for half := 0; half < halves && s.Pairs && s.Bias != 0 && first; half++ {
 		VPADDW(bias(), sum[half], sum[half])
