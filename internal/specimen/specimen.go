@@ -44,7 +44,11 @@ func Open(name, mixName string) (*gguf.File, error) {
 		return nil, m.err
 	}
 	synthetic.AddTokenizer(&m.metadata, Vocabulary)
-	image, err := gguf.Image(&m.metadata, m.tensors)
+	return assemble(&m.metadata, m.tensors)
+}
+
+func assemble(metadata *gguf.Metadata, tensors []gguf.Tensor) (*gguf.File, error) {
+	image, err := gguf.Image(metadata, tensors)
 	if err != nil {
 		return nil, err
 	}

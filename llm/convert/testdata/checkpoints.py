@@ -3,74 +3,15 @@
 Usage: checkpoints.py FOLDER TEXT PROMPT. The tokenizers are trained on the file TEXT.
 """
 
-import io
 import json
 import sys
 from pathlib import Path
 
-import sentencepiece
-import tokenizers as tk
 import torch
 import transformers as tf
-from transformers.convert_slow_tokenizer import generate_merges
+from vocabularies import LLAMA3, QWEN2, ROWS, Trainer
 
-folder, prompt = Path(sys.argv[1]), sys.argv[3]
-lines = Path(sys.argv[2]).read_text(encoding="utf-8").splitlines()[:600]
-TOKENS, ROWS = 500, 512  # the embedding has spare rows, as Qwen's does
-WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-
-
-def byte_level(digits=None, llama3=False):
-    tokenizer = tk.Tokenizer(tk.models.BPE(ignore_merges=llama3))
-    stages = [tk.pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=not digits)]
-    if digits:
-        pattern = tk.Regex(WORDS.replace("DIGITS", digits))
-        stages.insert(0, tk.pre_tokenizers.Split(pattern, "isolated"))
-    tokenizer.pre_tokenizer = tk.pre_tokenizers.Sequence(stages)
-    trainer = tk.trainers.BpeTrainer(
-        vocab_size=TOKENS,
-        special_tokens=["<unk>", "<s>", "</s>"],
-        initial_alphabet=tk.pre_tokenizers.ByteLevel.alphabet(),
-    )
-    tokenizer.train_from_iterator(lines, trainer)
-    if llama3:
-        tokenizer.post_processor = tk.processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
-    return {"tokenizer.json": tokenizer.to_str().encode()}, tokenizer.encode(prompt).ids
-
-
-def sentence_pieces():
-    """Returns one tokenizer in its two forms, with SentencePiece's own ids for both."""
-    model = io.BytesIO()
-    sentencepiece.SentencePieceTrainer.train(
-        sentence_iterator=iter(lines),
-        model_writer=model,
-        model_type="bpe",
-        vocab_size=TOKENS,
-        byte_fallback=True,
-        normalization_rule_name="identity",
-        remove_extra_whitespaces=False,
-        minloglevel=2,
-    )
-    processor = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
-    vocab = {processor.id_to_piece(i): i for i in range(TOKENS)}
-    merges = generate_merges(vocab, {text: processor.get_score(i) for text, i in vocab.items()})
-    tokenizer = tk.Tokenizer(tk.models.BPE(vocab, merges, unk_token="<unk>", byte_fallback=True))
-    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])
-    tokenizer.pre_tokenizer = tk.pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
-    tokenizer.post_processor = tk.processors.TemplateProcessing("<s> $A", None, [("<s>", 1)])
-    ids = processor.encode(prompt, add_bos=True)
-    original = {"tokenizer.model": model.getvalue()}
-    return (original, ids), ({"tokenizer.json": tokenizer.to_str().encode()}, ids)
-
-
-def word_pieces():
-    trained = tk.BertWordPieceTokenizer()
-    trained.train_from_iterator(lines, vocab_size=TOKENS, show_progress=False)
-    tokenizer = tk.BertWordPieceTokenizer(trained.get_vocab())
-    return {"tokenizer.json": tokenizer.to_str().encode()}, tokenizer.encode(prompt).ids
+folder, trainer = Path(sys.argv[1]), Trainer(sys.argv[2], sys.argv[3])
 
 
 def save(name, model_class, tokenizer, result, dtype=torch.float32, shard="1GB", **settings):
@@ -104,8 +45,8 @@ def decoder(name, model_class, tokenizer, rope=None, **settings):
     save(name, model_class, tokenizer, last_logits, **settings)
 
 
-original, converted = sentence_pieces()
-llama3, qwen, bert = byte_level(r"\p{N}{1,3}", llama3=True), byte_level(r"\p{N}"), word_pieces()
+original, converted = trainer.sentence_pieces()
+llama3, qwen, bert = trainer.byte_level(LLAMA3, llama3=True), trainer.byte_level(QWEN2), trainer.word_pieces()
 stretch = {"factor": 4.0, "original_max_position_embeddings": 64}
 bands = {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
 
@@ -115,7 +56,7 @@ decoder("llama-3", tf.LlamaForCausalLM, llama3, {"rope_type": "llama3"} | stretc
 decoder("llama-yarn", tf.LlamaForCausalLM, llama3, {"rope_type": "yarn", "attention_factor": 1.3} | stretch)
 decoder("qwen2-yarn", tf.Qwen2ForCausalLM, qwen, {"rope_type": "yarn"} | stretch, tie_word_embeddings=True)
 decoder("qwen3", tf.Qwen3ForCausalLM, qwen, head_dim=32, dtype=torch.bfloat16)
-save("gpt2", tf.GPT2LMHeadModel, byte_level(), last_logits)
+save("gpt2", tf.GPT2LMHeadModel, trainer.byte_level(), last_logits)
 
 pooling = {
     "modules.json": b'[{"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"}]',

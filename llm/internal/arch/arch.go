@@ -60,13 +60,14 @@ type Model struct {
 	Recurrent bool // some layers keep a state for each sequence
 	Experts   int  // in a layer that has a mixture of them, or 0
 
-	file      *gguf.File
-	family    family
-	epsilon   float32
-	chosen    int             // of the experts, by each token
-	attention []attention     // of each layer
-	drafts    int             // blocks after the layers, for multi-token prediction
-	consumed  map[string]bool // the tensors that Read has turned into settings
+	file        *gguf.File
+	family      family
+	epsilon     float32
+	chosen      int             // of the experts, by each token
+	attention   []attention     // of each layer
+	remembering int             // the first layers, which write a cache or a state: usually all
+	drafts      int             // blocks after the layers, for multi-token prediction
+	consumed    map[string]bool // the tensors that Read has turned into settings
 
 	// Settings of single families.
 	temperature float32
@@ -99,7 +100,7 @@ func Read(f *gguf.File) (*Model, error) {
 	m.Vocabulary, m.Width = embedding.Shape()[0], embedding.Shape()[1]
 	blocks := k.count("block_count", 0, len(f.Tensors))
 	m.drafts = k.between("nextn_predict_layers", 0, 0, blocks-1)
-	m.Layers = blocks - m.drafts
+	m.Layers, m.remembering = blocks-m.drafts, blocks-m.drafts
 	m.Context = k.count("context_length", 0, maxContext)
 	m.Pooling = read(k, "pooling_type", 0)
 	if m.Experts = k.between("expert_count", 0, 0, maxExperts); m.Experts > 0 {

@@ -74,10 +74,10 @@ func (l layer) layerNorm(name string, x graph.Value) graph.Value {
 	return x.LayerNorm(l.weight(name+".weight", l.Width), l.weight(name+".bias", l.Width), l.epsilon)
 }
 
-// kept drops the tokens that need no final state, once the last layer has mixed
-// them: from there on no token affects another.
+// kept drops the tokens that need no final state, in the last layer that lets
+// one token affect another.
 func (l layer) kept(x graph.Value) graph.Value {
-	if l.index < l.Layers-1 {
+	if l.index != l.remembering-1 {
 		return x
 	}
 	return pick(x, l.Kept)

@@ -17,9 +17,10 @@ func readGemma4(k *keys, m *Model) {
 	g.inputWidth = k.between("embedding_length_per_layer_input", 0, 0, maxHeadSize)
 
 	// Each of the last layers reads the cache of the latest one of its kind that has any.
-	owning, latest := m.Layers-k.between("attention.shared_kv_layers", 0, 0, m.Layers-1), map[int]int{}
+	m.remembering -= k.between("attention.shared_kv_layers", 0, 0, m.Layers-1)
+	latest := map[int]int{}
 	for i, a := range m.attention {
-		if i < owning {
+		if i < m.remembering {
 			latest[a.window] = i
 		}
 		owner, ok := latest[a.window]
@@ -50,13 +51,16 @@ func gemma4(b *builder) Outputs {
 	}
 	for l := range b.layers() {
 		x = l.joinNormalized(x, l.gemma4Attention(l.rmsNorm("attn_norm", x)))
+		// Only the kept tokens go through the layers that have no cache of their own.
+		b.Sequences, b.Positions = l.kept(b.Sequences), l.kept(b.Positions)
 		y := l.gatedFeedForward("", l.rmsNorm("ffn_norm", x), graph.Value.GELUTanh)
 		if l.has(l.prefix + "ffn_gate_inp.weight") {
 			y = l.rmsNorm("post_ffw_norm_1", y).Add(l.rmsNorm("post_ffw_norm_2", l.gemma4Mixture(x)))
 		}
 		x = x.Add(l.rmsNorm("post_ffw_norm", y))
 		if width := b.gemma.inputWidth; width > 0 {
-			input := l.kept(inputs.Slice(1, l.index, l.index+1).Reshape(-1, width))
+			inputs = l.kept(inputs)
+			input := inputs.Slice(1, l.index, l.index+1).Reshape(-1, width)
 			x = x.Add(l.rmsNorm("post_norm", l.linear("proj", l.linear("inp_gate", x, width).GELUTanh().Mul(input), b.Width)))
 		}
 		if name := l.prefix + "layer_output_scale.weight"; l.has(name) {

@@ -21,7 +21,7 @@ import (
 var SideFiles = []string{
 	"config.json", "generation_config.json", "modules.json", "*_Pooling/config.json", "sentence_bert_config.json",
 	"tokenizer.json", "tokenizer.model", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-	"chat_template.jinja", "additional_chat_templates/*.jinja",
+	"chat_template.jinja", "chat_template.json", "additional_chat_templates/*.jinja",
 }
 
 // A family converts one model_type.

@@ -2,6 +2,7 @@ package checkpoint
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"maps"
 	"slices"
@@ -90,6 +91,10 @@ func TestKeys(t *testing.T) {
 		{withConfig(`"rope_theta": 1e6, "rope_scaling": {"type": "yarn", "factor": 4, "original_max_position_embeddings": 2048}`), map[string]any{
 			"llama.rope.freq_base": float32(1e6), "llama.rope.scaling.type": "yarn", "llama.context_length": uint32(8192),
 		}},
+		{with("chat_template.json", `{"chat_template": "t"}`), map[string]any{"tokenizer.chat_template": "t"}},
+		{withConfig(`"model_type": "mistral"`), map[string]any{"llama.attention.sliding_window": uint32(4096)}},
+		{withConfig(`"model_type": "mistral", "sliding_window": null`), map[string]any{"llama.attention.sliding_window": nil}},
+		{withTokenizer("{", `{"normalizer": {"type": "NFC"},`), map[string]any{ggml + "normalizer.nfc": true}},
 		{with("modules.json", `[{"path": "p", "type": "x.Pooling"}]`, "p/config.json", `{"pooling_mode": "lasttoken"}`), map[string]any{"llama.pooling_type": poolLast}},
 	} {
 		got := keys(t, c.folder)
@@ -151,6 +156,21 @@ func TestRefusals(t *testing.T) {
 		`the module "Dense"`:                            with("modules.json", `[{"type": "x.Dense"}]`),
 		"outside the model's folder":                    with("modules.json", `[{"type": "x.Pooling", "path": ".."}]`),
 		`the pooling "max_tokens"`:                      with("modules.json", `[{"type": "x.Pooling", "path": "p"}]`, "p/config.json", `{"pooling_mode_max_tokens": true}`),
+		"num_hidden_layers is 60000000":                 withConfig(`"num_hidden_layers": 60000000`),
+		`"mistral4" is not supported`:                   withConfig(`"model_type": "mistral3", "text_config": {"model_type": "mistral4"}`),
+		"num_experts_per_tok is 9":                      withConfig(`"model_type": "mixtral", "num_experts_per_tok": 9`),
+		`"layers.0.mlp.gate.weight" is missing`:         withConfig(`"model_type": "mixtral"`),
+		"norm_topk_prob":                                withConfig(`"model_type": "qwen3_moe"`),
+		"layer_types has 2 entries":                     withConfig(`"model_type": "qwen3_5_text", "layer_types": ["a", "b"]`),
+		`the layer type "a"`:                            withConfig(`"model_type": "gpt_oss", "layer_types": ["a"]`),
+		"at regular intervals":                          withConfig(`"model_type": "gpt_oss", "num_hidden_layers": 2, "layer_types": ["full_attention", "sliding_attention"]`),
+		"linear_num_key_heads does not divide":          withConfig(`"model_type": "qwen3_5_text", "linear_num_key_heads": 5`),
+		"query_pre_attn_scalar is 100":                  withConfig(`"model_type": "gemma3_text", "query_pre_attn_scalar": 100`),
+		"use_bidirectional_attention":                   withConfig(`"model_type": "gemma3_text", "use_bidirectional_attention": true`),
+		"num_kv_shared_layers is 1 of 1":                withConfig(`"model_type": "gemma4_text", "num_kv_shared_layers": 1`),
+		"global_head_dim is 1000000":                    withConfig(`"model_type": "gemma4_text", "global_head_dim": 1000000`),
+		"must each be 8 positive numbers":               withConfig(`"model_type": "phi3", "rope_scaling": {"type": "su", "long_factor": [1]}`),
+		"swiglu_limit 7":                                withConfig(`"model_type": "gpt_oss", "swiglu_limit": 8`),
 		"neither tokenizer.json nor":                    noTokenizer,
 		"not a SentencePiece model: it is a Git LFS":    onlySentencePiece,
 	} {
@@ -184,11 +204,26 @@ func TestRearrangements(t *testing.T) {
 	}
 	for want, source := range map[string]tensor.Source{
 		"aAcCbBdDeEgGfFhH": regroup(0, 0, 2, 2, 1)(matrix),
+		"aAbBcCeEgGdDfFhH": regroup(0, 2, 3, 2, 1)(matrix),
+		"abABcdCDefEFghGH": regroup(1, 0, 2, 2, 1)(reshape(4, 4)(matrix)),
+		"eEfFgGhHaAbBcCdD": stack([]tensor.Source{half(0, 1)(matrix), half(0, 0)(matrix)}),
+		"abcdABCDefghEFGH": new(transposeCache).transpose(reshape(2, 4, 2)(matrix)),
 		"abcdefghABCDEFGH": new(transposeCache).transpose(matrix),
 	} {
 		if err := iotest.TestReader(io.NewSectionReader(source, 0, 16), []byte(want)); err != nil {
 			t.Error(err)
 		}
+	}
+}
+
+func TestMXFP4IsRepacked(t *testing.T) {
+	codes := bytes.Repeat([]byte{0x10, 0x32, 0x54, 0x76, 0x98, 0xBA, 0xDC, 0xFE, 0xEF, 0xCD, 0xAB, 0x89, 0x67, 0x45, 0x23, 0x01}, 2)
+	const repacked = "\xF0\xE1\xD2\xC3\xB4\xA5\x96\x87\x78\x69\x5A\x4B\x3C\x2D\x1E\x0F"
+	blocks, errBlocks := tensor.FromBytes(tensor.I8, codes, 32)
+	scales, errScales := tensor.FromBytes(tensor.I8, []byte("ab"), 2)
+	source := io.NewSectionReader(&mxfp4{blocks, scales, tensor.Shape{1, 1, 64}}, 0, 34)
+	if err := errors.Join(errBlocks, errScales, iotest.TestReader(source, []byte("a"+repacked+"b"+repacked))); err != nil {
+		t.Error(err)
 	}
 }
 
@@ -198,6 +233,11 @@ func FuzzLoad(f *testing.F) {
 		`{"normalizer": {"type": "BertNormalizer"}, "model": {"continuing_subword_prefix": "##", "vocab": {"[CLS]": 0, "[SEP]": 1, "##a": 2}}}`, "{}")
 	f.Add(`{"model_type": "gpt2", "vocab_size": 4, "n_layer": 1}`,
 		`{"post_processor": {"single": [{"SpecialToken": {"id": "a"}}, {}]}, "model": {"byte_fallback": true, "unk_token": "a", "vocab": {"a": 0}, "merges": ["a a"]}}`, "{}")
+	for _, modelType := range slices.Concat(sortedKeys(families), sortedKeys(wrappers)) {
+		settings := `"sliding_window": 4, "per_layer_config": {"0": {"head_dim": 16}}, "rope_parameters": {"rope_type": "proportional", "full_attention": null},`
+		f.Add(strings.Replace(checkpointtest.Config, `"llama",`, `"`+modelType+`",`, 1), checkpointtest.Tokenizer, "{}")
+		f.Add(strings.Replace(checkpointtest.Config, `"llama",`, `"`+modelType+`",`+settings, 1), checkpointtest.Tokenizer, "{}")
+	}
 	f.Fuzz(func(t *testing.T, config, tokenizer, settings string) {
 		m, tensors, err := load(with("config.json", config, "tokenizer.json", tokenizer, "tokenizer_config.json", settings))
 		if err != nil {

@@ -39,7 +39,7 @@ func (t *mxfp4) ReadAt(p []byte, offset int64) (int, error) {
 		return 0, io.EOF
 	}
 	first := offset / blockBytes
-	count := (min(offset+int64(len(p)), int64(byteSize(t)))+blockBytes-1)/blockBytes - first
+	count := min(offset+int64(len(p)), int64(byteSize(t))-1)/blockBytes + 1 - first
 	codes, exponents := make([]byte, count*mxfp4CodeBytes), make([]byte, count)
 	if n, err := t.codes.ReadAt(codes, first*mxfp4CodeBytes); n < len(codes) {
 		return 0, err

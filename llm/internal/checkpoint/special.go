@@ -68,6 +68,7 @@ func (s *tokenizerSettings) read(folder fs.FS) error {
 		readOptional(folder, "generation_config.json", &s.ids),
 		readOptional(folder, "added_tokens.json", &s.oldAdded),
 		readOptional(folder, "special_tokens_map.json", s),
+		readOptional(folder, "chat_template.json", s),
 		readOptional(folder, "tokenizer_config.json", s),
 		readOptional(folder, "sentence_bert_config.json", &s.sentences),
 	)
@@ -97,9 +98,6 @@ func (s *tokenizerSettings) apply(v *vocabulary) error {
 		return nil
 	}
 
-	if v.model == "gemma4" {
-		v.suppressed = s.ids.Suppressed
-	}
 	for _, id := range s.ids.BOS {
 		assign("bos", id)
 	}
@@ -120,6 +118,9 @@ func (s *tokenizerSettings) apply(v *vocabulary) error {
 		if value != nil {
 			v.switches[name] = *value
 		}
+	}
+	if v.model == "gemma4" { // which needs its BOS, though its files may leave that to the chat template
+		v.suppressed, v.switches["add_bos_token"] = s.ids.Suppressed, true
 	}
 	if s.PrefixSpace != nil && v.model == "llama" {
 		v.switches["add_space_prefix"] = *s.PrefixSpace

@@ -1,0 +1,38 @@
+package card
+
+import (
+	"testing"
+
+	"github.com/heddle/heddle/backend"
+	"github.com/heddle/heddle/backend/cuda"
+	"github.com/heddle/heddle/internal/specimen"
+	"github.com/heddle/heddle/llm"
+)
+
+// TestFamilies holds a tiny model of each family against F32 arithmetic on the CPU.
+func TestFamilies(t *testing.T) {
+	share := func(i int) cuda.Options { return cuda.Options{Share: i, Shares: 2} }
+	for _, name := range specimen.Names() {
+		t.Run(name, func(t *testing.T) {
+			c := begin(t)
+			whole, halves := []backend.Device{c.gpu(cuda.Options{})}, []backend.Device{c.gpu(share(1)), c.gpu(share(2))}
+			for _, run := range []struct {
+				what, mix string
+				texts     int
+				options   llm.Options
+			}{
+				{"F32", "f32", 1, llm.Options{Devices: whole}},
+				{"Q4_K_M", "q4_k_m", 1, llm.Options{Devices: whole}},
+				{"batched", "q4_k_m", 5, llm.Options{Devices: whole, Batch: 300}},
+				{"pipeline", "q8_0", 2, llm.Options{Devices: halves}},
+				{"by tensor", "q8_0", 2, llm.Options{Devices: halves, Split: llm.Split{Tensor: true}}},
+				{"experts on the CPU", "f32", 2, llm.Options{Devices: append(whole, c.cpu()), Split: llm.Split{CPUExperts: true}}},
+			} {
+				off, err := specimen.Workload{Texts: run.texts, Length: 210}.Compare(t.Context(), name, run.mix, run.options)
+				if c.note("%s %.4f", run.what, off); err != nil || off > specimen.GPUTolerance {
+					t.Errorf("%s: off by %.4f deviations: %v", run.what, off, err)
+				}
+			}
+		})
+	}
+}

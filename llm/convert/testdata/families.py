@@ -1,0 +1,223 @@
+"""Saves a tiny seeded checkpoint of each family, with transformers' logits for a prompt.
+
+Usage: families.py FOLDER TEXT PROMPT [LLAMA_CPP]
+
+Each config.json is written as the family's makers publish it, and resaved.json is what
+transformers makes of it now. Given llama.cpp's sources, their converter writes theirs.gguf.
+"""
+
+import base64
+import copy
+import json
+import sys
+from pathlib import Path
+
+import safetensors.torch
+import torch
+import transformers as tf
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+from transformers.models.qwen3_5.tokenization_qwen3_5 import PRETOKENIZE_REGEX as QWEN35
+from vocabularies import QWEN2, ROWS, Trainer
+
+root, trainer = Path(sys.argv[1]), Trainer(sys.argv[2], sys.argv[3])
+TEXT = {
+    "vocab_size": ROWS,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 512,
+    "rms_norm_eps": 1e-6,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "pad_token_id": 0,
+}
+WINDOW = {"sliding_window": 24}
+EXPERTS = {"num_experts": 6, "num_experts_per_tok": 3, "moe_intermediate_size": 32}
+LOCAL_EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2}
+VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+SLIDING, GLOBAL = "sliding_attention", "full_attention"
+
+
+def randomize(model):
+    """Leaves nothing at 0 or 1, where a misplaced tensor would go unseen."""
+    torch.manual_seed(0)
+    for name, tensor in model.state_dict().items():
+        if tensor.ndim > 1 and "bias" not in name:
+            tensor.normal_(0, 0.15)
+        elif name.endswith("A_log"):
+            tensor.normal_(-2, 1)  # so that a state lasts
+        elif name.endswith("sinks"):
+            tensor.normal_(2, 1)
+        elif tensor.is_floating_point() and tensor.ndim > 0:
+            tensor += 0.15 * torch.randn_like(tensor)
+        if model.config.model_type.startswith("gemma4") and name.endswith("q_norm.weight"):
+            tensor *= 0.25  # the scores have no other scale
+
+
+def save(name, model_class, tokenizer, settings, wrapper=None, alter=lambda model: None):
+    """alter may change the model, and return a function that changes the saved tensors."""
+    folder, (files, ids) = root / name, tokenizer
+    published = wrapper | {"text_config": TEXT | settings} if wrapper else TEXT | settings
+    published |= {"architectures": [model_class.__name__], "model_type": model_class.config_class.model_type}
+    model = model_class(model_class.config_class.from_dict(copy.deepcopy(published))).eval()
+    randomize(model)
+    edit = alter(model)
+    logits = model(input_ids=torch.tensor([ids]), use_cache=False).logits[0]
+    model.save_pretrained(folder)
+    if edit:
+        tensors = {key: t.clone() for key, t in safetensors.torch.load_file(folder / "model.safetensors").items()}
+        edit(tensors, published)
+        safetensors.torch.save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").rename(folder / "resaved.json")
+    roles = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "tokenizer_class": "TokenizersBackend"}
+    expected = {"ids": ids, "logits": base64.b64encode(logits.numpy().tobytes()).decode()}
+    texts = {"config.json": published, "tokenizer_config.json": roles, "expected.json": expected}
+    for file, data in (files | {file: json.dumps(value).encode() for file, value in texts.items()}).items():
+        (folder / file).write_bytes(data)
+    if len(sys.argv) > 4:
+        convert_with_llama_cpp(folder, published)
+
+
+def convert_with_llama_cpp(folder, config):
+    sys.path[:0] = [sys.argv[4], sys.argv[4] + "/gguf-py"]
+    import conversion
+    import gguf
+
+    # It knows pre-tokenizers by a hash of their ids, which no new vocabulary has.
+    conversion.TextModel.get_vocab_base_pre = lambda *_: "qwen35" if "qwen35" in folder.name else "qwen2"
+    # It reads settings through transformers, which now renames Gemma 4's.
+    settings = config if config["model_type"].startswith("gemma4") else None
+    converter = conversion.get_model_class(config["architectures"][0])
+    converter(folder, gguf.LlamaFileType.ALL_F32, folder / "theirs.gguf", hparams=settings, model_name="tiny").write()
+
+
+def add_draft(_):
+    """Adds the block of multi-token prediction, which transformers does not save."""
+
+    def edit(tensors, _):
+        last = "model.language_model.layers.3."
+        tensors |= {"mtp.layers.0." + k.removeprefix(last): t.clone() for k, t in tensors.items() if last in k}
+        tensors["mtp.fc.weight"] = torch.randn(64, 128)
+        for norm in "norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden":
+            tensors[f"mtp.{norm}.weight"] = torch.randn(64)
+
+    return edit
+
+
+def use_mxfp4(model):
+    torch.manual_seed(1)  # with which no token has two experts so close that rounding decides
+    packed = {}
+    for name, weight in model.named_parameters():
+        if name.endswith(("gate_up_proj", "down_proj")):
+            experts, inputs, outputs = weight.shape
+            blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
+            scales = torch.randint(121, 124, blocks.shape[:-1], dtype=torch.uint8)
+            weight.copy_(convert_moe_packed_tensors(blocks, scales, dtype=torch.float32))
+            packed[name] = {name + "_blocks": blocks, name + "_scales": scales}
+
+    def edit(tensors, config):
+        config["quantization_config"] = {"quant_method": "mxfp4"}
+        for name, parts in packed.items():
+            del tensors[name]
+            tensors |= parts
+
+    return edit
+
+
+def qwen():
+    moe = EXPERTS | {"head_dim": 32, "norm_topk_prob": True, "rope_theta": 500.0}
+    save("qwen3moe", tf.Qwen3MoeForCausalLM, trainer.byte_level(QWEN2), moe)
+    hybrid = {
+        "num_hidden_layers": 4,
+        "head_dim": 64,
+        "full_attention_interval": 4,
+        "linear_conv_kernel_dim": 4,
+        "linear_key_head_dim": 16,
+        "linear_value_head_dim": 16,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 6,
+        "rope_parameters": {
+            "rope_type": "default",
+            "rope_theta": 500.0,
+            "partial_rotary_factor": 0.25,
+            "mrope_section": [3, 3, 2],
+            "mrope_interleaved": True,
+        },
+    }
+    tokenizer, vision = trainer.byte_level(QWEN35), VISION | {"depth": 1, "num_heads": 1, "out_hidden_size": 64}
+    dense = hybrid | {"model_type": "qwen3_5_text", "mtp_num_hidden_layers": 1}
+    save("qwen35", tf.Qwen3_5ForConditionalGeneration, tokenizer, dense, {"vision_config": vision}, add_draft)
+    moe = hybrid | EXPERTS | {"shared_expert_intermediate_size": 48}
+    save("qwen35moe", tf.Qwen3_5MoeForCausalLM, tokenizer, moe)
+
+
+def mistral(tokenizer):
+    save("mistral-window", tf.MistralForCausalLM, tokenizer, WINDOW | {"rope_theta": 500.0})
+    save("mixtral", tf.MixtralForCausalLM, tokenizer, LOCAL_EXPERTS | {"rope_theta": 500.0})
+    yarn = {"rope_type": "yarn", "rope_theta": 500.0, "factor": 16.0, "original_max_position_embeddings": 32}
+    yarn |= {"mscale": 1.0, "mscale_all_dim": 1.0, "llama_4_scaling_beta": 0.1, "beta_fast": 32.0, "beta_slow": 1.0}
+    text = {"model_type": "ministral3", "head_dim": 32, "rope_parameters": yarn, "sliding_window": None}
+    wrapper = {"vision_config": VISION | {"model_type": "pixtral"}, "tie_word_embeddings": False}
+    save("mistral3", tf.Mistral3ForConditionalGeneration, tokenizer, text, wrapper)
+
+
+def gemma():
+    pieces, ranked = trainer.sentence_pieces(gemma=True)
+    text = WINDOW | {"head_dim": 32, "query_pre_attn_scalar": 32, "num_hidden_layers": 6}
+    scaled = text | {"model_type": "gemma3_text", "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
+    save("gemma3", tf.Gemma3ForConditionalGeneration, pieces, scaled, {"vision_config": VISION})
+    deep = text | {"num_hidden_layers": 62, "query_pre_attn_scalar": 16, "rope_local_base_freq": 500.0}
+    save("gemma3-27b", tf.Gemma3ForCausalLM, pieces, deep)
+
+    text = WINDOW | {
+        "model_type": "gemma4_text",
+        "head_dim": 16,
+        "global_head_dim": 32,
+        "layer_types": [SLIDING, GLOBAL],
+        "num_kv_shared_layers": 0,
+        "hidden_size_per_layer_input": 0,
+        "expert_intermediate_size": None,
+        "final_logit_softcapping": 5.0,
+        "rope_parameters": {
+            SLIDING: {"rope_type": "default", "rope_theta": 100.0},
+            GLOBAL: {"rope_type": "proportional", "rope_theta": 1000.0, "partial_rotary_factor": 0.25},
+        },
+    }
+    large = text | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+    save("gemma4", tf.Gemma4ForCausalLM, ranked, large)
+    moe = {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 3}
+    moe |= {"moe_intermediate_size": 32, "expert_intermediate_size": 32}
+    save("gemma4-moe", tf.Gemma4ForCausalLM, ranked, large | moe)
+    small = text | {"num_hidden_layers": 6, "layer_types": [SLIDING, GLOBAL] * 3, "num_kv_shared_layers": 2}
+    small |= {"hidden_size_per_layer_input": 16, "vocab_size_per_layer_input": ROWS, "use_double_wide_mlp": True}
+    save("gemma4-e2b", tf.Gemma4ForConditionalGeneration, ranked, small, {"vision_config": VISION})
+
+
+def phi3(tokenizer):
+    plain = {"rope_theta": 500.0, "original_max_position_embeddings": 512}
+    save("phi3-window", tf.Phi3ForCausalLM, tokenizer, plain | WINDOW)
+    factors = {"type": "longrope", "short_factor": [1, 1.2, 1.5, 2, 2, 3], "long_factor": [1, 2, 4, 8, 9, 16]}
+    scaled = plain | {"rope_scaling": factors, "partial_rotary_factor": 0.75, "max_position_embeddings": 4096}
+    save("phi3-short", tf.Phi3ForCausalLM, tokenizer, scaled)
+    save("phi3-long", tf.Phi3ForCausalLM, tokenizer, scaled | {"original_max_position_embeddings": 32})
+
+
+def gpt_oss():
+    yarn = {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings": 4096, "truncate": False}
+    text = WINDOW | LOCAL_EXPERTS | {"head_dim": 64, "rope_theta": 150000, "rope_scaling": yarn}
+    text |= {"max_position_embeddings": 131072}
+    tokenizer = trainer.byte_level(QWEN2)
+    save("gpt-oss", tf.GptOssForCausalLM, tokenizer, text)
+    save("gpt-oss-mxfp4", tf.GptOssForCausalLM, tokenizer, text, alter=use_mxfp4)
+
+
+torch.set_grad_enabled(False)
+torch.set_num_threads(1)
+pieces, _ = trainer.sentence_pieces()
+qwen()
+mistral(pieces)
+gemma()
+phi3(pieces)
+gpt_oss()
