@@ -87,8 +87,8 @@ def convert_with_llama_cpp(folder, config):
 
     # It knows pre-tokenizers by a hash of their ids, which no new vocabulary has.
     conversion.TextModel.get_vocab_base_pre = lambda *_: "qwen35" if "qwen35" in folder.name else "qwen2"
-    # It reads settings through transformers, which now renames Gemma 4's.
-    settings = config if config["model_type"].startswith("gemma4") else None
+    # It reads settings through transformers, which now renames some of these families'.
+    settings = config if config["model_type"].startswith(("gemma4", "phi3")) else None
     converter = conversion.get_model_class(config["architectures"][0])
     converter(folder, gguf.LlamaFileType.ALL_F32, folder / "theirs.gguf", hparams=settings, model_name="tiny").write()
 

@@ -27,7 +27,7 @@ func readGemma(k *keys, m *Model) {
 	for _, a := range readWindow(k, m, 6) {
 		a.headSize, a.rope = size, local
 	}
-	m.gemma.scores.Softcap, m.gemma.logitCap = k.optional("attn_logit_softcapping"), k.optional("final_logit_softcapping")
+	m.gemma.logitCap = k.optional("final_logit_softcapping")
 }
 
 func readGemma3(k *keys, m *Model) {

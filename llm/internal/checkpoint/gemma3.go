@@ -60,7 +60,7 @@ func describeGemma3(m *Model) error {
 		return fmt.Errorf("query_pre_attn_scalar is %v, and for this shape only %d is supported", c.QueryScalar, implied)
 	}
 	if c.ScoreCap != 0 {
-		m.set("attn_logit_softcapping", c.ScoreCap)
+		return errors.New("attn_logit_softcapping is not supported")
 	}
 	return cmp.Or(m.describeGemma(), m.describePeriod("attention.sliding_window_pattern", sliding))
 }
