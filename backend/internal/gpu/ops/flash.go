@@ -20,7 +20,8 @@ const (
 	decodeBytes  = 64 << 10
 
 	leastFlashSize, maxFlashSize = 64, 512
-	oddFlashSize                 = 96  // has kernels of its own, but for AMD
+	oddFlashSize                 = 96 // has kernels of its own, but for AMD
+	leastCappedSize              = 128
 	widestWholeSize              = 256 // beyond it, the prefill kernel divides a head between two waves
 )
 
@@ -46,10 +47,11 @@ type schedule struct{ TileCount, Tiles, Pieces launch.Pointer }
 // A division is everything that a schedule depends on.
 type division struct {
 	batch
-	window       int32
-	tileTokens   int // or 0 for no tiles
-	pieceBudget  int
-	decodeBlocks int // for each squad
+	window               int32
+	tileTokens           int // or 0 for no tiles
+	pieceBudget          int
+	decodeBlocks         int // for each squad
+	wholeKeys, leastKeys int
 }
 
 type scheduleParams struct {
@@ -68,7 +70,7 @@ func (l lowering) schedule(d division, tokens int) schedule {
 	return within(l.Once(d, piecesStart+(tokens+d.pieceBudget+d.decodeBlocks)*pieceBytes, func(memory launch.Pointer) {
 		l.Launch(looping(l, "schedule", "make_schedule", 1, l.threadsFor(tokens), scheduleParams{
 			d.paging(l), within(memory), l.runs(tokens),
-			d.window, int32(d.tileTokens), int32(d.pieceBudget), maxWholeKeys, leastPieceKeys, int32(d.decodeBlocks),
+			d.window, int32(d.tileTokens), int32(d.pieceBudget), int32(d.wholeKeys), int32(d.leastKeys), int32(d.decodeBlocks),
 		}))
 	}))
 }
@@ -86,7 +88,7 @@ type flashParams struct {
 func (l lowering) pagedAttention(o op.PagedAttention) {
 	cache, tokens, heads := NewCache(l, l.In[1]), l.axis(l.In[0], 0).bound, l.In[0].Shape[1]
 	d := division{batch: batch{l.In[2], l.In[3], l.In[4], l.In[1].Shape[0]}, window: int32(cmp.Or(o.Window, math.MaxInt32))}
-	size := flashSize(l.Target(), int(cache.Size))
+	size, name := flashSize(l.Target(), int(cache.Size), o.Softcap > 0)
 	if size == 0 {
 		l.exactPagedAttention(o, d.batch, d.window)
 		return
@@ -97,7 +99,11 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 	squadSize, allSquads := launch.Blocks(group, squads), squads*int(cache.Heads)
 	d.pieceBudget = max(l.Target().Multiprocessors/allSquads, 1)
 	d.decodeBlocks = min(tokens, maxDecodeBlocks) + d.pieceBudget - 1
+	if d.wholeKeys, d.leastKeys = maxWholeKeys, leastPieceKeys; size > widestWholeSize {
+		d.wholeKeys, d.leastKeys = leastPieceKeys, leastPieceKeys/2 // since each step takes so much longer
+	}
 	prefill, tileRows := prefillLaunch(l.Target(), size)
+	prefill.Kernel = "prefill_" + name
 	if tokens > maxUntiledTokens {
 		d.tileTokens = tileRows / squadSize
 	}
@@ -110,7 +116,7 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 	}
 
 	decode := decodeLaunch(l.Target(), size)
-	decode.Params, decode.Grid = p, launch.Grid{allSquads, d.decodeBlocks}
+	decode.Kernel, decode.Params, decode.Grid = "decode_"+name, p, launch.Grid{allSquads, d.decodeBlocks}
 	l.launchMain(decode)
 	if d.tileTokens > 0 {
 		prefill.Params = p
@@ -119,16 +125,21 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 	}
 }
 
-// flashSize returns the size of the kernels that take heads of a size, or 0 if there are none.
-func flashSize(target launch.Target, size int) int {
-	rounded := max(ceilPowerOfTwo(size), leastFlashSize)
+// flashSize returns the size of the kernels that take some heads, or 0 if there are
+// none, and the end of their names. On NVIDIA cards even a branch around the soft cap
+// slows the usual sizes by up to 5%, so there it has kernels of its own.
+func flashSize(target launch.Target, head int, capped bool) (size int, name string) {
+	size = max(ceilPowerOfTwo(head), leastFlashSize)
 	switch {
-	case size > maxFlashSize || size%max(chunkColumns, rounded/target.Wave) != 0:
-		return 0
-	case size == oddFlashSize && target.Wavefront == 0:
-		return size
+	case size > maxFlashSize || head%max(chunkColumns, size/target.Wave) != 0:
+		return 0, ""
+	case target.Wavefront > 0 || size == maxFlashSize:
+	case capped:
+		size, name = max(size, leastCappedSize), "capped_"
+	case head == oddFlashSize:
+		size = head
 	}
-	return rounded
+	return size, name + strconv.Itoa(size)
 }
 
 // panelBytes returns the shared memory that some keys or values take.
@@ -136,21 +147,20 @@ func panelBytes(rows, size int) int { return rows * ceilPowerOfTwo(size) * halfB
 
 // decodeLaunch returns the decode kernel for heads of up to a size.
 func decodeLaunch(target launch.Target, size int) launch.Launch {
-	kernel, waveBytes := "decode_"+strconv.Itoa(size), 2*panelBytes(decodeStep, size)
+	waveBytes := 2 * panelBytes(decodeStep, size)
 	waves := decodeBytes / waveBytes
 	if target.Wavefront > 0 {
-		return launch.Launch{Module: "amd/decode", Kernel: kernel, Threads: min(waves*target.Wave, blockThreads)}
+		return launch.Launch{Module: "amd/decode", Threads: min(waves*target.Wave, blockThreads)}
 	}
 	if size > widestWholeSize && target.Arch >= 90 {
 		waves *= 2
 	}
-	return launch.Launch{Module: "ops/decode", Kernel: kernel, Threads: waves * target.Wave, Shared: waves * waveBytes}
+	return launch.Launch{Module: "ops/decode", Threads: waves * target.Wave, Shared: waves * waveBytes}
 }
 
 // prefillLaunch returns the prefill kernel for heads of up to a size, and the rows that
 // its blocks take. Those are none if such heads do not fit the card's shared memory.
 func prefillLaunch(target launch.Target, size int) (k launch.Launch, rows int) {
-	k.Kernel = "prefill_" + strconv.Itoa(size)
 	parts := launch.Blocks(size, widestWholeSize)
 	if target.Wavefront > 0 {
 		k.Module, k.Threads = "amd/prefill", 4*target.Wavefront

@@ -59,7 +59,7 @@ func TestPagedAttention(t *testing.T) {
 		{"pieces of a window", headShape{2, 1, 64}, 601, []span{{0, 1000, 1001}, {1, 1100, 1101}}},
 		{"tiles in a window", headShape{4, 1, 128}, 333, []span{{0, 701, 768}, {1, 900, 901}}},
 		{"a tile with a tail", headShape{8, 1, 256}, 0, []span{{0, 411, 445}}},
-		{"the widest heads", headShape{8, 1, 512}, 0, []span{{0, 1300, 1301}, {1, 60, 95}}},
+		{"the widest heads", headShape{8, 1, 512}, 0, []span{{0, 1060, 1061}, {1, 60, 95}}},
 		{"the second half of a head cut short", headShape{2, 1, 288}, 50, []span{{0, 100, 135}, {1, 70, 71}}},
 		{"heads past the tensor cores", headShape{2, 1, 264}, 50, []span{{0, 100, 103}}},
 	}
@@ -113,7 +113,8 @@ func BenchmarkPagedAttention(b *testing.B) {
 		{large, 1, 64, 1}, {large, 1, 380, 1}, {large, 1, 400, 1}, {large, 1, 2048, 1}, {large, 1, 8192, 1},
 		{large, 8, 320, 1}, {large, 32, 320, 1}, {large, 64, 320, 1}, {large, 8, 4096, 1},
 		{large, 1, 0, 512}, {large, 1, 3584, 512}, {large, 1, 0, 4096}, {large, 1, 8000, 32}, {large, 1, 8000, 64},
-		{wide, 1, 8192, 1}, {wide, 1, 0, 4096}, {odd, 1, 4000, 1}, {odd, 1, 0, 4096}, {widest, 1, 300, 1}, {widest, 1, 8192, 1}, {widest, 1, 0, 4096},
+		{wide, 1, 380, 1}, {wide, 1, 2048, 1}, {wide, 1, 8192, 1}, {wide, 1, 0, 4096},
+		{odd, 1, 4000, 1}, {odd, 1, 0, 4096}, {widest, 1, 300, 1}, {widest, 1, 8192, 1}, {widest, 1, 0, 4096},
 	} {
 		b.Run(fmt.Sprintf("size=%d/streams=%d/cached=%d/tokens=%d", c.size, c.streams, c.cached, c.tokens), func(b *testing.B) {
 			filling, t := newTrial(b), newTrial(b)

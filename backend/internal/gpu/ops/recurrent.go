@@ -127,7 +127,7 @@ type deltaParams struct {
 	State                                          slots
 	Rows, Steps, Rates, Bias, Scale, Out, Prepared launch.Pointer
 	Division                                       stretches
-	Heads, KeyHeads, KeySize, ValueSize            int32
+	Heads, KeyHeads, KeySize, ValueSize, RowSize   int32
 	Epsilon                                        float32
 }
 
@@ -137,7 +137,8 @@ func (l lowering) gatedDelta(o fuse.Delta) {
 	p := deltaParams{
 		State: l.slots(o.State), Rows: address(l, o.Rows), Steps: address(l, o.Steps), Rates: address(l, o.Rates),
 		Bias: address(l, o.Bias), Scale: address(l, o.Scale), Out: address(l, o.Output), Division: l.stretches(o.State, o.From, o.To),
-		Heads: int32(s.Heads), KeyHeads: int32(s.KeyHeads), KeySize: int32(s.KeySize), ValueSize: int32(s.ValueSize), Epsilon: o.Epsilon,
+		Heads: int32(s.Heads), KeyHeads: int32(s.KeyHeads), KeySize: int32(s.KeySize), ValueSize: int32(s.ValueSize),
+		RowSize: int32(o.Rows.Shape[1]), Epsilon: o.Epsilon,
 	}
 	// turns returns a launch whose rows of blocks take turns at some tasks, as many at once as the card holds.
 	turns := func(module, kernel string, blocks, tasks, resident int) launch.Launch {

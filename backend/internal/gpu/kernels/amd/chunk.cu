@@ -68,7 +68,7 @@ struct Carrier {
     shared.largest[own][Core::group()] = largest;
     __syncthreads();
     for (float other : shared.largest[own]) largest = fmaxf(largest, other);
-    const float unit = column_unit(largest), factor = 1 / unit;
+    const float unit = column_unit(largest), factor = inverse_unit(unit);
     x.each([&](int i, int index) { shared.operand[own][index] = to_f16(x[i] * factor); });
     __syncthreads();
     return unit;
@@ -87,8 +87,8 @@ struct Carrier {
 
   DEVICE void fetch(int chunk) {
     __syncthreads();
-    copy_prepared(shared.key_head, prepared_key_heads(p, chunk)[head % p.key_heads]);
-    copy_prepared(shared.gates, prepared_heads(p, chunk)[head]);
+    copy_prepared(shared.key_head, prepared_key_heads(p, chunk) + head % p.key_heads);
+    copy_prepared(shared.gates, prepared_heads(p, chunk) + head);
     __syncthreads();
     static_assert(KEY_SIZE == THREADS);
     for (int t = 0; t < CHUNK; t++) shared.transposed_keys[threadIdx.x][t] = shared.key_head.keys[t][threadIdx.x];

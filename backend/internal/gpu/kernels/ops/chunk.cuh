@@ -32,8 +32,10 @@ struct __align__(16) HeadChunk {
 };
 
 // A chunk's prepared data is that of its key heads and then that of its heads.
+DEVICE u64 prepared_bytes(const DeltaParams& p) { return p.key_heads * u32(sizeof(KeyHeadChunk)) + p.heads * u32(sizeof(HeadChunk)); }
+
 DEVICE KeyHeadChunk* prepared_key_heads(const DeltaParams& p, int chunk) {
-  return reinterpret_cast<KeyHeadChunk*>(p.prepared + chunk * (p.key_heads * sizeof(KeyHeadChunk) + p.heads * sizeof(HeadChunk)));
+  return reinterpret_cast<KeyHeadChunk*>(p.prepared + chunk * prepared_bytes(p));
 }
 
 DEVICE HeadChunk* prepared_heads(const DeltaParams& p, int chunk) {
@@ -46,12 +48,13 @@ struct Overlaps { float of[2][CHUNK][CHUNK + 1]; };
 // Normalizes a chunk's keys and queries, a row to a wave at a time, into both places.
 DEVICE void normalize_chunk(const DeltaParams& p, Chunk chunk, int key_head, KeyHeadChunk& shared, KeyHeadChunk& global) {
   constexpr int OWN = CHUNK / (THREADS / WAVE);
+  const float* keys = p.key(chunk.first, key_head) + 4 * lane_index();
+  const float* queries = p.query(chunk.first, key_head) + 4 * lane_index();
   float4 rows[2 * OWN];
 #pragma unroll
   for (int i = 0; i < 2 * OWN; i++) {
     const int t = wave_index() * OWN + i % OWN;
-    const float* row = i < OWN ? p.key(chunk.first + t, key_head) : p.query(chunk.first + t, key_head);
-    rows[i] = t < chunk.count ? reinterpret_cast<const float4*>(row)[lane_index()] : float4{};
+    rows[i] = *reinterpret_cast<const float4*>((i < OWN ? keys : queries) + min(t, chunk.count - 1) * p.row_size);
   }
 #pragma unroll
   for (int i = 0; i < 2 * OWN; i++) {
@@ -118,11 +121,12 @@ DEVICE void prepare_all_chunks(const DeltaParams& p, FindOverlaps find_overlaps)
 
 // Starts the block's copy of prepared data into shared memory.
 template <class T>
-DEVICE void copy_prepared(T& shared, const T& global) {
+DEVICE void copy_prepared(T& shared, const void* global) {
   constexpr int PIECES = sizeof(T) / sizeof(uint4);
 #pragma unroll
   for (int first = 0; first < PIECES; first += THREADS)
-    if (const int i = first + threadIdx.x; i < PIECES) copy_async(reinterpret_cast<uint4*>(&shared) + i, reinterpret_cast<const uint4*>(&global) + i);
+    if (first + THREADS <= PIECES || first + threadIdx.x < PIECES)
+      copy_async(reinterpret_cast<uint4*>(&shared) + threadIdx.x + first, static_cast<const uint4*>(global) + threadIdx.x + first);
 }
 
 // The power of two in whose multiples a column is rounded to F16, given its largest
@@ -131,3 +135,5 @@ DEVICE float column_unit(float largest) {
   constexpr u32 EXPONENT_BITS = 0x7f800000;
   return __uint_as_float(__float_as_uint(fmaxf(largest * 0x1p-7f, 0x1p-120f)) & EXPONENT_BITS);
 }
+
+DEVICE float inverse_unit(float unit) { return __uint_as_float(__float_as_uint(0x1p127f) - __float_as_uint(unit)); }

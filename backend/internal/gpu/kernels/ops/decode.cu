@@ -19,7 +19,7 @@
 template <int Size>
 constexpr int WAVES = Size > 256 && GPU_ARCH >= 90 ? 4 : 1024 / (Size == 96 ? 128 : Size);
 
-template <int Size>
+template <int Size, bool MayCap>
 struct Decoder {
   static constexpr int STRIDE = WAVES<Size> * DECODE_STEP;  // from one of a wave's steps to its next
   static_assert(STRIDE <= (Piece::PAGES - 1) * PAGE_TOKENS);
@@ -81,13 +81,9 @@ struct Decoder {
     const float earlier = greatest;
     float x[4];
 #pragma unroll
-    for (int i = 0; i < 4; i++) x[i] = scores[i / 2][i % 2];
-    if (p.softcap != 0)
-#pragma unroll
-      for (float& score : x) score = p.capped(score, unit);
-#pragma unroll
     for (int i = 0; i < 4; i++) {
-      if (!span.sees(step + i / 2 * 8 + 2 * t + i % 2)) x[i] = -INF;
+      const float score = MayCap && p.softcap != 0 ? p.capped(scores[i / 2][i % 2], unit) : scores[i / 2][i % 2];
+      x[i] = span.sees(step + i / 2 * 8 + 2 * t + i % 2) ? score : -INF;
       greatest = fmaxf(greatest, x[i]);
     }
     greatest = wave_max<4>(greatest);
@@ -162,12 +158,12 @@ struct Decoder {
   }
 };
 
-template <int Size>
+template <int Size, bool MayCap = false>
 DEVICE void decode(const FlashParams& p) {
   release_next();
   for (const Piece* next = p.schedule.pieces + blockIdx.y; next->parts > 0; next += gridDim.y) {
     const Piece piece = *next;
-    Decoder<Size>{p, p.squad(), piece}.run(next->pages[min(lane_index(), Piece::PAGES - 1)]);
+    Decoder<Size, MayCap>{p, p.squad(), piece}.run(next->pages[min(lane_index(), Piece::PAGES - 1)]);
     __syncthreads();
   }
   if (blockIdx.y == 0) await_inputs();
@@ -177,4 +173,6 @@ KERNEL(decode_64, FlashParams, WAVES<64> * WAVE, 2) { decode<64>(p); }
 KERNEL(decode_96, FlashParams, WAVES<96> * WAVE, 2) { decode<96>(p); }
 KERNEL(decode_128, FlashParams, WAVES<128> * WAVE, 2) { decode<128>(p); }
 KERNEL(decode_256, FlashParams, WAVES<256> * WAVE, 2) { decode<256>(p); }
-KERNEL(decode_512, FlashParams, WAVES<512> * WAVE, 2) { decode<512>(p); }
+KERNEL(decode_capped_128, FlashParams, WAVES<128> * WAVE, 2) { decode<128, true>(p); }
+KERNEL(decode_capped_256, FlashParams, WAVES<256> * WAVE, 2) { decode<256, true>(p); }
+KERNEL(decode_512, FlashParams, WAVES<512> * WAVE, 2) { decode<512, true>(p); }

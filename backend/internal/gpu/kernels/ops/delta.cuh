@@ -16,12 +16,10 @@ struct DeltaParams {
   float* out;
   u8* prepared;  // for chunks; null if even long stretches go token by token
   Division division;
-  i32 heads, key_heads, key_size, value_size;
+  i32 heads, key_heads, key_size, value_size, row_size;
   float epsilon;
 
-  DEVICE const float* query(int token, int key_head) const {
-    return rows + token * (2 * key_heads * key_size + heads * value_size) + key_head * key_size;
-  }
+  DEVICE const float* query(int token, int key_head) const { return rows + (token * row_size + key_head * key_size); }
   DEVICE const float* key(int token, int key_head) const { return query(token, key_heads + key_head); }
   DEVICE const float* value(int token, int head) const { return query(token, 2 * key_heads) + head * value_size; }
   DEVICE float* result(int token, int head) const { return out + (token * heads + head) * value_size; }

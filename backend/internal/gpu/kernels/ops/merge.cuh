@@ -2,6 +2,10 @@
 #pragma once
 #include "ops/flash.cuh"
 
+#ifndef GROUPED_SIZE
+#define GROUPED_SIZE 512
+#endif
+
 // A head's result over some keys.
 template <int Size>
 struct __align__(16) Record {
@@ -50,19 +54,30 @@ struct Mixture {
 
 // Takes one head's result for a piece, on one wave. The last of a token's pieces
 // to get here merges them all and writes the output.
+//
+// The records of wide heads are too much for one multiprocessor to read. They are
+// merged in groups of a batch, and then the groups' results likewise, each in the
+// place of its first member. Round r of a group counts arrivals r places after that.
 template <int Size>
 DEVICE void finish_piece(const FlashParams& p, const Piece& piece, int head, float unit, Mixture<Size> m) {
   constexpr int BATCH = Size > 256 ? 8 : 16;  // pieces whose records are in flight at once
-  if (piece.parts > 1) {
-    const int first = head * p.piece_budget + piece.first_partial;
-    Record<Size>* partials = reinterpret_cast<Record<Size>*>(p.partials) + first;
-    partials[piece.part].sums[lane_index()] = m.sums;
-    if (lane_index() == 0) partials[piece.part].weights = m.weights;
-    if (!wave_arrives_last(p.arrivals + first, piece.parts)) return;
+  constexpr bool GROUPED = Size >= GROUPED_SIZE;
+  const int first = head * p.piece_budget + piece.first_partial;
+  Record<Size>* partials = reinterpret_cast<Record<Size>*>(p.partials) + first;
+#pragma unroll 1
+  for (int round = 0, apart = 1, own = piece.part; apart < piece.parts; round++, apart *= BATCH) {
+    const int leader = GROUPED ? own - own % (apart * BATCH) : 0;
+    const int members = GROUPED ? min(ceil_div(piece.parts - leader, apart), BATCH) : piece.parts;
+    if (GROUPED && members == 1) continue;
+    partials[own].sums[lane_index()] = m.sums;
+    if (lane_index() == 0) partials[own].weights = m.weights;
+    if (!wave_arrives_last(p.arrivals + first + leader + round, members)) return;
     m = {};
 #pragma unroll 1
-    for (int part = 0; part < piece.parts; part += BATCH)
-      m.template add<BATCH>(piece.parts - part, unit, [&](int i) -> auto& { return partials[part + i]; });
+    for (int done = 0; done < members; done += BATCH)
+      m.template add<BATCH>(members - done, unit, [&](int i) -> auto& { return partials[leader + (done + i) * apart]; });
+    if (!GROUPED) break;
+    own = leader;
   }
   m.scale(p.share(head, m.weights.total, m.weights.greatest, unit));
   if (lane_index() * (Size / WAVE) < p.cache.size) reinterpret_cast<decltype(m.sums)*>(p.out + p.row(piece.token, head))[lane_index()] = m.sums;

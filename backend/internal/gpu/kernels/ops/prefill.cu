@@ -13,7 +13,7 @@
 
 constexpr int WAVES = 8, THREADS = WAVES * WAVE;
 
-template <int Size>
+template <int Size, bool MayCap>
 struct Prefiller {
   static constexpr int PARTS = Size > 256 ? 2 : 1, WIDTH = Size / PARTS;
 
@@ -101,7 +101,7 @@ struct Prefiller {
   // Turns the scores into weights in place, and works out how the earlier ones fade.
   DEVICE void soften(int index) {
     join_twins<KEYS / 2>([&](int i) -> float& { return scores[i / 4][i % 4]; }, [](float a, float b) { return a + b; });
-    if (p.softcap != 0)
+    if (MayCap && p.softcap != 0)
 #pragma unroll
       for (int i = 0; i < KEYS / 2; i++) scores[i / 4][i % 4] = p.capped(scores[i / 4][i % 4], unit[i % 4 / 2]);
     hide(index);
@@ -184,12 +184,12 @@ struct Prefiller {
   }
 };
 
-template <int Size>
+template <int Size, bool MayCap = false>
 DEVICE void prefill(const FlashParams& p) {
   release_next();
   const int tiles = *p.schedule.tile_count;
   for (int i = blockIdx.y; i < tiles; i += gridDim.y) {
-    Prefiller<Size>{p, p.squad(), p.schedule.tiles[i]}.run();
+    Prefiller<Size, MayCap>{p, p.squad(), p.schedule.tiles[i]}.run();
     __syncthreads();
   }
   if (blockIdx.y == 0) await_inputs();
@@ -199,4 +199,6 @@ KERNEL(prefill_64, FlashParams, THREADS, 1) { prefill<64>(p); }
 KERNEL(prefill_96, FlashParams, THREADS, 1) { prefill<96>(p); }
 KERNEL(prefill_128, FlashParams, THREADS, 1) { prefill<128>(p); }
 KERNEL(prefill_256, FlashParams, THREADS, 1) { prefill<256>(p); }
-KERNEL(prefill_512, FlashParams, THREADS, 1) { prefill<512>(p); }
+KERNEL(prefill_capped_128, FlashParams, THREADS, 1) { prefill<128, true>(p); }
+KERNEL(prefill_capped_256, FlashParams, THREADS, 1) { prefill<256, true>(p); }
+KERNEL(prefill_512, FlashParams, THREADS, 1) { prefill<512, true>(p); }
