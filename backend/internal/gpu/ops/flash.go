@@ -36,6 +36,9 @@ const (
 	// One step on each of a block's waves.
 	leastPieceKeys = 128
 
+	// The same two for the widest heads, whose blocks have few waves and long steps.
+	maxWidestWholeKeys, leastWidestPieceKeys = 128, 64
+
 	// A grid has blocks for this many decoded tokens, and for this many tiles
 	// more than one prompt needs. Beyond that, blocks take several in turn.
 	maxDecodeBlocks = 128
@@ -99,8 +102,9 @@ func (l lowering) pagedAttention(o op.PagedAttention) {
 	squadSize, allSquads := launch.Blocks(group, squads), squads*int(cache.Heads)
 	d.pieceBudget = max(l.Target().Multiprocessors/allSquads, 1)
 	d.decodeBlocks = min(tokens, maxDecodeBlocks) + d.pieceBudget - 1
-	if d.wholeKeys, d.leastKeys = maxWholeKeys, leastPieceKeys; size > widestWholeSize {
-		d.wholeKeys, d.leastKeys = leastPieceKeys, leastPieceKeys/2 // since each step takes so much longer
+	d.wholeKeys, d.leastKeys = maxWholeKeys, leastPieceKeys
+	if size == maxFlashSize {
+		d.wholeKeys, d.leastKeys = maxWidestWholeKeys, leastWidestPieceKeys
 	}
 	prefill, tileRows := prefillLaunch(l.Target(), size)
 	prefill.Kernel = "prefill_" + name

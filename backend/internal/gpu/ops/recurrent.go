@@ -76,14 +76,16 @@ func (l lowering) stretches(state, from, to *op.Value) stretches {
 }
 
 type slots struct {
-	Data      launch.Pointer
-	Size      int64
-	Untouched int32
+	Data launch.Pointer
+	Size int64
 }
 
 func (l lowering) slots(state *op.Value) slots {
-	return slots{address(l, state), int64(state.Shape[1:].Elements()), flag(state == state.State)}
+	return slots{address(l, state), int64(state.Shape[1:].Elements())}
 }
+
+// untouched reports whether no earlier kernel of a run writes v, so that it may be read before await_inputs.
+func untouched(v *op.Value) bool { return v.Source != nil || v == v.State }
 
 // stateTraffic returns the bytes of state that a full bucket moves: a batch that may
 // have chunks counts as one prompt, and a smaller one as so many streams.
@@ -95,10 +97,10 @@ func stateTraffic(s slots, tokens int) int64 {
 }
 
 type shortConvParams struct {
-	State                             slots
-	X, Weight, Out, Stretches         launch.Pointer
-	Tokens                            launch.Count
-	Channels, Taps, Strip, Activation int32
+	State                                    slots
+	X, Weight, Out, Stretches                launch.Pointer
+	Tokens                                   launch.Count
+	Channels, Taps, Strip, Early, Activation int32
 }
 
 func (l lowering) shortConv(o op.ShortConv) {
@@ -114,7 +116,7 @@ func (l lowering) shortConv(o op.ShortConv) {
 	strip := min(launch.Blocks(max(tokens.bound, 1), 2*maxUnchunkedTokens), maxConvStrip)
 	p := shortConvParams{
 		l.slots(l.In[0]), l.in(1), l.in(2), l.out(0), l.stretches(l.In[0], l.In[3], l.In[4]).OfToken, tokens.Count,
-		int32(channels), int32(taps), int32(strip), int32(activation),
+		int32(channels), int32(taps), int32(strip), flag(untouched(l.In[0]) && untouched(l.In[2])), int32(activation),
 	}
 	l.Launch(launch.Launch{
 		Module: "ops/recurrent", Kernel: kernel, Threads: blockThreads, Params: p,
@@ -124,11 +126,11 @@ func (l lowering) shortConv(o op.ShortConv) {
 }
 
 type deltaParams struct {
-	State                                          slots
-	Rows, Steps, Rates, Bias, Scale, Out, Prepared launch.Pointer
-	Division                                       stretches
-	Heads, KeyHeads, KeySize, ValueSize, RowSize   int32
-	Epsilon                                        float32
+	State                                               slots
+	Rows, Steps, Rates, Bias, Scale, Out, Prepared      launch.Pointer
+	Division                                            stretches
+	Heads, KeyHeads, KeySize, ValueSize, RowSize, Early int32
+	Epsilon                                             float32
 }
 
 // gatedDelta takes the gates as they are if there is no Scale.
@@ -138,7 +140,7 @@ func (l lowering) gatedDelta(o fuse.Delta) {
 		State: l.slots(o.State), Rows: address(l, o.Rows), Steps: address(l, o.Steps), Rates: address(l, o.Rates),
 		Bias: address(l, o.Bias), Scale: address(l, o.Scale), Out: address(l, o.Output), Division: l.stretches(o.State, o.From, o.To),
 		Heads: int32(s.Heads), KeyHeads: int32(s.KeyHeads), KeySize: int32(s.KeySize), ValueSize: int32(s.ValueSize),
-		RowSize: int32(o.Rows.Shape[1]), Epsilon: o.Epsilon,
+		RowSize: int32(o.Rows.Shape[1]), Early: flag(untouched(o.State)), Epsilon: o.Epsilon,
 	}
 	// turns returns a launch whose rows of blocks take turns at some tasks, as many at once as the card holds.
 	turns := func(module, kernel string, blocks, tasks, resident int) launch.Launch {

@@ -181,7 +181,7 @@ struct Carrier {
   }
 
   DEVICE void run() {
-    if (!p.state.untouched) await_inputs();
+    if (!p.early) await_inputs();
     if (stretch.from != Stretch::FRESH)
 #pragma unroll
       for (int i = 0; i < KEY_SIZE / 4; i++) {

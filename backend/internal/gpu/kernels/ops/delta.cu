@@ -71,7 +71,7 @@ struct Stepper {
   }
 
   DEVICE void run() {
-    if (!p.state.untouched) await_inputs();
+    if (!p.early) await_inputs();
 #pragma unroll
     for (int c = 0; c < COLUMNS; c++)
       if (has(c) && stretch.from != Stretch::FRESH) columns[c].load(p.column(stretch.from, head, column(c)), p.key_size);

@@ -17,6 +17,7 @@ struct DeltaParams {
   u8* prepared;  // for chunks; null if even long stretches go token by token
   Division division;
   i32 heads, key_heads, key_size, value_size, row_size;
+  i32 early;  // whether the state may be read before await_inputs
   float epsilon;
 
   DEVICE const float* query(int token, int key_head) const { return rows + (token * row_size + key_head * key_size); }

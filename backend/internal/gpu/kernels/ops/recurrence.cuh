@@ -30,8 +30,7 @@ struct Division {
 // A recurrent op's state.
 struct Slots {
   float* data;
-  i64 size;       // of a slot
-  i32 untouched;  // whether no earlier kernel of the run writes it, so that it may be read before await_inputs
+  i64 size;  // of a slot
 
   DEVICE float* operator[](i32 slot) const { return data + slot * size; }
 };

@@ -59,6 +59,7 @@ struct ShortConvParams {
   Count tokens;
   i32 channels, taps;
   i32 strip;  // consecutive tokens of a block, which find each other's rows in the cache
+  i32 early;  // whether the state and the weight may be read before await_inputs
   Func activation;
 };
 
@@ -94,7 +95,6 @@ struct Convolver {
   }
 
   DEVICE void open(const Stretch& stretch) {
-    if (!p.state.untouched) await_inputs();
     for_ages(1, [&](int age) { window[age] = stretch.from == Stretch::FRESH ? Row{} : kept(stretch.from, age); });
     await_inputs();
     for (int i = 0; i < min(stretch.count, max(taps - 1, 1)); i++) {
@@ -107,6 +107,7 @@ struct Convolver {
   }
 
   DEVICE void run() {
+    if (!p.early) await_inputs();
 #pragma unroll
     for (int c = 0; c < Width; c++) for_ages(0, [&](int age) { weights[age].x[c] = p.weight[(channel + c + 1) * taps - 1 - age]; });
     const int first = blockIdx.x * p.strip, end = min(first + p.strip, int(p.tokens.get()));
