@@ -2,10 +2,6 @@
 #pragma once
 #include "ops/flash.cuh"
 
-#ifndef GROUPED_SIZE
-#define GROUPED_SIZE 512
-#endif
-
 // A head's result over some keys.
 template <int Size>
 struct __align__(16) Record {
@@ -61,7 +57,7 @@ struct Mixture {
 template <int Size>
 DEVICE void finish_piece(const FlashParams& p, const Piece& piece, int head, float unit, Mixture<Size> m) {
   constexpr int BATCH = Size > 256 ? 8 : 16;  // pieces whose records are in flight at once
-  constexpr bool GROUPED = Size >= GROUPED_SIZE;
+  constexpr bool GROUPED = Size > 256;
   const int first = head * p.piece_budget + piece.first_partial;
   Record<Size>* partials = reinterpret_cast<Record<Size>*>(p.partials) + first;
 #pragma unroll 1
