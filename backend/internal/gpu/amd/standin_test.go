@@ -38,7 +38,8 @@ func open(t *testing.T, card *standin.Card, model standin.AMD, cores string) bac
 }
 
 // Each wavefront size gets attention and a sixth of the other quick cases, and the other
-// instructions only the checks that come with opening. With -full each gets every case.
+// instructions only the checks that come with opening. Two cases stand for the rare
+// types, which take long to compile. With -full each card gets every case.
 func TestWavefronts(t *testing.T) {
 	portable := standin.MI250X
 	portable.Portable = true
@@ -51,9 +52,17 @@ func TestWavefronts(t *testing.T) {
 		{"RDNA4", "wmma12", standin.RDNA4, false}, {"RDNA2", "", standin.RDNA2, false}, {"portable64", "", portable, false},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			c.model.Edit = func(module string, source kernels.Unit) {
+				if !*full && module != kernels.SourceOf(module) {
+					source.KeepTypes([]tensor.Type{tensor.IQ4_XS, tensor.IQ2_S})
+				}
+			}
 			d := open(t, standin.NewCard(t, standin.Options{}), c.model, c.cores)
 			if c.main || *full {
 				sampled := func(name string) bool {
+					if !*full && slices.ContainsFunc(strings.Split(name, "/"), rare) {
+						return c.model.Wavefront == 64 && (name == "Linear/IQ4_XS/37x768" || name == "Linear/IQ2_S/tied")
+					}
 					return *full || strings.HasPrefix(name, "PagedAttention/short") || crc32.ChecksumIEEE([]byte(name))%6 == 0
 				}
 				check(t, backendtest.TestDevice(t.Context(), d, &backendtest.Options{Quick: !*full, Match: sampled}))
@@ -63,6 +72,12 @@ func TestWavefronts(t *testing.T) {
 			}
 		})
 	}
+}
+
+// rare reports whether a word names a type that only the larger modules have.
+func rare(word string) bool {
+	t, err := tensor.ParseType(word)
+	return err == nil && t.BlockSize() > 1 && kernels.ModuleFor("any", t) != "any"
 }
 
 func tellStory(t *testing.T, d backend.Device) {

@@ -45,9 +45,12 @@ func wantError(t *testing.T, err error, parts ...string) {
 	}
 }
 
+// Types differ only in load_piece, so without -large the rarer ones get one product and their lookups.
 func TestConformance(t *testing.T) {
+	repeated := regexp.MustCompile(`^(Experts|Linear)/(Q[23]_K|Q[12]_0|[IT]Q\w+|\w+FP4)($|/(1x|range|large-block))`)
 	d, _ := open(t, true)
-	if err := backendtest.TestDevice(t.Context(), d, &backendtest.Options{Quick: !*large}); err != nil {
+	options := &backendtest.Options{Quick: !*large, Match: func(name string) bool { return *large || !repeated.MatchString(name) }}
+	if err := backendtest.TestDevice(t.Context(), d, options); err != nil {
 		t.Error(err)
 	}
 }
