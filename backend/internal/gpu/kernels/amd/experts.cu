@@ -32,7 +32,7 @@ KERNEL(grouped, BandParams, THREADS) {
     __syncthreads();
     store_slab(weights[wave_index()], a);
     for (int i = threadIdx.x / CHUNKS; i < band.size; i += THREADS / CHUNKS)
-      reinterpret_cast<uint4*>(rows[i])[threadIdx.x % CHUNKS] = load_as<uint4>(p.in + (u64(visits[i].row) * p.row_slabs + index) * sizeof(uint4[CHUNKS]), threadIdx.x % CHUNKS);
+      reinterpret_cast<uint4*>(rows[i])[threadIdx.x % CHUNKS] = load_as<uint4>(visits[i].row, index * CHUNKS + threadIdx.x % CHUNKS);
     __syncthreads();
 #pragma unroll
     for (int group = 0; group < GROUPS; group++)

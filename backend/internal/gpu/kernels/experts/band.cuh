@@ -61,7 +61,8 @@ struct Slots {
 
   // What the block keeps of each visit.
   struct Visit {
-    i32 number, row;
+    const u8* row;  // of the input
+    i32 number;
     float scale;
   };
 
@@ -69,7 +70,7 @@ struct Slots {
   DEVICE void list(Visit (&visits)[BAND_VISITS]) const {
     for (int i = threadIdx.x; i < band.size; i += blockDim.x) {
       const int number = band.visits[i], row = number / p.row_visits;
-      visits[i] = {number, row, p.scales[row]};
+      visits[i] = {p.in + i64(row) * p.row_slabs * sizeof(f16[SLAB_COLUMNS]), number, p.scales[row]};
     }
   }
 

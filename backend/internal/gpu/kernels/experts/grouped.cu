@@ -27,6 +27,8 @@ struct Ring {
 
 constexpr int RESIDENT_BLOCKS = 2;
 
+DEVICE constexpr int block_waves() { return THREADS / WAVE; }
+
 template <int Least, int Most>
 DEVICE void multiply_tile(float (&sums)[GROUPS][4], const u32 (&a)[STEPS][4], u64 lines, int width) {
   constexpr int MIDDLE = (Least + Most) / 2;
@@ -60,6 +62,8 @@ DEVICE void publish_lines() { order_for_copy_engine(), __syncthreads(); }
 #else
 constexpr int RESIDENT_BLOCKS = 1;
 
+DEVICE int block_waves() { return blockDim.x / WAVE; }
+
 DEVICE void multiply_place(Sums& sums, const Ring& ring, int place, Type type, const float2 (&factors)[2]) {
   u32 a[2][STEPS][4];
   with_format(type, [&]<class F>(F) {
@@ -80,7 +84,7 @@ KERNEL(grouped, BandParams, THREADS, RESIDENT_BLOCKS) {
   const Band band(p);
 
   // The shuffle tells the compiler that no branch on it diverges.
-  const int size = shuffle(band.size, 0), waves = blockDim.x / WAVE, slabs = p.stage.slabs;
+  const int size = shuffle(band.size, 0), waves = block_waves(), slabs = p.stage.slabs;
   if (size == 0) return;
   const Slots slots = {p, band, 2 * waves};
   const Type type = p.stage.weights[0].type;
@@ -104,11 +108,11 @@ KERNEL(grouped, BandParams, THREADS, RESIDENT_BLOCKS) {
 #pragma unroll
         for (int i = 0; i < 2; i++) Staged<F>::fetch(ring.staged(vacant, i), tiles[i], slab);
       });
-      const int piece = threadIdx.x % PIECES;
+      const u32 piece = threadIdx.x % PIECES, first = threadIdx.x / PIECES, stride = waves * WAVE / PIECES;
       u8* lines = ring.lines(vacant) + piece / 8 * ring.width * LINE_BYTES;
-#pragma unroll 1
-      for (int i = threadIdx.x / PIECES; i < size; i += blockDim.x / PIECES)
-        copy_async(lines + piece_at(i, piece % 8), p.in + ((u64(visits[i].row) * p.row_slabs + slab) * PIECES + piece) * 16);
+#pragma unroll
+      for (u32 pass = 0; pass < BAND_VISITS / stride; pass++)
+        if (const u32 i = first + pass * stride; i < u32(size)) copy_async(lines + piece_at(i, piece % 8), visits[i].row + (slab * PIECES + piece) * 16);
     }
     commit_copies();
     vacant = vacant + 1 == ring.depth ? 0 : vacant + 1;
