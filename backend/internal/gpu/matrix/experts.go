@@ -27,11 +27,14 @@ const (
 
 	routeModule, routeThreads = "experts/route", 256
 	indexBytes                = 4
+
+	// A stage's fixed shared memory, rounded up to the alignment of the rest.
+	staticBytes = 1024
 )
 
 func routable(f fuse.Mixture) bool {
 	return f.Router.Weight.Type == tensor.F32 && f.Router.Weight.Shape[0] == f.Gate.Weight.Shape[0] &&
-		f.Router.Weight.Shape[0] <= maxRouted && f.K <= maxChosen
+		f.Router.Weight.Shape[0] <= maxRouted && f.Router.Weight.Shape[1]%4 == 0 && f.K <= maxChosen
 }
 
 func supportsExperts(n *op.Node) bool {

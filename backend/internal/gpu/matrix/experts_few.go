@@ -5,14 +5,12 @@ import (
 )
 
 const (
-	fewWaves = 16 // MAX_WAVES in few.cu
+	fewWaves = 32 // MAX_WAVES in few.cu
 
 	// A multiprocessor needs about this many waves to keep up with memory.
 	busyWaves = 8
 
-	// Shared memory for a slab of the input, and for the sums that a block's waves post.
-	roundedBytes = slabColumns*halfBytes + 16
-	postedBytes  = fewWaves * tileRows * floatBytes
+	roundedBytes = slabColumns*halfBytes + 16 // Rounded in few.cu
 )
 
 type fewParams struct {
@@ -53,7 +51,7 @@ func (m *mixture) fitFew(l layout, blocks, sources int) (p fewPlan, ok bool) {
 	// Half of the shared memory leaves room for the other stage.
 	for _, budget := range []int{(m.target.SharedBytes - reservedBytes) / 2, m.target.SharedBytes} {
 		input := p.waveSpans * l.spanSlabs * roundedBytes
-		p.depth = min(((budget-postedBytes)/p.waves-input)/l.spanBytes, p.waveSpans, maxDepth)
+		p.depth = min(((budget-staticBytes)/p.waves-input)/l.spanBytes, p.waveSpans, maxDepth)
 		p.waveBytes = p.depth*l.spanBytes + input
 		if p.depth >= min(p.waveSpans, 2) {
 			return p, true
@@ -73,16 +71,16 @@ func (m *mixture) launchFew(plans [2]fewPlan) {
 		}
 		m.launchScore("score_few", launch.Grid{blocks, m.tokens})
 	}
-	few := func(p fewPlan, grid launch.Grid, s stage, in, residual launch.Pointer) launch.Launch {
+	few := func(p fewPlan, grid launch.Grid, s stage, logits, in, residual launch.Pointer) launch.Launch {
 		return launch.Launch{
 			Module: "experts/few", Kernel: "few", Grid: grid, Threads: p.waves * m.target.Wave, Shared: p.waves * p.waveBytes,
 			Params: fewParams{
-				s, m.route.Choices, m.route.Logits, in, residual, m.route.In.Tokens,
+				s, m.route.Choices, logits, in, residual, m.route.In.Tokens,
 				int32(p.ways), int32(p.tileSpans), int32(p.waveSpans), int32(p.depth), int32(p.waveBytes),
 			},
 		}
 	}
 	first, second := m.stage(bothSides, m.hidden, m.Gate, m.Up), m.stage(plainSide, address(b, m.Output), m.Down)
-	m.launchStage(few(plans[0], launch.Grid{m.deep / tileRows, m.tokens, m.K}, first, in, 0), m.Gate, m.Up)
-	m.launchStage(few(plans[1], launch.Grid{m.width / tileRows, m.tokens}, second, m.hidden, address(b, m.Residual)), m.Down)
+	m.launchStage(few(plans[0], launch.Grid{m.deep / tileRows, m.tokens, m.K}, first, m.route.Logits, in, 0), m.Gate, m.Up)
+	m.launchStage(few(plans[1], launch.Grid{m.width / tileRows, m.tokens}, second, 0, m.hidden, address(b, m.Residual)), m.Down)
 }

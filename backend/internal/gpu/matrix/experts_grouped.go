@@ -10,14 +10,21 @@ import (
 )
 
 const (
-	bandVisits = 64
-	bandWaves  = 8
+	// The side of a tile of the router's product, and of a stage's with F32 weights.
+	singleTile = 64
+)
 
-	// A block's list of its visits, rounded up to the alignment of the rest of shared memory.
-	bandListBytes = 1024
+// A bandKernel is the shape of a kernel that does a stage.
+type bandKernel struct {
+	name          string
+	visits, waves int // the most in a band and in a block
+	resident      int // blocks whose registers fit a multiprocessor
+}
 
-	// The side of a tile of ops/product.cuh, and the columns that it takes at a time.
-	singleTile, singleStep = 64, 16
+var (
+	narrowBands = bandKernel{"grouped_narrow", 16, 4, 6}
+	wideBands   = bandKernel{"grouped", 64, 8, 1}
+	hopperBands = bandKernel{"grouped", 64, 8, 2}
 )
 
 type lists struct {
@@ -26,10 +33,10 @@ type lists struct {
 }
 
 type bandParams struct {
-	Stage                                                  stage
-	Lists                                                  lists
-	In, Scales                                             launch.Pointer
-	RowVisits, RowSlabs, Patches, SharedBytes, StagedBytes int32
+	Stage                                     stage
+	Lists                                     lists
+	In, Scales                                launch.Pointer
+	RowVisits, RowSlabs, Patches, SharedBytes int32
 }
 
 type blendParams struct {
@@ -84,15 +91,15 @@ func (m *mixture) launchGrouped() error {
 // score cuts the router's columns into enough parts to fill the card.
 func (m *mixture) score() {
 	// More parts than this take longer to add up than they save.
-	const residentBlocks, mostParts = 4, 32
+	const residentBlocks, mostParts = 2, 32
 
-	tiles := launch.Blocks(m.tokens, singleTile) * launch.Blocks(m.experts, singleTile)
-	parts := min(max(residentBlocks*m.target.Multiprocessors/tiles, 1), mostParts)
-	columns := roundUp(launch.Blocks(m.width, parts), singleStep)
+	down, across := launch.Blocks(m.tokens, singleTile), launch.Blocks(m.experts, singleTile)
+	parts := min(max(residentBlocks*m.target.Multiprocessors/(down*across), 1), mostParts)
+	columns := roundUp(launch.Blocks(m.width, parts), singleTile)
 	parts = launch.Blocks(m.width, columns)
 	m.route.Parts, m.route.PartColumns, m.route.Room = int32(parts), int32(columns), int32(m.tokens)
 	m.route.Logits = m.builder.Scratch(parts * m.tokens * m.experts * floatBytes)
-	m.launchScore("score", launch.Grid{tiles * parts})
+	m.launchScore("score", launch.Grid{down, across, parts})
 }
 
 // narrow launches a kernel that gets each of some rows ready for the given products.
@@ -122,47 +129,54 @@ func (m *mixture) narrow(kernel string, p routeParams, rows int, each ...fuse.Pr
 // multiply launches a block for each patch of each band that there can be.
 func (m *mixture) multiply(in stageInput, sides int32, out launch.Pointer, each ...fuse.Product) error {
 	p := bandParams{Stage: m.stage(sides, out, each...), Lists: m.route.Lists, In: in.halves, Scales: in.scales, RowVisits: int32(in.rowVisits), RowSlabs: in.slabs}
-	l := launch.Launch{Module: "experts/grouped", Kernel: "grouped", Threads: bandWaves * m.target.Wave}
 	w, rows := each[0].Weight, int(p.Stage.Rows)
 	if rows%tileRows != 0 && packed(w) {
 		rows += tileRows - 1 // an expert may begin inside a tile
 	}
-	var patchRows int
+	module, kernel, patchRows, shared := "experts/grouped", wideBands, 0, 0
 	switch {
 	case !packed(w):
-		l.Module, l.Kernel, p.In, patchRows = routeModule, "single", in.floats, singleTile
+		module, kernel.name, p.In, patchRows = routeModule, "single", in.floats, singleTile
 	case m.target.Wavefront > 0:
-		l.Module, patchRows = "amd/experts", bandWaves*tileRows/len(each)
+		module, patchRows = "amd/experts", kernel.waves*tileRows/len(each)
 	default:
-		layout := newLayout(w.Type, w.Shape)
-		waves, shared := fitBand(m.target, layout)
-		if waves == 0 {
+		if kernel, shared = planBands(m.target, newLayout(w.Type, w.Shape), m.visits/m.experts); shared == 0 {
 			return fmt.Errorf("%d bytes of shared memory are too few for a mixture of experts", m.target.SharedBytes)
 		}
-		l.Threads, l.Shared, patchRows = waves*m.target.Wave, shared, 2*waves*tileRows/len(each)
-		p.SharedBytes, p.StagedBytes = int32(shared), int32(layout.stagedBytes)
+		patchRows = 2 * kernel.waves * tileRows / len(each)
 	}
 	patches, visited := launch.Blocks(rows, patchRows), min(m.experts, m.visits)
-	p.Patches = int32(patches)
-	l.Grid, l.Params = launch.Grid{patches * (visited + (m.visits-visited)/bandVisits)}, p
-	m.launchStage(l, each...)
+	p.Patches, p.SharedBytes = int32(patches), int32(shared)
+	m.launchStage(launch.Launch{
+		Module: module, Kernel: kernel.name, Grid: launch.Grid{patches * (visited + (m.visits-visited)/kernel.visits)},
+		Threads: kernel.waves * m.target.Wave, Shared: shared, Params: p,
+	}, each...)
 	return nil
 }
 
-// fitBand returns the most waves that have room for a ring of two places and for their
-// sums, and their shared memory. Only on Hopper do two blocks have enough registers.
-func fitBand(target launch.Target, l layout) (waves, shared int) {
-	budgets := []int{target.SharedBytes}
-	if target.Arch >= hopper {
-		budgets = []int{(target.SharedBytes - reservedBytes) / 2, target.SharedBytes}
+// planBands chooses the kernel for experts that have so many visits on average, and gives
+// it shared memory, or none if the card has too little.
+func planBands(target launch.Target, l layout, visits int) (k bandKernel, shared int) {
+	if shared = narrowBands.fit(target, l); shared > 0 && 2*visits <= narrowBands.visits {
+		return narrowBands, shared
 	}
-	for waves = bandWaves; waves > 0; waves /= 2 {
-		place, sums := bandVisits*slabColumns*halfBytes+2*waves*l.stagedBytes, bandVisits*(2*waves*tileRows+4)*floatBytes
-		for _, budget := range budgets {
-			if shared = min(budget-bandListBytes, max(maxDepth*place, sums)); shared >= max(2*place, sums) {
-				return waves, shared
-			}
+	if target.Arch >= hopper {
+		return hopperBands, hopperBands.fit(target, l)
+	}
+	for k = wideBands; k.waves > 1 && k.fit(target, l) == 0; {
+		k.waves /= 2
+	}
+	return k, k.fit(target, l)
+}
+
+// fit returns the shared memory with which the most blocks are resident. Each needs a ring
+// of two places at least, and in the end room for its sums.
+func (k bandKernel) fit(target launch.Target, l layout) int {
+	place, sums := k.visits*slabColumns*halfBytes+2*k.waves*l.stagedBytes, k.visits*(2*k.waves*tileRows+4)*floatBytes
+	for blocks := k.resident; blocks > 0; blocks-- {
+		if share := (target.SharedBytes+reservedBytes)/blocks/reservedBytes*reservedBytes - reservedBytes - staticBytes; share >= max(2*place, sums) {
+			return min(share, max(maxDepth*place, sums))
 		}
 	}
-	return 0, 0
+	return 0
 }

@@ -16,8 +16,10 @@ func TestBlocksFitEveryCard(t *testing.T) {
 		"H100": {Arch: 90, Wave: 32, Multiprocessors: 132, SharedBytes: 227 << 10},
 	} {
 		for typ := range formats {
-			if waves, shared := fitBand(target, newLayout(typ, tensor.Shape{16, 256})); waves == 0 || target.Arch >= hopper && waves != bandWaves {
-				t.Fatalf("%s, %v: a band of visits gets %d waves and %d bytes", name, typ, waves, shared)
+			for _, visits := range []int{1, 100} {
+				if k, shared := planBands(target, newLayout(typ, tensor.Shape{16, 256}), visits); shared == 0 || shared > target.SharedBytes {
+					t.Fatalf("%s, %v: %s takes %d bytes", name, typ, k.name, shared)
+				}
 			}
 			for tokens := 1; tokens <= 2*wideTokens; tokens++ {
 				l := newLayout(typ, tensor.Shape{4096, 14336})

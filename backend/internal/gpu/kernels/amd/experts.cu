@@ -4,7 +4,7 @@
 #include "amd/unpacked.cuh"
 #include "experts/band.cuh"
 
-constexpr int THREADS = 256, WAVES = THREADS / WAVE;
+constexpr int THREADS = 256, WAVES = THREADS / WAVE, BAND_VISITS = 64;
 
 KERNEL(grouped, BandParams, THREADS) {
   constexpr int PITCH = SLAB_COLUMNS + CORE_PADDING, CHUNKS = SLAB_COLUMNS / 8;
@@ -12,7 +12,7 @@ KERNEL(grouped, BandParams, THREADS) {
   __shared__ __align__(16) f16 weights[WAVES][TILE_ROWS][PITCH], rows[BAND_VISITS][PITCH];
   __shared__ Slots::Visit visits[BAND_VISITS];
   await_inputs();
-  const Band band(p);
+  const Band band(p, BAND_VISITS);
   if (band.size == 0) return;
   const Slots slots = {p, band, WAVES};
   const int first_slot = wave_index() / TILES * TILES;

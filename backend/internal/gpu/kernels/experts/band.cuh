@@ -5,9 +5,6 @@
 #include "experts/stage.cuh"
 #include "ops/block.cuh"
 
-// The most visits in a band: bandVisits in Go.
-constexpr int BAND_VISITS = 64;
-
 // matrix.lists in Go.
 struct Lists {
   u32* lengths;  // [experts], and zero between one op and the next
@@ -23,7 +20,7 @@ struct BandParams {
   i32 row_visits;       // consecutive visits that share a row of in
   i32 row_slabs;        // in a row from narrow_row
   i32 patches;          // in a band
-  i32 shared_bytes, staged_bytes;  // of the block, and of one slab there
+  i32 shared_bytes;     // of a block
 };
 
 // The block's band. The grid has enough blocks for any choices, and the last get none.
@@ -31,9 +28,9 @@ struct Band {
   int expert, size = 0, patch;
   const i32* visits;
 
-  DEVICE explicit Band(const BandParams& p) : patch(blockIdx.x % p.patches) {
+  DEVICE Band(const BandParams& p, int widest) : patch(blockIdx.x % p.patches) {
     const int own = ceil_div(p.lists.experts, WAVE), first = lane_index() * own, end = min(first + own, p.lists.experts);
-    const auto bands_of = [&](int e) { return ceil_div<int>(p.lists.lengths[e], BAND_VISITS); };
+    const auto bands_of = [&](int e) { return ceil_div<int>(p.lists.lengths[e], widest); };
     int bands = 0;
 #pragma unroll 4
     for (int e = first; e < end; e++) bands += bands_of(e);
@@ -67,7 +64,7 @@ struct Slots {
   };
 
   // A barrier must follow.
-  DEVICE void list(Visit (&visits)[BAND_VISITS]) const {
+  DEVICE void list(Visit* visits) const {
     for (int i = threadIdx.x; i < band.size; i += blockDim.x) {
       const int number = band.visits[i], row = number / p.row_visits;
       visits[i] = {p.in + i64(row) * p.row_slabs * sizeof(f16[SLAB_COLUMNS]), number, p.scales[row]};
@@ -87,7 +84,7 @@ struct Slots {
   DEVICE int pitch() const { return count * TILE_ROWS + 4; }
 
   // Writes the results of sums, which are [visits][pitch] in shared memory. A thread keeps to four rows.
-  DEVICE void finish(const float* sums, const Visit (&visits)[BAND_VISITS]) const {
+  DEVICE void finish(const float* sums, const Visit* visits) const {
     const Stage& stage = p.stage;
     const int across = side_tiles * TILE_ROWS / 4, column = threadIdx.x % across * 4, slot = column / TILE_ROWS;
     const int row = tile(slot) * TILE_ROWS + column % TILE_ROWS - band.expert * stage.rows;

@@ -18,9 +18,12 @@ DEVICE Choice choose_among(int experts, int k, Logits logit) {
   // Every key is above 0, and the wave's maximum compares bits.
   const auto greatest = [](u32 bits) { return __float_as_uint(wave_max_magnitude(__uint_as_float(bits))); };
   const int lane = lane_index();
+  float logits[Own];
   u32 keys[Own];
 #pragma unroll
-  for (int i = 0; i < Own; i++) keys[i] = i * WAVE + lane < experts ? order_key(logit(i * WAVE + lane)) : 0;
+  for (int i = 0; i < Own; i++) logits[i] = logit(min(i * WAVE + lane, experts - 1));
+#pragma unroll
+  for (int i = 0; i < Own; i++) keys[i] = i * WAVE + lane < experts ? order_key(logits[i]) : 0;
 
   u32 kept_key = 0, kept = 0;
 #pragma unroll 1
@@ -37,7 +40,7 @@ DEVICE Choice choose_among(int experts, int k, Logits logit) {
     if (lane == round) kept_key = best, kept = expert;
   }
   const float top = key_value(shuffle(kept_key, 0)), weight = lane < k ? expf(key_value(kept_key) - top) : 0;
-  return {i32(kept), weight / wave_sum(weight)};
+  return {i32(kept), __fdividef(weight, wave_sum(weight))};
 }
 
 // matrix.choices in Go.

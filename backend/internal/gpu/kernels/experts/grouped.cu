@@ -3,127 +3,169 @@
 //
 // Both pass through a ring in shared memory, a slab at a time: all waves gather the band's
 // rows into the lines of lines.cuh, and each copies its own tiles. A narrow band leaves room
-// for a deeper ring. Where two blocks fit a multiprocessor, one's start and end hide behind the other.
+// for a deeper ring. Where several blocks fit a multiprocessor, one's start and end hide
+// behind the others.
 #include "experts/band.cuh"
 #include "matrix/staged.cuh"
 
-constexpr int THREADS = 256, GROUPS = BAND_VISITS / 8;
-
-using Sums = float[2][GROUPS][4];
-
-// The ring has the lines of each place, and then each wave's slabs for each place.
+// The ring has the lines of each place, and then each wave's two slabs for each place.
+template <class F>
 struct Ring {
-  const int width, staged_bytes, depth;
+  static constexpr int SLAB_BYTES = Staged<F>::BYTES;
 
-  DEVICE Ring(const BandParams& p, int visits, int slots)
-      : width(ceil_div(visits, 8) * 8), staged_bytes(p.staged_bytes), depth(min(p.shared_bytes / (2 * width * LINE_BYTES + slots * staged_bytes), MAX_DEPTH)) {}
+  const int width, depth;
+  u8* const slabs;
+
+  DEVICE Ring(int bytes, int width, int waves, int wave)
+      : width(width), depth(min(bytes / (2 * width * LINE_BYTES + 2 * waves * SLAB_BYTES), MAX_DEPTH)), slabs(lines(depth) + wave * depth * 2 * SLAB_BYTES) {}
 
   DEVICE u8* lines(int place) const { return dynamic_shared<u8>() + place * 2 * width * LINE_BYTES; }
-  DEVICE u8* staged(int place, int i) const { return lines(depth) + ((wave_index() * depth + place) * 2 + i) * staged_bytes; }
+  DEVICE u8* slab(int place, int i) const { return slabs + (2 * place + i) * SLAB_BYTES; }
+};
+
+// The ways to multiply a place of the ring. Each rounds a band up to a width that it can do.
+
+// With few sums, many waves fit a multiprocessor. The weights are unpacked as they are needed.
+struct NarrowTiles {
+  static constexpr int GROUPS = 2;
+
+  static DEVICE int waves() { return 4; }
+  static DEVICE int width(int visits) { return ceil_div(visits, 8) * 8; }
+  static DEVICE void publish_lines() { __syncthreads(); }
+
+  template <class F>
+  static DEVICE void multiply(float (&sums)[2][GROUPS][4], const Ring<F>& ring, int place, const float2 (&gains)[2]) {
+    Slab<F> slabs[2];
+#pragma unroll
+    for (int i = 0; i < 2; i++) slabs[i].load(ring.slab(place, i), ring.slab(place, i) + F::CODES, ring.slab(place, i) + Staged<F>::SHARED_AT, gains[i]);
+#pragma unroll
+    for (int step = 0; step < STEPS; step++) {
+      // A band of one group has it twice.
+      const int visit = lane_index() % 8 + lane_index() / 16 * (ring.width - 8);
+      u32 b[2 * GROUPS];
+      load_tiles(b, ring.lines(place) + step / LINE_STEPS * ring.width * LINE_BYTES + piece_at(visit, step % LINE_STEPS * 2 + lane_index() / 8 % 2));
+#pragma unroll
+      for (int i = 0; i < 2; i++) {
+        u32 a[4];
+        slabs[i].unpack(a, step);
+#pragma unroll
+        for (int group = 0; group < GROUPS; group++) mma_f16(sums[i][group], a, {b[2 * group], b[2 * group + 1]});
+      }
+    }
+  }
 };
 
 #if GPU_ARCH >= 90
 #include "matrix/hopper.cuh"
 
-constexpr int RESIDENT_BLOCKS = 2;
+// There are registers for one unpacked tile. While a team waits for its product, others unpack.
+template <int Groups>
+struct Teams {
+  static constexpr int GROUPS = Groups, RESIDENT_BLOCKS = 2;
 
-DEVICE constexpr int block_waves() { return THREADS / WAVE; }
+  // An instruction for fewer groups than this takes just as long.
+  static constexpr int LEAST_GROUPS = Groups / 2;
 
-template <int Least, int Most>
-DEVICE void multiply_tile(float (&sums)[GROUPS][4], const u32 (&a)[STEPS][4], u64 lines, int width) {
-  constexpr int MIDDLE = (Least + Most) / 2;
-  if constexpr (Least < Most) {
-    if (width > 8 * MIDDLE) multiply_tile<MIDDLE + 1, Most>(sums, a, lines, width);
-    else multiply_tile<Least, MIDDLE>(sums, a, lines, width);
-  } else {
+  static DEVICE int waves() { return 8; }
+  static DEVICE int width(int visits) { return max(ceil_div(visits, 16) * 16, 8 * LEAST_GROUPS); }
+  static DEVICE void publish_lines() { order_for_copy_engine(), __syncthreads(); }
+
+  template <int Width = LEAST_GROUPS>
+  static DEVICE void multiply_tile(float (&sums)[GROUPS][4], const u32 (&a)[STEPS][4], u64 lines, int width) {
+    if constexpr (Width < GROUPS)
+      if (width > 8 * Width) return multiply_tile<Width + 2>(sums, a, lines, width);
     begin_wgmmas();
 #pragma unroll
-    for (int step = 0; step < STEPS; step++) wgmma<Most>(sums, a[step], lines + (step / LINE_STEPS * 8 * Most * LINE_BYTES + step % LINE_STEPS * 32) / 16);
+    for (int step = 0; step < STEPS; step++) wgmma<Width>(sums, a[step], lines + (step / LINE_STEPS * 8 * Width * LINE_BYTES + step % LINE_STEPS * 32) / 16);
     commit_wgmmas();
     await_wgmmas<0>();
   }
-}
 
-// There are registers for one unpacked tile. While a team waits for its product, three others unpack.
-DEVICE void multiply_place(Sums& sums, const Ring& ring, int place, Type type, const float2 (&factors)[2]) {
-  const u64 lines = describe_lines(ring.lines(place));
-#pragma unroll 1
-  for (int i = 0; i < 2; i++) {
-    u32 a[STEPS][4];
-    with_format(type, [&]<class F>(F) { Staged<F>::unpack(a, ring.staged(place, i), i ? factors[1] : factors[0]); });
-    pin(a), pin(sums);
-    if (i == 0) multiply_tile<1, GROUPS>(sums[0], a, lines, ring.width);
-    else multiply_tile<1, GROUPS>(sums[1], a, lines, ring.width);
-    pin(sums);
-  }
-}
-
-DEVICE void publish_lines() { order_for_copy_engine(), __syncthreads(); }
-#else
-constexpr int RESIDENT_BLOCKS = 1;
-
-DEVICE int block_waves() { return blockDim.x / WAVE; }
-
-DEVICE void multiply_place(Sums& sums, const Ring& ring, int place, Type type, const float2 (&factors)[2]) {
-  u32 a[2][STEPS][4];
-  with_format(type, [&]<class F>(F) {
+  template <class F>
+  static DEVICE void multiply(float (&sums)[2][GROUPS][4], const Ring<F>& ring, int place, const float2 (&gains)[2]) {
 #pragma unroll
-    for (int i = 0; i < 2; i++) Staged<F>::unpack(a[i], ring.staged(place, i), factors[i]);
-  });
-  multiply_slab(sums, a, ring.lines(place), ring.width);
-}
+    for (int i = 0; i < 2; i++) {
+      u32 a[STEPS][4];
+      Staged<F>::unpack(a, ring.slab(place, i), invert_powers(gains[i]));
+      pin(a), pin(sums[i]);
+      multiply_tile(sums[i], a, describe_lines(ring.lines(place)), ring.width);
+      pin(sums[i]);
+    }
+  }
+};
+using WideTiles = Teams<8>;
+#else
+struct WideTiles {
+  static constexpr int GROUPS = 8, RESIDENT_BLOCKS = 1;
 
-DEVICE void publish_lines() { __syncthreads(); }
+  static DEVICE int waves() { return blockDim.x / WAVE; }
+  static DEVICE int width(int visits) { return ceil_div(visits, 8) * 8; }
+  static DEVICE void publish_lines() { __syncthreads(); }
+
+  template <class F>
+  static DEVICE void multiply(float (&sums)[2][GROUPS][4], const Ring<F>& ring, int place, const float2 (&gains)[2]) {
+    u32 a[2][STEPS][4];
+#pragma unroll
+    for (int i = 0; i < 2; i++) Staged<F>::unpack(a[i], ring.slab(place, i), invert_powers(gains[i]));
+    multiply_slab(sums, a, ring.lines(place), ring.width);
+  }
+};
 #endif
 
-KERNEL(grouped, BandParams, THREADS, RESIDENT_BLOCKS) {
-  constexpr int PIECES = 2 * LINE_BYTES / 16;  // in a slab of a row
-  __shared__ Slots::Visit visits[BAND_VISITS];
+// Starts to copy a slab of each visit's row.
+template <class Tiles>
+DEVICE void gather(u8* lines, int width, const Slots::Visit* visits, u32 size, int slab) {
+  constexpr int PIECES = 2 * LINE_BYTES / 16;
+  const u32 piece = threadIdx.x % PIECES, first = threadIdx.x / PIECES, stride = Tiles::waves() * WAVE / PIECES;
+#pragma unroll
+  for (u32 pass = 0; pass < 8 * Tiles::GROUPS / stride; pass++)
+    if (const u32 i = first + pass * stride; i < size) copy_async(lines + piece / 8 * width * LINE_BYTES + piece_at(i, piece % 8), visits[i].row + (slab * PIECES + piece) * 16);
+}
+
+template <class Tiles>
+DEVICE void multiply_band(const BandParams& p) {
+  __shared__ Slots::Visit visits[8 * Tiles::GROUPS];
   release_next();
   await_inputs();
-  const Band band(p);
+  const Band band(p, 8 * Tiles::GROUPS);
 
-  // The shuffle tells the compiler that no branch on it diverges.
-  const int size = shuffle(band.size, 0), waves = block_waves(), slabs = p.stage.slabs;
+  // The shuffles tell the compiler that no branch on these diverges.
+  const int size = shuffle(band.size, 0), wave = shuffle(wave_index(), 0), waves = Tiles::waves(), slabs = p.stage.slabs;
   if (size == 0) return;
   const Slots slots = {p, band, 2 * waves};
-  const Type type = p.stage.weights[0].type;
-  const Ring ring(p, size, slots.count);
-  const u8* tiles[2] = {slots.spans(wave_index()), slots.spans(wave_index() + waves)};
-  const float2 factors[2] = {slots.lane_factors(wave_index()), slots.lane_factors(wave_index() + waves)};
+  const u8* tiles[2] = {slots.spans(wave), slots.spans(wave + waves)};
+  const float2 gains[2] = {invert_powers(slots.lane_factors(wave)), invert_powers(slots.lane_factors(wave + waves))};
 #pragma unroll
   for (int i = 0; i < 2; i++)
     if (lane_index() == 0) prefetch_l2(tiles[i], p.stage.weights[0].span_bytes);
   slots.list(visits);
   __syncthreads();
 
-  // The first turns only fill the ring.
-  Sums sums = {};
+  float sums[2][Tiles::GROUPS][4] = {};
+  with_format(p.stage.weights[0].type, [&]<class F>(F) {
+    const Ring<F> ring(p.shared_bytes, Tiles::width(size), waves, wave);
+
+    // The first turns only fill the ring.
 #pragma unroll 1
-  for (int slab = 0, vacant = 0; slab < slabs + ring.depth - 1; slab++) {
-    const bool filled = slab >= ring.depth - 1;
-    if (filled) await_copies_but(ring.depth - 2), publish_lines();
-    if (slab < slabs) {
-      with_format(type, [&]<class F>(F) {
+    for (int slab = 0, place = 0; slab < slabs + ring.depth - 1; slab++) {
+      const bool filled = slab >= ring.depth - 1;
+      if (filled) await_copies_but<MAX_DEPTH - 2>(ring.depth - 2), Tiles::publish_lines();
+      if (slab < slabs) {
 #pragma unroll
-        for (int i = 0; i < 2; i++) Staged<F>::fetch(ring.staged(vacant, i), tiles[i], slab);
-      });
-      const u32 piece = threadIdx.x % PIECES, first = threadIdx.x / PIECES, stride = waves * WAVE / PIECES;
-      u8* lines = ring.lines(vacant) + piece / 8 * ring.width * LINE_BYTES;
-#pragma unroll
-      for (u32 pass = 0; pass < BAND_VISITS / stride; pass++)
-        if (const u32 i = first + pass * stride; i < u32(size)) copy_async(lines + piece_at(i, piece % 8), visits[i].row + (slab * PIECES + piece) * 16);
+        for (int i = 0; i < 2; i++) Staged<F>::fetch(ring.slab(place, i), tiles[i], slab);
+        gather<Tiles>(ring.lines(place), ring.width, visits, size, slab);
+      }
+      commit_copies();
+      place = place + 1 == ring.depth ? 0 : place + 1;
+      if (filled) Tiles::multiply(sums, ring, place, gains);
     }
-    commit_copies();
-    vacant = vacant + 1 == ring.depth ? 0 : vacant + 1;
-    if (filled) multiply_place(sums, ring, vacant, type, factors);
-  }
+  });
 
   __syncthreads();
   float* turned = dynamic_shared<float>();
-  float* mine = turned + lane_index() % 4 * 2 * slots.pitch() + wave_index() * TILE_ROWS + lane_index() / 4 * 2;
+  float* mine = turned + lane_index() % 4 * 2 * slots.pitch() + wave * TILE_ROWS + lane_index() / 4 * 2;
 #pragma unroll
-  for (int group = 0; group < GROUPS; group++)
+  for (int group = 0; group < Tiles::GROUPS; group++)
     if (8 * group < size)
 #pragma unroll
       for (int j = 0; j < 4; j++) {
@@ -133,3 +175,6 @@ KERNEL(grouped, BandParams, THREADS, RESIDENT_BLOCKS) {
   __syncthreads();
   slots.finish(turned, visits);
 }
+
+KERNEL(grouped, BandParams, 256, WideTiles::RESIDENT_BLOCKS) { multiply_band<WideTiles>(p); }
+KERNEL(grouped_narrow, BandParams, 128, 6) { multiply_band<NarrowTiles>(p); }

@@ -11,7 +11,7 @@ constexpr int THREADS = 256;
 
 struct RouteParams {
   Input in;
-  const float* router;  // [experts][columns], or null if the choices are given
+  const float* router;  // [experts][columns], a multiple of 4; or null if the choices are given
   const float* bias;    // of the router, or null
   float* logits;        // [parts][room][experts]
   i32 parts, part_columns, room;
@@ -23,13 +23,18 @@ struct RouteParams {
   i32 slabs;
 };
 
-// Four elements of a token, multiplied by the norm's scale.
-DEVICE float4 weigh(const Input& in, float4 v, int at) { return in.norm ? v * load_four(in.norm, at, in.columns) : v; }
+// Calls work with a row's length. Where that is a multiple of four, as it is in real models,
+// the compiler knows so. Then load_four has no branch, and loads overlap.
+template <class Work>
+DEVICE auto with_length(int length, Work work) { return length % 4 == 0 ? work(length & ~3) : work(length); }
 
-DEVICE void write_normed(const RouteParams& p, int token, float factor) {
-  const i64 start = i64(token) * p.in.columns;
-  for (int at = 4 * threadIdx.x; at < p.in.columns; at += 4 * blockDim.x)
-    store_four(p.normed + start, at, p.in.columns, weigh(p.in, load_four(p.in.data + start, at, p.in.columns), at) * factor);
+// Writes the thread's share of a normed token, from a column on.
+DEVICE void write_normed(const RouteParams& p, int token, int first, float factor) {
+  const int columns = p.in.columns & ~3;
+  const i64 start = i64(token) * columns;
+#pragma unroll 1
+  for (int at = first; at < columns; at += 4 * blockDim.x)
+    store_four(p.normed + start, at, columns, load_four(p.in.data + start, at, columns) * load_four(p.in.norm, at, columns) * factor);
 }
 
 // blockIdx.y is the token, and blockIdx.x an expert or, one past them, the normed token.
@@ -38,9 +43,12 @@ KERNEL(score_few, RouteParams, THREADS) {
   constexpr int KEPT = 3;
   __shared__ float2 posted[THREADS / WAVE];
   release_next();
-  const int expert = blockIdx.x, token = blockIdx.y, columns = p.in.columns;
+  const int expert = blockIdx.x, token = blockIdx.y, columns = p.in.columns & ~3;
   const bool scoring = expert < p.choices.experts, idle = token >= p.in.tokens.get();
-  const auto weights = [&](int at) { return weigh(p.in, load_four(p.router + i64(scoring ? expert : 0) * columns, at, columns), at); };
+  const auto weights = [&](int at) {
+    const float4 ones = {1, 1, 1, 1};
+    return (scoring ? load_four(p.router + i64(expert) * columns, at, columns) : ones) * (p.in.norm ? load_four(p.in.norm, at, columns) : ones);
+  };
   const float bias = scoring && p.bias ? p.bias[expert] : 0;
   float4 kept[KEPT];
 #pragma unroll
@@ -53,10 +61,11 @@ KERNEL(score_few, RouteParams, THREADS) {
   const auto add = [&](float4 w, int at) {
     const float4 x = load_four(p.in.data + i64(token) * columns, at, columns);
     products = products + w * x, squares += sum_of_squares(x);
+    return w * x;
   };
   const int rest = 4 * (threadIdx.x + KEPT * THREADS);
 #pragma unroll
-  for (int i = 0; i < KEPT; i++) add(kept[i], 4 * (threadIdx.x + i * THREADS));
+  for (int i = 0; i < KEPT; i++) kept[i] = add(kept[i], 4 * (threadIdx.x + i * THREADS));
 #pragma unroll 2
   for (int at = rest; at < columns; at += 4 * THREADS) add(weights(at), at);
 
@@ -67,53 +76,108 @@ KERNEL(score_few, RouteParams, THREADS) {
 #pragma unroll
   for (const float2 part : posted) total.x += part.x, total.y += part.y;
   const float factor = p.in.norm_factor(total.y);
-  if (!scoring) write_normed(p, token, factor);
-  else if (threadIdx.x == 0) p.logits[token * p.choices.experts + expert] = total.x * factor + bias;
+  if (scoring) {
+    if (threadIdx.x == 0) p.logits[token * p.choices.experts + expert] = total.x * factor + bias;
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < KEPT; i++) store_four(p.normed + i64(token) * columns, 4 * (threadIdx.x + i * THREADS), columns, kept[i] * factor);
+  write_normed(p, token, rest, factor);
 }
 
-// The product has few tiles, so its columns are cut into parts. The norm's division is left to enlist.
-KERNEL(score, RouteParams, PRODUCT_THREADS) {
+// A block takes 64 tokens and 64 experts. Those are few, so the columns are cut into parts
+// too, which enlist adds up and divides by the norm. They pass through shared memory 64 at a
+// time, while the next wait in registers. A thread holds 4 by 4 sums, 16 rows apart.
+KERNEL(score, RouteParams, THREADS, 2) {
+  constexpr int SIDE = 64, FOURS = SIDE / 4, APART = THREADS / FOURS, OWN = SIDE / APART;
+  __shared__ float4 rows[SIDE][FOURS + 1], weights[SIDE][FOURS + 1];  // the padding spreads them over the banks
   release_next();
+  const int tokens = p.in.tokens.get(), experts = p.choices.experts, columns = p.in.columns;
+  const int first_token = blockIdx.x * SIDE, first_expert = blockIdx.y * SIDE, begin = blockIdx.z * p.part_columns, end = min(begin + p.part_columns, columns);
+  const int across = threadIdx.x % FOURS, down = threadIdx.x / FOURS;
   await_inputs();
-  const u32 tokens = p.in.tokens.get(), experts = p.choices.experts;
-  for_product_tiles(p.parts, tokens, experts, [&](u32 part, u32 token, u32 expert) {
-    const int first = part * p.part_columns;
-    product_tile<true>(
-        token, expert, tokens, experts, min(p.part_columns, p.in.columns - first),
-        [&](u32 i, u32 k) { return p.in.data[u64(i) * p.in.columns + first + k] * (p.in.norm ? p.in.norm[first + k] : 1); },
-        [&](u32 j, u32 k) { return p.router[u64(j) * p.in.columns + first + k]; },
-        [&](u32 i, u32 j, float x) { p.logits[(u64(part) * p.room + i) * experts + j] = x; });
-  });
+  if (first_token >= tokens) return;
+
+  float4 next_rows[OWN], next_weights[OWN], norm = {1, 1, 1, 1};
+  const auto fetch = [&](int first) {
+    const int at = first + 4 * across;
+    const auto read = [&](const float* matrix, int row) { return at < end ? *reinterpret_cast<const float4*>(matrix + i64(row) * columns + at) : float4{}; };
+    if (p.in.norm) norm = read(p.in.norm, 0);
+#pragma unroll
+    for (int i = 0; i < OWN; i++) {
+      next_rows[i] = read(p.in.data, min(first_token + down + i * APART, tokens - 1));
+      next_weights[i] = read(p.router, min(first_expert + down + i * APART, experts - 1));
+    }
+  };
+  float sums[OWN][OWN] = {};
+  fetch(begin);
+  for (int first = begin; first < end; first += SIDE) {
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < OWN; i++) rows[down + i * APART][across] = next_rows[i] * norm, weights[down + i * APART][across] = next_weights[i];
+    __syncthreads();
+    fetch(first + SIDE);
+#pragma unroll 4
+    for (int k = 0; k < FOURS; k++)
+#pragma unroll
+      for (int n = 0; n < OWN * OWN; n++) {
+        const float4 x = rows[down + n / OWN * APART][k], w = weights[across + n % OWN * APART][k];
+        float& sum = sums[n / OWN][n % OWN];
+        sum = fmaf(x.w, w.w, fmaf(x.z, w.z, fmaf(x.y, w.y, fmaf(x.x, w.x, sum))));
+      }
+  }
+#pragma unroll
+  for (int n = 0; n < OWN * OWN; n++) {
+    const int token = first_token + down + n / OWN * APART, expert = first_expert + across + n % OWN * APART;
+    if (token < tokens && expert < experts) p.logits[(i64(blockIdx.z) * p.room + token) * experts + expert] = sums[n / OWN][n % OWN];
+  }
 }
 
 // Rounds the block's row to whole slabs of F16, and returns the norm's factor. That goes into
 // the row's scale, with the power of two that brings the row within F16. On NVIDIA cards a
 // slab is in the order of B, step by step.
-DEVICE float narrow_row(const RouteParams& p) {
-  const float* x = p.in.data + i64(blockIdx.x) * p.in.columns;
+DEVICE float narrow_row(const RouteParams& p, int columns) {
+  constexpr int KEPT = 2;  // fours that a thread keeps between its passes. It reads the rest again.
+  const int first = 4 * threadIdx.x, stride = 4 * blockDim.x, rest = first + KEPT * stride, padded = p.slabs * SLAB_COLUMNS;
+  const auto read = [&](int at) { return load_four(p.in.data + i64(blockIdx.x) * columns, at, columns); };
+  const auto norm = [&](int at) { return p.in.norm ? load_four(p.in.norm, at, columns) : float4{1, 1, 1, 1}; };
   float peak = 0, squares = 0;
-#pragma unroll 2
-  for (int at = 4 * threadIdx.x; at < p.in.columns; at += 4 * blockDim.x) {
-    const float4 v = load_four(x, at, p.in.columns);
-    squares += sum_of_squares(v), peak = fmaxf(peak, magnitude(weigh(p.in, v, at)));
-  }
+  const auto measure = [&](float4 v, float4 scale) {
+    squares += sum_of_squares(v), peak = fmaxf(peak, magnitude(v * scale));
+    return v * scale;
+  };
+  float4 kept[KEPT], norms[KEPT];
+#pragma unroll
+  for (int i = 0; i < KEPT; i++) kept[i] = read(first + i * stride), norms[i] = norm(first + i * stride);
+#pragma unroll
+  for (int i = 0; i < KEPT; i++) kept[i] = measure(kept[i], norms[i]);
+#pragma unroll 1
+  for (int at = rest; at < columns; at += stride) measure(read(at), norm(at));
   const float factor = p.in.norm ? p.in.norm_factor(block_sum(squares)) : 1;
   if (!p.halves) return factor;
 
   const float power = power_for(block_max(peak));
   if (threadIdx.x == 0) p.scales[blockIdx.x] = power * factor;
-#pragma unroll 2
-  for (int at = 4 * threadIdx.x; at < p.slabs * SLAB_COLUMNS; at += 4 * blockDim.x) {
-    const float4 v = weigh(p.in, load_four(x, at, p.in.columns), at) * invert_power(power);
+  const auto write = [&](float4 v, int at) {
     u32* pairs = reinterpret_cast<u32*>(p.halves) + (i64(blockIdx.x) * p.slabs + at / SLAB_COLUMNS) * (SLAB_COLUMNS / 2);
 #ifdef AMD_WAVE
-    const int first = 2 * lane_index(), second = first + 1;
+    const int low = 2 * lane_index(), high = low + 1;
 #else
-    const int first = lane_index() % STEPS * 8 + lane_index() / STEPS, second = first + 4;
+    const int low = lane_index() % STEPS * 8 + lane_index() / STEPS, high = low + 4;
 #endif
-    pairs[first] = pack_f16(v.x, v.y), pairs[second] = pack_f16(v.z, v.w);
-  }
+    v = v * invert_power(power);
+    pairs[low] = pack_f16(v.x, v.y), pairs[high] = pack_f16(v.z, v.w);
+  };
+#pragma unroll
+  for (int i = 0; i < KEPT; i++)
+    if (first + i * stride < padded) write(kept[i], first + i * stride);
+#pragma unroll 1
+  for (int at = rest; at < padded; at += stride) write(read(at) * norm(at), at);
   return factor;
+}
+
+DEVICE float narrow_row(const RouteParams& p) {
+  return with_length(p.in.columns, [&](int columns) { return narrow_row(p, columns); });
 }
 
 // A block does a row of the first stage's results.
@@ -125,6 +189,7 @@ KERNEL(narrow, RouteParams, THREADS) {
 
 // A block gets a token ready for the first stage, and adds its visits to their experts' lists.
 KERNEL(enlist, RouteParams, THREADS) {
+  constexpr int BATCH = 16;  // parts whose loads overlap
   __shared__ float logits[MAX_ROUTED];
   release_next();
   await_inputs();
@@ -133,12 +198,18 @@ KERNEL(enlist, RouteParams, THREADS) {
   if (p.router)
     for (int expert = threadIdx.x; expert < experts; expert += blockDim.x) {
       float sum = 0;
-#pragma unroll 8
-      for (int part = 0; part < p.parts; part++) sum += p.logits[(i64(part) * p.room + token) * experts + expert];
+#pragma unroll 1
+      for (int first = 0; first < p.parts; first += BATCH) {
+        float parts[BATCH];
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) parts[i] = first + i < p.parts ? p.logits[(i64(first + i) * p.room + token) * experts + expert] : 0;
+#pragma unroll
+        for (const float part : parts) sum += part;
+      }
       logits[expert] = sum;
     }
   const float factor = narrow_row(p);
-  if (p.normed) write_normed(p, token, factor);
+  if (p.normed) write_normed(p, token, 4 * threadIdx.x, factor);
   __syncthreads();
   if (wave_index() > 0) return;
 
@@ -152,10 +223,9 @@ KERNEL(enlist, RouteParams, THREADS) {
 
 // A stage with F32 weights, one side at a time.
 KERNEL(single, BandParams, PRODUCT_THREADS) {
-  static_assert(BAND_VISITS <= PRODUCT_TILE);
   release_next();
   await_inputs();
-  const Band band(p);
+  const Band band(p, PRODUCT_TILE);
   if (band.size == 0) return;
   const Stage& stage = p.stage;
   const float* weight = reinterpret_cast<const float*>(stage.weights[0].spans) + i64(band.expert) * stage.rows * stage.columns;
@@ -182,16 +252,31 @@ struct BlendParams {
 
 // Adds up a token's visits in their order, and empties the lists. blockIdx.x is the token.
 KERNEL(blend, BlendParams, THREADS) {
+  constexpr int BATCH = 4;  // visits whose loads overlap
   release_next();
   await_inputs();
   if (blockIdx.x == 0)
     for (int expert = threadIdx.x; expert < p.lists.experts; expert += THREADS) p.lists.lengths[expert] = 0;
   const i64 token = blockIdx.x;
   if (token >= p.tokens.get()) return;
-  for (int at = 4 * (blockIdx.y * THREADS + threadIdx.x); at < p.columns; at += 4 * gridDim.y * THREADS) {
-    float4 sum = p.residual ? load_four(p.residual + token * p.columns, at, p.columns) : float4{};
-#pragma unroll 8
-    for (i64 visit = token * p.k; visit < (token + 1) * p.k; visit++) sum = sum + load_four(p.results + visit * p.columns, at, p.columns) * p.shares[visit];
-    store_four(p.out + token * p.columns, at, p.columns, sum);
-  }
+  with_length(p.columns, [&](int columns) {
+#pragma unroll 1
+    for (int at = 4 * (blockIdx.y * THREADS + threadIdx.x); at < columns; at += 4 * gridDim.y * THREADS) {
+      float4 sum = p.residual ? load_four(p.residual + token * columns, at, columns) : float4{};
+#pragma unroll 1
+      for (int first = 0; first < p.k; first += BATCH) {
+        float4 results[BATCH];
+        float shares[BATCH];
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) {
+          const i64 visit = token * p.k + min(first + i, p.k - 1);
+          results[i] = load_four(p.results + visit * columns, at, columns), shares[i] = p.shares[visit];
+        }
+#pragma unroll
+        for (int i = 0; i < BATCH; i++)
+          if (first + i < p.k) sum = sum + results[i] * shares[i];
+      }
+      store_four(p.out + token * columns, at, columns, sum);
+    }
+  });
 }
