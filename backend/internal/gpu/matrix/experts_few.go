@@ -5,24 +5,36 @@ import (
 )
 
 const (
-	fewWaves = 32 // MAX_WAVES in few.cu
+	fewWaves     = 32                         // MAX_WAVES in few.cu, which is all that a multiprocessor has registers for
+	roundedBytes = slabColumns*halfBytes + 16 // Rounded there
 
-	// A multiprocessor needs about this many waves to keep up with memory.
-	busyWaves = 8
+	// One token's stages get a block on each multiprocessor, with about so many waves.
+	// Those of both then fit together, or the second's with a matvec.
+	loneGateWaves, loneDownWaves = 12, 16
 
-	roundedBytes = slabColumns*halfBytes + 16 // Rounded in few.cu
+	// More tokens get small blocks, which share out evenly whatever their true number.
+	smallTiles, smallDepth = 2, 2
 )
 
-type fewParams struct {
-	Stage                                        stage
-	Choices                                      choices
-	Logits, In, Residual                         launch.Pointer
-	Tokens                                       launch.Count
-	Ways, TileSpans, WaveSpans, Depth, WaveBytes int32
+type fewShape struct {
+	BlockTiles, TileWaves, SourceWaves int32
+	TileSpans, WaveSpans, RoundSlabs   int32
+	Depth, RingBytes                   int32
 }
 
-// A fewPlan is the shape of a stage's blocks.
-type fewPlan struct{ waves, ways, tileSpans, waveSpans, depth, waveBytes int }
+type fewParams struct {
+	Stage                stage
+	Choices              choices
+	Logits, In, Residual launch.Pointer
+	Tokens               launch.Count
+	fewShape
+}
+
+// A fewPlan is a stage's launch.
+type fewPlan struct {
+	fewShape
+	blocks, waves, shared int // blocks for each token
+}
 
 // planFew reports whether the visits are best multiplied one by one, and how.
 func (m *mixture) planFew() (plans [2]fewPlan, ok bool) {
@@ -33,31 +45,49 @@ func (m *mixture) planFew() (plans [2]fewPlan, ok bool) {
 	if !sparse || !plain || m.K > fewWaves {
 		return plans, false
 	}
-	if plans[0], ok = m.fitFew(newLayout(m.Gate.Weight.Type, m.Gate.Weight.Shape), m.visits*m.deep/tileRows, 2); !ok {
+	gate, down := newLayout(m.Gate.Weight.Type, m.Gate.Weight.Shape), newLayout(m.Down.Weight.Type, m.Down.Weight.Shape)
+	tiles, places := m.K*m.deep/tileRows, m.target.Multiprocessors
+	if each := launch.Blocks(tiles, places); m.tokens == 1 && 2*each <= fewWaves {
+		plans[0], ok = m.fitFew(gate, each, 2, loneGateWaves, maxDepth, true)
+		// The second stage's blocks would crowd onto a multiprocessor that had none of these.
+		plans[0].blocks = places
+	}
+	if !ok {
+		plans[0], ok = m.fitFew(gate, smallTiles, 2, 0, smallDepth, true)
+		plans[0].blocks = launch.Blocks(tiles, smallTiles)
+	}
+	if !ok {
 		return plans, false
 	}
-	plans[1], ok = m.fitFew(newLayout(m.Down.Weight.Type, m.Down.Weight.Shape), m.tokens*m.width/tileRows, m.K)
+	if blocks := m.tokens * m.width / tileRows; blocks <= 2*places {
+		plans[1], ok = m.fitFew(down, 1, m.K, loneDownWaves, maxDepth, false)
+	} else {
+		plans[1], ok = m.fitFew(down, 1, m.K, loneDownWaves/2, smallDepth, false)
+	}
+	plans[1].blocks = m.width / tileRows
 	return plans, ok
 }
 
-// fitFew gives each source enough waves that their rings hold all of it and that the card is busy, as far as a block can.
-func (m *mixture) fitFew(l layout, blocks, sources int) (p fewPlan, ok bool) {
-	p.tileSpans = l.tileSpans()
-	ways := max(launch.Blocks(p.tileSpans, maxDepth), busyWaves*m.target.Multiprocessors/(blocks*sources))
-	p.waveSpans = launch.Blocks(p.tileSpans, min(ways, fewWaves/sources))
-	p.ways = launch.Blocks(p.tileSpans, p.waveSpans)
-	p.waves = sources * p.ways
+// fitFew shapes a block of some tiles with about the given waves, whose rings get the
+// shared memory that the input leaves.
+func (m *mixture) fitFew(l layout, tiles, sources, waves, depth int, gated bool) (p fewPlan, ok bool) {
+	waveSpans := launch.Blocks(l.tileSpans(), max(waves/(tiles*sources), 1))
+	sourceWaves := launch.Blocks(l.tileSpans(), waveSpans)
+	p.waves = tiles * sources * sourceWaves
 
-	// Half of the shared memory leaves room for the other stage.
-	for _, budget := range []int{(m.target.SharedBytes - reservedBytes) / 2, m.target.SharedBytes} {
-		input := p.waveSpans * l.spanSlabs * roundedBytes
-		p.depth = min(((budget-staticBytes)/p.waves-input)/l.spanBytes, p.waveSpans, maxDepth)
-		p.waveBytes = p.depth*l.spanBytes + input
-		if p.depth >= min(p.waveSpans, 2) {
-			return p, true
-		}
+	// In the first stage one wave routes while the others round. In the second each rounds for itself.
+	input, roundSlabs := sources*l.slabs*roundedBytes, waveSpans*l.spanSlabs
+	if gated {
+		input, roundSlabs = l.slabs*roundedBytes, launch.Blocks(l.slabs, p.waves-1)
 	}
-	return p, p.depth > 0
+	depth = min((m.target.SharedBytes-staticBytes-input)/p.waves/l.spanBytes, waveSpans, depth)
+	p.shared = p.waves*depth*l.spanBytes + input
+	p.fewShape = fewShape{
+		BlockTiles: int32(tiles), TileWaves: int32(sources * sourceWaves), SourceWaves: int32(sourceWaves),
+		TileSpans: int32(l.tileSpans()), WaveSpans: int32(waveSpans), RoundSlabs: int32(roundSlabs),
+		Depth: int32(depth), RingBytes: int32(depth * l.spanBytes),
+	}
+	return p, depth > 0
 }
 
 func (m *mixture) launchFew(plans [2]fewPlan) {
@@ -71,16 +101,13 @@ func (m *mixture) launchFew(plans [2]fewPlan) {
 		}
 		m.launchScore("score_few", launch.Grid{blocks, m.tokens})
 	}
-	few := func(p fewPlan, grid launch.Grid, s stage, logits, in, residual launch.Pointer) launch.Launch {
+	few := func(p fewPlan, s stage, logits, in, residual launch.Pointer) launch.Launch {
 		return launch.Launch{
-			Module: "experts/few", Kernel: "few", Grid: grid, Threads: p.waves * m.target.Wave, Shared: p.waves * p.waveBytes,
-			Params: fewParams{
-				s, m.route.Choices, logits, in, residual, m.route.In.Tokens,
-				int32(p.ways), int32(p.tileSpans), int32(p.waveSpans), int32(p.depth), int32(p.waveBytes),
-			},
+			Module: "experts/few", Kernel: "few", Grid: launch.Grid{p.blocks, m.tokens}, Threads: p.waves * m.target.Wave, Shared: p.shared,
+			Params: fewParams{s, m.route.Choices, logits, in, residual, m.route.In.Tokens, p.fewShape},
 		}
 	}
 	first, second := m.stage(bothSides, m.hidden, m.Gate, m.Up), m.stage(plainSide, address(b, m.Output), m.Down)
-	m.launchStage(few(plans[0], launch.Grid{m.deep / tileRows, m.tokens, m.K}, first, m.route.Logits, in, 0), m.Gate, m.Up)
-	m.launchStage(few(plans[1], launch.Grid{m.width / tileRows, m.tokens}, second, 0, m.hidden, address(b, m.Residual)), m.Down)
+	m.launchStage(few(plans[0], first, m.route.Logits, in, 0), m.Gate, m.Up)
+	m.launchStage(few(plans[1], second, 0, m.hidden, address(b, m.Residual)), m.Down)
 }

@@ -22,7 +22,7 @@ type bandKernel struct {
 }
 
 var (
-	narrowBands = bandKernel{"grouped_narrow", 16, 4, 6}
+	narrowBands = bandKernel{"grouped_narrow", 16, 4, 4}
 	wideBands   = bandKernel{"grouped", 64, 8, 1}
 	hopperBands = bandKernel{"grouped", 64, 8, 2}
 )

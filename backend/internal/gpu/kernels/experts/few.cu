@@ -2,10 +2,9 @@
 // each visit's weights. A launch does a stage. Each block of the first makes its token's
 // choices for itself, which is quicker than waiting for another to.
 //
-// A block computes one tile of results from several sources: a visit's gate and up
-// weights, or the down weights of a token's k experts. A wave takes a run of one source's
-// spans, through a ring of its own, and rounds the columns of the input that they need.
-// Every column of B is that input. Waves meet at the end, to add in a fixed order.
+// A tile of results has several sources: a visit's gate and up weights, or the down weights
+// of a token's k experts. A wave takes a run of one source's spans, through a ring of its
+// own, and every column of B is the input. A tile's waves add up in a fixed order.
 //
 // The first stage lets the second start only once the choices are in memory. The second
 // may therefore read them, and fill its rings, before await_inputs().
@@ -22,10 +21,12 @@ struct FewParams {
   const float* in;        // a row for each token, or in the second stage for each visit
   const float* residual;  // or null
   Count tokens;
-  i32 ways;  // waves for each source
+  i32 block_tiles, tile_waves, source_waves;
   i32 tile_spans, wave_spans;
-  i32 depth;       // of a ring
-  i32 wave_bytes;  // of shared memory: a ring, which in the end has the sums, and then Rounded [slabs]
+  i32 round_slabs;  // of the input, that a wave rounds
+
+  // Shared memory has each wave's ring, which in the end holds its sums, and then Rounded [rows of in][slabs].
+  i32 depth, ring_bytes;
 };
 
 // A slab's columns of the input. The 16 bytes for steps 2j and 2j+1 of lane t are at 4j+t.
@@ -34,14 +35,31 @@ struct Rounded {
   float power;
 };
 
+// Rounds some slabs of a row, Batch at a time so that their loads overlap.
+template <int Batch>
+DEVICE void round_slabs(Rounded* slabs, const float* row, int columns, int first, int end) {
+  const int lane = lane_index();
+#pragma unroll 1
+  for (; first < end; first += Batch) {
+    float4 values[Batch];
+#pragma unroll
+    for (int i = 0; i < Batch; i++) values[i] = load_four(row, (first + i) * SLAB_COLUMNS + 4 * lane, min(columns, end * SLAB_COLUMNS) & ~3);
+#pragma unroll
+    for (int i = 0; i < Batch; i++) {
+      const float power = power_for(wave_max_magnitude(magnitude(values[i])));
+      const float4 v = values[i] * invert_power(power);
+      Rounded& slab = slabs[first + i];
+      if (first + i < end) reinterpret_cast<uint2*>(slab.halves)[lane % 8 / 2 * 8 + lane / 8 * 2 + lane % 2] = make_uint2(pack_f16(v.x, v.y), pack_f16(v.z, v.w));
+      if (first + i < end && lane == 0) slab.power = power;
+    }
+  }
+}
+
 // A wave's run of spans.
 struct Run {
-  const FewParams& p;
-  const int spans;
+  const int spans, depth;
   u8* const ring;
   const u8* next;  // the lane's first bytes of the next span to fetch
-
-  DEVICE Rounded* rounded() const { return reinterpret_cast<Rounded*>(ring + p.depth * p.stage.weights[0].span_bytes); }
 
   DEVICE void fetch(u8* place, int span, int span_bytes) {
     if (span < spans)
@@ -52,36 +70,15 @@ struct Run {
     next += span_bytes;
   }
 
-  // x is the lane's four columns of the first slab, of which there are so many fours to the row's end.
-  template <int Batch>
-  DEVICE void round(const float4* x, int fours) const {
-    const int lane = lane_index(), slabs = spans * p.stage.weights[0].span_slabs;
-#pragma unroll 1
-    for (int first = 0; first < slabs; first += Batch) {
-      float4 values[Batch];
-#pragma unroll
-      for (int i = 0; i < Batch; i++) values[i] = (first + i) * WAVE < fours ? x[(first + i) * WAVE] : float4{};
-#pragma unroll
-      for (int i = 0; i < Batch; i++) {
-        const float power = power_for(wave_max_magnitude(magnitude(values[i])));
-        const float4 v = values[i] * invert_power(power);
-        Rounded& slab = rounded()[first + i];
-        if (first + i < slabs) reinterpret_cast<uint2*>(slab.halves)[lane % 8 / 2 * 8 + lane / 8 * 2 + lane % 2] = make_uint2(pack_f16(v.x, v.y), pack_f16(v.z, v.w));
-        if (first + i < slabs && lane == 0) slab.power = power;
-      }
-    }
-  }
-
   // Gives the lanes with t = 0 the sums of their two rows, each divided by its factor.
   template <class F>
-  DEVICE float2 multiply(float2 gain) {
+  DEVICE float2 multiply(const Rounded* input, float2 gain) {
     static_assert(F::SPAN_BYTES <= MAX_SPAN_BYTES);
     float2 sums = {};
-    const Rounded* input = rounded();
     u8* place = ring;
 #pragma unroll 1
     for (int span = 0; span < spans; span++) {
-      await_copies_but(p.depth - 1);
+      await_copies_but(depth - 1);
       sync_wave();
 #pragma unroll
       for (int i = 0; i < F::SPAN_SLABS; i++, input++) {
@@ -96,8 +93,8 @@ struct Run {
         sums.x += c[0] * input->power, sums.y += c[2] * input->power;
       }
       sync_wave();
-      fetch(place, span + p.depth, F::SPAN_BYTES);
-      place = place + F::SPAN_BYTES == ring + p.depth * F::SPAN_BYTES ? ring : place + F::SPAN_BYTES;
+      fetch(place, span + depth, F::SPAN_BYTES);
+      place = place + F::SPAN_BYTES == ring + depth * F::SPAN_BYTES ? ring : place + F::SPAN_BYTES;
     }
 #ifdef AMD_WAVE
     sums = make_float2(wave_sum<4>(sums.x), wave_sum<4>(sums.y));
@@ -117,65 +114,75 @@ struct Run {
   }
 };
 
-// Gives the block its visit's expert, and lets the second stage start.
-DEVICE int route(const FewParams& p, int wave, int visit) {
-  __shared__ int expert;
-  Choice choice;
-  if (wave == 0) {
-    choice = p.choices.make([&](int e) { return p.logits[blockIdx.y * p.choices.experts + e]; });
-    if (threadIdx.x == blockIdx.z) expert = choice.expert;
-  }
-  __syncthreads();
-  if (wave == 0) {
-    if (blockIdx.x == 0 && threadIdx.x == blockIdx.z) p.choices.write(visit, choice), __threadfence();
-    sync_wave();
-    release_next();
-  }
-  return expert;
+// Has one wave give the block its token's experts, and let the second stage start.
+DEVICE void route(const FewParams& p, int token, i32 (&experts)[WAVE]) {
+  const int lane = lane_index(), k = p.choices.k;
+  const Choice choice = p.logits ? p.choices.make([&](int e) { return p.logits[token * p.choices.experts + e]; }) : p.choices.read(token * k + min(lane, k - 1));
+  experts[lane] = choice.expert;
+  if (p.logits && blockIdx.x == 0 && lane < k) p.choices.write(token * k + lane, choice), __threadfence();
+  sync_wave();
+  release_next();
 }
 
-// blockIdx.x is the tile. blockIdx.y is the token, and in the first stage blockIdx.z says which of its visits.
+// blockIdx.y is the token. The first stage's tiles are those of one visit after another.
+// Waves past the last tile do it again and store nothing.
 KERNEL(few, FewParams, MAX_WAVES * WAVE, 1) {
+  __shared__ i32 experts[WAVE];
   const Stage& stage = p.stage;
+  const bool gated = stage.both(), idle = blockIdx.y >= p.tokens.get();
 
   // The shuffle tells the compiler that no branch on it diverges.
-  const int wave = shuffle(wave_index(), 0), lane = lane_index(), source = wave / p.ways, first_span = wave % p.ways * p.wave_spans;
-  const bool gated = stage.both(), idle = blockIdx.y >= p.tokens.get();
-  const int token = blockIdx.y, visit = token * p.choices.k + (gated ? blockIdx.z : source);
+  const int wave = shuffle(wave_index(), 0), lane = lane_index(), waves = blockDim.x / WAVE;
+  const int source = wave % p.tile_waves / p.source_waves, first_span = wave % p.source_waves * p.wave_spans;
+  const int expert_tiles = stage.rows / TILE_ROWS, wanted = blockIdx.x * p.block_tiles + wave / p.tile_waves;
+  const int index = min(wanted, (gated ? p.choices.k : 1) * expert_tiles - 1), rank = gated ? index / expert_tiles : source, own_tile = index % expert_tiles;
+  const int token = blockIdx.y, visit = token * p.choices.k + rank;
   const Weight& weight = stage.weights[gated ? source : 0];
+  const float* in = p.in + i64(gated ? token : visit) * stage.columns;
+  Rounded* input = reinterpret_cast<Rounded*>(dynamic_shared<u8>() + waves * p.ring_bytes) + (gated ? 0 : source * stage.slabs);
+  const int first_slab = first_span * weight.span_slabs;
+  const auto round = [&](int first) {
+    const int end = min(first + p.round_slabs, stage.slabs);
+    if (p.round_slabs <= 2) round_slabs<2>(input, in, stage.columns, first, end);
+    else round_slabs<6>(input, in, stage.columns, first, end);
+  };
   if (gated || idle) await_inputs();
   if (idle) return;
 
-  Choice choice = {};
-  if (p.logits) choice.expert = route(p, wave, visit);
-  else release_next(), choice = p.choices.read(visit);
-  const int tile = choice.expert * (stage.rows / TILE_ROWS) + blockIdx.x;
-  Run run = {p, min(p.wave_spans, p.tile_spans - first_span), dynamic_shared<u8>() + wave * p.wave_bytes,
-             weight.spans + (u64(tile) * p.tile_spans + first_span) * weight.span_bytes + 16 * lane};
+  // The input is read ahead of the weights, or else after they have come. It would queue behind them.
+  Choice choice = {0, 1};
+  if (gated) {
+    if (wave == 0) route(p, token, experts);
+    else round((wave - 1) * p.round_slabs);
+    __syncthreads();
+    choice.expert = experts[rank];
+  } else release_next(), choice = p.choices.read(visit);
+
+  // In the end each half of a tile's first wave adds up half of its waves, which in the first stage is a side.
+  const int tile = choice.expert * expert_tiles + own_tile, half = lane / TILE_ROWS, row = own_tile * TILE_ROWS + lane % TILE_ROWS;
+  const bool finishes = wave % p.tile_waves == 0 && index == wanted;
   const float2 factors = reinterpret_cast<const float2*>(weight.factors)[tile * (TILE_ROWS / 2) + lane / 4];
+  float total = finishes ? stage.bias(half, choice.expert, row) : 0;
+  Run run = {min(p.wave_spans, p.tile_spans - first_span), p.depth, dynamic_shared<u8>() + wave * p.ring_bytes,
+             weight.spans + (u64(tile) * p.tile_spans + first_span) * weight.span_bytes + 16 * lane};
 #pragma unroll 1
   for (int i = 0; i < p.depth; i++) run.fetch(run.ring + i * weight.span_bytes, i, weight.span_bytes);
-
-  // In the end each half of the first wave adds up half of the waves, which in the first stage is a side.
-  const int half = lane / TILE_ROWS, row = blockIdx.x * TILE_ROWS + lane % TILE_ROWS, first_four = first_span * weight.span_slabs * WAVE + lane;
   const i64 at = i64(gated ? visit : token) * stage.rows + row;
-  const float4* x = reinterpret_cast<const float4*>(p.in + i64(gated ? token : visit) * stage.columns) + first_four;
-  float total = wave == 0 ? stage.bias(half, choice.expert, row) : 0;
-  if (!gated) await_inputs();
-  if (p.residual && threadIdx.x < TILE_ROWS) total = p.residual[at];
-  if (p.wave_spans * weight.span_slabs <= 2) run.round<2>(x, stage.columns / 4 - first_four);
-  else run.round<6>(x, stage.columns / 4 - first_four);
+  if (!gated) {
+    await_inputs();
+    if (p.residual && finishes && half == 0) total = p.residual[at];
+    round(first_slab);
+  }
 
   float2 sums;
-  with_format(stage.weights[0].type, [&]<class F>(F) { sums = run.multiply<F>(invert_powers(factors)); });
-  const float share = gated ? 1 : choice.share;
-  if (lane % 4 == 0) store_as(run.ring, lane / 4, make_float2(sums.x * factors.x * share, sums.y * factors.y * share));
+  with_format(stage.weights[0].type, [&]<class F>(F) { sums = run.multiply<F>(input + first_slab, invert_powers(factors)); });
+  if (lane % 4 == 0) store_as(run.ring, lane / 4, make_float2(sums.x * factors.x * choice.share, sums.y * factors.y * choice.share));
   __syncthreads();
-  if (wave > 0) return;
+  if (!finishes) return;
 
-  const int waves = blockDim.x / WAVE, first = half * (waves / 2), end = half ? waves : waves / 2;
+  const int middle = p.tile_waves / 2, end = half ? p.tile_waves : middle;
 #pragma unroll 4
-  for (int i = first; i < end; i++) total += load_as<float>(dynamic_shared<u8>() + i * p.wave_bytes, lane % TILE_ROWS);
+  for (int i = half * middle; i < end; i++) total += load_as<float>(run.ring + i * p.ring_bytes, lane % TILE_ROWS);
   const float second = shuffle_down(total, TILE_ROWS);
   if (half == 0) stage.out[at] = gated ? stage.gating.join(total, second) : total + second;
 }

@@ -59,12 +59,11 @@ struct NarrowTiles {
 #include "matrix/hopper.cuh"
 
 // There are registers for one unpacked tile. While a team waits for its product, others unpack.
-template <int Groups>
-struct Teams {
-  static constexpr int GROUPS = Groups, RESIDENT_BLOCKS = 2;
+struct WideTiles {
+  static constexpr int GROUPS = 8, RESIDENT_BLOCKS = 2;
 
   // An instruction for fewer groups than this takes just as long.
-  static constexpr int LEAST_GROUPS = Groups / 2;
+  static constexpr int LEAST_GROUPS = 4;
 
   static DEVICE int waves() { return 8; }
   static DEVICE int width(int visits) { return max(ceil_div(visits, 16) * 16, 8 * LEAST_GROUPS); }
@@ -93,7 +92,6 @@ struct Teams {
     }
   }
 };
-using WideTiles = Teams<8>;
 #else
 struct WideTiles {
   static constexpr int GROUPS = 8, RESIDENT_BLOCKS = 1;
@@ -112,14 +110,18 @@ struct WideTiles {
 };
 #endif
 
-// Starts to copy a slab of each visit's row.
+// Starts to copy a slab of each visit's row. A thread has one piece of both lines, of every so many visits.
 template <class Tiles>
-DEVICE void gather(u8* lines, int width, const Slots::Visit* visits, u32 size, int slab) {
-  constexpr int PIECES = 2 * LINE_BYTES / 16;
+DEVICE void gather(u8* lines, int width, const Slots::Visit* visits, u32 size, u32 slab) {
+  constexpr int PIECES = LINE_BYTES / 16;
   const u32 piece = threadIdx.x % PIECES, first = threadIdx.x / PIECES, stride = Tiles::waves() * WAVE / PIECES;
+  lines += piece_at(first, piece);
 #pragma unroll
-  for (u32 pass = 0; pass < 8 * Tiles::GROUPS / stride; pass++)
-    if (const u32 i = first + pass * stride; i < size) copy_async(lines + piece / 8 * width * LINE_BYTES + piece_at(i, piece % 8), visits[i].row + (slab * PIECES + piece) * 16);
+  for (u32 skip = 0; skip < 8 * Tiles::GROUPS; skip += stride)
+    if (first + skip < size) {
+      const u8* from = visits[first + skip].row + (2 * slab * LINE_BYTES + 16 * piece);
+      copy_async(lines + skip * LINE_BYTES, from), copy_async(lines + (width + skip) * LINE_BYTES, from + LINE_BYTES);
+    }
 }
 
 template <class Tiles>
@@ -133,11 +135,11 @@ DEVICE void multiply_band(const BandParams& p) {
   const int size = shuffle(band.size, 0), wave = shuffle(wave_index(), 0), waves = Tiles::waves(), slabs = p.stage.slabs;
   if (size == 0) return;
   const Slots slots = {p, band, 2 * waves};
-  const u8* tiles[2] = {slots.spans(wave), slots.spans(wave + waves)};
+  const u8* spans[2] = {slots.spans(wave), slots.spans(wave + waves)};
   const float2 gains[2] = {invert_powers(slots.lane_factors(wave)), invert_powers(slots.lane_factors(wave + waves))};
 #pragma unroll
   for (int i = 0; i < 2; i++)
-    if (lane_index() == 0) prefetch_l2(tiles[i], p.stage.weights[0].span_bytes);
+    if (lane_index() == 0) prefetch_l2(spans[i], p.stage.weights[0].span_bytes);
   slots.list(visits);
   __syncthreads();
 
@@ -151,8 +153,12 @@ DEVICE void multiply_band(const BandParams& p) {
       const bool filled = slab >= ring.depth - 1;
       if (filled) await_copies_but<MAX_DEPTH - 2>(ring.depth - 2), Tiles::publish_lines();
       if (slab < slabs) {
+        const u32 half = u32(slab) % F::SPAN_SLABS;
 #pragma unroll
-        for (int i = 0; i < 2; i++) Staged<F>::fetch(ring.slab(place, i), tiles[i], slab);
+        for (int i = 0; i < 2; i++) {
+          Staged<F>::fetch(ring.slab(place, i), spans[i], half);
+          if (half == F::SPAN_SLABS - 1) spans[i] += F::SPAN_BYTES;
+        }
         gather<Tiles>(ring.lines(place), ring.width, visits, size, slab);
       }
       commit_copies();
@@ -177,4 +183,4 @@ DEVICE void multiply_band(const BandParams& p) {
 }
 
 KERNEL(grouped, BandParams, 256, WideTiles::RESIDENT_BLOCKS) { multiply_band<WideTiles>(p); }
-KERNEL(grouped_narrow, BandParams, 128, 6) { multiply_band<NarrowTiles>(p); }
+KERNEL(grouped_narrow, BandParams, 128, 4) { multiply_band<NarrowTiles>(p); }

@@ -40,7 +40,7 @@ DEVICE void write_normed(const RouteParams& p, int token, int first, float facto
 // blockIdx.y is the token, and blockIdx.x an expert or, one past them, the normed token.
 // A thread reads its first weights before the kernel ahead has ended.
 KERNEL(score_few, RouteParams, THREADS) {
-  constexpr int KEPT = 3;
+  constexpr int KEPT = 2;
   __shared__ float2 posted[THREADS / WAVE];
   release_next();
   const int expert = blockIdx.x, token = blockIdx.y, columns = p.in.columns & ~3;
@@ -66,7 +66,7 @@ KERNEL(score_few, RouteParams, THREADS) {
   const int rest = 4 * (threadIdx.x + KEPT * THREADS);
 #pragma unroll
   for (int i = 0; i < KEPT; i++) kept[i] = add(kept[i], 4 * (threadIdx.x + i * THREADS));
-#pragma unroll 2
+#pragma unroll 1
   for (int at = rest; at < columns; at += 4 * THREADS) add(weights(at), at);
 
   float2 total = make_float2(wave_sum(products.x + products.y + (products.z + products.w)), wave_sum(squares));
