@@ -111,6 +111,12 @@ func (s *suite) routing() {
 		b.keep(chosen)
 		b.keep(shares)
 	})
+	s.add("Experts/routed/apart", func(b *builder) {
+		routed(b, 20, 3, func(x *op.Value) *op.Value {
+			scores := b.linear(b.do(op.RMSNorm{Epsilon: 1e-6}, x, b.weight(1, 0.1, 64)), tensor.F32, 20)
+			return b.apply(op.Add, scores, b.weight(0, 1, 20))
+		})
+	})
 	s.add("Experts/routed/ties", func(b *builder) {
 		chosen, _ := routed(b, 70, 5, func(x *op.Value) *op.Value {
 			levels := b.use(b.source(tensor.F32, func(i int) float64 { return float64(i % 30 / 28) }, 70))

@@ -1,20 +1,52 @@
 package fuse
 
 import (
+	"slices"
+
 	"github.com/heddle/heddle/internal/op"
 )
 
-// Mixture computes Output = Experts(Norm(Input), Chosen, Shares) + Residual.
-type Mixture struct {
-	Input *op.Value
-	Norm  *Norm // optional, and only with a Router
-
-	// With a Router, Chosen and Shares are results: the TopK of its product with
-	// Norm(Input), and their Softmax. Both are nil if nothing else needs them.
-	Router         *Product
+// Routing chooses experts: Chosen is the TopK of Router(Norm(Input)), and Shares
+// is the Softmax of the values that go with it.
+type Routing struct {
+	Input          *op.Value
+	Norm           *Norm // optional
+	Router         Product
 	K              int
 	Chosen, Shares *op.Value
+}
 
+// Routing is the rule for [Routing]. List it after RoutedMixture.
+func (p Patterns) Routing(m *Match, n *op.Node) (op.Op, []*op.Value) {
+	r, ok := takeRouting(m, n)
+	if !ok {
+		return nil, nil
+	}
+	r.Input, r.Norm = p.takeNorm(m, r.Input)
+	return r, []*op.Value{r.Chosen, r.Shares}
+}
+
+// takeRouting takes all of a routing but its norm, given its last node.
+func takeRouting(m *Match, last *op.Node) (r Routing, ok bool) {
+	if softmax, _ := as[op.Softmax](last); softmax == nil {
+		return r, false
+	}
+	best, o := Producer[op.TopK](m, last.In[0])
+	if best == nil {
+		return r, false
+	}
+	m.Take(last, best)
+	r = Routing{K: o.K, Chosen: best.Out[1], Shares: last.Out[0]}
+	r.Input, r.Router = takeProduct(m, best.In[0])
+	return r, r.Input != nil && !isState(r.Input)
+}
+
+// Mixture computes Output = Experts(Norm(Input), Chosen, Shares) + Residual.
+//
+// Without a Router it has no Norm, and Chosen and Shares are operands. With one they
+// are results, or both nil if nothing else needs them.
+type Mixture struct {
+	Routing
 	Gate, Up, Down Product // a bias has a row for each expert
 	Gating         op.Gating
 	Residual       *op.Value // optional, of Output's shape
@@ -23,10 +55,10 @@ type Mixture struct {
 
 // BareMixture returns the Mixture that is an Experts node and no more.
 func BareMixture(n *op.Node) Mixture {
-	o := n.Op.(op.Experts)
+	o, chosen := n.Op.(op.Experts), n.In[op.ExpertsChosen]
 	x := Mixture{
-		Input: n.In[op.ExpertsInput], K: n.In[op.ExpertsChosen].Shape.RowLength(), Chosen: n.In[op.ExpertsChosen], Shares: n.In[op.ExpertsShares],
-		Gate: Product{Weight: n.In[op.ExpertsGate]}, Up: Product{Weight: n.In[op.ExpertsUp]}, Down: Product{Weight: n.In[op.ExpertsDown]},
+		Routing: Routing{Input: n.In[op.ExpertsInput], K: chosen.Shape.RowLength(), Chosen: chosen, Shares: n.In[op.ExpertsShares]},
+		Gate:    Product{Weight: n.In[op.ExpertsGate]}, Up: Product{Weight: n.In[op.ExpertsUp]}, Down: Product{Weight: n.In[op.ExpertsDown]},
 		Gating: o.Gating, Output: n.Out[0],
 	}
 	if o.Biased {
@@ -35,9 +67,9 @@ func BareMixture(n *op.Node) Mixture {
 	return x
 }
 
-// Mixture is the rule for a [Mixture] without a router.
-func (p Patterns) Mixture(m *Match, n *op.Node) (op.Op, []*op.Value) {
-	if _, ok := n.Op.(op.Experts); !ok || isState(n.In[op.ExpertsInput]) || isState(n.In[op.ExpertsChosen]) || isState(n.In[op.ExpertsShares]) {
+// Mixtures is the rule for a [Mixture] without a router.
+func Mixtures(m *Match, n *op.Node) (op.Op, []*op.Value) {
+	if _, ok := n.Op.(op.Experts); !ok || slices.ContainsFunc(n.In, isState) {
 		return nil, nil
 	}
 	m.Take(n)
@@ -46,26 +78,21 @@ func (p Patterns) Mixture(m *Match, n *op.Node) (op.Op, []*op.Value) {
 	return x, []*op.Value{x.Output}
 }
 
-// RoutedMixture is the rule for a [Mixture] with a router.
+// RoutedMixture is the rule for a [Mixture] whose router sees what its experts do.
 func (p Patterns) RoutedMixture(m *Match, n *op.Node) (op.Op, []*op.Value) {
 	if _, ok := n.Op.(op.Experts); !ok {
 		return nil, nil
 	}
+	m.Take(n)
 	x := BareMixture(n)
-	best, _ := Producer[op.TopK](m, x.Chosen)
-	softmax, _ := Producer[op.Softmax](m, x.Shares)
-	if best == nil || softmax == nil || softmax.In[0] != best.Out[0] || isState(x.Input) {
+	r, ok := takeRouting(m, m.producer[x.Shares])
+	if !ok || r.Input != x.Input || r.Chosen != x.Chosen {
 		return nil, nil
 	}
-	m.Take(n, best, softmax)
-	input, router := takeProduct(m, best.In[0])
-	if input != x.Input {
-		return nil, nil
-	}
-	x.Router = &router
+	x.Router = r.Router
 	x.Input, x.Norm = p.takeNorm(m, x.Input)
 	if !m.Private(x.Chosen) || !m.Private(x.Shares) {
-		// What is added may well come from them.
+		// What is added next may well come from them, so it stays outside.
 		return x, []*op.Value{x.Output, x.Chosen, x.Shares}
 	}
 	x.Chosen, x.Shares = nil, nil

@@ -38,7 +38,7 @@ func (p *program) wantFused(t *testing.T, want string, outputs ...*op.Value) {
 	all := fuse.Patterns{RMSNorm: true, Activations: []op.Func{op.SiLU, op.ReLU}}
 	projections := all.Projections(4, func(*op.Value) bool { return true })
 	var names []string
-	for _, n := range fuse.Apply(&p.Program, all.QKV, fuse.Placements, fuse.Deltas, all.PostNorm, all.Gated, projections, all.Dense, all.ConvBlock, fuse.Chains(3, 4)) {
+	for _, n := range fuse.Apply(&p.Program, all.RoutedMixture, all.Routing, fuse.Mixtures, all.QKV, fuse.Placements, fuse.Deltas, all.PostNorm, all.Gated, projections, all.Dense, all.ConvBlock, fuse.Chains(3, 4)) {
 		names = append(names, op.Name(n.Op))
 	}
 	if got := strings.Join(names, " "); got != want {
@@ -92,6 +92,26 @@ func TestValuesFromKeysArePlacedAtOnce(t *testing.T) {
 	q, k := turn(heads()), heads()
 	cache := p.do(op.CacheWrite{}, append([]*op.Value{op.NewCache(1, 2, 4), turn(k), norm(k)}, batch...)...)
 	p.wantFused(t, "Projections Placement PagedAttention", p.do(op.PagedAttention{}, append([]*op.Value{q, cache}, batch...)...))
+}
+
+func TestMixturesTakeTheirRouting(t *testing.T) {
+	var p program
+	x := value(3, 8)
+	mix := func(routed, h *op.Value) (y, chosen *op.Value) {
+		best := p.do(op.TopK{K: 2}, p.do(op.Add, p.do(op.Linear{}, routed, weight(4, 8)), weight(4)))
+		chosen = p.Nodes[len(p.Nodes)-1].Out[1]
+		y = p.do(op.Experts{}, h, chosen, p.do(op.Softmax{}, best), weight(4, 6, 8), weight(4, 6, 8), weight(4, 8, 6))
+		return p.do(op.Add, x, y), chosen
+	}
+	h := p.do(op.RMSNorm{}, x, weight(8))
+	y, chosen := mix(h, h)
+	p.wantFused(t, "Mixture", y)
+	p.wantFused(t, "RMSNorm Mixture", y, h)
+	p.wantFused(t, "Mixture Add", y, chosen)
+
+	p = program{}
+	y, _ = mix(p.do(op.RMSNorm{}, x, weight(8)), x)
+	p.wantFused(t, "Routing Mixture", y)
 }
 
 func TestConvBlock(t *testing.T) {

@@ -1,7 +1,6 @@
 package matrix
 
 import (
-	"fmt"
 	"math"
 	"slices"
 
@@ -16,30 +15,23 @@ import (
 // its routing. A token with one of its experts is a visit. The visits of a few tokens are
 // multiplied one by one, and those of more are grouped by expert.
 var Experts = launch.Family{
-	Rules:    []fuse.Rule{fuse.Only(patterns.RoutedMixture, routable), patterns.Mixture},
+	Rules: []fuse.Rule{
+		fuse.Only(patterns.RoutedMixture, func(f fuse.Mixture) bool {
+			return routable(f.Routing) && f.Router.Weight.Shape[0] == f.Gate.Weight.Shape[0]
+		}),
+		fuse.Only(patterns.Routing, routable),
+		fuse.Mixtures,
+	},
 	Supports: supportsExperts,
 	Lower:    lowerExperts,
 }
 
-const (
-	// One wave makes a token's choices, and leaves each in a lane.
-	maxRouted, maxChosen = 512, 32
-
-	routeModule, routeThreads = "experts/route", 256
-	indexBytes                = 4
-
-	// A stage's fixed shared memory, rounded up to the alignment of the rest.
-	staticBytes = 1024
-)
-
-func routable(f fuse.Mixture) bool {
-	return f.Router.Weight.Type == tensor.F32 && f.Router.Weight.Shape[0] == f.Gate.Weight.Shape[0] &&
-		f.Router.Weight.Shape[0] <= maxRouted && f.Router.Weight.Shape[1]%4 == 0 && f.K <= maxChosen
-}
+// staticBytes is a stage's fixed shared memory, rounded up to the alignment of the rest.
+const staticBytes = 1024
 
 func supportsExperts(n *op.Node) bool {
 	switch n.Op.(type) {
-	case fuse.Mixture:
+	case fuse.Mixture, fuse.Routing:
 		return true
 	case op.Experts:
 		return n.In[op.ExpertsChosen].Shape.Elements() <= maxAxis && !slices.ContainsFunc(n.In[op.ExpertsGate:op.ExpertsDown+1], func(w *op.Value) bool {
@@ -47,11 +39,6 @@ func supportsExperts(n *op.Node) bool {
 		})
 	}
 	return false
-}
-
-type choices struct {
-	Chosen, Shares, Fault launch.Pointer
-	Experts, K            int32
 }
 
 type gating struct{ Slope, Cubic, Offset, Limit float32 }
@@ -82,51 +69,29 @@ type stage struct {
 	Sides, Rows, Columns, Slabs int32
 }
 
-type routeParams struct {
-	In                       input
-	Router, Bias, Logits     launch.Pointer
-	Parts, PartColumns, Room int32
-	Choices                  choices
-	Lists                    lists
-	Normed, Halves, Scales   launch.Pointer
-	Slabs                    int32
-}
-
 // A mixture is a fuse.Mixture in one bucket.
 type mixture struct {
 	fuse.Mixture
-	builder launch.Builder
-	target  launch.Target
-	route   routeParams
-	hidden  launch.Pointer // the first stage's results
-
-	tokens, visits       int // the bucket's bounds
-	experts, width, deep int // deep is an expert's hidden size
+	router
+	visits     int // the bucket's bound
+	hiddenSize int
+	hidden     launch.Pointer // the first stage's results
 }
 
-var errChoice = fmt.Errorf("an expert: %w", op.ErrIndex)
-
 func lowerExperts(b launch.Builder, n *op.Node) error {
-	f, fused := n.Op.(fuse.Mixture)
-	if !fused {
-		f = fuse.BareMixture(n)
+	var m mixture
+	switch f := n.Op.(type) {
+	case fuse.Routing:
+		lowerRouting(b, f)
+		return nil
+	case fuse.Mixture:
+		m.Mixture = f
+	default:
+		m.Mixture = fuse.BareMixture(n)
 	}
-	shape := f.Gate.Weight.Shape
-	m := &mixture{Mixture: f, builder: b, target: b.Target(), experts: shape[0], deep: shape[1], width: shape[2]}
-	m.route.In, m.tokens = newInput(b, f.Input, f.Norm)
-	m.visits = m.tokens * f.K
-	m.hidden = b.Scratch(m.visits * m.deep * floatBytes)
-
-	m.route.Choices = choices{Chosen: address(b, f.Chosen), Shares: address(b, f.Shares), Experts: int32(m.experts), K: int32(f.K)}
-	if f.Chosen == nil {
-		m.route.Choices.Chosen, m.route.Choices.Shares = b.Scratch(m.visits*indexBytes), b.Scratch(m.visits*floatBytes)
-	}
-	if f.Router != nil {
-		m.route.Router, m.route.Bias = address(b, f.Router.Weight), address(b, f.Router.Bias)
-	} else {
-		m.route.Choices.Fault = b.Fault(errChoice)
-	}
-
+	m.router = newRouter(b, m.Routing, m.Gate.Weight.Shape[0])
+	m.visits, m.hiddenSize = m.tokens*m.K, m.Gate.Weight.Shape[1]
+	m.hidden = b.Scratch(m.visits * m.hiddenSize * floatBytes)
 	if plans, ok := m.planFew(); ok {
 		m.launchFew(plans)
 		return nil
@@ -154,15 +119,7 @@ func (m *mixture) launchStage(l launch.Launch, each ...fuse.Product) {
 	for _, p := range each {
 		l.Module = kernels.ModuleFor(l.Module, p.Weight.Type)
 		l.Bytes += int64(visited * float64(p.Weight.Bytes()))
-		l.Operations += 2 * int64(m.visits) * int64(m.width) * int64(m.deep)
+		l.Operations += 2 * int64(m.visits) * int64(m.width) * int64(m.hiddenSize)
 	}
 	m.builder.Launch(l)
-}
-
-// launchScore adds a launch that does the router's product.
-func (m *mixture) launchScore(kernel string, grid launch.Grid) {
-	m.builder.Launch(launch.Launch{
-		Module: routeModule, Kernel: kernel, Grid: grid, Threads: routeThreads, Params: m.route,
-		Bytes: int64((m.experts + m.tokens) * m.width * floatBytes), Operations: int64(2 * m.tokens * m.experts * m.width),
-	})
 }

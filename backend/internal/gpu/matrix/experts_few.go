@@ -41,12 +41,12 @@ func (m *mixture) planFew() (plans [2]fewPlan, ok bool) {
 	// With visits for half of the experts, one in five reads weights that another does too.
 	// That costs as much as the further launches that would group them.
 	sparse := m.tokens == 1 || 2*m.visits <= m.experts
-	plain := packed(m.Gate.Weight) && packed(m.Down.Weight) && m.Gate.Weight.Type == m.Up.Weight.Type && m.width%tileRows == 0 && m.deep%tileRows == 0
+	plain := packed(m.Gate.Weight) && packed(m.Down.Weight) && m.Gate.Weight.Type == m.Up.Weight.Type && m.width%tileRows == 0 && m.hiddenSize%tileRows == 0
 	if !sparse || !plain || m.K > fewWaves {
 		return plans, false
 	}
 	gate, down := newLayout(m.Gate.Weight.Type, m.Gate.Weight.Shape), newLayout(m.Down.Weight.Type, m.Down.Weight.Shape)
-	tiles, places := m.K*m.deep/tileRows, m.target.Multiprocessors
+	tiles, places := m.K*m.hiddenSize/tileRows, m.target.Multiprocessors
 	if each := launch.Blocks(tiles, places); m.tokens == 1 && 2*each <= fewWaves {
 		plans[0], ok = m.fitFew(gate, each, 2, loneGateWaves, maxDepth, true)
 		// The second stage's blocks would crowd onto a multiprocessor that had none of these.
@@ -92,14 +92,12 @@ func (m *mixture) fitFew(l layout, tiles, sources, waves, depth int, gated bool)
 
 func (m *mixture) launchFew(plans [2]fewPlan) {
 	b, in := m.builder, m.route.In.Data
-	if m.Router != nil {
-		m.route.Logits = b.Scratch(m.tokens * m.experts * floatBytes)
-		blocks := m.experts
+	if m.Router.Weight != nil {
 		if m.Norm != nil {
 			m.route.Normed = b.Scratch(m.tokens * m.width * floatBytes)
-			in, blocks = m.route.Normed, blocks+1
+			in = m.route.Normed
 		}
-		m.launchScore("score_few", launch.Grid{blocks, m.tokens})
+		m.scoreFew()
 	}
 	few := func(p fewPlan, s stage, logits, in, residual launch.Pointer) launch.Launch {
 		return launch.Launch{

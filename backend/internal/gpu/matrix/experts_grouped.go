@@ -9,11 +9,6 @@ import (
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 )
 
-const (
-	// The side of a tile of the router's product, and of a stage's with F32 weights.
-	singleTile = 64
-)
-
 // A bandKernel is the shape of a kernel that does a stage.
 type bandKernel struct {
 	name          string
@@ -55,7 +50,7 @@ type stageInput struct {
 
 func (m *mixture) launchGrouped() error {
 	b, capacity := m.builder, m.visits
-	if m.Router != nil {
+	if m.Router.Weight != nil {
 		capacity = m.tokens // a router never chooses an expert twice
 		m.score()
 	}
@@ -73,7 +68,7 @@ func (m *mixture) launchGrouped() error {
 
 	hidden := stageInput{floats: m.hidden}
 	if packed(m.Down.Weight) {
-		hidden = m.narrow("narrow", routeParams{In: input{Data: m.hidden, Tokens: m.route.In.Tokens.Times(m.K), Columns: int32(m.deep)}}, m.visits, m.Down)
+		hidden = m.narrow("narrow", routeParams{In: input{Data: m.hidden, Tokens: m.route.In.Tokens.Times(m.K), Columns: int32(m.hiddenSize)}}, m.visits, m.Down)
 	}
 	hidden.rowVisits = 1
 	results := b.Scratch(m.visits * m.width * floatBytes)
@@ -86,20 +81,6 @@ func (m *mixture) launchGrouped() error {
 		Bytes:  int64((m.visits + m.tokens) * m.width * floatBytes),
 	})
 	return nil
-}
-
-// score cuts the router's columns into enough parts to fill the card.
-func (m *mixture) score() {
-	// More parts than this take longer to add up than they save.
-	const residentBlocks, mostParts = 2, 32
-
-	down, across := launch.Blocks(m.tokens, singleTile), launch.Blocks(m.experts, singleTile)
-	parts := min(max(residentBlocks*m.target.Multiprocessors/(down*across), 1), mostParts)
-	columns := roundUp(launch.Blocks(m.width, parts), singleTile)
-	parts = launch.Blocks(m.width, columns)
-	m.route.Parts, m.route.PartColumns, m.route.Room = int32(parts), int32(columns), int32(m.tokens)
-	m.route.Logits = m.builder.Scratch(parts * m.tokens * m.experts * floatBytes)
-	m.launchScore("score", launch.Grid{down, across, parts})
 }
 
 // narrow launches a kernel that gets each of some rows ready for the given products.

@@ -1,6 +1,8 @@
 package matrix
 
 import (
+	"math"
+
 	"github.com/heddle/heddle/backend/internal/gpu/launch"
 	"github.com/heddle/heddle/internal/op"
 )
@@ -29,7 +31,8 @@ func lowerSingle(b launch.Builder, n *op.Node) {
 		Module: "matrix/single", Threads: threads, Params: singleParams{x, w, out, count, int32(rows), int32(columns)},
 		Bytes: int64((rows*columns + tokens*(rows+columns)) * floatBytes), Operations: int64(2 * tokens * rows * columns),
 	}
-	if tokens <= mostFew {
+	// A weight of few rows, such as the gate of a shared expert, has too few tiles to fill the card.
+	if tokens <= mostFew || rows <= mostFew && tokens <= fewTokens*math.MaxUint16 {
 		l.Kernel, l.Grid = "single_few", launch.Grid{launch.Blocks(rows, threads/target.Wave), launch.Blocks(tokens, fewTokens)}
 	} else {
 		l.Kernel, l.Grid = "single_tiled", launch.Grid{min(launch.Blocks(tokens, tile)*launch.Blocks(rows, tile), rounds*target.Multiprocessors)}

@@ -3,6 +3,7 @@
 //
 //   a few tokens:  score_few, and the two stages of few.cu
 //   more:          score, enlist, the first stage, narrow, the second stage, blend
+//   choices alone: either score, and enlist
 #include "experts/band.cuh"
 #include "experts/choice.cuh"
 #include "ops/product.cuh"
@@ -16,7 +17,7 @@ struct RouteParams {
   float* logits;        // [parts][room][experts]
   i32 parts, part_columns, room;
   Choices choices;
-  Lists lists;
+  Lists lists;    // null if only the choices are wanted
   float* normed;  // [tokens][columns], or null
   u8* halves;     // for narrow_row, or null
   float* scales;
@@ -187,7 +188,7 @@ KERNEL(narrow, RouteParams, THREADS) {
   if (blockIdx.x < p.in.tokens.get()) narrow_row(p);
 }
 
-// A block gets a token ready for the first stage, and adds its visits to their experts' lists.
+// A block makes a token's choices, gets it ready for the first stage, and adds its visits to their experts' lists.
 KERNEL(enlist, RouteParams, THREADS) {
   constexpr int BATCH = 16;  // parts whose loads overlap
   __shared__ float logits[MAX_ROUTED];
@@ -213,7 +214,9 @@ KERNEL(enlist, RouteParams, THREADS) {
   __syncthreads();
   if (wave_index() > 0) return;
 
-  const auto add = [&](int visit, int expert) { p.lists.visits[i64(expert) * p.lists.capacity + atomicAdd(p.lists.lengths + expert, 1u)] = visit; };
+  const auto add = [&](int visit, int expert) {
+    if (p.lists.lengths) p.lists.visits[i64(expert) * p.lists.capacity + atomicAdd(p.lists.lengths + expert, 1u)] = visit;
+  };
   if (p.router) {
     const Choice choice = p.choices.make([&](int expert) { return logits[expert] * factor + (p.bias ? p.bias[expert] : 0); });
     if (lane_index() < k) p.choices.write(token * k + lane_index(), choice), add(token * k + lane_index(), choice.expert);
