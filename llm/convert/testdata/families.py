@@ -187,6 +187,8 @@ def gemma():
     }
     large = text | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
     save("gemma4", tf.Gemma4ForCausalLM, ranked, large)
+    unified = large | {"model_type": "gemma4_unified_text"}
+    save("gemma4-unified", tf.Gemma4UnifiedForConditionalGeneration, ranked, unified, {"vision_config": None})
     moe = {"enable_moe_block": True, "num_experts": 6, "top_k_experts": 3}
     moe |= {"moe_intermediate_size": 32, "expert_intermediate_size": 32}
     save("gemma4-moe", tf.Gemma4ForCausalLM, ranked, large | moe)

@@ -43,7 +43,7 @@ const (
 func run(t *testing.T, program string, args ...string) string {
 	t.Helper()
 	command := exec.CommandContext(t.Context(), program, args...)
-	command.Env = append(os.Environ(), "HF_HUB_OFFLINE=1", "PYTHONDONTWRITEBYTECODE=1")
+	command.Env = append(os.Environ(), "HF_HUB_OFFLINE=1")
 	output, err := command.CombinedOutput()
 	if err != nil {
 		t.Fatalf("%s: %v\n%s", program, err, output[max(len(output)-3000, 0):])
@@ -141,11 +141,11 @@ func TestFamiliesAgreeWithTransformersAndLlamaCpp(t *testing.T) {
 	testenv.Tool(t, "llama-perplexity")
 	root, book := cmp.Or(*keptCheckpoints, t.TempDir()), testenv.Data(t, "text/war-and-peace-book1.txt")
 	if made, _ := os.ReadDir(root); len(made) == 0 {
-		args := []string{"../../convert/testdata/families.py", root, book, prompt, *llamaCppSources}
+		args := []string{"-B", "../../convert/testdata/families.py", root, book, prompt, *llamaCppSources}
 		run(t, testenv.Python(t), slices.DeleteFunc(args, func(arg string) bool { return arg == "" })...)
 	}
 	checkpoints := must(os.ReadDir(root))
-	if len(checkpoints) != 16 {
+	if len(checkpoints) != 17 {
 		t.Fatalf("got %d checkpoints", len(checkpoints))
 	}
 	text := strings.Join(strings.Fields(string(must(os.ReadFile(book))))[:800], " ")
