@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/heddle/heddle/backend"
 	"github.com/heddle/heddle/bench"
@@ -143,7 +144,8 @@ func BenchmarkSchema(b *testing.B) {
 }
 
 // BenchmarkLoad opens a model from a file that has just been written, and so is in
-// the page cache if that has room.
+// the page cache if that has room. The first time stands apart, because a virtual
+// machine's host may have to supply the memory.
 func BenchmarkLoad(b *testing.B) {
 	for name := range strings.SplitSeq(*model, ",") {
 		b.Run("model="+name, func(b *testing.B) {
@@ -152,12 +154,18 @@ func BenchmarkLoad(b *testing.B) {
 			must(io.Copy(to, from))(b)
 			check(b, errors.Join(to.Sync(), to.Close(), from.Close()))
 			options := llm.Options{Devices: []backend.Device{openDevice(b)}}
-			for b.Loop() {
+			load := func() float64 {
+				start := time.Now()
 				m := must(llm.Open(b.Context(), path, &options))(b)
-				b.StopTimer()
-				check(b, m.Close())
-				b.StartTimer()
+				defer func() { check(b, m.Close()) }()
+				return time.Since(start).Seconds()
 			}
+			first, later := load(), []float64(nil)
+			for b.Loop() {
+				later = append(later, load())
+			}
+			b.ReportMetric(first, "first-s")
+			b.ReportMetric(bench.Median(later), "median-s")
 		})
 	}
 }

@@ -91,8 +91,10 @@ func compare(ctx context.Context, out io.Writer, p peer, deviceName string, roun
 		if part.work.Prefill+part.work.Decode == 0 {
 			continue
 		}
-		if _, err := part.run(ctx); err != nil { // the peer warms itself up too
-			return err
+		if rounds > 1 { // a single round is for long work, which a warm-up would only double
+			if _, err := part.run(ctx); err != nil {
+				return err
+			}
 		}
 		var ours, theirs, ratios []float64
 		var best result
@@ -104,7 +106,7 @@ func compare(ctx context.Context, out io.Writer, p peer, deviceName string, roun
 			if best, err = p.best(ctx, part.work); err != nil {
 				return err
 			}
-			log.Printf("%s: %.1f against %.1f", part.name, rate, best.Rate)
+			log.Printf("%s: %.1f against %.1f %s", part.name, rate, best.Rate, best.variant)
 			ours, theirs, ratios = append(ours, rate), append(theirs, best.Rate), append(ratios, rate/best.Rate)
 		}
 		fmt.Fprintf(out, "%s: heddle %.1f, peer %.1f tokens/s (commit %s), ratio %.2f\n",

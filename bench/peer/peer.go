@@ -22,8 +22,9 @@ type peer struct {
 }
 
 type result struct {
-	Rate   float64 `json:"avg_ts"`
-	Commit string  `json:"build_commit"`
+	Rate    float64 `json:"avg_ts"`
+	Commit  string  `json:"build_commit"`
+	variant []string
 }
 
 // best times one prefill or one decode in each variant, and returns the fastest.
@@ -48,7 +49,7 @@ func (p peer) best(ctx context.Context, w bench.Work) (best result, err error) {
 		}
 		for _, r := range results {
 			if r.Rate > best.Rate {
-				best = r
+				best = result{r.Rate, r.Commit, variant}
 			}
 		}
 	}
