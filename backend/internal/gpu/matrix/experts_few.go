@@ -13,13 +13,13 @@ const (
 	loneGateWaves, loneDownWaves = 12, 16
 
 	// More tokens get small blocks, which share out evenly whatever their true number.
-	smallTiles, smallDepth = 2, 2
+	smallTiles, smallWaves, smallDepth = 2, 8, 2
 )
 
 type fewShape struct {
-	BlockTiles, TileWaves, SourceWaves int32
-	TileSpans, WaveSpans, RoundSlabs   int32
-	Depth, RingBytes                   int32
+	BlockTiles, TileWaves, Sources      int32
+	TileSpans, WaveSpans, RoundSlabs    int32
+	Depth, SourceBytes, InputAt, SumsAt int32
 }
 
 type fewParams struct {
@@ -53,7 +53,7 @@ func (m *mixture) planFew() (plans [2]fewPlan, ok bool) {
 		plans[0].blocks = places
 	}
 	if !ok {
-		plans[0], ok = m.fitFew(gate, smallTiles, 2, 0, smallDepth, true)
+		plans[0], ok = m.fitFew(gate, smallTiles, 2, smallWaves, smallDepth, true)
 		plans[0].blocks = launch.Blocks(tiles, smallTiles)
 	}
 	if !ok {
@@ -62,7 +62,7 @@ func (m *mixture) planFew() (plans [2]fewPlan, ok bool) {
 	if blocks := m.tokens * m.width / tileRows; blocks <= 2*places {
 		plans[1], ok = m.fitFew(down, 1, m.K, loneDownWaves, maxDepth, false)
 	} else {
-		plans[1], ok = m.fitFew(down, 1, m.K, loneDownWaves/2, smallDepth, false)
+		plans[1], ok = m.fitFew(down, 1, m.K, smallWaves, smallDepth, false)
 	}
 	plans[1].blocks = m.width / tileRows
 	return plans, ok
@@ -80,12 +80,18 @@ func (m *mixture) fitFew(l layout, tiles, sources, waves, depth int, gated bool)
 	if gated {
 		input, roundSlabs = l.slabs*roundedBytes, launch.Blocks(l.slabs, p.waves-1)
 	}
-	depth = min((m.target.SharedBytes-staticBytes-input)/p.waves/l.spanBytes, waveSpans, depth)
-	p.shared = p.waves*depth*l.spanBytes + input
+	sums := p.waves * tileRows * floatBytes
+	room := (m.target.SharedBytes - staticBytes - input - sums) / (tiles * sources * l.spanBytes) // in spans for a source
+	if depth = min(depth, waveSpans); room < l.tileSpans() {
+		depth = min(depth, room/sourceWaves)
+	}
+	sourceBytes := min(sourceWaves*depth, l.tileSpans()) * l.spanBytes
+	rings := tiles * sources * sourceBytes
+	p.shared = rings + input + sums
 	p.fewShape = fewShape{
-		BlockTiles: int32(tiles), TileWaves: int32(sources * sourceWaves), SourceWaves: int32(sourceWaves),
+		BlockTiles: int32(tiles), TileWaves: int32(sources * sourceWaves), Sources: int32(sources),
 		TileSpans: int32(l.tileSpans()), WaveSpans: int32(waveSpans), RoundSlabs: int32(roundSlabs),
-		Depth: int32(depth), RingBytes: int32(depth * l.spanBytes),
+		Depth: int32(depth), SourceBytes: int32(sourceBytes), InputAt: int32(rings), SumsAt: int32(rings + input),
 	}
 	return p, depth > 0
 }
@@ -99,13 +105,13 @@ func (m *mixture) launchFew(plans [2]fewPlan) {
 		}
 		m.scoreFew()
 	}
-	few := func(p fewPlan, s stage, logits, in, residual launch.Pointer) launch.Launch {
+	few := func(p fewPlan, s stage, in, residual launch.Pointer) launch.Launch {
 		return launch.Launch{
 			Module: "experts/few", Kernel: "few", Grid: launch.Grid{p.blocks, m.tokens}, Threads: p.waves * m.target.Wave, Shared: p.shared,
-			Params: fewParams{s, m.route.Choices, logits, in, residual, m.route.In.Tokens, p.fewShape},
+			Params: fewParams{s, m.route.Choices, m.route.Logits, in, residual, m.route.In.Tokens, p.fewShape},
 		}
 	}
 	first, second := m.stage(bothSides, m.hidden, m.Gate, m.Up), m.stage(plainSide, address(b, m.Output), m.Down)
-	m.launchStage(few(plans[0], first, m.route.Logits, in, 0), m.Gate, m.Up)
-	m.launchStage(few(plans[1], second, 0, m.hidden, address(b, m.Residual)), m.Down)
+	m.launchStage(few(plans[0], first, in, 0), m.Gate, m.Up)
+	m.launchStage(few(plans[1], second, m.hidden, address(b, m.Residual)), m.Down)
 }

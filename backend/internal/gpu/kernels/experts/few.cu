@@ -1,13 +1,13 @@
 // The experts of a few tokens, which seldom share one, so that the time goes to reading
-// each visit's weights. A launch does a stage. Each block of the first makes its token's
-// choices for itself, which is quicker than waiting for another to.
+// each visit's weights. A launch does a stage. Each block makes its token's choices for
+// itself, which is quicker than waiting for another to.
 //
 // A tile of results has several sources: a visit's gate and up weights, or the down weights
 // of a token's k experts. A wave takes a run of one source's spans, through a ring of its
 // own, and every column of B is the input. A tile's waves add up in a fixed order.
 //
-// The first stage lets the second start only once the choices are in memory. The second
-// may therefore read them, and fill its rings, before await_inputs().
+// The first stage lets the second start only after its own await_inputs(). The second may
+// therefore read the logits or the choices, and fill its rings, before it waits.
 #include "experts/choice.cuh"
 #include "experts/stage.cuh"
 #include "matrix/slab.cuh"
@@ -17,16 +17,18 @@ constexpr int MAX_WAVES = 32, MAX_SPAN_BYTES = 4096;
 struct FewParams {
   Stage stage;  // in the second, out is [tokens][rows]
   Choices choices;
-  const float* logits;    // [tokens][experts], or null if the choices are made
+  const float* logits;    // [tokens][experts], or null if the choices are given
   const float* in;        // a row for each token, or in the second stage for each visit
   const float* residual;  // or null
   Count tokens;
-  i32 block_tiles, tile_waves, source_waves;
+  i32 block_tiles, tile_waves, sources;
   i32 tile_spans, wave_spans;
   i32 round_slabs;  // of the input, that a wave rounds
 
-  // Shared memory has each wave's ring, which in the end holds its sums, and then Rounded [rows of in][slabs].
-  i32 depth, ring_bytes;
+  // Shared memory has the rings, tile by tile and source by source, and then the rest.
+  i32 depth, source_bytes;
+  i32 input_at;  // Rounded [rows of in][slabs]
+  i32 sums_at;   // float [tiles][sources][waves][16]
 };
 
 // A slab's columns of the input. The 16 bytes for steps 2j and 2j+1 of lane t are at 4j+t.
@@ -114,32 +116,34 @@ struct Run {
   }
 };
 
-// Has one wave give the block its token's experts, and let the second stage start.
-DEVICE void route(const FewParams& p, int token, i32 (&experts)[WAVE]) {
+// Has one wave give the block its token's choices.
+DEVICE void route(const FewParams& p, int token, Choice (&choices)[WAVE]) {
   const int lane = lane_index(), k = p.choices.k;
-  const Choice choice = p.logits ? p.choices.make([&](int e) { return p.logits[token * p.choices.experts + e]; }) : p.choices.read(token * k + min(lane, k - 1));
-  experts[lane] = choice.expert;
-  if (p.logits && blockIdx.x == 0 && lane < k) p.choices.write(token * k + lane, choice), __threadfence();
-  sync_wave();
-  release_next();
+  const auto logit = [&](int expert) { return load_fresh(p.logits + token * p.choices.experts + expert); };
+  const Choice choice = p.logits ? p.choices.make(logit) : p.choices.read(token * k + min(lane, k - 1));
+  choices[lane] = choice;
+  if (p.logits && p.stage.both() && blockIdx.x == 0 && lane < k) p.choices.write(token * k + lane, choice);
 }
 
 // blockIdx.y is the token. The first stage's tiles are those of one visit after another.
 // Waves past the last tile do it again and store nothing.
 KERNEL(few, FewParams, MAX_WAVES * WAVE, 1) {
-  __shared__ i32 experts[WAVE];
+  __shared__ Choice choices[WAVE];
   const Stage& stage = p.stage;
   const bool gated = stage.both(), idle = blockIdx.y >= p.tokens.get();
 
   // The shuffle tells the compiler that no branch on it diverges.
-  const int wave = shuffle(wave_index(), 0), lane = lane_index(), waves = blockDim.x / WAVE;
-  const int source = wave % p.tile_waves / p.source_waves, first_span = wave % p.source_waves * p.wave_spans;
+  const int wave = shuffle(wave_index(), 0), lane = lane_index(), source_waves = p.tile_waves / p.sources;
+
+  // A source's last wave may have less to do. Neighbours are alike, since they go to different schedulers.
+  const int source = wave % p.sources, way = wave % p.tile_waves / p.sources, first_span = way * p.wave_spans;
+  const int block_source = wave / p.tile_waves * p.sources + source;
   const int expert_tiles = stage.rows / TILE_ROWS, wanted = blockIdx.x * p.block_tiles + wave / p.tile_waves;
   const int index = min(wanted, (gated ? p.choices.k : 1) * expert_tiles - 1), rank = gated ? index / expert_tiles : source, own_tile = index % expert_tiles;
   const int token = blockIdx.y, visit = token * p.choices.k + rank;
   const Weight& weight = stage.weights[gated ? source : 0];
   const float* in = p.in + i64(gated ? token : visit) * stage.columns;
-  Rounded* input = reinterpret_cast<Rounded*>(dynamic_shared<u8>() + waves * p.ring_bytes) + (gated ? 0 : source * stage.slabs);
+  Rounded* input = reinterpret_cast<Rounded*>(dynamic_shared<u8>() + p.input_at) + (gated ? 0 : source * stage.slabs);
   const int first_slab = first_span * weight.span_slabs;
   const auto round = [&](int first) {
     const int end = min(first + p.round_slabs, stage.slabs);
@@ -150,20 +154,17 @@ KERNEL(few, FewParams, MAX_WAVES * WAVE, 1) {
   if (idle) return;
 
   // The input is read ahead of the weights, or else after they have come. It would queue behind them.
-  Choice choice = {0, 1};
-  if (gated) {
-    if (wave == 0) route(p, token, experts);
-    else round((wave - 1) * p.round_slabs);
-    __syncthreads();
-    choice.expert = experts[rank];
-  } else release_next(), choice = p.choices.read(visit);
+  if (wave == 0) route(p, token, choices);
+  else if (gated) round((wave - 1) * p.round_slabs);
+  __syncthreads();
+  const Choice choice = {choices[rank].expert, gated ? 1 : choices[rank].share};
 
   // In the end each half of a tile's first wave adds up half of its waves, which in the first stage is a side.
   const int tile = choice.expert * expert_tiles + own_tile, half = lane / TILE_ROWS, row = own_tile * TILE_ROWS + lane % TILE_ROWS;
   const bool finishes = wave % p.tile_waves == 0 && index == wanted;
   const float2 factors = reinterpret_cast<const float2*>(weight.factors)[tile * (TILE_ROWS / 2) + lane / 4];
   float total = finishes ? stage.bias(half, choice.expert, row) : 0;
-  Run run = {min(p.wave_spans, p.tile_spans - first_span), p.depth, dynamic_shared<u8>() + wave * p.ring_bytes,
+  Run run = {min(p.wave_spans, p.tile_spans - first_span), p.depth, dynamic_shared<u8>() + block_source * p.source_bytes + way * p.depth * weight.span_bytes,
              weight.spans + (u64(tile) * p.tile_spans + first_span) * weight.span_bytes + 16 * lane};
 #pragma unroll 1
   for (int i = 0; i < p.depth; i++) run.fetch(run.ring + i * weight.span_bytes, i, weight.span_bytes);
@@ -173,16 +174,18 @@ KERNEL(few, FewParams, MAX_WAVES * WAVE, 1) {
     if (p.residual && finishes && half == 0) total = p.residual[at];
     round(first_slab);
   }
+  release_next();  // no sooner, or its loads would get ahead of these
 
   float2 sums;
   with_format(stage.weights[0].type, [&]<class F>(F) { sums = run.multiply<F>(input + first_slab, invert_powers(factors)); });
-  if (lane % 4 == 0) store_as(run.ring, lane / 4, make_float2(sums.x * factors.x * choice.share, sums.y * factors.y * choice.share));
+  u8* posted = dynamic_shared<u8>() + p.sums_at + (block_source * source_waves + way) * sizeof(float[TILE_ROWS]);
+  if (lane % 4 == 0) store_as(posted, lane / 4, make_float2(sums.x * factors.x * choice.share, sums.y * factors.y * choice.share));
   __syncthreads();
   if (!finishes) return;
 
   const int middle = p.tile_waves / 2, end = half ? p.tile_waves : middle;
 #pragma unroll 4
-  for (int i = half * middle; i < end; i++) total += load_as<float>(run.ring + i * p.ring_bytes, lane % TILE_ROWS);
+  for (int i = half * middle; i < end; i++) total += load_as<float>(posted, i * TILE_ROWS + lane % TILE_ROWS);
   const float second = shuffle_down(total, TILE_ROWS);
   if (half == 0) stage.out[at] = gated ? stage.gating.join(total, second) : total + second;
 }
