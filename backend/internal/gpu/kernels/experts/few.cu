@@ -125,63 +125,74 @@ DEVICE void route(const FewParams& p, int token, Choice (&choices)[WAVE]) {
   if (p.logits && p.stage.both() && blockIdx.x == 0 && lane < k) p.choices.write(token * k + lane, choice);
 }
 
-// blockIdx.y is the token. The first stage's tiles are those of one visit after another.
-// Waves past the last tile do it again and store nothing.
+// A wave's part in its block. blockIdx.y is the token, and the first stage's tiles are those
+// of one visit after another. Waves past the last tile do it again, and store nothing.
+struct Part {
+  int source, way;   // the wave is that source's way-th
+  int block_source;  // counted over the block's tiles
+  int rank, tile;    // of the visit within its token, and within its expert
+  bool finishes;
+
+  // A source's last wave may have less to do. Neighbours are alike, since they go to different schedulers.
+  DEVICE Part(const FewParams& p, int wave) : source(wave % p.sources), way(wave % p.tile_waves / p.sources), block_source(wave / p.tile_waves * p.sources + source) {
+    const int expert_tiles = p.stage.rows / TILE_ROWS, wanted = blockIdx.x * p.block_tiles + wave / p.tile_waves;
+    const int index = min(wanted, (p.stage.both() ? p.choices.k : 1) * expert_tiles - 1);
+    rank = p.stage.both() ? index / expert_tiles : source, tile = index % expert_tiles;
+    finishes = wave % p.tile_waves == 0 && index == wanted;
+  }
+};
+
 KERNEL(few, FewParams, MAX_WAVES * WAVE, 1) {
   __shared__ Choice choices[WAVE];
+  u8* const shared = dynamic_shared<u8>();
   const Stage& stage = p.stage;
   const bool gated = stage.both(), idle = blockIdx.y >= p.tokens.get();
 
   // The shuffle tells the compiler that no branch on it diverges.
-  const int wave = shuffle(wave_index(), 0), lane = lane_index(), source_waves = p.tile_waves / p.sources;
-
-  // A source's last wave may have less to do. Neighbours are alike, since they go to different schedulers.
-  const int source = wave % p.sources, way = wave % p.tile_waves / p.sources, first_span = way * p.wave_spans;
-  const int block_source = wave / p.tile_waves * p.sources + source;
-  const int expert_tiles = stage.rows / TILE_ROWS, wanted = blockIdx.x * p.block_tiles + wave / p.tile_waves;
-  const int index = min(wanted, (gated ? p.choices.k : 1) * expert_tiles - 1), rank = gated ? index / expert_tiles : source, own_tile = index % expert_tiles;
-  const int token = blockIdx.y, visit = token * p.choices.k + rank;
-  const Weight& weight = stage.weights[gated ? source : 0];
-  const float* in = p.in + i64(gated ? token : visit) * stage.columns;
-  Rounded* input = reinterpret_cast<Rounded*>(dynamic_shared<u8>() + p.input_at) + (gated ? 0 : source * stage.slabs);
-  const int first_slab = first_span * weight.span_slabs;
+  const int wave = shuffle(wave_index(), 0), lane = lane_index();
+  const Part part(p, wave);
+  const Weight& weight = stage.weights[gated ? part.source : 0];
+  const int token = blockIdx.y, visit = token * p.choices.k + part.rank, first_span = part.way * p.wave_spans;
+  Rounded* input = reinterpret_cast<Rounded*>(shared + p.input_at) + (gated ? 0 : part.source * stage.slabs);
   const auto round = [&](int first) {
+    const float* row = p.in + i64(gated ? token : visit) * stage.columns;
     const int end = min(first + p.round_slabs, stage.slabs);
-    if (p.round_slabs <= 2) round_slabs<2>(input, in, stage.columns, first, end);
-    else round_slabs<6>(input, in, stage.columns, first, end);
+    if (p.round_slabs <= 2) round_slabs<2>(input, row, stage.columns, first, end);
+    else round_slabs<6>(input, row, stage.columns, first, end);
   };
   if (gated || idle) await_inputs();
   if (idle) return;
 
-  // The input is read ahead of the weights, or else after they have come. It would queue behind them.
+  // The input would queue behind the weights, so it is read ahead of them, or after they have come.
   if (wave == 0) route(p, token, choices);
   else if (gated) round((wave - 1) * p.round_slabs);
   __syncthreads();
-  const Choice choice = {choices[rank].expert, gated ? 1 : choices[rank].share};
+  const int expert = choices[part.rank].expert, tile = expert * (stage.rows / TILE_ROWS) + part.tile;
+  const float2 factors = reinterpret_cast<const float2*>(weight.factors)[tile * (TILE_ROWS / 2) + lane / 4];
 
   // In the end each half of a tile's first wave adds up half of its waves, which in the first stage is a side.
-  const int tile = choice.expert * expert_tiles + own_tile, half = lane / TILE_ROWS, row = own_tile * TILE_ROWS + lane % TILE_ROWS;
-  const bool finishes = wave % p.tile_waves == 0 && index == wanted;
-  const float2 factors = reinterpret_cast<const float2*>(weight.factors)[tile * (TILE_ROWS / 2) + lane / 4];
-  float total = finishes ? stage.bias(half, choice.expert, row) : 0;
-  Run run = {min(p.wave_spans, p.tile_spans - first_span), p.depth, dynamic_shared<u8>() + block_source * p.source_bytes + way * p.depth * weight.span_bytes,
+  const int half = lane / TILE_ROWS, row = part.tile * TILE_ROWS + lane % TILE_ROWS;
+  const i64 at = i64(gated ? visit : token) * stage.rows + row;
+  float total = part.finishes ? stage.bias(half, expert, row) : 0;
+
+  Run run = {min(p.wave_spans, p.tile_spans - first_span), p.depth, shared + part.block_source * p.source_bytes + part.way * p.depth * weight.span_bytes,
              weight.spans + (u64(tile) * p.tile_spans + first_span) * weight.span_bytes + 16 * lane};
 #pragma unroll 1
   for (int i = 0; i < p.depth; i++) run.fetch(run.ring + i * weight.span_bytes, i, weight.span_bytes);
-  const i64 at = i64(gated ? visit : token) * stage.rows + row;
   if (!gated) {
     await_inputs();
-    if (p.residual && finishes && half == 0) total = p.residual[at];
-    round(first_slab);
+    if (p.residual && part.finishes && half == 0) total = p.residual[at];
+    round(first_span * weight.span_slabs);
   }
   release_next();  // no sooner, or its loads would get ahead of these
 
   float2 sums;
-  with_format(stage.weights[0].type, [&]<class F>(F) { sums = run.multiply<F>(input + first_slab, invert_powers(factors)); });
-  u8* posted = dynamic_shared<u8>() + p.sums_at + (block_source * source_waves + way) * sizeof(float[TILE_ROWS]);
-  if (lane % 4 == 0) store_as(posted, lane / 4, make_float2(sums.x * factors.x * choice.share, sums.y * factors.y * choice.share));
+  with_format(stage.weights[0].type, [&]<class F>(F) { sums = run.multiply<F>(input + first_span * F::SPAN_SLABS, invert_powers(factors)); });
+  const float share = gated ? 1 : choices[part.rank].share;
+  u8* posted = shared + p.sums_at + (part.block_source * (p.tile_waves / p.sources) + part.way) * sizeof(float[TILE_ROWS]);
+  if (lane % 4 == 0) store_as(posted, lane / 4, make_float2(sums.x * factors.x * share, sums.y * factors.y * share));
   __syncthreads();
-  if (!finishes) return;
+  if (!part.finishes) return;
 
   const int middle = p.tile_waves / 2, end = half ? p.tile_waves : middle;
 #pragma unroll 4
