@@ -79,7 +79,7 @@ func (s *suite) recurrences() {
 	sizes := func(heads, keyHeads, keySize, valueSize int) op.DeltaSizes {
 		return op.DeltaSizes{Heads: heads, KeyHeads: keyHeads, KeySize: keySize, ValueSize: valueSize}
 	}
-	for _, z := range []op.DeltaSizes{sizes(4, 2, 16, 16), sizes(3, 1, 9, 21), sizes(2, 2, 32, 64), sizes(2, 1, 128, 128)} {
+	for _, z := range []op.DeltaSizes{sizes(4, 2, 16, 16), sizes(3, 1, 9, 21), sizes(2, 2, 32, 64), sizes(1, 1, 200, 5), sizes(2, 1, 128, 128)} {
 		s.add(label("GatedDelta", "short", []int{z.Heads, z.KeyHeads, z.KeySize, z.ValueSize}), func(b *builder) { b.gatedDelta(shortHistory, z) })
 	}
 	s.addIf(true, "GatedDelta/long", func(b *builder) { b.gatedDelta(longHistory, sizes(4, 2, 128, 128)) })

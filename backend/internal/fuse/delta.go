@@ -11,7 +11,7 @@ type Delta struct {
 	Output                              *op.Value
 }
 
-// Deltas is the rule for [Delta]. List it before the products' rules, which would take parts of the gates.
+// Deltas is the rule for [Delta]. List it before Projections and Dense, which would take parts of the gates.
 func Deltas(m *Match, n *op.Node) (op.Op, []*op.Value) {
 	o, ok := n.Op.(op.GatedDelta)
 	if !ok {

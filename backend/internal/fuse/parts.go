@@ -7,7 +7,7 @@ import (
 )
 
 // Patterns holds the optional parts that a backend's matrix kernels can do.
-// Its methods are rules; list them in the order QKV, Gated, Dense, ConvBlock.
+// Its methods are rules; list them in the order QKV, PostNorm, Gated, Projections, Dense, ConvBlock.
 type Patterns struct {
 	RMSNorm, LayerNorm bool      // before a product
 	Activations        []op.Func // after a product

@@ -15,7 +15,7 @@ type Projections struct {
 }
 
 // Projections returns the rule for [Projections] with from two up to most of the
-// weights that a backend accepts. List it after Heads and Gated, and before Dense.
+// weights that a backend accepts. List it after Placements and Gated, and before Dense.
 func (p Patterns) Projections(most int, accept func(weight *op.Value) bool) Rule {
 	return func(m *Match, last *op.Node) (op.Op, []*op.Value) {
 		sibling := func(n *op.Node) bool {

@@ -36,9 +36,9 @@ const (
 	// Blocks of the delta rule's kernels that a multiprocessor holds at once.
 	steppingBlocks, carryingBlocks = 4, 2
 
-	// The most tokens that a block of the convolution takes: enough that most rows
-	// are fetched once, and few enough to fill the card.
-	maxConvStrip = 8
+	// A block of the convolution takes a strip of tokens, so that most rows are fetched
+	// once. A batch is cut into enough strips to fill the card, and none is longer than this.
+	convStrips, maxConvStrip = 64, 8
 )
 
 var errSlot = fmt.Errorf("a token's slot: %w", op.ErrIndex)
@@ -113,7 +113,7 @@ func (l lowering) shortConv(o op.ShortConv) {
 	if o.SiLU {
 		activation = op.SiLU
 	}
-	strip := min(launch.Blocks(max(tokens.bound, 1), 2*maxUnchunkedTokens), maxConvStrip)
+	strip := min(launch.Blocks(max(tokens.bound, 1), convStrips), maxConvStrip)
 	p := shortConvParams{
 		l.slots(l.In[0]), l.in(1), l.in(2), l.out(0), l.stretches(l.In[0], l.In[3], l.In[4]).OfToken, tokens.Count,
 		int32(channels), int32(taps), int32(strip), flag(untouched(l.In[0]) && untouched(l.In[2])), int32(activation),

@@ -69,7 +69,8 @@ inline void step_stretch(constant Delta& p, device float* state, device const fl
   float4 held[ROWS];
   for (int r = 0; r < ROWS; r++)
     for (int c = 0; c < 4; c++)
-      held[r][c] = from != FRESH && c < columns && r * LANES + lane < p.key_size ? state[ulong(from) * slot_size + ulong(c * p.key_size + r * LANES)] : 0.0f;
+      if (from == FRESH || c >= columns || r * LANES + lane >= p.key_size) held[r][c] = 0.0f;
+      else held[r][c] = state[ulong(from) * slot_size + ulong(c * p.key_size + r * LANES)];
 
   for (int token = first; token < end; token++) {
     device const float* row = rows + token * (2 * keys + p.heads * p.value_size);

@@ -99,7 +99,9 @@ struct Carrier {
     const float state_unit = round(state);
     const Column<CHUNK> recalled = times(shared.key_head.keys), read = times(shared.key_head.queries);
     Column<CHUNK> x;
-    x.set([&](int i, int t) { return t < count ? gates.rates[t] * (p.value(first + t, head)[column] - recalled[i] * state_unit * gates.from_start[t]) : 0; });
+    x.set([&](int i, int t) {
+      return t < count ? gates.rates[t] * (p.value(first + t, head)[column] - recalled[i] * state_unit * gates.from_start[t]) : 0;
+    });
     float unit = round(x);
     x = times(gates.solver);
     x.set([&](int i, int) { return x[i] * unit; });
