@@ -50,10 +50,11 @@ struct Choices {
   Fault fault;
   i32 experts, k;
 
-  template <class Logits>
+  template <int Most = MAX_ROUTED / 4, class Logits>
   DEVICE Choice make(Logits logit) const {
-    constexpr int USUAL = 128;
-    return experts <= USUAL ? choose_among<USUAL / WAVE>(experts, k, logit) : choose_among<MAX_ROUTED / WAVE>(experts, k, logit);
+    if constexpr (Most < MAX_ROUTED)
+      if (experts > Most) return make<2 * Most>(logit);
+    return choose_among<Most / WAVE>(experts, k, logit);
   }
 
   DEVICE Choice read(i64 visit) const { return {checked_index(load_fresh(chosen + visit), experts, fault), load_fresh(shares + visit)}; }
